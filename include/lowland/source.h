@@ -1,0 +1,38 @@
+/* What the compiler makes and the runtime loads: one kernel's generated source. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "lowland/cpu.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum { LL_BACKEND_CPU, LL_BACKEND_CUDA } ll_backend;
+
+typedef struct {
+    ll_backend backend;
+    ll_isa isa;    /* CPU */
+    int cuda_arch; /* CUDA: the compute capability times ten */
+} ll_target;
+
+typedef struct {
+    ll_target target;
+    const char *name; /* of the entry point */
+    const char *text; /* C or CUDA C, with no #include */
+    uint32_t argument_count;
+    size_t scratch_bytes; /* for each running program, aligned to 64 */
+    uint32_t threads;     /* CUDA: in a block */
+    size_t shared_bytes;  /* CUDA: dynamic shared memory */
+} ll_source;
+
+/* A CPU kernel's entry point. Runs programs `first` to `end - 1`, numbered with axis 0 fastest. Each argument sits in
+ * the low bytes of its slot. Returns 0, or the site of an assertion that failed. */
+typedef uint32_t ll_cpu_entry(const uint64_t *arguments, const int32_t grid[3], int64_t first, int64_t end,
+                              void *scratch);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,5 @@
+import sys
+
+from lowland.cli import main
+
+sys.exit(main())

@@ -1,0 +1,21 @@
+# Each PART/test_NAME.c is one program, run in its own folder. Names that end in _threads also run under TSan.
+file(GLOB programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+add_custom_target(thread_tests)
+foreach(program ${programs})
+    string(REGEX REPLACE "(.*)/test_(.*)\\.c" "\\1_\\2" name ${program})
+    get_filename_component(folder ${program} DIRECTORY)
+    add_executable(test_${name} ${program})
+    target_include_directories(test_${name} PRIVATE .)
+    target_link_libraries(test_${name} PRIVATE lowland)
+    add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
+    set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+    if(name MATCHES "_threads$")
+        add_dependencies(thread_tests test_${name})
+    endif()
+endforeach()
+
+# A part whose tests need more than the library says so in its own tests.cmake.
+file(GLOB extras CONFIGURE_DEPENDS */tests.cmake)
+foreach(extra ${extras})
+    include(${extra})
+endforeach()

@@ -1,0 +1,3 @@
+import lowland
+
+lowland.activate()

@@ -1,0 +1,43 @@
+/* Prints lowered IR, where every value is a scalar, as C or CUDA C. Value N is the variable vN. Types are spelled as
+ * in the IR (i32, f32); a pointer is an i64, and a narrow float is its bits. A back end's dialect supplies the rest. */
+#pragma once
+
+#include "compiler/ir/ir.h"
+
+typedef struct Emitter Emitter;
+
+typedef struct {
+    const char *function_prefix; /* of a helper, such as "static inline" */
+    /* Asked first about each instruction: prints it and returns the last instruction that it printed, or returns 0. */
+    Value (*statement)(Emitter *emitter, Value value);
+    /* Asked first about each pure operation: its expression over `operands`, or null. It must spell program_id,
+     * num_programs, param, scratch, fma, mulhi, the maths functions, a float's rem, and the casts between f32 and the
+     * two half types. */
+    const char *(*expression)(Emitter *emitter, const Inst *inst, const char *const *operands);
+} Dialect;
+
+struct Emitter {
+    const Function *function;
+    const Dialect *dialect;
+    Arena *arena;
+    Text helpers, body;
+    int depth;
+    const char **defined;
+    size_t defined_count, defined_capacity;
+};
+
+/* Starts `helpers` with the scalar type names. */
+void emitter_start(Emitter *emitter, const Function *function, const Dialect *dialect);
+/* Declares the variables, then prints all instructions. `return` jumps to the label `done`, which the caller places.
+ * The dialect prints atomic, cas, barrier, assert and print. */
+void emit_function_body(Emitter *emitter);
+
+/* One indented line of the body. Braces at its ends change the depth. */
+__attribute__((format(printf, 2, 3))) void emit_line(Emitter *emitter, const char *format, ...);
+/* True the first time for each name: the caller then appends that helper's definition to `helpers`. */
+bool emitter_needs(Emitter *emitter, const char *name);
+const char *c_type(const Type *type);
+/* A constant's literal, or the value's variable. */
+const char *scalar_name(Emitter *emitter, Value value);
+/* The expression of a pure operation or a load, over these operands. */
+const char *scalar_expression(Emitter *emitter, const Inst *inst, const char *const *operands);

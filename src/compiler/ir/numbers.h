@@ -1,0 +1,24 @@
+/* Constants as the IR holds them. */
+#pragma once
+
+#include <stdint.h>
+
+#include "lowland/dtype.h"
+
+/* Wraps to the type's width, then extends by its signedness. */
+int64_t wrap_integer(ll_dtype dtype, uint64_t bits);
+int64_t integer_min(ll_dtype dtype);
+int64_t integer_max(ll_dtype dtype);
+ll_dtype integer_dtype(int bytes, bool is_signed);
+
+typedef struct {
+    int mantissa_bits, bias;
+    uint32_t largest, nan; /* as bits */
+    bool has_infinity, saturates;
+} NarrowFormat;
+
+/* Of a float type narrower than f32. */
+NarrowFormat narrow_format(ll_dtype dtype);
+/* Rounds to nearest even. */
+int64_t float_to_bits(ll_dtype dtype, double number);
+double float_from_bits(ll_dtype dtype, int64_t bits);

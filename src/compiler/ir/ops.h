@@ -1,0 +1,133 @@
+/* The operations of the IR. The enum, builder, checker, printer and parser all read these tables. */
+#pragma once
+
+enum {
+    PURE = 1 << 0,        /* its value depends on its operands alone, and it cannot fault */
+    ELEMENTWISE = 1 << 1, /* all operands have the result's shape */
+    COMMUTES = 1 << 2,
+    OPENS = 1 << 3,  /* starts a region, which `end` closes */
+    EFFECT = 1 << 4, /* stays even if its value is unused */
+    WRITES = 1 << 5, /* may change memory, or orders accesses to it */
+    TYPED = 1 << 6,  /* has a value */
+    MAP = PURE | ELEMENTWISE | TYPED,
+};
+
+enum { ANY_COUNT = -1 };
+
+/* Immediates: n a number, k a constant, o an operation, m a maths function, a an atomic kind; then l a list of axes and
+ * s a string. Typing is strict: nothing is promoted or broadcast implicitly. Integers wrap. */
+// clang-format off
+/*    id            text            operands   immediates  flags */
+#define IR_OPS(X) \
+    X(NONE,         "none",         0,         "",   0) \
+    X(CONST,        "const",        0,         "k",  PURE | TYPED)            /* a scalar */ \
+    X(PARAM,        "param",        0,         "nn", PURE | TYPED)            /* its slot; a power of two that divides it (an address: in bytes) */ \
+    X(PROGRAM_ID,   "program_id",   0,         "n",  PURE | TYPED)            /* axis */ \
+    X(NUM_PROGRAMS, "num_programs", 0,         "n",  PURE | TYPED) \
+    X(IOTA,         "iota",         0,         "",   PURE | TYPED)            /* i32[n]: 0 to n - 1 */ \
+    /* Views */ \
+    X(BROADCAST,    "broadcast",    1,         "",   PURE | TYPED)            /* of a scalar, or of a tile of the same rank */ \
+    X(RESHAPE,      "reshape",      1,         "",   PURE | TYPED)            /* row-major; also between a scalar and one element */ \
+    X(PERMUTE,      "permute",      1,         "l",  PURE | TYPED)            /* result axis i is operand axis list[i] */ \
+    X(TAKE,         "take",         ANY_COUNT, "",   PURE | TYPED)            /* x, an i32 index an axis: x[i0[p], i1[p], ...]. Indices must be in range. */ \
+    /* Arithmetic. A bool takes and, or, xor, min, max and the comparisons; a pointer, the comparisons. */ \
+    X(ADD,          "add",          2,         "",   MAP | COMMUTES) \
+    X(SUB,          "sub",          2,         "",   MAP) \
+    X(MUL,          "mul",          2,         "",   MAP | COMMUTES) \
+    X(DIV,          "div",          2,         "",   MAP)                     /* integers truncate; x / 0 is 0 */ \
+    X(REM,          "rem",          2,         "",   MAP)                     /* has the dividend's sign; for integers x % 0 is x */ \
+    X(NEG,          "neg",          1,         "",   MAP) \
+    X(ABS,          "abs",          1,         "",   MAP) \
+    X(MULHI,        "mulhi",        2,         "",   MAP | COMMUTES)          /* the high half of the product; u32 and u64 */ \
+    X(FMA,          "fma",          3,         "",   MAP)                     /* floats */ \
+    X(AND,          "and",          2,         "",   MAP | COMMUTES) \
+    X(OR,           "or",           2,         "",   MAP | COMMUTES) \
+    X(XOR,          "xor",          2,         "",   MAP | COMMUTES) \
+    X(SHL,          "shl",          2,         "",   MAP)                     /* a count past the width, or negative, shifts all bits out */ \
+    X(SHR,          "shr",          2,         "",   MAP)                     /* arithmetic for signed types */ \
+    X(MIN,          "min",          2,         "",   MAP | COMMUTES)          /* a NaN loses to a number */ \
+    X(MAX,          "max",          2,         "",   MAP | COMMUTES) \
+    X(MIN_NAN,      "min_nan",      2,         "",   MAP | COMMUTES)          /* floats; a NaN wins */ \
+    X(MAX_NAN,      "max_nan",      2,         "",   MAP | COMMUTES) \
+    X(EQ,           "eq",           2,         "",   MAP | COMMUTES) \
+    X(NE,           "ne",           2,         "",   MAP | COMMUTES)          /* true for NaN */ \
+    X(LT,           "lt",           2,         "",   MAP) \
+    X(LE,           "le",           2,         "",   MAP) \
+    X(SELECT,       "select",       3,         "",   MAP)                     /* condition, if true, if false */ \
+    X(CAST,         "cast",         1,         "",   MAP)                     /* numbers. To a float: nearest even, fp8 saturating. To an integer: truncates, then wraps. To bool: != 0. */ \
+    X(CAST_RTZ,     "cast_rtz",     1,         "",   MAP)                     /* to a narrower float, toward zero */ \
+    X(BITCAST,      "bitcast",      1,         "",   MAP)                     /* same size, not bool; a pointer is 8 bytes */ \
+    X(ADDPTR,       "addptr",       2,         "",   MAP)                     /* pointer, i64 count of elements */ \
+    X(MATH,         "math",         ANY_COUNT, "m",  MAP)                     /* floats */ \
+    /* Memory. A lane whose mask is false touches none. Pointers to bool are not accessed: bitcast them to i8. */ \
+    X(LOAD,         "load",         3,         "n",  ELEMENTWISE | TYPED)     /* pointer, mask, other; 1 if volatile */ \
+    X(STORE,        "store",        3,         "",   ELEMENTWISE | EFFECT | WRITES)         /* pointer, mask, value */ \
+    X(ATOMIC,       "atomic",       3,         "a",  ELEMENTWISE | EFFECT | WRITES | TYPED) /* pointer, mask, value; gives the old value, or 0 */ \
+    X(CAS,          "cas",          3,         "",   ELEMENTWISE | EFFECT | WRITES | TYPED) /* pointer, expected, value */ \
+    X(BARRIER,      "barrier",      0,         "",   EFFECT | WRITES) \
+    /* Whole tiles */ \
+    X(REDUCE,       "reduce",       1,         "on", PURE | TYPED)            /* by add, mul, and, or, xor or a min or max, along an axis, which goes */ \
+    X(DOT,          "dot",          3,         "n",  PURE | TYPED)            /* a, b, c: a @ b + c, rank 2 or 3; a and b of one type; 1 if tf32 will do */ \
+    X(SORT,         "sort",         1,         "nn", PURE | TYPED)            /* axis; 1 if descending. NaN is largest. */ \
+    X(HISTOGRAM,    "histogram",    2,         "",   PURE | TYPED)            /* i32 values, mask: i32[bins]; a value out of range is dropped */ \
+    /* With the user's function. The region holds pure scalar code, variables and control flow; it reads `argument` \
+     * 0 to n - 1 (earlier elements) and n to 2n - 1 (later ones), and its last instruction is `yield`. */ \
+    X(FOLD,         "fold",         ANY_COUNT, "n",  OPENS)                   /* n tiles of one shape; axis */ \
+    X(SCAN,         "scan",         ANY_COUNT, "nn", OPENS)                   /* axis; 1 to start from the far end */ \
+    X(ARGUMENT,     "argument",     1,         "n",  PURE | TYPED)            /* the fold or scan; which */ \
+    X(YIELD,        "yield",        ANY_COUNT, "",   EFFECT) \
+    X(RESULT,       "result",       1,         "n",  PURE | TYPED)            /* after `end`: the fold or scan; which */ \
+    /* A variable lasts for the whole program, wherever it is declared, and is set before it is read. */ \
+    X(VAR,          "var",          0,         "",   TYPED) \
+    X(GET,          "get",          1,         "",   TYPED) \
+    X(SET,          "set",          2,         "",   EFFECT) \
+    /* Control flow, on scalars */ \
+    X(IF,           "if",           1,         "",   OPENS | EFFECT) \
+    X(ELSE,         "else",         0,         "",   OPENS | EFFECT)          /* closes the region of an `if` */ \
+    X(FOR,          "for",          3,         "",   OPENS | EFFECT | TYPED)  /* as range(start, stop, step); its value is the counter; a step of 0 runs nothing */ \
+    X(LOOP,         "loop",         0,         "",   OPENS | EFFECT)          /* until left */ \
+    X(BLOCK,        "block",        0,         "",   OPENS | EFFECT)          /* once */ \
+    X(LEAVE,        "leave",        1,         "",   EFFECT)                  /* jumps past the end of an open for, loop or block */ \
+    X(END,          "end",          0,         "",   EFFECT) \
+    X(RETURN,       "return",       0,         "",   EFFECT) \
+    X(ASSERT,       "assert",       1,         "",   EFFECT)                  /* on a false element the launch fails with this site */ \
+    X(PRINT,        "print",        ANY_COUNT, "ns", EFFECT)                  /* a line an element of each operand, after the string; 1 for hexadecimal */ \
+    /* Only in lowered code, where every value is a scalar */ \
+    X(SCRATCH,      "scratch",      0,         "n",  PURE | TYPED)            /* a pointer into the program's own memory, at this byte */ \
+    X(LANES,        "lanes",        0,         "nn", OPENS | EFFECT | TYPED)  /* a loop of so many independent steps; 1 if seldom run */ \
+    X(ACCUMULATE,   "accumulate",   2,         "o",  EFFECT)                  /* variable, value: combines them, in any order */ \
+    X(CALL,         "call",         ANY_COUNT, "s",  EFFECT | WRITES)         /* a helper that the back end defines */
+
+/* Named as in C's maths library, which has all but rsqrt. */
+/*    id, name, operands */
+#define IR_MATH(X) \
+    X(EXP, "exp", 1)     X(EXP2, "exp2", 1)     X(EXP10, "exp10", 1)   X(EXPM1, "expm1", 1) \
+    X(LOG, "log", 1)     X(LOG2, "log2", 1)     X(LOG10, "log10", 1)   X(LOG1P, "log1p", 1)   X(LOGB, "logb", 1) \
+    X(SQRT, "sqrt", 1)   X(RSQRT, "rsqrt", 1)   X(CBRT, "cbrt", 1)     X(POW, "pow", 2)       X(HYPOT, "hypot", 2) \
+    X(SIN, "sin", 1)     X(COS, "cos", 1)       X(TAN, "tan", 1) \
+    X(ASIN, "asin", 1)   X(ACOS, "acos", 1)     X(ATAN, "atan", 1)     X(ATAN2, "atan2", 2) \
+    X(SINH, "sinh", 1)   X(COSH, "cosh", 1)     X(TANH, "tanh", 1) \
+    X(ASINH, "asinh", 1) X(ACOSH, "acosh", 1)   X(ATANH, "atanh", 1) \
+    X(ERF, "erf", 1)     X(ERFC, "erfc", 1)     X(LGAMMA, "lgamma", 1) X(TGAMMA, "tgamma", 1) \
+    X(J0, "j0", 1)       X(J1, "j1", 1)         X(Y0, "y0", 1)         X(Y1, "y1", 1) \
+    X(FLOOR, "floor", 1) X(CEIL, "ceil", 1)     X(TRUNC, "trunc", 1)   X(RINT, "rint", 1)     X(ROUND, "round", 1) \
+    X(REMAINDER, "remainder", 2)
+
+#define IR_ATOMICS(X) X(ADD, "add") X(MIN, "min") X(MAX, "max") X(AND, "and") X(OR, "or") X(XOR, "xor") X(XCHG, "xchg")
+// clang-format on
+
+#define AS_OP(id, text, operands, immediates, flags) OP_##id,
+typedef enum { IR_OPS(AS_OP) OP_COUNT } Op;
+#define AS_MATH(id, name, operands) MATH_##id,
+typedef enum { IR_MATH(AS_MATH) MATH_COUNT } Math;
+#define AS_ATOMIC(id, name) ATOMIC_##id,
+typedef enum { IR_ATOMICS(AS_ATOMIC) ATOMIC_COUNT } AtomicKind;
+
+typedef struct {
+    const char *text;
+    int operand_count;
+    const char *immediates;
+    unsigned flags;
+} OpInfo;
+
+extern const OpInfo op_info[OP_COUNT], math_info[MATH_COUNT], atomic_info[ATOMIC_COUNT];

@@ -1,0 +1,17 @@
+/* Runs a grid of programs on the CPU: on the caller if that is quick, otherwise spread over the cores. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "lowland/runtime.h"
+
+typedef struct {
+    ll_cpu_entry *entry;
+    size_t scratch_bytes;
+    _Atomic float recent_ns; /* what one program has taken lately; 0 before the first launch */
+} CpuProgram;
+
+ll_status grid_run(CpuProgram *program, const ll_launch *launch, ll_error *error);
+
+/* How many threads a large grid launched from this thread runs on. */
+int grid_thread_count(void);

@@ -1,0 +1,26 @@
+#include "runtime/kernel.h"
+
+#include "base/error.h"
+
+ll_status ll_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error *error) {
+    *kernel = NULL;
+    switch (source->target.backend) {
+    case LL_BACKEND_CPU: return cpu_kernel_load(source, kernel, error);
+    default: return ll_fail(error, LL_UNSUPPORTED, "back end %d is not built", (int)source->target.backend);
+    }
+}
+
+void ll_kernel_free(ll_kernel *kernel) {
+    if (kernel) kernel->destroy(kernel);
+}
+
+ll_status ll_kernel_launch(ll_kernel *kernel, const ll_launch *launch, ll_error *error) {
+    const int32_t *grid = launch->grid;
+    int64_t programs = 0;
+    if ((grid[0] | grid[1] | grid[2]) < 0 || __builtin_mul_overflow((int64_t)grid[0] * grid[1], grid[2], &programs) ||
+        programs > INT64_MAX / 2)
+        return ll_fail(error, LL_INVALID,
+                       "the grid is (%d, %d, %d); expected sizes of 0 or more, with a product below 2**62", grid[0],
+                       grid[1], grid[2]);
+    return programs ? kernel->launch(kernel, launch, error) : LL_OK;
+}

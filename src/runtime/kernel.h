@@ -1,0 +1,12 @@
+/* What a back end gives the runtime. Its own kernel struct starts with an ll_kernel. */
+#pragma once
+
+#include "lowland/runtime.h"
+
+struct ll_kernel {
+    /* Called with a grid that has at least one program, and at most INT64_MAX / 2. */
+    ll_status (*launch)(ll_kernel *kernel, const ll_launch *launch, ll_error *error);
+    void (*destroy)(ll_kernel *kernel);
+};
+
+ll_status cpu_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error *error);

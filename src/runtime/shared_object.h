@@ -1,0 +1,8 @@
+#pragma once
+
+#include "lowland/error.h"
+#include "runtime/files.h"
+
+/* dlopen for bytes in memory: what runs is what was verified, whatever happens to the cache or however it is mounted.
+ */
+ll_status shared_object_open(const Bytes *object, void **handle, ll_error *error);

@@ -37,6 +37,8 @@ __attribute__((format(printf, 2, 3))) void emit_line(Emitter *emitter, const cha
 /* True the first time for each name: the caller then appends that helper's definition to `helpers`. */
 bool emitter_needs(Emitter *emitter, const char *name);
 const char *c_type(const Type *type);
+/* C's symbol for a binary operation, or null. */
+const char *c_operator(Op op);
 /* A constant's literal, or the value's variable. */
 const char *scalar_name(Emitter *emitter, Value value);
 /* The expression of a pure operation or a load, over these operands. */

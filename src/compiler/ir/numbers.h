@@ -1,6 +1,7 @@
 /* Constants as the IR holds them. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "lowland/dtype.h"

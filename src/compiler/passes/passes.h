@@ -1,0 +1,28 @@
+/* Each pass copies a function into a new one, so the builder simplifies again on the way. */
+#pragma once
+
+#include "compiler/ir/ir.h"
+
+/* Leaves only what an effect depends on. Variables that nothing reads go too, and so do regions with nothing in them.
+ */
+Function *remove_dead_values(const Function *function);
+
+/* Replaces a variable that never changes by its value, and one that is always some fixed tile plus a scalar by a
+ * variable for that scalar. So addresses stay symbolic in a loop that advances pointers. */
+Function *simplify_variables(const Function *function);
+
+/* Afterwards f16, bf16 and fp8 appear only in constants, parameters, variables, views, memory operations, select,
+ * bitcast, the operands of dot, the tiles of a fold or scan, and casts of the two half types from and to f32. There is
+ * no cast_rtz, and a float is cast only to bool, a float, i32, i64 or u64. */
+Function *widen_narrow_floats(const Function *function);
+
+/* For writing passes. */
+typedef struct {
+    const Function *old;
+    Function *new;
+    Value *map; /* from old values to new ones */
+} Rewrite;
+
+Rewrite rewrite_start(const Function *old);
+/* An old instruction over the new values of its operands. Also moves the new function to its site. */
+Inst rewrite_inst(Rewrite *rewrite, Value value);

@@ -1,6 +1,7 @@
 /* What the compiler makes and the runtime loads: one kernel's generated source. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -26,12 +27,21 @@ typedef struct {
     size_t scratch_bytes; /* for each running program, aligned to 64 */
     uint32_t threads;     /* CUDA: in a block */
     size_t shared_bytes;  /* CUDA: dynamic shared memory */
+    bool reports;         /* CUDA: it asserts or prints, so a launch waits for it */
 } ll_source;
 
 /* A CPU kernel's entry point. Runs programs `first` to `end - 1`, numbered with axis 0 fastest. Each argument sits in
  * the low bytes of its slot. Returns 0, or the site of an assertion that failed. */
 typedef uint32_t ll_cpu_entry(const uint64_t *arguments, const int32_t grid[3], int64_t first, int64_t end,
                               void *scratch);
+
+/* A CUDA kernel takes one parameter: this, followed by the arguments' slots. One launch may cover only a box of the
+ * grid, which starts at `first`. */
+typedef struct {
+    int32_t grid[3], first[3];
+    uint64_t scratch; /* `scratch_bytes` for each block of the launch */
+    uint64_t failure; /* where a failed assertion writes its site */
+} ll_cuda_header;
 
 #ifdef __cplusplus
 }

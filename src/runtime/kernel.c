@@ -6,6 +6,7 @@ ll_status ll_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error *
     *kernel = NULL;
     switch (source->target.backend) {
     case LL_BACKEND_CPU: return cpu_kernel_load(source, kernel, error);
+    case LL_BACKEND_CUDA: return cuda_kernel_load(source, kernel, error);
     default: return ll_fail(error, LL_UNSUPPORTED, "back end %d is not built", (int)source->target.backend);
     }
 }

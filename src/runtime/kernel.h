@@ -10,3 +10,4 @@ struct ll_kernel {
 };
 
 ll_status cpu_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error *error);
+ll_status cuda_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error *error);

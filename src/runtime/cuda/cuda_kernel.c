@@ -1,0 +1,176 @@
+/* Loads a cubin on each GPU as it is first launched there, and queues launches. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/cuda_driver.h"
+#include "base/error.h"
+#include "runtime/cuda/nvrtc.h"
+#include "runtime/kernel.h"
+
+enum { MAX_ARGUMENTS = 500, MAX_GRID_YZ = 65535, SCRATCH_BUDGET_BYTES = 1 << 29 };
+enum { FUNCTION_SHARED_LIMIT = 8, CAPTURE_RELAXED = 2, FIRST_FAULT = 700, LAST_FAULT = 719, LAUNCH_TOO_LARGE = 701 };
+
+typedef struct {
+    ll_kernel base;
+    ll_source source; /* without its text */
+    Bytes cubin;
+    _Atomic uint32_t *failure; /* host memory that every GPU can write */
+    void *_Atomic functions[CUDA_MAX_DEVICES];
+    char name[];
+} CudaKernel;
+
+typedef struct {
+    ll_cuda_header header;
+    uint64_t arguments[MAX_ARGUMENTS];
+} Parameter;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for loading, and for reading or clearing `last_queued` */
+static CudaKernel *_Atomic last_queued;
+
+/* A fault surfaces in whatever call comes next, so the kernel at hand may be innocent. */
+static ll_status check(const CudaKernel *kernel, int result, ll_error *error) {
+    if (result == CUDA_OK) return LL_OK;
+    char doing[256];
+    snprintf(doing, sizeof doing, "run the kernel %s", kernel->name);
+    ll_status status = cuda_check(result, doing, error);
+    if (!error || result < FIRST_FAULT || result > LAST_FAULT || result == LAUNCH_TOO_LARGE) return status;
+    size_t used = strlen(error->message);
+    pthread_mutex_lock(&lock);
+    const CudaKernel *last = last_queued;
+    if (last)
+        snprintf(error->message + used, sizeof error->message - used,
+                 ". The fault may come from earlier work: the last kernel queued was %s. With CUDA_LAUNCH_BLOCKING=1 "
+                 "the launch at fault is the one that fails",
+                 last->name);
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+static int load_function(CudaKernel *kernel, void **function) {
+    void *module = NULL;
+    int result = cuda.module_load(&module, kernel->cubin.data);
+    if (!result) result = cuda.module_function(function, module, kernel->name);
+    if (!result) result = cuda.function_set(*function, FUNCTION_SHARED_LIMIT, (int)kernel->source.shared_bytes);
+    if (!result && kernel->source.reports && !kernel->failure) {
+        void *memory = NULL;
+        result = cuda.host_alloc(&memory, sizeof *kernel->failure, CUDA_HOST_PORTABLE | CUDA_HOST_MAPPED);
+        if (!result) atomic_init(kernel->failure = memory, 0);
+    }
+    if (result && module) cuda.module_unload(module);
+    return result;
+}
+
+static int find_function(CudaKernel *kernel, int device, void **function) {
+    if ((*function = atomic_load_explicit(&kernel->functions[device], memory_order_acquire))) return CUDA_OK;
+    int result = CUDA_OK, mode = CAPTURE_RELAXED; /* so that a first launch can be captured in a graph */
+    pthread_mutex_lock(&lock);
+    cuda.capture_mode(&mode);
+    if (!(*function = kernel->functions[device])) result = load_function(kernel, function);
+    if (!result) atomic_store_explicit(&kernel->functions[device], *function, memory_order_release);
+    cuda.capture_mode(&mode);
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+static int64_t least(int64_t left, int64_t right) { return left < right ? left : right; }
+
+/* The largest box of the grid that one launch may cover. */
+static void choose_box(const int32_t grid[3], size_t scratch_bytes, int64_t box[3]) {
+    int64_t room = scratch_bytes ? (int64_t)(SCRATCH_BUDGET_BYTES / scratch_bytes) + 1 : INT64_MAX;
+    for (int axis = 0; axis < 3; axis++) {
+        box[axis] = least(least(grid[axis], room), axis ? MAX_GRID_YZ : INT32_MAX);
+        room /= box[axis];
+    }
+}
+
+static int queue_boxes(const CudaKernel *kernel, void *function, const int64_t box[3], Parameter *parameter,
+                       void *stream) {
+    const int32_t *grid = parameter->header.grid;
+    int result = CUDA_OK;
+    for (int64_t z = 0; z < grid[2] && !result; z += box[2])
+        for (int64_t y = 0; y < grid[1] && !result; y += box[1])
+            for (int64_t x = 0; x < grid[0] && !result; x += box[0]) {
+                memcpy(parameter->header.first, (int32_t[]){(int32_t)x, (int32_t)y, (int32_t)z}, 3 * sizeof(int32_t));
+                result = cuda.launch(function, least(box[0], grid[0] - x), least(box[1], grid[1] - y),
+                                     least(box[2], grid[2] - z), kernel->source.threads, 1, 1,
+                                     kernel->source.shared_bytes, stream, (void *[]){parameter}, NULL);
+            }
+    return result;
+}
+
+static int queue(CudaKernel *kernel, const ll_launch *launch) {
+    void *function = NULL;
+    int result = find_function(kernel, launch->device, &function);
+    if (result) return result;
+    Parameter parameter;
+    parameter.header = (ll_cuda_header){.failure = kernel->source.reports ? (uintptr_t)kernel->failure : 0};
+    memcpy(parameter.header.grid, launch->grid, sizeof launch->grid);
+    if (kernel->source.argument_count)
+        memcpy(parameter.arguments, launch->arguments, kernel->source.argument_count * sizeof(uint64_t));
+    int64_t box[3];
+    choose_box(launch->grid, kernel->source.scratch_bytes, box);
+    if (kernel->source.scratch_bytes)
+        result = cuda.alloc_async(&parameter.header.scratch, box[0] * box[1] * box[2] * kernel->source.scratch_bytes,
+                                  launch->stream);
+    if (result) return result;
+    result = queue_boxes(kernel, function, box, &parameter, launch->stream);
+    if (parameter.header.scratch) cuda.free_async(parameter.header.scratch, launch->stream);
+    if (!result) atomic_store_explicit(&last_queued, kernel, memory_order_release);
+    return result;
+}
+
+/* A captured launch cannot be waited for. An assertion that fails in a replay is reported by the next launch. */
+static ll_status await_report(CudaKernel *kernel, void *stream, ll_error *error) {
+    int capturing = 0;
+    LL_TRY(check(kernel, cuda.stream_capturing(stream, &capturing), error));
+    if (!capturing) LL_TRY(check(kernel, cuda.stream_synchronize(stream), error));
+    uint32_t site = atomic_exchange(kernel->failure, 0);
+    if (!site) return LL_OK;
+    ll_set_error(error, LL_BAD_KERNEL, 0, "an assertion in the kernel failed");
+    if (error) error->site = site;
+    return LL_BAD_KERNEL;
+}
+
+static ll_status launch_on_gpu(ll_kernel *base, const ll_launch *launch, ll_error *error) {
+    CudaKernel *kernel = (CudaKernel *)base;
+    bool switched = false;
+    LL_TRY(cuda_enter(launch->device, &switched, error));
+    ll_status status = check(kernel, queue(kernel, launch), error);
+    if (status == LL_OK && kernel->source.reports) status = await_report(kernel, launch->stream, error);
+    cuda_leave(switched);
+    return status;
+}
+
+/* The modules and the failure word stay, because a captured graph may still use them. */
+static void destroy(ll_kernel *base) {
+    CudaKernel *kernel = (CudaKernel *)base, *expected = kernel;
+    pthread_mutex_lock(&lock);
+    atomic_compare_exchange_strong(&last_queued, &expected, NULL);
+    pthread_mutex_unlock(&lock);
+    free(kernel->cubin.data);
+    free(kernel);
+}
+
+ll_status cuda_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error *error) {
+    if (source->argument_count > MAX_ARGUMENTS)
+        return ll_fail(error, LL_UNSUPPORTED, "the kernel has %u arguments; a GPU takes at most %d",
+                       source->argument_count, MAX_ARGUMENTS);
+    Bytes cubin = {0};
+    LL_TRY(nvrtc_build(source, &cubin, error));
+    size_t name_size = strlen(source->name) + 1;
+    CudaKernel *loaded = calloc(1, sizeof *loaded + name_size);
+    if (!loaded) {
+        free(cubin.data);
+        return ll_fail(error, LL_NO_MEMORY, "out of memory");
+    }
+    loaded->base = (ll_kernel){launch_on_gpu, destroy};
+    loaded->source = *source;
+    loaded->source.name = memcpy(loaded->name, source->name, name_size);
+    loaded->source.text = NULL;
+    loaded->cubin = cubin;
+    *kernel = &loaded->base;
+    return LL_OK;
+}

@@ -64,7 +64,7 @@ static void *work(void *number) {
         if (!enter_gate()) continue;
         wanted = thread < pool.threads;
         if (wanted) pool.task(pool.context, thread);
-        if (--pool.gate.value == 0) wake_sleepers(&pool.gate);
+        if (atomic_fetch_sub(&pool.gate.value, 1) == 1) wake_sleepers(&pool.gate);
     }
     return NULL;
 }
@@ -97,7 +97,8 @@ bool pool_try_run(ThreadTask *task, void *context, int threads) {
     pool.round.value++;
     wake_sleepers(&pool.round);
     task(context, 0);
-    for (uint32_t inside = pool.gate.value -= GATE_OPEN; inside;) inside = wait_for_change(&pool.gate, inside, SPIN_NS);
+    uint32_t inside = atomic_fetch_sub(&pool.gate.value, GATE_OPEN) - GATE_OPEN;
+    while (inside) inside = wait_for_change(&pool.gate, inside, SPIN_NS);
     atomic_store(&pool.in_use, false);
     return true;
 }

@@ -42,7 +42,7 @@ ll_status shared_object_open(const Bytes *object, void **handle, ll_error *error
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     static _Atomic uint64_t loads;
     pthread_once(&once, share_libm);
-    uint64_t serial = ++loads;
+    uint64_t serial = atomic_fetch_add(&loads, 1);
     *handle = open_from_memory(object, serial);
     for (int place = 0; !*handle && place < TEMPORARY_PLACES; place++) *handle = open_from_file(object, serial, place);
     if (*handle) return LL_OK;

@@ -46,6 +46,16 @@ static long compiles_to_load(int value) {
     return take_tally();
 }
 
+static bool is_kept_after(long compiles) {
+    long first = compiles_to_load(1);
+    return first == compiles && compiles_to_load(1) == 0;
+}
+
+static bool is_never_kept(void) {
+    long first = compiles_to_load(1);
+    return first == 1 && compiles_to_load(1) == 1;
+}
+
 static const char *only_entry(void) {
     static char path[PATH_MAX];
     glob_t found;
@@ -70,7 +80,7 @@ static void test_many_cold_processes_compile_once(void) {
 }
 
 static void test_a_damaged_entry_costs_one_compile(void) {
-    CHECK(compiles_to_load(1) == 1 && compiles_to_load(1) == 0);
+    CHECK(is_kept_after(1));
     uint64_t state = 1;
     for (int round = 0; round < 6; round++) {
         Bytes entry;
@@ -79,7 +89,7 @@ static void test_a_damaged_entry_costs_one_compile(void) {
         entry.data[at] ^= 1;
         CHECK(write_file(only_entry(), entry.data, round % 2 ? at : entry.size));
         free(entry.data);
-        CHECK(compiles_to_load(1) == 1 && compiles_to_load(1) == 0);
+        CHECK(is_kept_after(1));
     }
 }
 
@@ -90,7 +100,7 @@ static void test_an_entry_under_another_name_is_void(void) {
 }
 
 static void test_source_target_and_compiler_are_in_the_key(void) {
-    CHECK(compiles_to_load(1) == 1 && compiles_to_load(2) == 1 && compiles_to_load(1) == 0);
+    CHECK(is_kept_after(1) && compiles_to_load(2) == 1 && compiles_to_load(1) == 0);
     if (ll_cpu_isa() != LL_ISA_PORTABLE) {
         setenv("LOWLAND_ISA", "portable", 1);
         CHECK(compiles_to_load(1) == 1);
@@ -103,18 +113,18 @@ static void test_source_target_and_compiler_are_in_the_key(void) {
 static void test_what_others_can_write_is_not_loaded(void) {
     char folder[PATH_MAX];
     CHECK(compiles_to_load(1) == 1 && cache_locate(folder, NULL) == LL_OK);
-    CHECK(chmod(only_entry(), 0666) == 0 && compiles_to_load(1) == 1 && compiles_to_load(1) == 0);
+    CHECK(chmod(only_entry(), 0666) == 0 && is_kept_after(1));
     CHECK(chmod(folder, 0770) == 0 && compiles_to_load(1) == 1 && cache_locate(folder, NULL) == LL_DENIED);
     CHECK(chmod(folder, 0700) == 0 && compiles_to_load(1) == 0);
     CHECK(chmod(in_sandbox("cache"), 0777) == 0 && compiles_to_load(1) == 1);
     CHECK(chmod(in_sandbox("cache"), 01777) == 0 && compiles_to_load(1) == 0); /* sticky, like /tmp */
     if (chown(only_entry(), geteuid() + 1, -1) == 0) CHECK(compiles_to_load(1) == 1);
-    if (chown(folder, geteuid() + 1, -1) == 0) CHECK(compiles_to_load(1) == 1 && compiles_to_load(1) == 1);
+    if (chown(folder, geteuid() + 1, -1) == 0) CHECK(is_never_kept());
 }
 
 static void test_a_killed_compiler_is_run_again(void) {
     install_compiler("mkdir once 2>/dev/null && kill -9 $$");
-    CHECK(compiles_to_load(1) == 2 && compiles_to_load(1) == 0);
+    CHECK(is_kept_after(2));
 }
 
 static void test_a_killed_process_frees_its_lock(void) {
@@ -125,18 +135,18 @@ static void test_a_killed_process_frees_its_lock(void) {
         load_and_check(1);
         _exit(0);
     }
-    CHECK(!ended_well(child) && compiles_to_load(1) == 2 && compiles_to_load(1) == 0);
+    CHECK(!ended_well(child) && is_kept_after(2));
 }
 
 static void test_the_cache_may_vanish_during_a_compile(void) {
     install_compiler("rm -r cache");
-    CHECK(compiles_to_load(1) == 1 && compiles_to_load(1) == 0);
+    CHECK(is_kept_after(1));
 }
 
 static void test_unusable_folders_cost_a_compile(void) {
     setenv("TRITON_CACHE_DIR", "/dev/null/cache", 1);
     setenv("TMPDIR", "/dev/null/tmp", 1);
-    CHECK(compiles_to_load(1) == 1 && compiles_to_load(1) == 1);
+    CHECK(is_never_kept());
     unsetenv("TMPDIR");
 }
 

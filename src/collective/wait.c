@@ -1,0 +1,84 @@
+#include "collective/wait.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+/* Waking from sleep takes tens of microseconds, so a wait first spins, then offers its core without sleeping. */
+enum { SPINS_PER_LOOK = 16, SPIN_NS = 20000, YIELD_NS = 1000000, CROWDED_YIELD_NS = 100000 };
+enum { NS_PER_MS = 1000000, LONGEST_NAP_NS = 1000000000 };
+
+void bell_ring(Bell *bell) {
+    if (!bell->sleepers) return;
+    bell->rings++;
+    syscall(SYS_futex, &bell->rings, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
+static bool is_over(ll_group *group, const Wait *wait) { return wait->ready(group, wait->subject); }
+
+bool wait_nap(ll_group *group, const Wait *wait) {
+    Bell *bell = wait->bell;
+    /* Either the ringer sees this sleeper, or the look below sees what the ringer stored. */
+    bell->sleepers++;
+    uint32_t rings = bell->rings;
+    bool over = is_over(group, wait);
+    struct timespec nap = {.tv_nsec = (long)NAP_MS * NS_PER_MS};
+    if (!over && !group->shared->failure_author) syscall(SYS_futex, &bell->rings, FUTEX_WAIT, rings, &nap, NULL, 0);
+    bell->sleepers--;
+    return over || is_over(group, wait);
+}
+
+ll_status wait_check_hope(ll_group *group, const Wait *wait, ll_error *error) {
+    RankSet dead = 0, left = 0;
+    for (int rank = 0; group->shared && rank < group->size; rank++) {
+        Presence presence = wait->needed & rank_bit(rank) ? group_presence(group, rank) : RANK_PRESENT;
+        if (presence == RANK_DEAD) dead |= rank_bit(rank);
+        if (presence == RANK_LEFT) left |= rank_bit(rank);
+    }
+    if (!dead && !left && group_usable(group, NULL) == LL_OK) return LL_OK;
+    if (is_over(group, wait)) return LL_OK; /* a rank may do its part just before it ends */
+    LL_TRY(group_usable(group, error));
+    return group_fail(group, error, LL_PEER_LOST, "%s %s while rank %d waited in %s",
+                      name_ranks(group, dead ? dead : left).text, dead ? "died" : "left the group",
+                      group->labels[group->rank], wait->activity);
+}
+
+ll_status wait_check_patience(ll_group *group, const Wait *wait, Patience *patience, ll_error *error) {
+    int self = group->labels[group->rank];
+    if (group->interrupted && group->interrupted(group->context)) {
+        group_fail(group, NULL, LL_PEER_LOST, "rank %d was interrupted in %s", self, wait->activity);
+        return ll_fail(error, LL_INTERRUPTED, "interrupted in %s", wait->activity);
+    }
+    LL_TRY(wait_check_hope(group, wait, error));
+    /* Time for which this process was itself stopped is not held against the others. */
+    uint64_t now_ns = monotonic_ns();
+    patience->waited_ns += smaller(now_ns - patience->looked_ns, LONGEST_NAP_NS);
+    patience->looked_ns = now_ns;
+    uint64_t timeout_ms = group->timeout_ms;
+    RankSet awaited = patience->waited_ns / NS_PER_MS >= timeout_ms ? wait->awaited(group, wait->subject) : 0;
+    if (!awaited) return LL_OK;
+    return group_fail(group, error, LL_TIMED_OUT, "rank %d timed out after %g s in %s, waiting for %s", self,
+                      (double)timeout_ms / 1000, wait->activity, name_ranks(group, awaited).text);
+}
+
+ll_status wait_until(ll_group *group, const Wait *wait, ll_error *error) {
+    if (is_over(group, wait)) return LL_OK;
+    uint64_t start_ns = monotonic_ns();
+    while (!group->crowded && monotonic_ns() - start_ns < SPIN_NS) {
+        for (int spin = 0; spin < SPINS_PER_LOOK; spin++) {
+            cpu_relax();
+            if (is_over(group, wait)) return LL_OK;
+        }
+    }
+    while (monotonic_ns() - start_ns < (group->crowded ? CROWDED_YIELD_NS : YIELD_NS)) {
+        sched_yield();
+        if (is_over(group, wait)) return LL_OK;
+    }
+    Patience patience = {.looked_ns = start_ns};
+    while (!wait_nap(group, wait)) LL_TRY(wait_check_patience(group, wait, &patience, error));
+    return LL_OK;
+}

@@ -8,7 +8,7 @@ static ll_status run_checked(const Reducer *reducer, void *output, const Operand
     size_t units = count / reducer->unit_values;
     for (int index = 0; index < reducer->operand_count; index++)
         LL_TRY(reducer_check_buffers(reducer, output, operands[index], units, error));
-    reducer_run(reducer, output, operands, units);
+    reducer_run(reducer, (Outputs){&output, 1}, operands, units);
     return LL_OK;
 }
 

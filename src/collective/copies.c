@@ -1,7 +1,7 @@
 /* The collectives that only move data. Each is a list of what this rank sends to, and expects from, every peer. */
 #include <string.h>
 
-#include "collective/step.h"
+#include "collective/copies.h"
 
 typedef struct {
     Call call;
@@ -28,7 +28,7 @@ static ll_status run_steps(Steps *steps, const Transfer *transfer) {
     ll_group *group = steps->group;
     int self = group->rank;
     size_t element_bytes = ll_dtype_size(transfer->call.dtype);
-    size_t stride = transfer->personal ? group->payload_bytes / group->size / LINE_BYTES * LINE_BYTES : 0;
+    size_t stride = transfer->personal ? piece_stride(group) : 0;
     size_t piece_bytes = transfer->personal ? stride : group->payload_bytes;
     for (int peer = 0; peer < group->size; peer++)
         outgoing_slot(group)->counts[peer] = (PartCounts){transfer->sends[peer].count, transfer->expects[peer].count};
@@ -37,7 +37,7 @@ static ll_status run_steps(Steps *steps, const Transfer *transfer) {
         for (int peer = 0; peer < group->size; peer++) {
             ll_span piece = window(transfer->sends[peer], element_bytes, offset, piece_bytes);
             if (peer == self || !piece.count) continue;
-            memcpy(outgoing_slot(group)->payload + peer * stride, piece.data, piece.count);
+            memcpy(outgoing_piece(steps, peer, stride), piece.data, piece.count);
             if (!transfer->personal) break;
         }
         LL_TRY(step_take(steps));
@@ -48,7 +48,7 @@ static ll_status run_steps(Steps *steps, const Transfer *transfer) {
             ll_span piece = window(transfer->expects[peer], element_bytes, offset, piece_bytes);
             if (!piece.count) continue;
             const void *source = peer == self ? (unsigned char *)transfer->sends[self].data + offset
-                                              : incoming_slot(group, peer)->payload + self * stride;
+                                              : incoming_piece(steps, peer, stride);
             if (source != piece.data) memmove(piece.data, source, piece.count);
         }
     }
@@ -73,6 +73,15 @@ static ll_status take_list(const ll_group *group, ll_span *spans, const ll_span 
 
 static void send_to_all(Transfer *transfer, const ll_group *group, ll_span values) {
     for (int peer = 0; peer < group->size; peer++) transfer->sends[peer] = values;
+}
+
+ll_status share_parts(Steps *steps, const ll_span *parts) {
+    const ll_group *group = steps->group;
+    Transfer transfer;
+    plan(&transfer, group, (Call){.dtype = LL_U8}, false);
+    send_to_all(&transfer, group, parts[group->rank]);
+    LL_TRY(take_list(group, transfer.expects, parts, steps->error));
+    return run_steps(steps, &transfer);
 }
 
 ll_status ll_broadcast(ll_group *group, ll_span values, ll_dtype dtype, int root, ll_error *error) {

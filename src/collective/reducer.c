@@ -84,10 +84,10 @@ static uint64_t float_control(void) { return 0; }
 static void set_float_control(uint64_t bits) { (void)bits; }
 #endif
 
-void reducer_run(const Reducer *reducer, void *output, const Operand *operands, size_t units) {
+void reducer_run(const Reducer *reducer, Outputs outputs, const Operand *operands, size_t units) {
     uint64_t control = float_control();
     if (control & NONSTANDARD_FLOAT_MODES) set_float_control(control & ~NONSTANDARD_FLOAT_MODES);
-    reducer->kernel(reducer, output, operands, units);
+    reducer->kernel(reducer, outputs, operands, units);
     if (control & NONSTANDARD_FLOAT_MODES) set_float_control(control);
 }
 

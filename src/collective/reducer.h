@@ -8,8 +8,14 @@
 typedef ll_quantised Operand; /* plain data has no scales */
 typedef struct Reducer Reducer;
 
-/* `output` may be an operand's values. Nothing need be aligned. */
-typedef void Kernel(const Reducer *reducer, void *output, const Operand *operands, size_t units);
+/* Each gets the whole result. A quantised sum has just one. */
+typedef struct {
+    void *const *buffers;
+    int count;
+} Outputs;
+
+/* An output may be a plain operand's values. Nothing need be aligned. */
+typedef void Kernel(const Reducer *reducer, Outputs outputs, const Operand *operands, size_t units);
 
 typedef struct {
     Kernel *floats; /* the types that accumulate in float32 */
@@ -37,7 +43,7 @@ ll_status reducer_quantised(Reducer *reducer, const Kernels *kernels, int operan
                             size_t count, ll_error *error);
 ll_status reducer_check_buffers(const Reducer *reducer, const void *output, Operand input, size_t units,
                                 ll_error *error);
-void reducer_run(const Reducer *reducer, void *output, const Operand *operands, size_t units);
+void reducer_run(const Reducer *reducer, Outputs outputs, const Operand *operands, size_t units);
 
 /* The value of each of the 256 codes. */
 const float *hifloat8_values(void);

@@ -1,33 +1,26 @@
-/* The collectives that reduce, plain or quantised: three algorithms over one Reducer. */
+/* The collectives that reduce, plain or quantised: a few algorithms over one Reducer. */
 #include <string.h>
 
-#include "collective/step.h"
+#include "collective/copies.h"
 
-/* Up to here, reading every rank's whole input costs less than a second step. */
-enum { ONE_STEP_BYTES = 32 * 1024 };
+/* A step takes about as long as reading this much for each rank in it. */
+enum { ONE_STEP_BYTES_PER_RANK = 2048 };
 
 typedef struct {
     Steps steps;
     Reducer reducer;
     double factors[LL_MAX_RANKS];
-    unsigned char *output; /* null on a rank that gets nothing */
+    RankSet takers; /* the ranks that get a result */
+    unsigned char *output;
+    size_t stride; /* of the pieces of a slot */
 } Job;
 
 typedef struct {
     size_t first, units;
 } Range;
 
-/* A slot cut into equal pieces. One holds `units` inputs, values before scales, or as many results. */
-typedef struct {
-    size_t units, bytes;
-} Pieces;
-
 static size_t input_bytes(const Reducer *reducer) { return reducer->value_bytes + reducer->scale_bytes; }
-
-static Pieces cut_slot(const Job *job, int count, size_t unit_bytes) {
-    size_t bytes = job->steps.group->payload_bytes / count / LINE_BYTES * LINE_BYTES;
-    return (Pieces){bytes / unit_bytes, bytes};
-}
+static bool takes_result(const Job *job, int rank) { return job->takers & rank_bit(rank); }
 
 static Range clip(size_t first, size_t units, size_t end) {
     return first < end ? (Range){first, smaller(units, end - first)} : (Range){0};
@@ -39,10 +32,15 @@ static Operand advance(const Reducer *reducer, Operand operand, size_t units) {
     return operand;
 }
 
-static void offer(const Job *job, size_t slot_offset, Operand input, Range range) {
-    if (!range.units) return;
+static unsigned char *output_at(const Job *job, Range range) {
+    return job->output + range.first * job->reducer.output_bytes;
+}
+
+/* A piece holds values, then their scales. */
+static void offer(const Job *job, int receiver, Operand input, Range range) {
+    if (!range.units || receiver == job->steps.group->rank) return;
     const Reducer *reducer = &job->reducer;
-    unsigned char *piece = outgoing_slot(job->steps.group)->payload + slot_offset;
+    unsigned char *piece = outgoing_piece(&job->steps, receiver, job->stride);
     size_t value_bytes = range.units * reducer->value_bytes;
     input = advance(reducer, input, range.first);
     memcpy(piece, input.values, value_bytes);
@@ -50,115 +48,132 @@ static void offer(const Job *job, size_t slot_offset, Operand input, Range range
 }
 
 static ll_status take_step(Job *job) {
-    bool first = !job->steps.agreed;
     LL_TRY(step_take(&job->steps));
-    if (!first || job->reducer.op != LL_REDUCE_PREMUL_SUM) return LL_OK;
+    if (job->steps.taken > 1 || job->reducer.op != LL_REDUCE_PREMUL_SUM) return LL_OK;
     for (int rank = 0; rank < job->steps.group->size; rank++)
         job->factors[rank] = incoming_slot(job->steps.group, rank)->call.factor;
     job->reducer.factors = job->factors;
     return LL_OK;
 }
 
-/* Reduces `range` of this rank's own input with what the others offered at `slot_offset`. */
-static void reduce_offers(const Job *job, void *result, size_t slot_offset, Operand input, Range range) {
+/* Reduces `range` of this rank's own input with what the others offered. */
+static void reduce_offers(const Job *job, Operand input, Range range) {
+    if (!range.units) return;
     const ll_group *group = job->steps.group;
     Operand operands[LL_MAX_RANKS];
-    for (int rank = 0; rank < group->size; rank++) {
-        const unsigned char *piece = incoming_slot(group, rank)->payload + slot_offset;
-        operands[rank] = (Operand){piece, piece + range.units * job->reducer.value_bytes};
+    void *results[LL_MAX_RANKS];
+    Outputs outputs = {results, 0};
+    if (takes_result(job, group->rank)) results[outputs.count++] = output_at(job, range);
+    for (int peer = 0; peer < group->size; peer++) {
+        if (peer == group->rank) continue;
+        unsigned char *piece = incoming_piece(&job->steps, peer, job->stride);
+        operands[peer] = (Operand){piece, piece + range.units * job->reducer.value_bytes};
+        if (job->steps.writes_back && takes_result(job, peer)) results[outputs.count++] = piece;
     }
     operands[group->rank] = advance(&job->reducer, input, range.first);
-    reducer_run(&job->reducer, result, operands, range.units);
+    if (outputs.count) reducer_run(&job->reducer, outputs, operands, range.units);
 }
 
-static unsigned char *output_at(const Job *job, Range range) {
-    return job->output + range.first * job->reducer.output_bytes;
-}
-
-/* Every rank offers all its input, and each that wants the result computes all of it. */
+/* Every rank offers all its input, and each that takes the result computes all of it. */
 static ll_status reduce_everywhere(Job *job, Operand input, size_t units) {
-    Pieces whole = cut_slot(job, 1, input_bytes(&job->reducer));
-    for (size_t done = 0; done == 0 || done < units; done += whole.units) {
-        Range range = clip(done, whole.units, units);
-        if (job->steps.group->size > 1) offer(job, 0, input, range);
+    const ll_group *group = job->steps.group;
+    size_t piece_units = group->payload_bytes / input_bytes(&job->reducer);
+    job->stride = 0;
+    for (size_t done = 0; done == 0 || done < units; done += piece_units) {
+        Range range = clip(done, piece_units, units);
+        offer(job, (group->rank + 1) % group->size, input, range);
         LL_TRY(take_step(job));
-        if (job->output && range.units) reduce_offers(job, output_at(job, range), 0, input, range);
+        reduce_offers(job, input, range);
     }
     return LL_OK;
 }
 
-/* A rank's share of a round. Shares begin on multiples of 64 units where they can, to keep vectors whole. */
-static Range share_of(Range round, int rank, int size, Pieces pieces) {
-    size_t units = smaller(((round.units + size - 1) / size + 63) / 64 * 64, pieces.units);
+/* A rank's share of a round: whole vectors where they can be. */
+static Range share_of(Range round, int rank, int size, size_t piece_units) {
+    size_t units = smaller(((round.units + size - 1) / size + 63) / 64 * 64, piece_units);
     return clip(round.first + rank * units, units, round.first + round.units);
 }
 
-/* Each rank reduces its share of a round, and the others copy the result. A step carries the inputs of one round and,
- * in the piece that a rank would otherwise offer to itself, its result of the round before. */
+/* Each rank reduces its share of a round and writes the result over the offers that it read, whose owners collect it
+ * a step later and make their next offer there. Whoever fetches a cache line is thus the next to write it, which halves
+ * the traffic between cores. */
 static ll_status reduce_in_shares(Job *job, Operand input, size_t units) {
     ll_group *group = job->steps.group;
     int self = group->rank, size = group->size;
-    size_t output_bytes = job->reducer.output_bytes, offered_bytes = input_bytes(&job->reducer);
-    Pieces pieces = cut_slot(job, size, output_bytes > offered_bytes ? output_bytes : offered_bytes);
-    Range previous = {0};
-    for (size_t done = 0; done < units || previous.units; done += size * pieces.units) {
-        Range round = clip(done, size * pieces.units, units);
-        for (int peer = 0; peer < size; peer++)
-            if (peer != self) offer(job, peer * pieces.bytes, input, share_of(round, peer, size, pieces));
-        LL_TRY(take_step(job));
-
-        Range own = share_of(round, self, size, pieces);
-        if (own.units) {
-            unsigned char *shared_result = outgoing_slot(group)->payload + self * pieces.bytes;
-            reduce_offers(job, job->output ? output_at(job, own) : shared_result, self * pieces.bytes, input, own);
-            if (job->output) memcpy(shared_result, output_at(job, own), own.units * output_bytes);
-        }
-        for (int turn = 1; job->output && turn < size; turn++) {
+    job->steps.writes_back = true;
+    job->stride = piece_stride(group);
+    size_t unit_bytes = job->reducer.value_bytes, piece_units = job->stride / unit_bytes;
+    Range to_collect = {0}, being_reduced = {0};
+    for (size_t done = 0;; done += size * piece_units) {
+        Range round = clip(done, size * piece_units, units);
+        for (int turn = 1; turn < size; turn++) {
             int peer = (self + turn) % size;
-            Range theirs = share_of(previous, peer, size, pieces);
-            const unsigned char *result = incoming_slot(group, peer)->payload + peer * pieces.bytes;
-            memcpy(output_at(job, theirs), result, theirs.units * output_bytes);
+            Range result = share_of(to_collect, peer, size, piece_units);
+            if (result.units && takes_result(job, self))
+                memcpy(output_at(job, result), outgoing_piece(&job->steps, peer, job->stride),
+                       result.units * unit_bytes);
+            offer(job, peer, input, share_of(round, peer, size, piece_units));
         }
-        previous = round;
+        if (!round.units && !being_reduced.units) return LL_OK;
+        LL_TRY(take_step(job));
+        reduce_offers(job, input, share_of(round, self, size, piece_units));
+        to_collect = being_reduced;
+        being_reduced = round;
     }
-    return LL_OK;
 }
 
 /* Each rank offers every peer that peer's part, and reduces its own. */
 static ll_status reduce_own_part(Job *job, const Operand *parts, const size_t *part_units) {
     ll_group *group = job->steps.group;
     int self = group->rank;
-    Pieces pieces = cut_slot(job, group->size, input_bytes(&job->reducer));
-    size_t longest = 1;
+    job->stride = piece_stride(group);
+    size_t piece_units = job->stride / input_bytes(&job->reducer), longest = 1;
     for (int peer = 0; peer < group->size; peer++) {
         outgoing_slot(group)->counts[peer] = (PartCounts){part_units[peer], part_units[self]};
         if (part_units[peer] > longest) longest = part_units[peer];
     }
-    for (size_t done = 0; done < longest; done += pieces.units) {
+    for (size_t done = 0; done < longest; done += piece_units) {
         for (int peer = 0; peer < group->size; peer++)
-            if (peer != self) offer(job, peer * pieces.bytes, parts[peer], clip(done, pieces.units, part_units[peer]));
+            offer(job, peer, parts[peer], clip(done, piece_units, part_units[peer]));
         LL_TRY(take_step(job));
-        Range own = clip(done, pieces.units, part_units[self]);
-        if (own.units) reduce_offers(job, output_at(job, own), self * pieces.bytes, parts[self], own);
+        reduce_offers(job, parts[self], clip(done, piece_units, part_units[self]));
     }
     return LL_OK;
 }
 
-static bool shares_are_faster(const Reducer *reducer, size_t units) {
-    size_t ranks = (size_t)reducer->operand_count, offered_bytes = input_bytes(reducer);
-    if (units * offered_bytes * (ranks - 1) <= ONE_STEP_BYTES) return false;
-    /* The bytes that a rank reads for each unit, one way and the other. */
-    return ranks * offered_bytes >= offered_bytes + reducer->output_bytes;
+/* For results that are too wide to take the place of their inputs. */
+static ll_status reduce_then_share(Job *job, Operand input, size_t units) {
+    ll_group *group = job->steps.group;
+    Operand parts[LL_MAX_RANKS] = {0};
+    size_t part_units[LL_MAX_RANKS] = {0};
+    ll_span results[LL_MAX_RANKS] = {0};
+    for (int rank = 0; rank < group->size; rank++) {
+        Range part = share_of((Range){0, units}, rank, group->size, units);
+        parts[rank] = advance(&job->reducer, input, part.first);
+        part_units[rank] = part.units;
+        results[rank] = (ll_span){output_at(job, part), part.units * job->reducer.output_bytes};
+    }
+    job->output = results[group->rank].data;
+    LL_TRY(reduce_own_part(job, parts, part_units));
+    return share_parts(&job->steps, results);
+}
+
+typedef ll_status Algorithm(Job *job, Operand input, size_t units);
+
+static Algorithm *choose_algorithm(const ll_group *group, const Reducer *reducer, size_t units) {
+    size_t peer_bytes = (group->size - 1) * input_bytes(reducer);
+    if (units * peer_bytes <= (size_t)ONE_STEP_BYTES_PER_RANK * group->size) return reduce_everywhere;
+    if (!reducer->scale_bytes) return reduce_in_shares;
+    return peer_bytes <= input_bytes(reducer) + reducer->output_bytes ? reduce_everywhere : reduce_then_share;
 }
 
 static ll_status run_whole(Job *job, ll_group *group, Call call, Operand input, ll_error *error) {
     size_t units = call.count / job->reducer.unit_values;
-    bool gets_result = call.kind != CALL_REDUCE || call.root == group->rank;
-    LL_TRY(reducer_check_buffers(&job->reducer, gets_result ? job->output : input.values, input, units, error));
-    if (!gets_result) job->output = NULL;
+    job->takers = call.kind == CALL_REDUCE ? rank_bit(call.root) : all_ranks(group);
+    const void *output = takes_result(job, group->rank) ? job->output : input.values;
+    LL_TRY(reducer_check_buffers(&job->reducer, output, input, units, error));
     LL_TRY(steps_begin(&job->steps, group, call, error));
-    bool in_shares = shares_are_faster(&job->reducer, units);
-    return steps_end(&job->steps, (in_shares ? reduce_in_shares : reduce_everywhere)(job, input, units));
+    return steps_end(&job->steps, choose_algorithm(group, &job->reducer, units)(job, input, units));
 }
 
 static ll_status run_parts(Job *job, ll_group *group, Call call, const Operand *parts, const size_t *part_units,
@@ -167,6 +182,7 @@ static ll_status run_parts(Job *job, ll_group *group, Call call, const Operand *
         const void *output = rank == group->rank ? job->output : parts[rank].values;
         LL_TRY(reducer_check_buffers(&job->reducer, output, parts[rank], part_units[rank], error));
     }
+    job->takers = all_ranks(group);
     LL_TRY(steps_begin(&job->steps, group, call, error));
     return steps_end(&job->steps, reduce_own_part(job, parts, part_units));
 }

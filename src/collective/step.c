@@ -44,9 +44,16 @@ ll_status step_take(Steps *steps) {
         Wait wait = {all_posted, late_ranks, &first_unseen, all_ranks(group), bell, call_name(steps->kind)};
         LL_TRY(wait_until(group, &wait, steps->error));
     }
-    if (steps->agreed) return LL_OK;
-    steps->agreed = true;
-    return check_agreement(group, steps->error);
+    return steps->taken++ ? LL_OK : check_agreement(group, steps->error);
+}
+
+unsigned char *step_piece(const Steps *steps, uint64_t index, int sender, int receiver, size_t stride) {
+    const ll_group *group = steps->group;
+    uint64_t step = group->step + 1 - steps->taken + index;
+    /* Writing a cache line that another core has read costs as much as fetching it. So two ranks swap pieces each time
+     * round, and each writes where it last read. */
+    bool swapped = index / 2 % 2 && !steps->writes_back && (stride || group->size == 2);
+    return slot_of(group, swapped ? receiver : sender, step)->payload + (swapped ? sender : receiver) * stride;
 }
 
 size_t longest_part(const ll_group *group) {

@@ -48,7 +48,7 @@ INLINE Floats load_term(ll_dtype dtype, ll_reduce_op op, const Reducer *reducer,
     return op == LL_REDUCE_PREMUL_SUM ? term * (float)reducer->factors[index] : term;
 }
 
-INLINE void reduce_vectors(ll_dtype dtype, ll_reduce_op op, const Reducer *reducer, unsigned char *output,
+INLINE void reduce_vectors(ll_dtype dtype, ll_reduce_op op, const Reducer *reducer, Outputs outputs,
                            const Operand *operands, size_t first, size_t vectors, size_t lanes) {
     int operand_count = reducer->operand_count;
     Floats totals[UNROLL];
@@ -58,44 +58,46 @@ INLINE void reduce_vectors(ll_dtype dtype, ll_reduce_op op, const Reducer *reduc
         for (size_t at = 0; at < vectors; at++)
             totals[at] =
                 combine(op, totals[at], load_term(dtype, op, reducer, operands, index, first + at * LANES, lanes));
-    for (size_t at = 0; at < vectors; at++) {
-        Floats result = op == LL_REDUCE_AVG ? totals[at] / (float)operand_count : totals[at];
-        store_floats(dtype, output + (first + at * LANES) * width_of(dtype), result, lanes);
+    for (size_t at = 0; op == LL_REDUCE_AVG && at < vectors; at++) totals[at] /= (float)operand_count;
+    for (int index = 0; index < outputs.count; index++) {
+        unsigned char *output = outputs.buffers[index];
+        for (size_t at = 0; at < vectors; at++)
+            store_floats(dtype, output + (first + at * LANES) * width_of(dtype), totals[at], lanes);
     }
 }
 
-static void reduce_tail(const Reducer *reducer, void *output, const Operand *operands, size_t first, size_t count) {
+static void reduce_tail(const Reducer *reducer, Outputs outputs, const Operand *operands, size_t first, size_t count) {
     for (; first < count; first += LANES)
-        reduce_vectors(reducer->dtype, reducer->op, reducer, output, operands, first, 1,
+        reduce_vectors(reducer->dtype, reducer->op, reducer, outputs, operands, first, 1,
                        count - first < LANES ? count - first : LANES);
 }
 
-INLINE void reduce_body(ll_dtype dtype, ll_reduce_op op, const Reducer *reducer, void *output, const Operand *operands,
-                        size_t count) {
+INLINE void reduce_body(ll_dtype dtype, ll_reduce_op op, const Reducer *reducer, Outputs outputs,
+                        const Operand *operands, size_t count) {
     for (size_t first = 0; first < count; first += (size_t)UNROLL * LANES)
-        reduce_vectors(dtype, op, reducer, output, operands, first, UNROLL, LANES);
+        reduce_vectors(dtype, op, reducer, outputs, operands, first, UNROLL, LANES);
 }
 
-INLINE void reduce_body_of(ll_dtype dtype, const Reducer *reducer, void *output, const Operand *operands,
+INLINE void reduce_body_of(ll_dtype dtype, const Reducer *reducer, Outputs outputs, const Operand *operands,
                            size_t count) {
     switch (reducer->op) {
-    case LL_REDUCE_PRODUCT: reduce_body(dtype, LL_REDUCE_PRODUCT, reducer, output, operands, count); break;
-    case LL_REDUCE_MIN: reduce_body(dtype, LL_REDUCE_MIN, reducer, output, operands, count); break;
-    case LL_REDUCE_MAX: reduce_body(dtype, LL_REDUCE_MAX, reducer, output, operands, count); break;
-    case LL_REDUCE_AVG: reduce_body(dtype, LL_REDUCE_AVG, reducer, output, operands, count); break;
-    case LL_REDUCE_PREMUL_SUM: reduce_body(dtype, LL_REDUCE_PREMUL_SUM, reducer, output, operands, count); break;
-    default: reduce_body(dtype, LL_REDUCE_SUM, reducer, output, operands, count);
+    case LL_REDUCE_PRODUCT: reduce_body(dtype, LL_REDUCE_PRODUCT, reducer, outputs, operands, count); break;
+    case LL_REDUCE_MIN: reduce_body(dtype, LL_REDUCE_MIN, reducer, outputs, operands, count); break;
+    case LL_REDUCE_MAX: reduce_body(dtype, LL_REDUCE_MAX, reducer, outputs, operands, count); break;
+    case LL_REDUCE_AVG: reduce_body(dtype, LL_REDUCE_AVG, reducer, outputs, operands, count); break;
+    case LL_REDUCE_PREMUL_SUM: reduce_body(dtype, LL_REDUCE_PREMUL_SUM, reducer, outputs, operands, count); break;
+    default: reduce_body(dtype, LL_REDUCE_SUM, reducer, outputs, operands, count);
     }
 }
 
-static void reduce_floats(const Reducer *reducer, void *output, const Operand *operands, size_t count) {
+static void reduce_floats(const Reducer *reducer, Outputs outputs, const Operand *operands, size_t count) {
     size_t body = count - count % ((size_t)UNROLL * LANES);
     switch (reducer->dtype) {
-    case LL_F16: reduce_body_of(LL_F16, reducer, output, operands, body); break;
-    case LL_BF16: reduce_body_of(LL_BF16, reducer, output, operands, body); break;
-    default: reduce_body_of(LL_F32, reducer, output, operands, body);
+    case LL_F16: reduce_body_of(LL_F16, reducer, outputs, operands, body); break;
+    case LL_BF16: reduce_body_of(LL_BF16, reducer, outputs, operands, body); break;
+    default: reduce_body_of(LL_F32, reducer, outputs, operands, body);
     }
-    reduce_tail(reducer, output, operands, body, count);
+    reduce_tail(reducer, outputs, operands, body, count);
 }
 
 INLINE Floats decode(ll_quant_values format, const unsigned char *codes, const float *hifloat8) {
@@ -151,7 +153,8 @@ INLINE void sum_spans_of(ll_quant_values values, const Reducer *reducer, void *o
         sum_spans(values, LL_SCALES_E8M0_PER_32, reducer, output, operands, count);
 }
 
-static void sum_quantised(const Reducer *reducer, void *output, const Operand *operands, size_t blocks) {
+static void sum_quantised(const Reducer *reducer, Outputs outputs, const Operand *operands, size_t blocks) {
+    void *output = outputs.buffers[0];
     size_t count = blocks * reducer->unit_values;
     switch (reducer->quant.values) {
     case LL_QUANT_INT8: sum_spans_of(LL_QUANT_INT8, reducer, output, operands, count); break;

@@ -58,44 +58,50 @@ static void fold_doubles(const Reducer *reducer, int index, unsigned char *restr
         FOLD(double, total + next * factor)
 }
 
-INLINE void average_integers(size_t width, const Reducer *reducer, unsigned char *output, const Operand *operands,
-                             size_t count) {
+INLINE void average_integers(size_t width, const Reducer *reducer, unsigned char *totals, const Operand *operands,
+                             size_t offset, size_t bytes) {
     _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a narrow integer is the start of a wide one");
     uint64_t sign = ll_dtype_is_signed(reducer->dtype) ? (uint64_t)1 << (8 * width - 1) : 0;
-    for (size_t offset = 0; offset < count * width; offset += width) {
+    for (size_t at = 0; at < bytes; at += width) {
         __int128 total = 0;
         for (int index = 0; index < reducer->operand_count; index++) {
             uint64_t bits = 0;
-            memcpy(&bits, (const unsigned char *)operands[index].values + offset, width);
+            memcpy(&bits, (const unsigned char *)operands[index].values + offset + at, width);
             total += (__int128)(bits ^ sign) - sign;
         }
         total = width < 8 ? (int64_t)total / reducer->operand_count : total / reducer->operand_count;
-        memcpy(output + offset, &total, width);
+        memcpy(totals + at, &total, width);
     }
 }
 
-static void reduce_others(const Reducer *reducer, void *output, const Operand *operands, size_t count) {
+static void reduce_block(const Reducer *reducer, unsigned char *totals, const Operand *operands, size_t offset,
+                         size_t bytes) {
     size_t width = reducer->value_bytes;
-    bool is_signed = ll_dtype_is_signed(reducer->dtype);
     if (reducer->op == LL_REDUCE_AVG && reducer->dtype != LL_F64) {
         switch (width) {
-        case 1: average_integers(1, reducer, output, operands, count); return;
-        case 2: average_integers(2, reducer, output, operands, count); return;
-        case 4: average_integers(4, reducer, output, operands, count); return;
-        default: average_integers(8, reducer, output, operands, count); return;
+        case 1: average_integers(1, reducer, totals, operands, offset, bytes); return;
+        case 2: average_integers(2, reducer, totals, operands, offset, bytes); return;
+        case 4: average_integers(4, reducer, totals, operands, offset, bytes); return;
+        default: average_integers(8, reducer, totals, operands, offset, bytes); return;
         }
     }
+    for (int index = 0; index < reducer->operand_count; index++) {
+        const unsigned char *operand = (const unsigned char *)operands[index].values + offset;
+        if (index == 0) memcpy(totals, operand, bytes);
+        if (reducer->dtype == LL_F64)
+            fold_doubles(reducer, index, totals, operand, bytes);
+        else if (index > 0)
+            fold_integers(reducer->op, width, ll_dtype_is_signed(reducer->dtype), totals, operand, bytes);
+    }
+}
+
+static void reduce_others(const Reducer *reducer, Outputs outputs, const Operand *operands, size_t count) {
     _Alignas(64) unsigned char totals[BLOCK_BYTES];
-    for (size_t offset = 0; offset < count * width; offset += BLOCK_BYTES) {
-        size_t bytes = count * width - offset < BLOCK_BYTES ? count * width - offset : BLOCK_BYTES;
-        for (int index = 0; index < reducer->operand_count; index++) {
-            const unsigned char *operand = (const unsigned char *)operands[index].values + offset;
-            if (index == 0) memcpy(totals, operand, bytes);
-            if (reducer->dtype == LL_F64)
-                fold_doubles(reducer, index, totals, operand, bytes);
-            else if (index > 0)
-                fold_integers(reducer->op, width, is_signed, totals, operand, bytes);
-        }
-        memcpy((unsigned char *)output + offset, totals, bytes);
+    size_t end = count * reducer->value_bytes;
+    for (size_t offset = 0; offset < end; offset += BLOCK_BYTES) {
+        size_t bytes = end - offset < BLOCK_BYTES ? end - offset : BLOCK_BYTES;
+        reduce_block(reducer, totals, operands, offset, bytes);
+        for (int index = 0; index < outputs.count; index++)
+            memcpy((unsigned char *)outputs.buffers[index] + offset, totals, bytes);
     }
 }

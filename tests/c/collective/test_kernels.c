@@ -116,7 +116,7 @@ static bool check_plain(const Kernels *kernels, ll_dtype dtype, ll_reduce_op op,
         operands[index].values = values;
     }
     unsigned char *output = random_bytes(count * width, 0);
-    reducer_run(&reducer, output, operands, count);
+    reducer_run(&reducer, (Outputs){(void *[]){output}, 1}, operands, count);
     for (size_t at = 0; at < count; at++)
         CHECK(ll_dtype_is_float(dtype)
                   ? same(float_at(dtype, output, at), expected_float(&reducer, operands, at))
@@ -152,7 +152,7 @@ static void check_quantised(const Kernels *kernels, ll_quant_format format, int 
         operands[index] = (Operand){random_bytes(COUNT, 50 + (uint64_t)index), scales};
     }
     unsigned char *output = random_bytes(COUNT * ll_dtype_size(format.output), 0);
-    reducer_run(&reducer, output, operands, COUNT / reducer.unit_values);
+    reducer_run(&reducer, (Outputs){(void *[]){output}, 1}, operands, COUNT / reducer.unit_values);
     for (size_t at = 0; at < COUNT; at++) {
         float total = dequantised(format, operands[0], at);
         for (int index = 1; index < operand_count; index++) total += dequantised(format, operands[index], at);

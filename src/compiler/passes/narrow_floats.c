@@ -53,15 +53,15 @@ static Value f32_to_fp8(Function *function, Value value, ll_dtype dtype) {
     return ir_bitcast(function, ir_cast(function, ir_binary(function, OP_OR, narrow, sign), LL_U8), dtype);
 }
 
-static Value cast(Function *function, Value value, ll_dtype to);
+
 
 /* Rounds to nearest, and steps back where that moved away from zero. */
 static Value cast_toward_zero(Function *function, Value value, ll_dtype to) {
     ll_dtype from = ir_type_of(function, value)->dtype, bits = integer_dtype((int)ll_dtype_size(to), false);
-    if (from != LL_F64) value = cast(function, value, from = LL_F32);
-    Value nearest = cast(function, value, to);
+    if (from != LL_F64) value = cast_through_f32(function, value, from = LL_F32);
+    Value nearest = cast_through_f32(function, value, to);
     Value grew = ir_binary(function, OP_LT, ir_unary(function, OP_ABS, value),
-                           ir_unary(function, OP_ABS, cast(function, nearest, from)));
+                           ir_unary(function, OP_ABS, cast_through_f32(function, nearest, from)));
     Value stepped = ir_binary(function, OP_SUB, ir_bitcast(function, nearest, bits), ir_cast(function, grew, bits));
     return ir_bitcast(function, stepped, to);
 }
@@ -73,12 +73,12 @@ static Value round_to_odd(Function *function, Value value) {
     return ir_bitcast(function, ir_binary(function, OP_OR, ir_bitcast(function, cut, LL_U32), inexact), LL_F32);
 }
 
-static Value cast(Function *function, Value value, ll_dtype to) {
+Value cast_through_f32(Function *function, Value value, ll_dtype to) {
     const Type *from = ir_type_of(function, value);
     if (from->dtype == to) return value;
     if (type_is_narrow_float(from)) {
         Value wide = type_size(from) == 1 ? fp8_to_f32(function, value, from->dtype) : ir_cast(function, value, LL_F32);
-        return cast(function, wide, to);
+        return cast_through_f32(function, wide, to);
     }
     size_t size = ll_dtype_size(to);
     if (ll_dtype_is_float(to) && size < 4) {
@@ -96,20 +96,20 @@ static bool computes(Op op) {
 }
 
 static Value widened(Function *function, Inst inst) {
-    if (inst.op == OP_CAST) return cast(function, inst.operands[0], inst.type->dtype);
+    if (inst.op == OP_CAST) return cast_through_f32(function, inst.operands[0], inst.type->dtype);
     if (inst.op == OP_CAST_RTZ) return cast_toward_zero(function, inst.operands[0], inst.type->dtype);
     if (!computes(inst.op)) return ir_add(function, inst);
     Value *operands = ARENA_NEW(&function->context->arena, Value, inst.operand_count);
     for (uint32_t slot = 0; slot < inst.operand_count; slot++) {
         bool stays =
             !type_is_narrow_float(ir_type_of(function, inst.operands[slot])) || (inst.op == OP_DOT && slot < 2);
-        operands[slot] = stays ? inst.operands[slot] : cast(function, inst.operands[slot], LL_F32);
+        operands[slot] = stays ? inst.operands[slot] : cast_through_f32(function, inst.operands[slot], LL_F32);
     }
     const Type *result = inst.type;
     inst.operands = operands;
     inst.type = NULL;
     Value value = ir_add(function, inst);
-    return result && type_is_narrow_float(result) ? cast(function, value, result->dtype) : value;
+    return result && type_is_narrow_float(result) ? cast_through_f32(function, value, result->dtype) : value;
 }
 
 Function *widen_narrow_floats(const Function *function) {

@@ -15,6 +15,8 @@ Function *simplify_variables(const Function *function);
  * bitcast, the operands of dot, the tiles of a fold or scan, and casts of the two half types from and to f32. There is
  * no cast_rtz, and a float is cast only to bool, a float, i32, i64 or u64. */
 Function *widen_narrow_floats(const Function *function);
+/* A cast that keeps to those rules. */
+Value cast_through_f32(Function *function, Value value, ll_dtype to);
 
 /* For writing passes. */
 typedef struct {

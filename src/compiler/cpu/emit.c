@@ -1,0 +1,165 @@
+/* The C dialect: how lowered code is spelled for a CPU, and the entry point around it. */
+#include <string.h>
+
+#include "compiler/cpu/cpu.h"
+#include "compiler/cpu/lowering.h"
+#include "compiler/cpu/routines.h"
+#include "compiler/cpu/vector/loop.h"
+#include "compiler/passes/passes.h"
+
+#define SAY(...) arena_printf(emitter->arena, __VA_ARGS__)
+
+typedef struct {
+    Emitter emitter; /* first, so that the dialect's functions find the rest */
+    ll_isa isa;
+    Lane *lanes;
+} CpuEmitter;
+
+static const char macros[] = "#define INLINE static inline __attribute__((always_inline))\n"
+                             "#define SELDOM(x) __builtin_expect(x, 0)\n"
+                             "#define K(c) ((c) - (F){})\n"
+                             "#ifdef __clang__\n"
+                             "#define ANYWHERE \"v\"\n"
+                             "#define SHUFFLE(I, x, ...) __builtin_shufflevector(x, x, __VA_ARGS__)\n"
+                             "#else\n"
+                             "#define ANYWHERE \"vm\"\n"
+                             "#define SHUFFLE(I, x, ...) __builtin_shuffle(x, (I){__VA_ARGS__})\n"
+                             "#endif\n";
+
+static const char *call_libm(Emitter *emitter, const char *stem, const Inst *inst, const char *const *operands) {
+    const char *type = c_type(inst->type), *name = SAY("%s%s", stem, inst->type->dtype == LL_F32 ? "f" : "");
+    Text parameters = {emitter->arena}, arguments = {emitter->arena};
+    for (uint32_t slot = 0; slot < inst->operand_count; slot++) {
+        text_printf(&parameters, "%s%s", slot ? ", " : "", type);
+        text_printf(&arguments, "%s%s", slot ? ", " : "", operands[slot]);
+    }
+    if (emitter_needs(emitter, name)) text_printf(&emitter->helpers, "%s %s(%s);\n", type, name, text_string(&parameters));
+    return SAY("%s(%s)", name, text_string(&arguments));
+}
+
+/* Through the vector form, so that each conversion is written once. */
+static const char *cast_half(Emitter *emitter, ll_dtype from, ll_dtype to, const char *operand) {
+    Vectors vectors = {emitter, ((CpuEmitter *)emitter)->isa, 4, 4};
+    return SAY("(%s)[0]", vector_cast(&vectors, from, to, SAY("(%s){%s}", vector_type(&vectors, from), operand)));
+}
+
+static const char *expression(Emitter *emitter, const Inst *inst, const char *const *operands) {
+    const char *type = c_type(inst->type);
+    int number = (int)inst->imm[0];
+    switch (inst->op) {
+    case OP_PARAM: return SAY("*(const %s *)&arguments[%d]", type, number);
+    case OP_PROGRAM_ID: return SAY("id%d", number);
+    case OP_NUM_PROGRAMS: return SAY("grid[%d]", number);
+    case OP_SCRATCH: return SAY("(i64)scratch + %lld", (long long)inst->imm[0]);
+    case OP_FMA: return call_libm(emitter, "fma", inst, operands);
+    case OP_REM: return type_is_float(inst->type) ? call_libm(emitter, "fmod", inst, operands) : NULL;
+    case OP_MULHI: return SAY("(%s)((unsigned __int128)%s * %s >> %d)", type, operands[0], operands[1], 8 * type_size(inst->type));
+    case OP_MATH:
+        if (number == MATH_RSQRT) return SAY("1 / %s", call_libm(emitter, "sqrt", inst, operands));
+        return call_libm(emitter, math_info[number].text, inst, operands);
+    case OP_CAST: {
+        const Type *from = ir_type_of(emitter->function, inst->operands[0]);
+        if (!type_is_narrow_float(from) && !type_is_narrow_float(inst->type)) return NULL;
+        return cast_half(emitter, from->dtype, inst->type->dtype, operands[0]);
+    }
+    default: return NULL;
+    }
+}
+
+static void emit_atomic(Emitter *emitter, Value value) {
+    static const char *const builtins[ATOMIC_COUNT] = {[ATOMIC_ADD] = "fetch_add", [ATOMIC_AND] = "fetch_and", [ATOMIC_OR] = "fetch_or", [ATOMIC_XOR] = "fetch_xor"};
+    const Inst *inst = ir_inst(emitter->function, value);
+    const char *type = c_type(inst->type), *address = SAY("(%s *)%s", type, scalar_name(emitter, inst->operands[0]));
+    const char *second = scalar_name(emitter, inst->operands[1]), *operand = scalar_name(emitter, inst->operands[2]);
+    emit_line(emitter, "%s v%u = %s, new%u = %s;", type, value, inst->op == OP_CAS ? second : "0", value, operand);
+    if (inst->op == OP_CAS)
+        emit_line(emitter, "__atomic_compare_exchange(%s, &v%u, &new%u, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);", address, value, value);
+    else if (inst->imm[0] == ATOMIC_XCHG)
+        emit_line(emitter, "if (%s) __atomic_exchange(%s, &new%u, &v%u, __ATOMIC_SEQ_CST);", second, address, value, value);
+    else emit_line(emitter, "if (%s) v%u = __atomic_%s(%s, new%u, __ATOMIC_SEQ_CST);", second, value, builtins[inst->imm[0]], address, value);
+}
+
+static const char *quoted_format(Emitter *emitter, const char *string) {
+    Text text = {emitter->arena};
+    for (const unsigned char *byte = (const unsigned char *)string; *byte; byte++) {
+        if (*byte < ' ' || *byte > '~' || strchr("\"\\?", *byte)) text_printf(&text, "\\%03o", *byte);
+        else text_printf(&text, *byte == '%' ? "%c%%" : "%c", *byte);
+    }
+    return text_string(&text);
+}
+
+static void emit_print(Emitter *emitter, const Inst *inst) {
+    Text format = {emitter->arena}, arguments = {emitter->arena};
+    for (uint32_t slot = 0; slot + 1 < inst->operand_count; slot++) {
+        text_printf(&format, slot ? ", %%d" : "%%d");
+        text_printf(&arguments, ", %s", scalar_name(emitter, inst->operands[slot]));
+    }
+    const char *index = inst->operand_count ? SAY(" idx (%s)", text_string(&format)) : "", *conversion = "";
+    if (inst->operand_count) {
+        const Type *type = ir_type_of(emitter->function, inst->operands[inst->operand_count - 1]);
+        const char *element = scalar_name(emitter, inst->operands[inst->operand_count - 1]);
+        int size = type_size(type);
+        if (inst->imm[0] || type->pointer_depth) {
+            conversion = SAY("0x%%0%dllx", 2 * size);
+            text_printf(&arguments, ", (u64)*(u%d *)&(%s){%s}", 8 * size, c_type(type), element);
+        } else {
+            conversion = type_is_float(type) ? "%f" : ll_dtype_is_signed(type->dtype) ? "%lld" : "%llu";
+            text_printf(&arguments, ", (%s)%s", type_is_float(type) ? "f64" : "i64", element);
+        }
+    }
+    if (emitter_needs(emitter, "dprintf")) text_printf(&emitter->helpers, "int dprintf(int, const char *, ...);\n");
+    emit_line(emitter, "dprintf(1, \"pid (%%d, %%d, %%d)%s%s%s\\n\", id0, id1, id2%s);", index, quoted_format(emitter, inst->string), conversion, text_string(&arguments));
+}
+
+static void emit_call(CpuEmitter *cpu, const Inst *call) {
+    Emitter *emitter = &cpu->emitter;
+    const char *first = scalar_name(emitter, call->operands[0]), *second = scalar_name(emitter, call->operands[1]);
+    const char *third = scalar_name(emitter, call->operands[2]);
+    if (!strcmp(call->string, "dot"))
+        emit_line(emitter, "%s((void *)%s, (void *)%s, (void *)%s);", define_dot(emitter, cpu->isa, call), first, second, third);
+    else emit_line(emitter, "%s((void *)%s, (void *)%s, %s, %s);", define_sort(emitter, call), first, second, third, scalar_name(emitter, call->operands[3]));
+}
+
+static Value statement(Emitter *emitter, Value value) {
+    CpuEmitter *cpu = (CpuEmitter *)emitter;
+    const Inst *inst = ir_inst(emitter->function, value);
+    switch (inst->op) {
+    case OP_LANES: emit_lanes(emitter, cpu->isa, cpu->lanes, value); return inst->end;
+    case OP_ATOMIC:
+    case OP_CAS: emit_atomic(emitter, value); break;
+    case OP_BARRIER: emit_line(emitter, "__asm__ volatile(\"\" ::: \"memory\");"); break;
+    case OP_ASSERT: emit_line(emitter, "if (SELDOM(!%s)) return %uU;", scalar_name(emitter, inst->operands[0]), inst->site ? inst->site : UINT32_MAX); break;
+    case OP_PRINT: emit_print(emitter, inst); break;
+    case OP_CALL: emit_call(cpu, inst); break;
+    default: return 0;
+    }
+    return value;
+}
+
+static const char *emit_source(const Function *function, const char *name, ll_isa isa) {
+    static const Dialect dialect = {"INLINE", statement, expression};
+    CpuEmitter cpu = {.isa = isa, .lanes = find_bounds(function)};
+    Emitter *emitter = &cpu.emitter;
+    emitter_start(emitter, function, &dialect);
+    text_printf(&emitter->helpers, "%s", macros);
+    emit_line(emitter, "u32 %s(const u64 *arguments, const i32 *grid, i64 first, i64 end, void *scratch) {", name);
+    emit_line(emitter, "i32 id0 = first, id1 = 0, id2 = 0;");
+    emit_line(emitter, "if (first >= grid[0]) id0 = first %% grid[0], id1 = first / grid[0] %% grid[1], id2 = first / grid[0] / grid[1];");
+    emit_line(emitter, "for (; first < end; first++) {");
+    emit_function_body(emitter);
+    emit_line(emitter, "done:");
+    emit_line(emitter, "if (++id0 == grid[0]) { id0 = 0; if (++id1 == grid[1]) id1 = 0, id2++; }");
+    emit_line(emitter, "}");
+    emit_line(emitter, "return 0;");
+    emit_line(emitter, "}");
+    return SAY("%s\n%s", text_string(&emitter->helpers), text_string(&emitter->body));
+}
+
+Compiled compile_for_cpu(const Function *function, const CompileOptions *options) {
+    Compiled compiled = {{options->target, entry_name(function), .argument_count = function->param_count}};
+    const Function *loops = lower_to_loops(function, options->plain, &compiled.source.scratch_bytes);
+    loops = remove_dead_values(expand_atomics(loops));
+    compiled.lowered_ir = ir_print(loops);
+    compiled.source.text = emit_source(loops, compiled.source.name, options->plain ? LL_ISA_PORTABLE : options->target.isa);
+    return compiled;
+}

@@ -1,0 +1,75 @@
+/* Lowers tile IR to loop nests over scalars. Shared by the files that do it. */
+#pragma once
+
+#include "compiler/cpu/plan.h"
+#include "compiler/emit/elements.h"
+
+/* A tile in the program's scratch memory. */
+typedef struct Buffer {
+    const Type *type;
+    int inner_axis;
+    int32_t strides[IR_MAX_RANK]; /* in elements */
+    size_t offset, bytes;
+    Value live_from, live_until;
+    struct Buffer *next; /* by offset */
+} Buffer;
+
+typedef struct {
+    Elements elements; /* first, so that its callback finds the rest */
+    const Function *tiles;
+    Function *out;
+    const TilePlan *plans;
+    bool plain;
+    Value position;         /* the instruction being lowered */
+    Value *scalars;         /* by value: the lowered form of a scalar; of a guarded load, whether it was copied */
+    const Buffer **buffers; /* by value */
+    const Buffer ***results; /* by fold or scan */
+    Buffer *allocated;
+    size_t scratch_bytes;
+} Lowering;
+
+/* `scratch_bytes` gets the memory that one program needs. */
+Function *lower_to_loops(const Function *function, bool plain, size_t *scratch_bytes);
+
+/* buffers.c */
+const Buffer *new_buffer(Lowering *lowering, const Type *type, int inner_axis, Value live_from, Value live_until);
+Value buffer_address(Lowering *lowering, const Buffer *buffer, const Value *index);
+Value buffer_read(Lowering *lowering, const Buffer *buffer, const Value *index);
+void buffer_write(Lowering *lowering, const Buffer *buffer, const Value *index, Value element);
+
+/* nests.c */
+typedef enum { IN_ORDER, VECTORISED } LoopKind;
+
+typedef struct {
+    Value index[IR_MAX_RANK];
+    int depth;
+} Nest;
+
+/* Opens a loop for every axis but `skipped` (-1 for none), whose index is left at 0. */
+Nest open_outer_loops(Lowering *lowering, const Type *type, int skipped);
+void open_inner_loop(Lowering *lowering, Nest *nest, const Type *type, int axis, LoopKind kind);
+Nest open_nest(Lowering *lowering, const Type *type, int inner_axis, LoopKind kind);
+/* Closes loops until `depth` are left. */
+void close_loops(Lowering *lowering, Nest *nest, int depth);
+/* The axis to run innermost when visiting this value. */
+int inner_axis_of(const Lowering *lowering, Value value);
+/* Stores every element of `value`, cast to the buffer's type. */
+void fill_buffer(Lowering *lowering, const Buffer *buffer, Value value);
+void fill_buffer_with(Lowering *lowering, const Buffer *buffer, Value scalar);
+/* A scalar variable, set to the identity of `op`. */
+Value new_accumulator(Lowering *lowering, Op op, const Type *type);
+
+/* lower.c */
+void lower_range(Lowering *lowering, Value first, Value end);
+/* Memory for the value being lowered. */
+const Buffer *result_buffer(Lowering *lowering, int inner_axis);
+
+/* overlap.c: copies the loads that the store being lowered guards, if it may overwrite them. */
+void guard_loads(Lowering *lowering);
+
+/* whole_tiles.c: each lowers the instruction at `position`. */
+void lower_reduce(Lowering *lowering);
+void lower_fold_or_scan(Lowering *lowering);
+void lower_dot(Lowering *lowering);
+void lower_sort(Lowering *lowering);
+void lower_histogram(Lowering *lowering);

@@ -1,0 +1,38 @@
+/* Decides which tiles are kept in memory. Every other tile is computed element by element inside the loops of its
+ * sinks: the stores, reductions and kept tiles that depend on it. A tile of one element counts as a scalar. */
+#pragma once
+
+#include "compiler/ir/ir.h"
+
+typedef struct {
+    /* From its operands: */
+    int index_cost;        /* above 0 for plain index arithmetic, which is never kept, so that addresses stay symbolic */
+    uint32_t varies, unit; /* by axis: it changes along that axis; it mostly grows by 1 */
+    int inner_axis;        /* the one that is contiguous where it came from, or -1 */
+    /* From its users: */
+    Value first_sink, last_sink;
+    uint32_t uses;
+    bool repeated;  /* some elements are read several times, or never */
+    bool reordered; /* it is read through a view that moves elements */
+    /* Decided: */
+    bool kept;
+    Value filled_at;  /* a kept tile: itself, or the first sink, whose loops store it on the way */
+    Value guarded_by; /* a load: the store whose loops read it, unless at run time the two may overlap */
+    Value home;       /* the variable whose memory it uses */
+    Value live_from, live_until;
+} TilePlan;
+
+/* By value. With `plain`, every tile is kept. */
+const TilePlan *plan_tiles(const Function *function, bool plain);
+
+/* Fills the fields that come from operands. */
+void find_tile_facts(const Function *function, TilePlan *plans);
+
+/* The axis to run innermost, given the preferred one or -1. */
+int choose_inner_axis(const Type *type, int preferred);
+/* The axis along which an address tile is contiguous, or -1. */
+int contiguous_axis(const TilePlan *address);
+/* Whether a reshape only adds or removes axes of length 1. `source_axes` gets the source of each longer axis. */
+bool reshape_keeps_axes(const Type *source, const Type *result, int *source_axes);
+
+static inline bool is_tile(const Type *type) { return type && type->count > 1; }

@@ -1,0 +1,10 @@
+/* The helpers that lowered code calls by name. Each function defines one and returns the name of that definition. */
+#pragma once
+
+#include "compiler/emit/scalar.h"
+#include "lowland/cpu.h"
+
+/* dot(left, right, sum), with the call's constant row strides and sizes built in. */
+const char *define_dot(Emitter *emitter, ll_isa isa, const Inst *call);
+/* sort(row, spare row, length, descending) */
+const char *define_sort(Emitter *emitter, const Inst *call);

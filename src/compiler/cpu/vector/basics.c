@@ -1,0 +1,86 @@
+#include "compiler/cpu/vector/vectors.h"
+#include "compiler/ir/numbers.h"
+
+ll_dtype bits_dtype(const Vectors *vectors, ll_dtype dtype) {
+    return integer_dtype(dtype == LL_BOOL ? vectors->mask_size : (int)ll_dtype_size(dtype), true);
+}
+
+const char *vector_type(const Vectors *vectors, ll_dtype dtype) {
+    const char *element = ll_dtype_name(dtype == LL_BOOL ? bits_dtype(vectors, dtype) : dtype);
+    const char *name = VSAY("%sx%d", element, vectors->lanes);
+    if (emitter_needs(vectors->emitter, name))
+        text_printf(&vectors->emitter->helpers, "typedef %s %s __attribute__((vector_size(%d), aligned(1)));\n", element, name,
+                    vector_bytes(vectors, dtype));
+    return name;
+}
+
+/* Subtracting zero keeps the sign of -0.0, where adding it would not. */
+const char *vector_splat(const Vectors *vectors, ll_dtype dtype, const char *scalar) {
+    if (dtype == LL_BOOL) return vector_splat(vectors, bits_dtype(vectors, dtype), VSAY("-(%s)", scalar));
+    return VSAY("((%s)(%s) - (%s){})", ll_dtype_name(dtype), scalar, vector_type(vectors, dtype));
+}
+
+static const char *lane_numbers(const Vectors *vectors, int flipped_bits) {
+    Text list = {vectors->emitter->arena};
+    for (int lane = 0; lane < vectors->lanes; lane++) text_printf(&list, lane ? ", %d" : "%d", lane ^ flipped_bits);
+    return text_string(&list);
+}
+
+const char *vector_iota(const Vectors *vectors, ll_dtype dtype) {
+    return VSAY("(%s){%s}", vector_type(vectors, dtype), lane_numbers(vectors, 0));
+}
+
+const char *vector_swap(const Vectors *vectors, ll_dtype dtype, const char *vector, int distance) {
+    return VSAY("SHUFFLE(%s, %s, %s)", vector_type(vectors, bits_dtype(vectors, dtype)), vector, lane_numbers(vectors, distance));
+}
+
+const char *vector_helper(const Vectors *vectors, const char *stem, ll_dtype result, const char *parameters, const char *body) {
+    const char *type = vector_type(vectors, result), *name = VSAY("%s_%s", stem, type);
+    if (emitter_needs(vectors->emitter, name))
+        text_printf(&vectors->emitter->helpers, "INLINE %s %s(%s) { %s }\n", type, name, parameters, body);
+    return name;
+}
+
+const char *float_instruction(const Vectors *vectors, const char *mnemonic, ll_dtype dtype, int operand_count) {
+    const char *type = vector_type(vectors, dtype), *suffix = dtype == LL_F32 ? "ps" : "pd";
+    if (operand_count == 1)
+        return vector_helper(vectors, mnemonic, dtype, VSAY("%s a", type),
+                             VSAY("__asm__(\"%s%s %%1, %%0\" : \"=v\"(a) : \"v\"(a)); return a;", mnemonic, suffix));
+    return vector_helper(vectors, mnemonic, dtype, VSAY("%s a, %s b%s", type, type, operand_count == 3 ? VSAY(", %s c", type) : ""),
+                         VSAY("__asm__(\"%s%s %%2, %%1, %%0\" : %s); return a;", mnemonic, suffix,
+                              operand_count == 3 ? "\"+v\"(a) : \"v\"(b), ANYWHERE(c)" : "\"=v\"(a) : \"v\"(a), ANYWHERE(b)"));
+}
+
+/* Where there is no such instruction it rounds twice, which the maths functions allow for. */
+const char *vector_fma_helper(const Vectors *vectors, ll_dtype dtype) {
+    if (fits_assembly(vectors, dtype)) return float_instruction(vectors, "vfmadd213", dtype, 3);
+    const char *type = vector_type(vectors, dtype);
+    return vector_helper(vectors, "multiply_add", dtype, VSAY("%s a, %s b, %s c", type, type, type), "return a * b + c;");
+}
+
+const char *vector_blend_helper(const Vectors *vectors, ll_dtype dtype) {
+    const char *type = vector_type(vectors, dtype), *bits = vector_type(vectors, bits_dtype(vectors, dtype));
+    const char *body = VSAY("return (%s)((m & (%s)a) | (~m & (%s)b));", type, bits, bits);
+    if (vectors->isa == LL_ISA_AVX2 && fits_assembly(vectors, dtype))
+        body = VSAY("__asm__(\"%s %%3, %%2, %%1, %%0\" : \"=x\"(a) : \"x\"(b), \"x\"(a), \"x\"(m)); return a;",
+                    vector_bytes(vectors, dtype) >= 4 * vectors->lanes ? "vblendvps" : "vpblendvb");
+    return vector_helper(vectors, "blend", dtype, VSAY("%s m, %s a, %s b", bits, type, type), body);
+}
+
+const char *vector_select(const Vectors *vectors, ll_dtype dtype, const char *mask, const char *if_true, const char *if_false) {
+    return VSAY("%s(%s, %s, %s)", vector_blend_helper(vectors, dtype), vector_mask_for(vectors, dtype, mask), if_true, if_false);
+}
+
+const char *vector_all_helper(const Vectors *vectors, ll_dtype dtype) {
+    const char *type = vector_type(vectors, bits_dtype(vectors, dtype)), *name = VSAY("all_%s", type);
+    if (!emitter_needs(vectors->emitter, name)) return name;
+    int bytes = vector_bytes(vectors, dtype);
+    const char *body = VSAY("i64 all = -1; for (int l = 0; l < %d; l++) all &= m[l]; return all != 0;", vectors->lanes);
+    if (fits_assembly(vectors, dtype))
+        body = VSAY("u64 set; __asm__(%s); return set == ~0ULL >> %d;",
+                    bytes == 64 ? "\"vpmovb2m %1, %%k1; kmovq %%k1, %0\" : \"=r\"(set) : \"v\"(m) : \"k1\""
+                                : "\"vpmovmskb %1, %k0\" : \"=r\"(set) : \"x\"(m)",
+                    64 - bytes);
+    text_printf(&vectors->emitter->helpers, "INLINE int %s(%s m) { %s }\n", name, type, body);
+    return name;
+}

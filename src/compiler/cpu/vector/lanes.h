@@ -1,0 +1,42 @@
+/* How each value of a `lanes` loop changes from one step to the next.
+ *
+ * The loop is cut into runs. Within a run `i < n` has one answer, `i / n` has one quotient and no index wraps, so a
+ * mask becomes a loop bound and an address stays a base and a step. Each run starts from exact scalar values, and a run
+ * of one step assumes nothing, so the result is exact whatever the indices do. */
+#pragma once
+
+#include "compiler/ir/ir.h"
+
+typedef enum {
+    SAME,    /* one scalar for the run */
+    STEPPED, /* an integer or pointer that grows by a fixed step, wrapping as its type does */
+    VARIED,
+} LaneKind;
+
+typedef struct {
+    LaneKind kind;
+    bool step_at_run_time;
+    int64_t step; /* of a pointer: in bytes */
+    bool ends_run;      /* it keeps its kind only for a while */
+    bool must_not_wrap; /* a user relies on that, and only a test can tell */
+    bool as_vector;     /* some user needs all its lanes */
+    bool in_scratch;    /* a pointer past whose end a whole vector may be read and written back */
+    bool bounded;       /* always within low and high, with no wrapping on the way */
+    int64_t low, high;
+} Lane;
+
+/* By value, with what holds for the whole function. */
+Lane *find_bounds(const Function *function);
+
+typedef struct {
+    bool has_runs, has_wrap_tests;
+    int widest; /* the bytes of the widest element that is needed as a vector */
+} LoopFacts;
+
+/* Fills in the values of one loop. A run shorter than `worthwhile_run` is not worth starting. */
+LoopFacts classify_lanes(const Function *function, Lane *lanes, Value loop, int worthwhile_run);
+
+/* For an address that is a non-varied pointer plus 32-bit indices: those indices. Otherwise 0. */
+Value gather_indices(const Function *function, const Lane *lanes, Value address);
+/* For `x / n`, `x % n`, `x >> n` or `x & (n - 1)` with a constant power or divisor: that divisor. Otherwise 0. */
+int64_t constant_period(const Function *function, const Inst *inst);

@@ -1,0 +1,141 @@
+/* Inline f32 maths. docs/compiler.md has the measured error bounds.
+ *
+ * In a body, F, I and U are vectors of f32, i32 and u32, K(c) is a constant in every lane, and $name is a helper.
+ * Each polynomial is a minimax fit of the relative error over the interval that its function is reduced to. */
+#include <ctype.h>
+#include <string.h>
+
+#include "compiler/cpu/vector/vectors.h"
+
+/* Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits. */
+#define ROUNDER "0x1.8p23f"
+
+/* Two factors reach subnormals and infinity. At the lower clamp both are exactly 0, which avoids a slow underflow. */
+#define TIMES_TWO_TO_THE_N                                                                                             \
+    "I exponent = (I)shifted << 23, half = exponent >> 1 & -0x800000;\n"                                               \
+    "return p * (F)(half + 0x3f800000) * (F)(exponent - half + 0x3f800000);"
+
+static const char exp_body[] =
+    "x = $max(K(-176.0f), $min(K(89.0f), x));\n"
+    "F shifted = $fma(x, K(1.44269502f), K(" ROUNDER ")), n = shifted - " ROUNDER ";\n"
+    "F r = $fma(n, K(-1.42860677e-06f), $fma(n, K(-0.693145752f), x));\n"
+    "F p = $fma($fma(K(0.00138198247f), r, K(0.00836868677f)), r, K(0.0416682772f));\n"
+    "p = $fma($fma($fma($fma(p, r, K(0.166665211f)), r, K(0.49999994f)), r, K(1.0f)), r, K(1.0f));\n" TIMES_TWO_TO_THE_N;
+
+static const char exp2_body[] =
+    "x = $max(K(-254.0f), $min(K(129.0f), x));\n"
+    "F shifted = x + " ROUNDER ", r = x - (shifted - " ROUNDER ");\n"
+    "F p = $fma($fma(K(0.000153264613f), r, K(0.00133908063f)), r, K(0.00961850584f));\n"
+    "p = $fma($fma($fma($fma(p, r, K(0.0555035993f)), r, K(0.240226477f)), r, K(0.693147182f)), r, K(1.0f));\n" TIMES_TWO_TO_THE_N;
+
+/* x = 2^e (1 + f) with 1 + f between sqrt(1/2) and sqrt(2); log(1 + f) = f + tail. */
+#define SPLIT_LOGARITHM                                                                                                \
+    "I tiny = (I)(x < 0x1p-126f), bits = (I)$blend(tiny, x * 0x1p23f, x), power = (bits - 0x3f3504f3) >> 23;\n"        \
+    "F e = __builtin_convertvector(power - (tiny & 23), F), f = (F)(bits - (power << 23)) - 1.0f;\n"                   \
+    "F p = $fma($fma($fma(K(-0.0762317032f), f, K(0.129147291f)), f, K(-0.132475004f)), f, K(0.141805962f));\n"        \
+    "p = $fma($fma($fma(p, f, K(-0.166084304f)), f, K(0.200020134f)), f, K(-0.250016093f));\n"                         \
+    "F tail = $fma($fma(p, f, K(0.333333254f)), f, K(-0.499999881f)) * (f * f);\n"
+#define FINISH_LOGARITHM                                                                                               \
+    "y = $blend((I)(x < __builtin_inff()), y, x);\n"                                                                   \
+    "return (F)((I)$blend((I)(x == 0), K(-__builtin_inff()), y) | ((I)(x < 0) & 0x7fc00000));"
+
+static const char log_body[] =
+    SPLIT_LOGARITHM "F y = $fma(e, K(0.693145752f), f + $fma(e, K(1.42860677e-06f), tail));\n" FINISH_LOGARITHM;
+
+static const char log2_body[] =
+    SPLIT_LOGARITHM "F y = e + (f + $fma(f, K(0.442695041f), tail * 1.44269502f));\n" FINISH_LOGARITHM;
+
+/* sin(x - n pi), with the sign bit `flip`. Three terms of pi are exact enough only for moderate x, and only with FMA. */
+#define SINE_OF_REMAINDER(name)                                                                                        \
+    "F r = $fma(n, K(0x1.ee59dap-49f), $fma(n, K(0x1.777a5cp-24f), $fma(n, K(-0x1.921fb6p+1f), a))), s = r * r;\n"     \
+    "F p = $fma($fma(K(-2.54352788e-08f), s, K(2.76244964e-06f)), s, K(-0.000198430702f));\n"                          \
+    "p = $fma($fma(p, s, K(0.00833335053f)), s, K(-0.166666672f));\n"                                                  \
+    "F y = (F)((I)$fma(p * s, r, r) ^ flip);\n"                                                                        \
+    "if (__builtin_expect(!$all((I)(a < 0x1p18f)), 0))\n"                                                              \
+    "  for (int l = 0; l < sizeof x / 4; l++) if (!(a[l] < 0x1p18f)) y[l] = __builtin_" name "(x[l]);\n"               \
+    "return y;"
+
+static const char sin_body[] =
+    "F a = (F)((I)x & 0x7fffffff), shifted = $fma(a, K(0.318309873f), K(" ROUNDER ")), n = shifted - " ROUNDER ";\n"
+    "I flip = (I)shifted << 31 ^ (I)x ^ (I)a;\n" SINE_OF_REMAINDER("sinf");
+
+static const char cos_body[] =
+    "F a = (F)((I)x & 0x7fffffff), shifted = $fma(a, K(0.318309873f), K(0.5f)) + " ROUNDER ";\n"
+    "F n = shifted - " ROUNDER " - 0.5f;\n"
+    "I flip = (I)shifted << 31;\n" SINE_OF_REMAINDER("cosf");
+
+static const char tanh_body[] =
+    "F a = (F)((I)x & 0x7fffffff), s = a * a;\n"
+    "F p = $fma($fma(K(-0.0056922962f), s, K(0.0206281673f)), s, K(-0.0537365153f));\n"
+    "p = $fma($fma(p, s, K(0.133314058f)), s, K(-0.333332807f));\n"
+    "F y = $blend((I)(a < 0.625f), $fma(p * s, a, a), 1.0f - 2.0f / ($exp($min(K(20.0f), a + a)) + 1.0f));\n"
+    "return (F)((I)y | ((I)x ^ (I)a));";
+
+static const char erf_body[] =
+    "F a = $min(K(4.0f), (F)((I)x & 0x7fffffff)), s = a * a;\n"
+    "F p = $fma($fma($fma(K(7.80690316e-05f), s, K(-0.00079978531f)), s, K(0.0051871622f)), s, K(-0.0268533472f));\n"
+    "p = $fma($fma($fma(p, s, K(0.112835787f)), s, K(-0.37612626f)), s, K(0.128379166f));\n"
+    "F q = $fma($fma($fma(K(-1.39585973e-05f), a, K(0.000350555201f)), a, K(-0.00375733338f)), a, K(0.0240097791f));\n"
+    "q = $fma($fma($fma(q, a, K(-0.106530547f)), a, K(-0.634969711f)), a, K(-1.1286943f));\n"
+    "return (F)((I)$blend((I)(a < 1.0f), $fma(p, a, a), 1.0f - $exp(q * a)) | ((I)x & ~0x7fffffff));";
+
+static const char *const bodies[MATH_COUNT] = {
+    [MATH_EXP] = exp_body, [MATH_EXP2] = exp2_body, [MATH_LOG] = log_body,   [MATH_LOG2] = log2_body,
+    [MATH_SIN] = sin_body, [MATH_COS] = cos_body,   [MATH_TANH] = tanh_body, [MATH_ERF] = erf_body,
+};
+
+/* As on x86: the second operand if either is NaN. */
+static const char *extremum_helper(const Vectors *vectors, bool is_min) {
+    if (fits_assembly(vectors, LL_F32)) return float_instruction(vectors, is_min ? "vmin" : "vmax", LL_F32, 2);
+    const char *type = vector_type(vectors, LL_F32);
+    return vector_helper(vectors, is_min ? "min" : "max", LL_F32, VSAY("%s a, %s b", type, type),
+                         VSAY("return %s((%s)(a %c b), a, b);", vector_blend_helper(vectors, LL_F32), vector_type(vectors, LL_I32), is_min ? '<' : '>'));
+}
+
+static const char *cast_helper(const Vectors *vectors, const char *name, ll_dtype from, ll_dtype to) {
+    return vector_helper(vectors, name, to, VSAY("%s a", vector_type(vectors, from)), VSAY("return %s;", vector_cast(vectors, from, to, "a")));
+}
+
+static const char *named_helper(const Vectors *vectors, const char *name) {
+    if (!strcmp(name, "fma")) return vector_fma_helper(vectors, LL_F32);
+    if (!strcmp(name, "blend")) return vector_blend_helper(vectors, LL_F32);
+    if (!strcmp(name, "all")) return vector_all_helper(vectors, LL_F32);
+    if (!strcmp(name, "exp")) return vector_math_helper(vectors, MATH_EXP, LL_F32);
+    if (!strcmp(name, "widen")) return cast_helper(vectors, name, LL_U16, LL_I32);
+    if (!strcmp(name, "narrow")) return cast_helper(vectors, name, LL_I32, LL_U16);
+    return extremum_helper(vectors, !strcmp(name, "min"));
+}
+
+const char *vector_from_template(const Vectors *vectors, const char *name, ll_dtype from, ll_dtype to, const char *body) {
+    Text text = {vectors->emitter->arena};
+    text_printf(&text, "typedef %s F; typedef %s I; typedef %s U;\n  ", vector_type(vectors, LL_F32), vector_type(vectors, LL_I32), vector_type(vectors, LL_U32));
+    while (*body) {
+        int length = (int)strcspn(body, "$\n");
+        text_printf(&text, "%.*s%s", length, body, body[length] == '\n' ? "\n  " : "");
+        body += length;
+        if (!*body || *body++ == '\n') continue;
+        for (length = 0; isalpha((unsigned char)body[length]);) length++;
+        text_printf(&text, "%s", named_helper(vectors, VSAY("%.*s", length, body)));
+        body += length;
+    }
+    return vector_helper(vectors, name, to, VSAY("%s x", vector_type(vectors, from)), text_string(&text));
+}
+
+static const char *rounding_helper(const Vectors *vectors, Math function, ll_dtype dtype) {
+    int mode = function == MATH_FLOOR ? 1 : function == MATH_CEIL ? 2 : function == MATH_TRUNC ? 3 : 0;
+    const char *body = VSAY("__asm__(\"%sp%c $%d, %%1, %%0\" : \"=v\"(x) : \"v\"(x)); return x;",
+                            vectors->isa == LL_ISA_AVX512 ? "vrndscale" : "vround", dtype == LL_F32 ? 's' : 'd', 8 + mode);
+    return vector_helper(vectors, math_info[function].text, dtype, VSAY("%s x", vector_type(vectors, dtype)), body);
+}
+
+const char *vector_math_helper(const Vectors *vectors, Math function, ll_dtype dtype) {
+    bool has_instructions = fits_assembly(vectors, dtype);
+    if (dtype == LL_F32 && bodies[function] && (has_instructions || (function != MATH_SIN && function != MATH_COS)))
+        return vector_from_template(vectors, math_info[function].text, dtype, dtype, bodies[function]);
+    if (!has_instructions) return NULL;
+    if (function >= MATH_FLOOR && function <= MATH_RINT) return rounding_helper(vectors, function, dtype);
+    if (function != MATH_SQRT && function != MATH_RSQRT) return NULL;
+    const char *root = float_instruction(vectors, "vsqrt", dtype, 1);
+    if (function == MATH_SQRT) return root;
+    return vector_helper(vectors, "rsqrt", dtype, VSAY("%s x", vector_type(vectors, dtype)), VSAY("return 1 / %s(x);", root));
+}

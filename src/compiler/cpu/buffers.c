@@ -30,7 +30,8 @@ static void place(Lowering *lowering, Buffer *buffer) {
     while (*link && (*link)->offset < buffer->offset) link = &(*link)->next;
     buffer->next = *link;
     *link = buffer;
-    if (buffer->offset + buffer->bytes > lowering->scratch_bytes) lowering->scratch_bytes = buffer->offset + buffer->bytes;
+    if (buffer->offset + buffer->bytes > lowering->scratch_bytes)
+        lowering->scratch_bytes = buffer->offset + buffer->bytes;
 }
 
 const Buffer *new_buffer(Lowering *lowering, const Type *type, int inner_axis, Value live_from, Value live_until) {

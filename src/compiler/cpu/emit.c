@@ -33,7 +33,8 @@ static const char *call_libm(Emitter *emitter, const char *stem, const Inst *ins
         text_printf(&parameters, "%s%s", slot ? ", " : "", type);
         text_printf(&arguments, "%s%s", slot ? ", " : "", operands[slot]);
     }
-    if (emitter_needs(emitter, name)) text_printf(&emitter->helpers, "%s %s(%s);\n", type, name, text_string(&parameters));
+    if (emitter_needs(emitter, name))
+        text_printf(&emitter->helpers, "%s %s(%s);\n", type, name, text_string(&parameters));
     return SAY("%s(%s)", name, text_string(&arguments));
 }
 
@@ -53,7 +54,8 @@ static const char *expression(Emitter *emitter, const Inst *inst, const char *co
     case OP_SCRATCH: return SAY("(i64)scratch + %lld", (long long)inst->imm[0]);
     case OP_FMA: return call_libm(emitter, "fma", inst, operands);
     case OP_REM: return type_is_float(inst->type) ? call_libm(emitter, "fmod", inst, operands) : NULL;
-    case OP_MULHI: return SAY("(%s)((unsigned __int128)%s * %s >> %d)", type, operands[0], operands[1], 8 * type_size(inst->type));
+    case OP_MULHI:
+        return SAY("(%s)((unsigned __int128)%s * %s >> %d)", type, operands[0], operands[1], 8 * type_size(inst->type));
     case OP_MATH:
         if (number == MATH_RSQRT) return SAY("1 / %s", call_libm(emitter, "sqrt", inst, operands));
         return call_libm(emitter, math_info[number].text, inst, operands);
@@ -67,23 +69,30 @@ static const char *expression(Emitter *emitter, const Inst *inst, const char *co
 }
 
 static void emit_atomic(Emitter *emitter, Value value) {
-    static const char *const builtins[ATOMIC_COUNT] = {[ATOMIC_ADD] = "fetch_add", [ATOMIC_AND] = "fetch_and", [ATOMIC_OR] = "fetch_or", [ATOMIC_XOR] = "fetch_xor"};
+    static const char *const builtins[ATOMIC_COUNT] = {
+        [ATOMIC_ADD] = "fetch_add", [ATOMIC_AND] = "fetch_and", [ATOMIC_OR] = "fetch_or", [ATOMIC_XOR] = "fetch_xor"};
     const Inst *inst = ir_inst(emitter->function, value);
     const char *type = c_type(inst->type), *address = SAY("(%s *)%s", type, scalar_name(emitter, inst->operands[0]));
     const char *second = scalar_name(emitter, inst->operands[1]), *operand = scalar_name(emitter, inst->operands[2]);
     emit_line(emitter, "%s v%u = %s, new%u = %s;", type, value, inst->op == OP_CAS ? second : "0", value, operand);
     if (inst->op == OP_CAS)
-        emit_line(emitter, "__atomic_compare_exchange(%s, &v%u, &new%u, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);", address, value, value);
+        emit_line(emitter, "__atomic_compare_exchange(%s, &v%u, &new%u, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);",
+                  address, value, value);
     else if (inst->imm[0] == ATOMIC_XCHG)
-        emit_line(emitter, "if (%s) __atomic_exchange(%s, &new%u, &v%u, __ATOMIC_SEQ_CST);", second, address, value, value);
-    else emit_line(emitter, "if (%s) v%u = __atomic_%s(%s, new%u, __ATOMIC_SEQ_CST);", second, value, builtins[inst->imm[0]], address, value);
+        emit_line(emitter, "if (%s) __atomic_exchange(%s, &new%u, &v%u, __ATOMIC_SEQ_CST);", second, address, value,
+                  value);
+    else
+        emit_line(emitter, "if (%s) v%u = __atomic_%s(%s, new%u, __ATOMIC_SEQ_CST);", second, value,
+                  builtins[inst->imm[0]], address, value);
 }
 
 static const char *quoted_format(Emitter *emitter, const char *string) {
     Text text = {emitter->arena};
     for (const unsigned char *byte = (const unsigned char *)string; *byte; byte++) {
-        if (*byte < ' ' || *byte > '~' || strchr("\"\\?", *byte)) text_printf(&text, "\\%03o", *byte);
-        else text_printf(&text, *byte == '%' ? "%c%%" : "%c", *byte);
+        if (*byte < ' ' || *byte > '~' || strchr("\"\\?", *byte))
+            text_printf(&text, "\\%03o", *byte);
+        else
+            text_printf(&text, *byte == '%' ? "%c%%" : "%c", *byte);
     }
     return text_string(&text);
 }
@@ -108,7 +117,8 @@ static void emit_print(Emitter *emitter, const Inst *inst) {
         }
     }
     if (emitter_needs(emitter, "dprintf")) text_printf(&emitter->helpers, "int dprintf(int, const char *, ...);\n");
-    emit_line(emitter, "dprintf(1, \"pid (%%d, %%d, %%d)%s%s%s\\n\", id0, id1, id2%s);", index, quoted_format(emitter, inst->string), conversion, text_string(&arguments));
+    emit_line(emitter, "dprintf(1, \"pid (%%d, %%d, %%d)%s%s%s\\n\", id0, id1, id2%s);", index,
+              quoted_format(emitter, inst->string), conversion, text_string(&arguments));
 }
 
 static void emit_call(CpuEmitter *cpu, const Inst *call) {
@@ -116,8 +126,11 @@ static void emit_call(CpuEmitter *cpu, const Inst *call) {
     const char *first = scalar_name(emitter, call->operands[0]), *second = scalar_name(emitter, call->operands[1]);
     const char *third = scalar_name(emitter, call->operands[2]);
     if (!strcmp(call->string, "dot"))
-        emit_line(emitter, "%s((void *)%s, (void *)%s, (void *)%s);", define_dot(emitter, cpu->isa, call), first, second, third);
-    else emit_line(emitter, "%s((void *)%s, (void *)%s, %s, %s);", define_sort(emitter, call), first, second, third, scalar_name(emitter, call->operands[3]));
+        emit_line(emitter, "%s((void *)%s, (void *)%s, (void *)%s);", define_dot(emitter, cpu->isa, call), first,
+                  second, third);
+    else
+        emit_line(emitter, "%s((void *)%s, (void *)%s, %s, %s);", define_sort(emitter, call), first, second, third,
+                  scalar_name(emitter, call->operands[3]));
 }
 
 static Value statement(Emitter *emitter, Value value) {
@@ -128,7 +141,10 @@ static Value statement(Emitter *emitter, Value value) {
     case OP_ATOMIC:
     case OP_CAS: emit_atomic(emitter, value); break;
     case OP_BARRIER: emit_line(emitter, "__asm__ volatile(\"\" ::: \"memory\");"); break;
-    case OP_ASSERT: emit_line(emitter, "if (SELDOM(!%s)) return %uU;", scalar_name(emitter, inst->operands[0]), inst->site ? inst->site : UINT32_MAX); break;
+    case OP_ASSERT:
+        emit_line(emitter, "if (SELDOM(!%s)) return %uU;", scalar_name(emitter, inst->operands[0]),
+                  inst->site ? inst->site : UINT32_MAX);
+        break;
     case OP_PRINT: emit_print(emitter, inst); break;
     case OP_CALL: emit_call(cpu, inst); break;
     default: return 0;
@@ -144,7 +160,8 @@ static const char *emit_source(const Function *function, const char *name, ll_is
     text_printf(&emitter->helpers, "%s", macros);
     emit_line(emitter, "u32 %s(const u64 *arguments, const i32 *grid, i64 first, i64 end, void *scratch) {", name);
     emit_line(emitter, "i32 id0 = first, id1 = 0, id2 = 0;");
-    emit_line(emitter, "if (first >= grid[0]) id0 = first %% grid[0], id1 = first / grid[0] %% grid[1], id2 = first / grid[0] / grid[1];");
+    emit_line(emitter, "if (first >= grid[0]) id0 = first %% grid[0], id1 = first / grid[0] %% grid[1], id2 = first / "
+                       "grid[0] / grid[1];");
     emit_line(emitter, "for (; first < end; first++) {");
     emit_function_body(emitter);
     emit_line(emitter, "done:");
@@ -160,6 +177,7 @@ Compiled compile_for_cpu(const Function *function, const CompileOptions *options
     const Function *loops = lower_to_loops(function, options->plain, &compiled.source.scratch_bytes);
     loops = remove_dead_values(expand_atomics(loops));
     compiled.lowered_ir = ir_print(loops);
-    compiled.source.text = emit_source(loops, compiled.source.name, options->plain ? LL_ISA_PORTABLE : options->target.isa);
+    compiled.source.text =
+        emit_source(loops, compiled.source.name, options->plain ? LL_ISA_PORTABLE : options->target.isa);
     return compiled;
 }

@@ -102,7 +102,8 @@ static void find_facts(const Function *function, TilePlan *plans, Value value) {
     case OP_GET: plan->inner_axis = first->inner_axis; break;
     case OP_DOT: plan->inner_axis = inst->type->rank - 1; break;
     case OP_REDUCE:
-        if (first->inner_axis != inst->imm[1]) plan->inner_axis = first->inner_axis - (first->inner_axis > inst->imm[1]);
+        if (first->inner_axis != inst->imm[1])
+            plan->inner_axis = first->inner_axis - (first->inner_axis > inst->imm[1]);
         break;
     default:
         if (op_is(inst->op, MAP)) facts_of_map(inst, plans, plan);

@@ -16,9 +16,11 @@ static Value kept_element(Elements *elements, Value value, const Value *index) {
     const TilePlan *plan = &lowering->plans[value];
     const Inst *inst = ir_inst(lowering->tiles, value);
     if (!is_tile(inst->type)) return inst->op == OP_CONST ? 0 : lowering->scalars[value];
-    if (plan->kept && plan->filled_at != lowering->position) return buffer_read(lowering, lowering->buffers[value], index);
+    if (plan->kept && plan->filled_at != lowering->position)
+        return buffer_read(lowering, lowering->buffers[value], index);
     if (!plan->kept && !plan->guarded_by) return 0;
-    Value element = plan->guarded_by ? guarded_element(lowering, value, index) : element_computed(elements, value, index);
+    Value element =
+        plan->guarded_by ? guarded_element(lowering, value, index) : element_computed(elements, value, index);
     if (plan->kept) buffer_write(lowering, lowering->buffers[value], index, element);
     return element;
 }
@@ -27,7 +29,8 @@ const Buffer *result_buffer(Lowering *lowering, int inner_axis) {
     Value value = lowering->position;
     const TilePlan *plan = &lowering->plans[value];
     if (plan->home) return lowering->buffers[value] = lowering->buffers[plan->home];
-    return lowering->buffers[value] = new_buffer(lowering, ir_type_of(lowering->tiles, value), inner_axis, value, plan->live_until);
+    return lowering->buffers[value] =
+               new_buffer(lowering, ir_type_of(lowering->tiles, value), inner_axis, value, plan->live_until);
 }
 
 static void lower_store(Lowering *lowering, const Inst *store) {
@@ -52,7 +55,8 @@ static void lower_assert(Lowering *lowering, Value condition) {
     const Type *type = ir_type_of(lowering->tiles, condition);
     Value holds = new_accumulator(lowering, OP_AND, type);
     Nest nest = open_nest(lowering, type, inner_axis_of(lowering, condition), VECTORISED);
-    IR(lowering->out, OP_ACCUMULATE, OPERANDS(holds, element_at(&lowering->elements, condition, nest.index)), .imm = {OP_AND});
+    IR(lowering->out, OP_ACCUMULATE, OPERANDS(holds, element_at(&lowering->elements, condition, nest.index)),
+       .imm = {OP_AND});
     close_loops(lowering, &nest, 0);
     ir_unary(lowering->out, OP_ASSERT, ir_unary(lowering->out, OP_GET, holds));
 }
@@ -67,8 +71,10 @@ static void lower_print(Lowering *lowering, const Inst *print) {
         for (int axis = 0; axis < type->rank; axis++) operands[axis] = nest.index[axis];
         operands[type->rank] = element_at(&lowering->elements, print->operands[slot], nest.index);
         const char *label = print->string;
-        if (print->operand_count > 1) label = arena_printf(&lowering->out->context->arena, "%s(operand %u) ", label, slot);
-        IR(lowering->out, OP_PRINT, .operands = operands, .operand_count = (uint32_t)type->rank + 1, .imm = {print->imm[0]}, .string = label);
+        if (print->operand_count > 1)
+            label = arena_printf(&lowering->out->context->arena, "%s(operand %u) ", label, slot);
+        IR(lowering->out, OP_PRINT, .operands = operands, .operand_count = (uint32_t)type->rank + 1,
+           .imm = {print->imm[0]}, .string = label);
         close_loops(lowering, &nest, 0);
     }
 }
@@ -100,10 +106,12 @@ static Value lower_scalar(Lowering *lowering, const Inst *inst) {
         Nest nest = open_outer_loops(lowering, inst->type, -1);
         return element_computed(&lowering->elements, lowering->position, nest.index);
     }
-    if (inst->op >= OP_SCRATCH) ir_fail(lowering->out, LL_BAD_KERNEL, "'%s' belongs to lowered code", op_info[inst->op].text);
+    if (inst->op >= OP_SCRATCH)
+        ir_fail(lowering->out, LL_BAD_KERNEL, "'%s' belongs to lowered code", op_info[inst->op].text);
     Inst copy = *inst;
     Value operands[3];
-    for (uint32_t slot = 0; slot < inst->operand_count; slot++) operands[slot] = lowering->scalars[inst->operands[slot]];
+    for (uint32_t slot = 0; slot < inst->operand_count; slot++)
+        operands[slot] = lowering->scalars[inst->operands[slot]];
     copy.operands = operands;
     if (inst->type) copy.type = ir_element_type(lowering->out, inst->type);
     return ir_add(lowering->out, copy);
@@ -138,7 +146,8 @@ static void lower_inst(Lowering *lowering) {
     }
     /* The operations on whole tiles leave even one element in a buffer. */
     if (lowering->buffers[value] && !is_tile(inst->type))
-        lowering->scalars[value] = buffer_read(lowering, lowering->buffers[value], open_outer_loops(lowering, inst->type, -1).index);
+        lowering->scalars[value] =
+            buffer_read(lowering, lowering->buffers[value], open_outer_loops(lowering, inst->type, -1).index);
 }
 
 void lower_range(Lowering *lowering, Value first, Value end) {
@@ -168,7 +177,8 @@ Function *lower_to_loops(const Function *function, bool plain, size_t *scratch_b
         const Inst *inst = ir_inst(function, value);
         const TilePlan *plan = &lowering.plans[value];
         if (inst->op == OP_VAR && is_tile(inst->type))
-            lowering.buffers[value] = new_buffer(&lowering, inst->type, inner_axis_of(&lowering, value), plan->live_from, plan->live_until);
+            lowering.buffers[value] =
+                new_buffer(&lowering, inst->type, inner_axis_of(&lowering, value), plan->live_from, plan->live_until);
     }
     lower_range(&lowering, 1, function->count);
     out->param_count = function->param_count;

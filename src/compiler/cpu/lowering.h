@@ -20,9 +20,9 @@ typedef struct {
     Function *out;
     const TilePlan *plans;
     bool plain;
-    Value position;         /* the instruction being lowered */
-    Value *scalars;         /* by value: the lowered form of a scalar; of a guarded load, whether it was copied */
-    const Buffer **buffers; /* by value */
+    Value position;          /* the instruction being lowered */
+    Value *scalars;          /* by value: the lowered form of a scalar; of a guarded load, whether it was copied */
+    const Buffer **buffers;  /* by value */
     const Buffer ***results; /* by fold or scan */
     Buffer *allocated;
     size_t scratch_bytes;

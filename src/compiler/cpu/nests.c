@@ -8,8 +8,10 @@ void open_inner_loop(Lowering *lowering, Nest *nest, const Type *type, int axis,
     Function *out = lowering->out;
     int32_t length = type->rank ? type->shape[axis] : 1;
     if (length == 1) return;
-    if (kind == VECTORISED && !lowering->plain && length >= MIN_VECTOR_LENGTH) nest->index[axis] = IR(out, OP_LANES, .imm = {length});
-    else nest->index[axis] = IR(out, OP_FOR, OPERANDS(ir_i32(out, 0), ir_i32(out, length), ir_i32(out, 1)));
+    if (kind == VECTORISED && !lowering->plain && length >= MIN_VECTOR_LENGTH)
+        nest->index[axis] = IR(out, OP_LANES, .imm = {length});
+    else
+        nest->index[axis] = IR(out, OP_FOR, OPERANDS(ir_i32(out, 0), ir_i32(out, length), ir_i32(out, 1)));
     nest->depth++;
 }
 
@@ -40,7 +42,8 @@ int inner_axis_of(const Lowering *lowering, Value value) {
 
 void fill_buffer(Lowering *lowering, const Buffer *buffer, Value value) {
     Nest nest = open_nest(lowering, buffer->type, buffer->inner_axis, VECTORISED);
-    Value element = (value == lowering->position ? element_computed : element_at)(&lowering->elements, value, nest.index);
+    Value element =
+        (value == lowering->position ? element_computed : element_at)(&lowering->elements, value, nest.index);
     if (!buffer->type->pointer_depth) element = cast_through_f32(lowering->out, element, buffer->type->dtype);
     buffer_write(lowering, buffer, nest.index, element);
     close_loops(lowering, &nest, 0);

@@ -17,13 +17,17 @@ typedef struct {
 /* Spans stay far enough below 2^64 that their sums cannot wrap. */
 enum { FACTOR_BITS = 31, SPAN_BITS = 48 };
 
-static Value u64(const Bounds *bounds, int64_t number) { return ir_int(bounds->out, ir_scalar_type(bounds->out, LL_U64), number); }
+static Value u64(const Bounds *bounds, int64_t number) {
+    return ir_int(bounds->out, ir_scalar_type(bounds->out, LL_U64), number);
+}
 
 static Value as_integer(const Bounds *bounds, Value value) {
     return ir_type_of(bounds->out, value)->pointer_depth ? ir_bitcast(bounds->out, value, LL_I64) : value;
 }
 
-static Value as_u64(const Bounds *bounds, Value value) { return ir_cast(bounds->out, as_integer(bounds, value), LL_U64); }
+static Value as_u64(const Bounds *bounds, Value value) {
+    return ir_cast(bounds->out, as_integer(bounds, value), LL_U64);
+}
 
 static void require(Bounds *bounds, Op comparison, Value left, Value right) {
     bounds->trusted = ir_binary(bounds->out, OP_AND, bounds->trusted, ir_binary(bounds->out, comparison, left, right));
@@ -50,16 +54,20 @@ static Range measure(Bounds *bounds, Value value) {
     IR(bounds->out, OP_ACCUMULATE, OPERANDS(most, element), .imm = {OP_MAX});
     close_loops(lowering, &nest, 0);
     Value low = ir_unary(bounds->out, OP_GET, least), high = ir_unary(bounds->out, OP_GET, most);
-    return (Range){low, limited(bounds, ir_binary(bounds->out, OP_SUB, as_u64(bounds, high), as_u64(bounds, low)), SPAN_BITS)};
+    return (Range){
+        low, limited(bounds, ir_binary(bounds->out, OP_SUB, as_u64(bounds, high), as_u64(bounds, low)), SPAN_BITS)};
 }
 
 static Range scaled(Bounds *bounds, Range range, Value factor) {
     Function *out = bounds->out;
     const Type *type = ir_type_of(out, factor);
-    Value wide = ir_cast(out, factor, LL_I64), size = limited(bounds, as_u64(bounds, ir_unary(out, OP_ABS, wide)), FACTOR_BITS);
+    Value wide = ir_cast(out, factor, LL_I64),
+          size = limited(bounds, as_u64(bounds, ir_unary(out, OP_ABS, wide)), FACTOR_BITS);
     Value span = ir_binary(out, OP_MUL, limited(bounds, range.span, FACTOR_BITS), size);
-    Value below = ir_select(out, ir_binary(out, OP_LT, wide, ir_i64(out, 0)), ir_cast(out, span, type->dtype), ir_int(out, type, 0));
-    return (Range){ir_binary(out, OP_SUB, ir_binary(out, OP_MUL, range.low, factor), below), limited(bounds, span, SPAN_BITS)};
+    Value below = ir_select(out, ir_binary(out, OP_LT, wide, ir_i64(out, 0)), ir_cast(out, span, type->dtype),
+                            ir_int(out, type, 0));
+    return (Range){ir_binary(out, OP_SUB, ir_binary(out, OP_MUL, range.low, factor), below),
+                   limited(bounds, span, SPAN_BITS)};
 }
 
 static Range divided(Bounds *bounds, Op op, Range range, Value divisor) {
@@ -69,7 +77,8 @@ static Range divided(Bounds *bounds, Op op, Range range, Value divisor) {
     require(bounds, OP_LE, zero, range.low);
     require(bounds, OP_LT, zero, divisor);
     if (op == OP_REM) return (Range){zero, limited(bounds, ir_binary(out, OP_SUB, wide, u64(bounds, 1)), SPAN_BITS)};
-    return (Range){ir_binary(out, OP_DIV, range.low, divisor), ir_binary(out, OP_ADD, ir_binary(out, OP_DIV, range.span, wide), u64(bounds, 1))};
+    return (Range){ir_binary(out, OP_DIV, range.low, divisor),
+                   ir_binary(out, OP_ADD, ir_binary(out, OP_DIV, range.span, wide), u64(bounds, 1))};
 }
 
 static Range range_of(Bounds *bounds, Value value);
@@ -97,7 +106,9 @@ static Range derive(Bounds *bounds, Value value) {
     case OP_SUB:
     case OP_ADDPTR: {
         Range left = range_of(bounds, inst->operands[0]), right = range_of(bounds, inst->operands[1]);
-        if (inst->op == OP_SUB) right.low = ir_unary(out, OP_NEG, ir_binary(out, OP_ADD, right.low, ir_cast(out, right.span, source->dtype)));
+        if (inst->op == OP_SUB)
+            right.low =
+                ir_unary(out, OP_NEG, ir_binary(out, OP_ADD, right.low, ir_cast(out, right.span, source->dtype)));
         if (inst->op == OP_ADDPTR) {
             right.low = ir_binary(out, OP_MUL, right.low, ir_i64(out, type_pointee_size(source)));
             right.span = ir_binary(out, OP_MUL, right.span, u64(bounds, type_pointee_size(source)));
@@ -123,7 +134,8 @@ static Range range_of(Bounds *bounds, Value value) {
     return bounds->ranges[value];
 }
 
-/* Whether the bytes of `first`, whose elements have this size, end before `second` starts. Addresses go round a circle. */
+/* Whether the bytes of `first`, whose elements have this size, end before `second` starts. Addresses go round a circle.
+ */
 static Value ends_before(Bounds *bounds, Range first, int size, Range second) {
     Value distance = as_u64(bounds, ir_binary(bounds->out, OP_SUB, second.low, first.low));
     return ir_binary(bounds->out, OP_LE, ir_binary(bounds->out, OP_ADD, first.span, u64(bounds, size)), distance);
@@ -145,8 +157,9 @@ void guard_loads(Lowering *lowering) {
         if (lowering->plans[load].guarded_by != store) continue;
         if (!bounds.ranges) bounds.ranges = ARENA_NEW(&out->context->arena, Range, store);
         Range written = range_of(&bounds, target), read = range_of(&bounds, ir_inst(tiles, load)->operands[0]);
-        Value apart = ir_binary(out, OP_AND, ends_before(&bounds, written, type_pointee_size(ir_type_of(tiles, target)), read),
-                                ends_before(&bounds, read, type_size(ir_type_of(tiles, load)), written));
+        Value apart =
+            ir_binary(out, OP_AND, ends_before(&bounds, written, type_pointee_size(ir_type_of(tiles, target)), read),
+                      ends_before(&bounds, read, type_size(ir_type_of(tiles, load)), written));
         lowering->scalars[load] = ir_not(out, ir_binary(out, OP_AND, apart, bounds.trusted));
         ir_unary(out, OP_IF, lowering->scalars[load]);
         copy_load(lowering, load);

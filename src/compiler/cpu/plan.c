@@ -138,10 +138,12 @@ static void extend_variable(const Planner *planner, Value variable, Value value)
 
 const TilePlan *plan_tiles(const Function *function, bool plain) {
     Arena *arena = &function->context->arena;
-    Planner planner = {function, ARENA_NEW(arena, TilePlan, function->count), ARENA_NEW(arena, uint32_t, function->count), plain};
+    Planner planner = {function, ARENA_NEW(arena, TilePlan, function->count),
+                       ARENA_NEW(arena, uint32_t, function->count), plain};
     find_tile_facts(function, planner.plans);
     for (Value value = 1; value < function->count; value++)
-        planner.writes_before[value] = planner.writes_before[value - 1] + op_is(ir_inst(function, value - 1)->op, WRITES);
+        planner.writes_before[value] =
+            planner.writes_before[value - 1] + op_is(ir_inst(function, value - 1)->op, WRITES);
     for (Value value = function->count; value-- > 1;) {
         const Inst *inst = ir_inst(function, value);
         TilePlan *plan = &planner.plans[value];

@@ -6,7 +6,7 @@
 
 typedef struct {
     /* From its operands: */
-    int index_cost;        /* above 0 for plain index arithmetic, which is never kept, so that addresses stay symbolic */
+    int index_cost; /* above 0 for plain index arithmetic, which is never kept, so that addresses stay symbolic */
     uint32_t varies, unit; /* by axis: it changes along that axis; it mostly grows by 1 */
     int inner_axis;        /* the one that is contiguous where it came from, or -1 */
     /* From its users: */

@@ -27,6 +27,8 @@ const char *define_sort(Emitter *emitter, const Inst *call) {
     const char *element = ll_dtype_name(ir_type_of(emitter->function, call->operands[0])->dtype);
     const char *name = arena_printf(emitter->arena, "sort_%s", element);
     if (emitter_needs(emitter, name))
-        text_printf(&emitter->helpers, "static void %s(%s *row, %s *spare, i64 length, i1 descending) {\n  typedef %s T;\n%s}\n", name, element, element, element, merge_sort);
+        text_printf(&emitter->helpers,
+                    "static void %s(%s *row, %s *spare, i64 length, i1 descending) {\n  typedef %s T;\n%s}\n", name,
+                    element, element, element, merge_sort);
     return name;
 }

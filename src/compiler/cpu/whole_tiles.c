@@ -29,7 +29,8 @@ static void reduce_along_rows(Lowering *lowering, Op op, Value tile, int axis) {
     Function *out = lowering->out;
     Value value = lowering->position;
     const Type *type = ir_type_of(lowering->tiles, tile);
-    const Buffer *result = is_tile(ir_type_of(lowering->tiles, value)) ? result_buffer(lowering, inner_axis_of(lowering, value)) : NULL;
+    const Buffer *result =
+        is_tile(ir_type_of(lowering->tiles, value)) ? result_buffer(lowering, inner_axis_of(lowering, value)) : NULL;
     Nest nest = open_outer_loops(lowering, type, axis);
     int outer_depth = nest.depth;
     Value total = new_accumulator(lowering, op, type);
@@ -72,7 +73,8 @@ static void apply_function(Lowering *lowering, Value opener, Value *arguments) {
     lower_range(lowering, opener + 1, end);
     lowering->position = opener;
     const Inst *yield = ir_inst(tiles, end - 1);
-    for (uint32_t slot = 0; slot < yield->operand_count; slot++) arguments[slot] = lowering->scalars[yield->operands[slot]];
+    for (uint32_t slot = 0; slot < yield->operand_count; slot++)
+        arguments[slot] = lowering->scalars[yield->operands[slot]];
 }
 
 static bool is_straight_line(const Function *tiles, Value opener) {
@@ -83,7 +85,8 @@ static bool is_straight_line(const Function *tiles, Value opener) {
 
 /* Where a fold or scan keeps its running value at `position` on its axis. */
 static Index state_index(const Inst *inst, const Value *index, int rank, Value position) {
-    return inst->op == OP_SCAN ? replacing(index, (int)inst->imm[0], position) : without_axis(index, rank, (int)inst->imm[0]);
+    return inst->op == OP_SCAN ? replacing(index, (int)inst->imm[0], position)
+                               : without_axis(index, rank, (int)inst->imm[0]);
 }
 
 /* Steps along the axis, taking a whole slice at each step, so that the other axes can fill vectors. */
@@ -109,17 +112,21 @@ void lower_fold_or_scan(Lowering *lowering) {
 
     Nest nest = open_nest(lowering, slice, inner, VECTORISED);
     for (uint32_t slot = 0; slot < count; slot++)
-        buffer_write(lowering, results[slot], state_index(inst, nest.index, type->rank, ir_i32(out, first)).at,
-                     element_at(&lowering->elements, inst->operands[slot], replacing(nest.index, axis, ir_i32(out, first)).at));
+        buffer_write(
+            lowering, results[slot], state_index(inst, nest.index, type->rank, ir_i32(out, first)).at,
+            element_at(&lowering->elements, inst->operands[slot], replacing(nest.index, axis, ir_i32(out, first)).at));
     close_loops(lowering, &nest, 0);
 
-    Value here = IR(out, OP_FOR, OPERANDS(ir_i32(out, first + step), ir_i32(out, first + step * type->shape[axis]), ir_i32(out, step)));
+    Value here =
+        IR(out, OP_FOR,
+           OPERANDS(ir_i32(out, first + step), ir_i32(out, first + step * type->shape[axis]), ir_i32(out, step)));
     Value before = ir_binary(out, OP_SUB, here, ir_i32(out, step));
     nest = open_nest(lowering, slice, inner, is_straight_line(lowering->tiles, opener) ? VECTORISED : IN_ORDER);
     Value *arguments = ARENA_NEW(&out->context->arena, Value, 2 * (size_t)count);
     for (uint32_t slot = 0; slot < count; slot++) {
         arguments[slot] = buffer_read(lowering, results[slot], state_index(inst, nest.index, type->rank, before).at);
-        arguments[count + slot] = element_at(&lowering->elements, inst->operands[slot], replacing(nest.index, axis, here).at);
+        arguments[count + slot] =
+            element_at(&lowering->elements, inst->operands[slot], replacing(nest.index, axis, here).at);
     }
     apply_function(lowering, opener, arguments);
     for (uint32_t slot = 0; slot < count; slot++)
@@ -155,17 +162,20 @@ void lower_dot(Lowering *lowering) {
     const Inst *inst = ir_inst(lowering->tiles, lowering->position);
     int column = inst->type->rank - 1, row = column - 1;
     const Buffer *sum = result_buffer(lowering, column);
-    const Buffer *left = dot_factor(lowering, inst->operands[0], sum), *right = dot_factor(lowering, inst->operands[1], sum);
+    const Buffer *left = dot_factor(lowering, inst->operands[0], sum),
+                 *right = dot_factor(lowering, inst->operands[1], sum);
     if (lowering->buffers[inst->operands[2]] != sum) fill_buffer(lowering, sum, inst->operands[2]);
     if (lowering->plain) {
         multiply_plainly(lowering, left, right, sum);
         return;
     }
-    Nest nest = open_outer_loops(lowering, ir_type(out, LL_BOOL, 0, 3, (int32_t[]){row ? inst->type->shape[0] : 1, 1, 1}), -1);
+    Nest nest =
+        open_outer_loops(lowering, ir_type(out, LL_BOOL, 0, 3, (int32_t[]){row ? inst->type->shape[0] : 1, 1, 1}), -1);
     IR(out, OP_CALL, .string = "dot",
-       OPERANDS(buffer_address(lowering, left, nest.index), buffer_address(lowering, right, nest.index), buffer_address(lowering, sum, nest.index),
-                ir_i32(out, left->strides[row]), ir_i32(out, right->strides[row]), ir_i32(out, sum->strides[row]),
-                ir_i32(out, inst->type->shape[row]), ir_i32(out, inst->type->shape[column]), ir_i32(out, left->type->shape[column])));
+       OPERANDS(buffer_address(lowering, left, nest.index), buffer_address(lowering, right, nest.index),
+                buffer_address(lowering, sum, nest.index), ir_i32(out, left->strides[row]),
+                ir_i32(out, right->strides[row]), ir_i32(out, sum->strides[row]), ir_i32(out, inst->type->shape[row]),
+                ir_i32(out, inst->type->shape[column]), ir_i32(out, left->type->shape[column])));
     close_loops(lowering, &nest, 0);
 }
 
@@ -190,8 +200,10 @@ void lower_histogram(Lowering *lowering) {
     fill_buffer_with(lowering, bins, ir_i32(out, 0));
     Nest nest = open_outer_loops(lowering, ir_type_of(lowering->tiles, inst->operands[0]), -1);
     Value bin = element_at(&lowering->elements, inst->operands[0], nest.index);
-    Value in_range = ir_binary(out, OP_LT, ir_cast(out, bin, LL_U32), ir_cast(out, ir_i32(out, inst->type->count), LL_U32));
-    ir_unary(out, OP_IF, ir_binary(out, OP_AND, in_range, element_at(&lowering->elements, inst->operands[1], nest.index)));
+    Value in_range =
+        ir_binary(out, OP_LT, ir_cast(out, bin, LL_U32), ir_cast(out, ir_i32(out, inst->type->count), LL_U32));
+    ir_unary(out, OP_IF,
+             ir_binary(out, OP_AND, in_range, element_at(&lowering->elements, inst->operands[1], nest.index)));
     buffer_write(lowering, bins, &bin, ir_binary(out, OP_ADD, buffer_read(lowering, bins, &bin), ir_i32(out, 1)));
     IR(out, OP_END);
     close_loops(lowering, &nest, 0);

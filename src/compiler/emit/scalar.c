@@ -1,5 +1,6 @@
 #include "compiler/emit/scalar.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
@@ -55,7 +56,7 @@ static const char *reinterpret(Emitter *emitter, ll_dtype from, ll_dtype to, con
     return SAY("%s(%s)", name, operand);
 }
 
-static const char *literal(Emitter *emitter, ll_dtype dtype, int64_t bits) {
+const char *scalar_literal(Emitter *emitter, ll_dtype dtype, int64_t bits) {
     if (dtype == LL_F32 || dtype == LL_F64) {
         double number = float_from_bits(dtype, bits);
         ll_dtype raw = dtype == LL_F32 ? LL_U32 : LL_U64;
@@ -77,7 +78,7 @@ static const char *literal(Emitter *emitter, ll_dtype dtype, int64_t bits) {
 
 const char *scalar_name(Emitter *emitter, Value value) {
     const Inst *inst = ir_inst(emitter->function, value);
-    return inst->op == OP_CONST ? literal(emitter, type_storage(inst->type), inst->imm[0]) : SAY("v%u", value);
+    return inst->op == OP_CONST ? scalar_literal(emitter, type_storage(inst->type), inst->imm[0]) : SAY("v%u", value);
 }
 
 static const char *const symbols[OP_COUNT] = {
@@ -141,7 +142,7 @@ const char *scalar_expression(Emitter *emitter, const Inst *inst, const char *co
         if (!is_float) return SAY("%s < 0 ? (%s)-(%s)%s : %s", operands[0], type, wide, operands[0], operands[0]);
         ll_dtype bits = integer_dtype(type_size(inst->type), true);
         const char *cleared = SAY("%s & %s", reinterpret(emitter, inst->type->dtype, bits, operands[0]),
-                                  literal(emitter, bits, integer_max(bits)));
+                                  scalar_literal(emitter, bits, integer_max(bits)));
         return reinterpret(emitter, bits, inst->type->dtype, cleared);
     }
     case OP_SHL:
@@ -192,7 +193,7 @@ static void emit_for(Emitter *emitter, Value value, const char *const *operands)
     emit_line(emitter, "%s v%u = (%s)at%u;", type, value, type, value);
 }
 
-static void emit_statement(Emitter *emitter, Value value) {
+void emit_statement(Emitter *emitter, Value value) {
     const Inst *inst = ir_inst(emitter->function, value);
     const char **operands = ARENA_NEW(emitter->arena, const char *, inst->operand_count);
     for (uint32_t slot = 0; slot < inst->operand_count; slot++)
@@ -254,4 +255,11 @@ void emit_function_body(Emitter *emitter) {
         if (jumped_to[value]) emit_line(emitter, "after%u:;", value);
     }
     emit_line(emitter, "}");
+}
+
+const char *entry_name(const Function *function) {
+    char *name = arena_printf(&function->context->arena, "kernel_%.200s", function->name);
+    for (char *letter = name; *letter; letter++)
+        if (!isalnum((unsigned char)*letter) || (unsigned char)*letter > '~') *letter = '_';
+    return name;
 }

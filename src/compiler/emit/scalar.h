@@ -32,6 +32,11 @@ void emitter_start(Emitter *emitter, const Function *function, const Dialect *di
  * The dialect prints atomic, cas, barrier, assert and print. */
 void emit_function_body(Emitter *emitter);
 
+/* One instruction, without asking the dialect's `statement`. */
+void emit_statement(Emitter *emitter, Value value);
+/* The function's name as an identifier that no library has. */
+const char *entry_name(const Function *function);
+
 /* One indented line of the body. Braces at its ends change the depth. */
 __attribute__((format(printf, 2, 3))) void emit_line(Emitter *emitter, const char *format, ...);
 /* True the first time for each name: the caller then appends that helper's definition to `helpers`. */
@@ -39,6 +44,7 @@ bool emitter_needs(Emitter *emitter, const char *name);
 const char *c_type(const Type *type);
 /* C's symbol for a binary operation, or null. */
 const char *c_operator(Op op);
+const char *scalar_literal(Emitter *emitter, ll_dtype dtype, int64_t bits);
 /* A constant's literal, or the value's variable. */
 const char *scalar_name(Emitter *emitter, Value value);
 /* The expression of a pure operation or a load, over these operands. */

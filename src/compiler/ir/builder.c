@@ -1,4 +1,3 @@
-#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -154,16 +153,7 @@ Value ir_i64(Function *function, int64_t number) {
 Value ir_bool(Function *function, bool truth) { return constant(function, ir_scalar_type(function, LL_BOOL), truth); }
 
 Value ir_identity(Function *function, Op op, const Type *type) {
-    bool is_float = type_is_float(type);
-    switch (op) {
-    case OP_MUL: return ir_int(function, type, 1);
-    case OP_AND: return ir_int(function, type, -1);
-    case OP_MIN: return is_float ? ir_float(function, type, NAN) : ir_int(function, type, integer_max(type->dtype));
-    case OP_MAX: return is_float ? ir_float(function, type, NAN) : ir_int(function, type, integer_min(type->dtype));
-    case OP_MIN_NAN: return ir_float(function, type, INFINITY);
-    case OP_MAX_NAN: return ir_float(function, type, -INFINITY);
-    default: return is_float ? ir_float(function, type, -0.0) : ir_int(function, type, 0);
-    }
+    return constant(function, type, identity_bits(op, type_storage(type)));
 }
 
 Value ir_splat_source(const Function *function, Value value) {

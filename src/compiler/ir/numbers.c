@@ -78,3 +78,16 @@ double float_from_bits(ll_dtype dtype, int64_t bits) {
     memcpy(&single, &low, sizeof single);
     return single;
 }
+
+int64_t identity_bits(Op op, ll_dtype dtype) {
+    bool is_float = ll_dtype_is_float(dtype);
+    switch (op) {
+    case OP_MUL: return is_float ? float_to_bits(dtype, 1) : 1;
+    case OP_AND: return wrap_integer(dtype, UINT64_MAX);
+    case OP_MIN: return is_float ? float_to_bits(dtype, NAN) : integer_max(dtype);
+    case OP_MAX: return is_float ? float_to_bits(dtype, NAN) : integer_min(dtype);
+    case OP_MIN_NAN: return float_to_bits(dtype, INFINITY);
+    case OP_MAX_NAN: return float_to_bits(dtype, -INFINITY);
+    default: return is_float ? float_to_bits(dtype, -0.0) : 0;
+    }
+}

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "compiler/ir/ops.h"
 #include "lowland/dtype.h"
 
 /* Wraps to the type's width, then extends by its signedness. */
@@ -23,3 +24,6 @@ NarrowFormat narrow_format(ll_dtype dtype);
 /* Rounds to nearest even. */
 int64_t float_to_bits(ll_dtype dtype, double number);
 double float_from_bits(ll_dtype dtype, int64_t bits);
+
+/* See ir_identity. */
+int64_t identity_bits(Op op, ll_dtype dtype);

@@ -53,8 +53,6 @@ static Value f32_to_fp8(Function *function, Value value, ll_dtype dtype) {
     return ir_bitcast(function, ir_cast(function, ir_binary(function, OP_OR, narrow, sign), LL_U8), dtype);
 }
 
-
-
 /* Rounds to nearest, and steps back where that moved away from zero. */
 static Value cast_toward_zero(Function *function, Value value, ll_dtype to) {
     ll_dtype from = ir_type_of(function, value)->dtype, bits = integer_dtype((int)ll_dtype_size(to), false);

@@ -18,6 +18,9 @@ Function *widen_narrow_floats(const Function *function);
 /* A cast that keeps to those rules. */
 Value cast_through_f32(Function *function, Value value, ll_dtype to);
 
+/* In lowered code: turns the atomics that processors lack (min, max, and adding floats) into loops around `cas`. */
+Function *expand_atomics(const Function *function);
+
 /* For writing passes. */
 typedef struct {
     const Function *old;

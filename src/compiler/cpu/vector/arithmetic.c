@@ -4,7 +4,8 @@
 #include "compiler/ir/numbers.h"
 
 /* A comparison, as a mask of its operands' size. */
-static const char *compare(const Vectors *vectors, ll_dtype dtype, const char *left, const char *symbol, const char *right) {
+static const char *compare(const Vectors *vectors, ll_dtype dtype, const char *left, const char *symbol,
+                           const char *right) {
     return VSAY("(%s)(%s %s %s)", vector_type(vectors, bits_dtype(vectors, dtype)), left, symbol, right);
 }
 
@@ -20,27 +21,35 @@ static const char *on_bools(const Vectors *vectors, Op op, const char *left, con
     }
 }
 
-static const char *extremum(const Vectors *vectors, const Inst *inst, ll_dtype dtype, const char *left, const char *right) {
+static const char *extremum(const Vectors *vectors, const Inst *inst, ll_dtype dtype, const char *left,
+                            const char *right) {
     bool is_min = inst->op == OP_MIN || inst->op == OP_MIN_NAN, nan_wins = inst->op >= OP_MIN_NAN;
     const char *blend = vector_blend_helper(vectors, dtype);
     /* Gives the right operand if either is NaN. */
-    const char *plain = VSAY("%s(%s, %s, %s)", blend, compare(vectors, dtype, left, is_min ? "<" : ">", right), left, right);
+    const char *plain =
+        VSAY("%s(%s, %s, %s)", blend, compare(vectors, dtype, left, is_min ? "<" : ">", right), left, right);
     if (!ll_dtype_is_float(dtype)) return plain;
-    if (fits_assembly(vectors, dtype)) plain = VSAY("%s(%s, %s)", float_instruction(vectors, is_min ? "vmin" : "vmax", dtype, 2), left, right);
+    if (fits_assembly(vectors, dtype))
+        plain = VSAY("%s(%s, %s)", float_instruction(vectors, is_min ? "vmin" : "vmax", dtype, 2), left, right);
     int64_t bits = 0;
-    if (!nan_wins && ir_constant(vectors->emitter->function, inst->operands[1], &bits) && !isnan(float_from_bits(dtype, bits))) return plain;
+    if (!nan_wins && ir_constant(vectors->emitter->function, inst->operands[1], &bits) &&
+        !isnan(float_from_bits(dtype, bits)))
+        return plain;
     const char *decides = nan_wins ? left : right;
     return VSAY("%s(%s, %s, %s)", blend, compare(vectors, dtype, decides, "!=", decides), left, plain);
 }
 
-static const char *shift(const Vectors *vectors, const Inst *inst, ll_dtype dtype, const char *left, const char *right) {
+static const char *shift(const Vectors *vectors, const Inst *inst, ll_dtype dtype, const char *left,
+                         const char *right) {
     int width = 8 * (int)ll_dtype_size(dtype);
     const char *symbol = c_operator(inst->op), *type = vector_type(vectors, dtype);
     int64_t count = 0;
     if (ir_constant(vectors->emitter->function, inst->operands[1], &count) && count >= 0 && count < width)
         return VSAY("%s %s %d", left, symbol, (int)count);
-    const char *inside = VSAY("(%s)((%s)%s < %d)", type, vector_type(vectors, integer_dtype(width / 8, false)), right, width);
-    if (inst->op == OP_SHR && ll_dtype_is_signed(dtype)) return VSAY("%s >> ((%s | ~%s) & %d)", left, right, inside, width - 1);
+    const char *inside =
+        VSAY("(%s)((%s)%s < %d)", type, vector_type(vectors, integer_dtype(width / 8, false)), right, width);
+    if (inst->op == OP_SHR && ll_dtype_is_signed(dtype))
+        return VSAY("%s >> ((%s | ~%s) & %d)", left, right, inside, width - 1);
     return VSAY("(%s %s (%s & %d)) & %s", left, symbol, right, width - 1, inside);
 }
 
@@ -48,17 +57,21 @@ static const char *shift(const Vectors *vectors, const Inst *inst, ll_dtype dtyp
 static const char *high_product(const Vectors *vectors, const char *left, const char *right) {
     Vectors pairs = {vectors->emitter, vectors->isa, vectors->lanes / 2};
     const char *type = vector_type(vectors, LL_U32), *wide = vector_type(&pairs, LL_U64);
-    const char *body = VSAY("typedef %s W; W even, odd;\n"
-                            "  __asm__(\"vpmuludq %%2, %%1, %%0\" : \"=v\"(even) : \"v\"(a), \"v\"(b));\n"
-                            "  __asm__(\"vpmuludq %%2, %%1, %%0\" : \"=v\"(odd) : \"v\"((W)a >> 32), \"v\"((W)b >> 32));\n"
-                            "  return (%s)(even >> 32 | (odd & 0xffffffff00000000));", wide, type);
-    return VSAY("%s(%s, %s)", vector_helper(vectors, "mulhi", LL_U32, VSAY("%s a, %s b", type, type), body), left, right);
+    const char *body =
+        VSAY("typedef %s W; W even, odd;\n"
+             "  __asm__(\"vpmuludq %%2, %%1, %%0\" : \"=v\"(even) : \"v\"(a), \"v\"(b));\n"
+             "  __asm__(\"vpmuludq %%2, %%1, %%0\" : \"=v\"(odd) : \"v\"((W)a >> 32), \"v\"((W)b >> 32));\n"
+             "  return (%s)(even >> 32 | (odd & 0xffffffff00000000));",
+             wide, type);
+    return VSAY("%s(%s, %s)", vector_helper(vectors, "mulhi", LL_U32, VSAY("%s a, %s b", type, type), body), left,
+                right);
 }
 
 static const char *absolute(const Vectors *vectors, ll_dtype dtype, const char *vector) {
     ll_dtype bits = bits_dtype(vectors, dtype);
     if (ll_dtype_is_float(dtype))
-        return VSAY("(%s)((%s)%s & %s)", vector_type(vectors, dtype), vector_type(vectors, bits), vector, bits == LL_I32 ? "0x7fffffff" : "0x7fffffffffffffff");
+        return VSAY("(%s)((%s)%s & %s)", vector_type(vectors, dtype), vector_type(vectors, bits), vector,
+                    bits == LL_I32 ? "0x7fffffff" : "0x7fffffffffffffff");
     if (!ll_dtype_is_signed(dtype)) return vector;
     const char *negative = compare(vectors, dtype, vector, "<", "0");
     return VSAY("(%s ^ %s) - %s", vector, negative, negative);
@@ -83,7 +96,10 @@ const char *vector_operation(const Vectors *vectors, const Inst *inst, const cha
         if (!ir_constant(function, inst->operands[1], &divisor) || divisor <= 0) return NULL;
         return VSAY("%s %s %s", left, c_operator(inst->op), right);
     case OP_MULHI: return dtype == LL_U32 && fits_assembly(vectors, dtype) ? high_product(vectors, left, right) : NULL;
-    case OP_FMA: return fits_assembly(vectors, dtype) ? VSAY("%s(%s, %s, %s)", vector_fma_helper(vectors, dtype), left, right, operands[2]) : NULL;
+    case OP_FMA:
+        return fits_assembly(vectors, dtype)
+                   ? VSAY("%s(%s, %s, %s)", vector_fma_helper(vectors, dtype), left, right, operands[2])
+                   : NULL;
     case OP_SHL:
     case OP_SHR: return shift(vectors, inst, dtype, left, right);
     case OP_MIN:
@@ -94,7 +110,8 @@ const char *vector_operation(const Vectors *vectors, const Inst *inst, const cha
     case OP_NE:
     case OP_LT:
     case OP_LE:
-        return vector_cast(vectors, bits_dtype(vectors, dtype), bits_dtype(vectors, LL_BOOL), compare(vectors, dtype, left, c_operator(inst->op), right));
+        return vector_cast(vectors, bits_dtype(vectors, dtype), bits_dtype(vectors, LL_BOOL),
+                           compare(vectors, dtype, left, c_operator(inst->op), right));
     case OP_MATH: {
         const char *helper = vector_math_helper(vectors, (Math)inst->imm[0], dtype);
         return helper ? VSAY("%s(%s)", helper, left) : NULL;

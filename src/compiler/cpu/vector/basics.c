@@ -9,8 +9,8 @@ const char *vector_type(const Vectors *vectors, ll_dtype dtype) {
     const char *element = ll_dtype_name(dtype == LL_BOOL ? bits_dtype(vectors, dtype) : dtype);
     const char *name = VSAY("%sx%d", element, vectors->lanes);
     if (emitter_needs(vectors->emitter, name))
-        text_printf(&vectors->emitter->helpers, "typedef %s %s __attribute__((vector_size(%d), aligned(1)));\n", element, name,
-                    vector_bytes(vectors, dtype));
+        text_printf(&vectors->emitter->helpers, "typedef %s %s __attribute__((vector_size(%d), aligned(1)));\n",
+                    element, name, vector_bytes(vectors, dtype));
     return name;
 }
 
@@ -31,10 +31,12 @@ const char *vector_iota(const Vectors *vectors, ll_dtype dtype) {
 }
 
 const char *vector_swap(const Vectors *vectors, ll_dtype dtype, const char *vector, int distance) {
-    return VSAY("SHUFFLE(%s, %s, %s)", vector_type(vectors, bits_dtype(vectors, dtype)), vector, lane_numbers(vectors, distance));
+    return VSAY("SHUFFLE(%s, %s, %s)", vector_type(vectors, bits_dtype(vectors, dtype)), vector,
+                lane_numbers(vectors, distance));
 }
 
-const char *vector_helper(const Vectors *vectors, const char *stem, ll_dtype result, const char *parameters, const char *body) {
+const char *vector_helper(const Vectors *vectors, const char *stem, ll_dtype result, const char *parameters,
+                          const char *body) {
     const char *type = vector_type(vectors, result), *name = VSAY("%s_%s", stem, type);
     if (emitter_needs(vectors->emitter, name))
         text_printf(&vectors->emitter->helpers, "INLINE %s %s(%s) { %s }\n", type, name, parameters, body);
@@ -46,16 +48,18 @@ const char *float_instruction(const Vectors *vectors, const char *mnemonic, ll_d
     if (operand_count == 1)
         return vector_helper(vectors, mnemonic, dtype, VSAY("%s a", type),
                              VSAY("__asm__(\"%s%s %%1, %%0\" : \"=v\"(a) : \"v\"(a)); return a;", mnemonic, suffix));
-    return vector_helper(vectors, mnemonic, dtype, VSAY("%s a, %s b%s", type, type, operand_count == 3 ? VSAY(", %s c", type) : ""),
-                         VSAY("__asm__(\"%s%s %%2, %%1, %%0\" : %s); return a;", mnemonic, suffix,
-                              operand_count == 3 ? "\"+v\"(a) : \"v\"(b), ANYWHERE(c)" : "\"=v\"(a) : \"v\"(a), ANYWHERE(b)"));
+    return vector_helper(
+        vectors, mnemonic, dtype, VSAY("%s a, %s b%s", type, type, operand_count == 3 ? VSAY(", %s c", type) : ""),
+        VSAY("__asm__(\"%s%s %%2, %%1, %%0\" : %s); return a;", mnemonic, suffix,
+             operand_count == 3 ? "\"+v\"(a) : \"v\"(b), ANYWHERE(c)" : "\"=v\"(a) : \"v\"(a), ANYWHERE(b)"));
 }
 
 /* Where there is no such instruction it rounds twice, which the maths functions allow for. */
 const char *vector_fma_helper(const Vectors *vectors, ll_dtype dtype) {
     if (fits_assembly(vectors, dtype)) return float_instruction(vectors, "vfmadd213", dtype, 3);
     const char *type = vector_type(vectors, dtype);
-    return vector_helper(vectors, "multiply_add", dtype, VSAY("%s a, %s b, %s c", type, type, type), "return a * b + c;");
+    return vector_helper(vectors, "multiply_add", dtype, VSAY("%s a, %s b, %s c", type, type, type),
+                         "return a * b + c;");
 }
 
 const char *vector_blend_helper(const Vectors *vectors, ll_dtype dtype) {
@@ -67,8 +71,10 @@ const char *vector_blend_helper(const Vectors *vectors, ll_dtype dtype) {
     return vector_helper(vectors, "blend", dtype, VSAY("%s m, %s a, %s b", bits, type, type), body);
 }
 
-const char *vector_select(const Vectors *vectors, ll_dtype dtype, const char *mask, const char *if_true, const char *if_false) {
-    return VSAY("%s(%s, %s, %s)", vector_blend_helper(vectors, dtype), vector_mask_for(vectors, dtype, mask), if_true, if_false);
+const char *vector_select(const Vectors *vectors, ll_dtype dtype, const char *mask, const char *if_true,
+                          const char *if_false) {
+    return VSAY("%s(%s, %s, %s)", vector_blend_helper(vectors, dtype), vector_mask_for(vectors, dtype, mask), if_true,
+                if_false);
 }
 
 const char *vector_all_helper(const Vectors *vectors, ll_dtype dtype) {

@@ -1,10 +1,9 @@
 #include "compiler/cpu/vector/vectors.h"
 #include "compiler/ir/numbers.h"
 
-static const char f16_to_f32[] =
-    "I bits = $widen(x), magnitude = (bits & 0x7fff) << 13;\n"
-    "I wide = (I)((F)magnitude * 0x1p112f) | ((magnitude >= 0x0f800000) & 0x7f800000);\n"
-    "return (F)(wide | (bits & 0x8000) << 16);";
+static const char f16_to_f32[] = "I bits = $widen(x), magnitude = (bits & 0x7fff) << 13;\n"
+                                 "I wide = (I)((F)magnitude * 0x1p112f) | ((magnitude >= 0x0f800000) & 0x7f800000);\n"
+                                 "return (F)(wide | (bits & 0x8000) << 16);";
 
 /* Adding 0.5 leaves the count of subnormal steps in the low bits, rounded. */
 static const char f32_to_f16[] =
@@ -24,12 +23,14 @@ static const char *convert(const Vectors *vectors, const char *vector, ll_dtype 
 static char size_letter(ll_dtype dtype) { return "bw d   q"[ll_dtype_size(dtype) - 1]; }
 
 /* One instruction from `a` to `r`. A vector smaller than a register rides in the low bytes of one. */
-static const char *convert_by(const Vectors *vectors, const char *instruction, ll_dtype from, ll_dtype to, const char *vector) {
+static const char *convert_by(const Vectors *vectors, const char *instruction, ll_dtype from, ll_dtype to,
+                              const char *vector) {
     int in = vector_bytes(vectors, from), out = vector_bytes(vectors, to);
     Vectors quads = {vectors->emitter, vectors->isa, 2};
     const char *whole = vector_type(&quads, LL_I64), *result = vector_type(vectors, to);
-    const char *body = VSAY("%s r; __asm__(\"%s\" : \"=v\"(r) : \"v\"(%s)); return (%s)%s;", out < 16 ? whole : result, instruction,
-                            in < 16 ? VSAY("(%s){(i%d)a}", whole, 8 * in) : "a", result, out < 16 ? VSAY("(i%d)r[0]", 8 * out) : "r");
+    const char *body =
+        VSAY("%s r; __asm__(\"%s\" : \"=v\"(r) : \"v\"(%s)); return (%s)%s;", out < 16 ? whole : result, instruction,
+             in < 16 ? VSAY("(%s){(i%d)a}", whole, 8 * in) : "a", result, out < 16 ? VSAY("(i%d)r[0]", 8 * out) : "r");
     const char *stem = VSAY("%s_to", ll_dtype_name(from));
     return VSAY("%s(%s)", vector_helper(vectors, stem, to, VSAY("%s a", vector_type(vectors, from)), body), vector);
 }
@@ -39,7 +40,8 @@ static const char *resize(const Vectors *vectors, ll_dtype from, ll_dtype to, co
     if (from_size == to_size) return from == to ? vector : VSAY("(%s)(%s)", vector_type(vectors, to), vector);
     char source = size_letter(from), target = size_letter(to);
     if (to_size > from_size && fits_assembly(vectors, to))
-        return convert_by(vectors, VSAY("vpmov%cx%c%c %%1, %%0", ll_dtype_is_signed(from) ? 's' : 'z', source, target), from, to, vector);
+        return convert_by(vectors, VSAY("vpmov%cx%c%c %%1, %%0", ll_dtype_is_signed(from) ? 's' : 'z', source, target),
+                          from, to, vector);
     if (to_size < from_size && fits_assembly(vectors, from) && vectors->isa == LL_ISA_AVX512)
         return convert_by(vectors, VSAY("vpmov%c%c %%1, %%0", source, target), from, to, vector);
     /* Compilers keep a conversion in vectors only when it halves or doubles the size. */
@@ -52,7 +54,8 @@ const char *vector_mask_for(const Vectors *vectors, ll_dtype dtype, const char *
 }
 
 static const char *cast_half(const Vectors *vectors, ll_dtype from, ll_dtype to, const char *vector) {
-    if (from == LL_BF16) return VSAY("(%s)(%s << 16)", vector_type(vectors, to), resize(vectors, LL_U16, LL_U32, vector));
+    if (from == LL_BF16)
+        return VSAY("(%s)(%s << 16)", vector_type(vectors, to), resize(vectors, LL_U16, LL_U32, vector));
     if (to != LL_BF16 && fits_assembly(vectors, LL_F32))
         return convert_by(vectors, to == LL_F32 ? "vcvtph2ps %1, %0" : "vcvtps2ph $0, %1, %0", from, to, vector);
     const char *body = to == LL_F32 ? f16_to_f32 : to == LL_F16 ? f32_to_f16 : f32_to_bf16;

@@ -24,7 +24,8 @@ static Lane bounds_of(const Inst *inst, const Lane *lanes) {
     case OP_ADD: return between(left.low + right.low, left.high + right.high);
     case OP_SUB: return between(left.low - right.high, left.high - right.low);
     case OP_MUL: {
-        int64_t a = left.low * right.low, b = left.low * right.high, c = left.high * right.low, d = left.high * right.high;
+        int64_t a = left.low * right.low, b = left.low * right.high, c = left.high * right.low,
+                d = left.high * right.high;
         return between(least(least(a, b), least(c, d)), most(most(a, b), most(c, d)));
     }
     case OP_DIV: return left.low >= 0 && right.low > 0 ? between(0, left.high / right.low) : (Lane){0};
@@ -41,7 +42,8 @@ Lane *find_bounds(const Function *function) {
         const Inst *inst = ir_inst(function, value);
         if (!inst->type || !can_step(inst->type)) continue;
         Lane lane = bounds_of(inst, lanes);
-        lane.bounded &= lane.low >= (ll_dtype_is_signed(type_storage(inst->type)) ? INT32_MIN : 0) && lane.high <= INT32_MAX;
+        lane.bounded &=
+            lane.low >= (ll_dtype_is_signed(type_storage(inst->type)) ? INT32_MIN : 0) && lane.high <= INT32_MAX;
         lane.in_scratch = inst->op == OP_SCRATCH || (inst->op == OP_ADDPTR && lanes[inst->operands[0]].in_scratch);
         lanes[value] = lane;
     }
@@ -81,7 +83,8 @@ static void classify_division(const Function *function, const Inst *inst, Lane *
     Lane *dividend = &lanes[inst->operands[0]];
     int64_t period = constant_period(function, inst);
     if (lanes[inst->operands[1]].kind != SAME || !has_small_step(dividend) || dividend->step <= 0) return;
-    bool by_run_time_divisor = (inst->op == OP_DIV || inst->op == OP_REM) && ir_inst(function, inst->operands[1])->op != OP_CONST;
+    bool by_run_time_divisor =
+        (inst->op == OP_DIV || inst->op == OP_REM) && ir_inst(function, inst->operands[1])->op != OP_CONST;
     if (!by_run_time_divisor && period / dividend->step < worthwhile_run) return;
     rely_on_no_wrap(dividend);
     lane->ends_run = true;
@@ -104,11 +107,14 @@ static void classify_stepped(const Function *function, const Inst *inst, Lane *l
     case OP_ADDPTR: set_step(lane, type, left_step + right_step * (uint64_t)type_pointee_size(type), unknown); break;
     case OP_SELECT: set_step(lane, type, left_step, unknown || left_step != right_step); break;
     case OP_MUL:
-        if (ir_constant(function, last, &constant)) set_step(lane, type, left_step * (uint64_t)constant, unknown);
-        else if (left->kind == SAME || right->kind == SAME) set_step(lane, type, 0, true);
+        if (ir_constant(function, last, &constant))
+            set_step(lane, type, left_step * (uint64_t)constant, unknown);
+        else if (left->kind == SAME || right->kind == SAME)
+            set_step(lane, type, 0, true);
         break;
     case OP_SHL:
-        if (ir_constant(function, last, &constant) && constant >= 0 && constant < 31) set_step(lane, type, left_step << constant, unknown);
+        if (ir_constant(function, last, &constant) && constant >= 0 && constant < 31)
+            set_step(lane, type, left_step << constant, unknown);
         break;
     case OP_CAST:
     case OP_BITCAST:
@@ -127,8 +133,10 @@ static void classify_stepped(const Function *function, const Inst *inst, Lane *l
         rely_on_no_wrap(left);
         rely_on_no_wrap(right);
         lane->ends_run = left_step != right_step;
-        if (type_is_bool(type)) lane->kind = SAME;
-        else set_step(lane, type, left_step, lane->ends_run);
+        if (type_is_bool(type))
+            lane->kind = SAME;
+        else
+            set_step(lane, type, left_step, lane->ends_run);
         break;
     default: break;
     }
@@ -141,7 +149,8 @@ static bool need_operands(const Function *function, Lane *lanes, const Inst *ins
         Value operand = inst->operands[slot];
         if (slot == 0 && (inst->op == OP_LOAD || inst->op == OP_STORE)) {
             const Lane *address = &lanes[operand];
-            by_lane = address->kind != STEPPED || address->step_at_run_time || address->step != type_pointee_size(ir_type_of(function, operand));
+            by_lane = address->kind != STEPPED || address->step_at_run_time ||
+                      address->step != type_pointee_size(ir_type_of(function, operand));
             if (address->kind != VARIED) continue;
             Value indices = gather_indices(function, lanes, operand);
             if (indices) operand = indices;
@@ -176,7 +185,8 @@ LoopFacts classify_lanes(const Function *function, Lane *lanes, Value loop, int 
         if (inst->type) facts.widest = (int)most(facts.widest, type_size(inst->type));
         for (uint32_t slot = inst->op == OP_LOAD || inst->op == OP_STORE; slot < inst->operand_count; slot++)
             facts.widest = (int)most(facts.widest, type_size(ir_type_of(function, inst->operands[slot])));
-        Value indices = inst->op == OP_LOAD || inst->op == OP_STORE ? gather_indices(function, lanes, inst->operands[0]) : 0;
+        Value indices =
+            inst->op == OP_LOAD || inst->op == OP_STORE ? gather_indices(function, lanes, inst->operands[0]) : 0;
         if (indices) facts.widest = (int)most(facts.widest, type_size(ir_type_of(function, indices)));
     }
     return facts;

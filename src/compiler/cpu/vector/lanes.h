@@ -16,7 +16,7 @@ typedef enum {
 typedef struct {
     LaneKind kind;
     bool step_at_run_time;
-    int64_t step; /* of a pointer: in bytes */
+    int64_t step;       /* of a pointer: in bytes */
     bool ends_run;      /* it keeps its kind only for a while */
     bool must_not_wrap; /* a user relies on that, and only a test can tell */
     bool as_vector;     /* some user needs all its lanes */

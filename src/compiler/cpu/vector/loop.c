@@ -21,7 +21,9 @@ typedef struct {
 static ll_dtype dtype_of(const Loop *loop, Value value) { return type_storage(ir_type_of(loop->function, value)); }
 static const char *type_of(const Loop *loop, Value value) { return vector_type(&loop->vectors, dtype_of(loop, value)); }
 static const char *scalar(const Loop *loop, Value value) { return scalar_name(loop->vectors.emitter, value); }
-static const char *step_of(const Loop *loop, Value value) { return step_text(loop->vectors.emitter, loop->lanes, value); }
+static const char *step_of(const Loop *loop, Value value) {
+    return step_text(loop->vectors.emitter, loop->lanes, value);
+}
 
 static const char *vector(const Loop *loop, Value value) {
     if (loop->lanes[value].kind != SAME) return SAY("x%u", value);
@@ -80,13 +82,15 @@ static const char *combine(const Loop *loop, const Inst *accumulate, const char 
 
 static const char *identity(const Loop *loop, const Inst *accumulate) {
     ll_dtype dtype = dtype_of(loop, accumulate->operands[0]);
-    return vector_splat(&loop->vectors, dtype, scalar_literal(loop->vectors.emitter, dtype, identity_bits((Op)accumulate->imm[0], dtype)));
+    return vector_splat(&loop->vectors, dtype,
+                        scalar_literal(loop->vectors.emitter, dtype, identity_bits((Op)accumulate->imm[0], dtype)));
 }
 
 static void emit_accumulate(const Loop *loop, Value value) {
     const Inst *inst = ir_inst(loop->function, value);
     const char *type = type_of(loop, inst->operands[1]), *term = vector(loop, inst->operands[1]);
-    if (loop->at_edge) term = vector_select(&loop->vectors, dtype_of(loop, inst->operands[1]), "live", term, identity(loop, inst));
+    if (loop->at_edge)
+        term = vector_select(&loop->vectors, dtype_of(loop, inst->operands[1]), "live", term, identity(loop, inst));
     LINE("%s x%u = %s;", type, value, term);
     LINE("x%u = %s;", value, combine(loop, inst, SAY("p%u_0", value), SAY("x%u", value)));
     for (int turn = 0; turn + 1 < loop->partials; turn++) LINE("p%u_%d = p%u_%d;", value, turn, value, turn + 1);
@@ -99,7 +103,8 @@ static void emit_operation(const Loop *loop, Value value) {
     for (uint32_t slot = 0; slot < inst->operand_count; slot++) operands[slot] = vector(loop, inst->operands[slot]);
     if (inst->op == OP_SELECT && loop->lanes[inst->operands[0]].kind == SAME)
         expression = SAY("%s ? %s : %s", scalar(loop, inst->operands[0]), operands[1], operands[2]);
-    else expression = vector_operation(&loop->vectors, inst, operands);
+    else
+        expression = vector_operation(&loop->vectors, inst, operands);
     if (expression) {
         LINE("%s x%u = %s;", type_of(loop, value), value, expression);
         return;
@@ -116,7 +121,9 @@ static void emit_operation(const Loop *loop, Value value) {
 static void emit_body(const Loop *loop) {
     const Vectors *vectors = &loop->vectors;
     ll_dtype mask = bits_dtype(vectors, LL_BOOL);
-    if (loop->at_edge) LINE("%s live = (%s)(%s < (%s)(run - k));", vector_type(vectors, mask), vector_type(vectors, mask), vector_iota(vectors, mask), ll_dtype_name(mask));
+    if (loop->at_edge)
+        LINE("%s live = (%s)(%s < (%s)(run - k));", vector_type(vectors, mask), vector_type(vectors, mask),
+             vector_iota(vectors, mask), ll_dtype_name(mask));
     for (Value value = loop->loop; value < loop->end; value++) {
         Op op = ir_inst(loop->function, value)->op;
         const Lane *lane = &loop->lanes[value];
@@ -126,14 +133,17 @@ static void emit_body(const Loop *loop) {
             LINE("%s x%u = (%s)(%s) + %s * (%s)%s;", type_of(loop, value), value, element, first_lane(loop, value),
                  vector_iota(vectors, dtype_of(loop, value)), element, step_of(loop, value));
         } else {
-            (op == OP_LOAD || op == OP_STORE ? emit_access : op == OP_ACCUMULATE ? emit_accumulate : emit_operation)(loop, value);
+            (op == OP_LOAD || op == OP_STORE ? emit_access
+             : op == OP_ACCUMULATE           ? emit_accumulate
+                                             : emit_operation)(loop, value);
         }
     }
 }
 
 static void start_partials(const Loop *loop, Value value) {
     const Inst *inst = ir_inst(loop->function, value);
-    for (int turn = 0; turn < loop->partials; turn++) LINE("%s p%u_%d = %s;", type_of(loop, inst->operands[0]), value, turn, identity(loop, inst));
+    for (int turn = 0; turn < loop->partials; turn++)
+        LINE("%s p%u_%d = %s;", type_of(loop, inst->operands[0]), value, turn, identity(loop, inst));
 }
 
 static void finish_partials(const Loop *loop, Value value) {
@@ -152,7 +162,8 @@ static void finish_partials(const Loop *loop, Value value) {
     }
     Inst last = {(Op)inst->imm[0], ir_type_of(loop->function, variable), OPERANDS(variable, variable)};
     const char *result = SAY(dtype_of(loop, variable) == LL_BOOL ? "(%s[0] & 1)" : "%s[0]", total);
-    LINE("v%u = %s;", variable, scalar_expression(loop->vectors.emitter, &last, (const char *[]){scalar(loop, variable), result}));
+    LINE("v%u = %s;", variable,
+         scalar_expression(loop->vectors.emitter, &last, (const char *[]){scalar(loop, variable), result}));
 }
 
 static void for_accumulators(const Loop *loop, void (*emit)(const Loop *, Value)) {
@@ -166,7 +177,8 @@ static Value common_mask(const Loop *loop) {
     for (Value value = loop->loop + 1; value < loop->end; value++) {
         const Inst *inst = ir_inst(loop->function, value);
         if (inst->type) continue;
-        if (inst->op != OP_STORE || loop->lanes[inst->operands[1]].kind != SAME || (mask && mask != inst->operands[1])) return 0;
+        if (inst->op != OP_STORE || loop->lanes[inst->operands[1]].kind != SAME || (mask && mask != inst->operands[1]))
+            return 0;
         mask = inst->operands[1];
     }
     return ir_is_constant(loop->function, mask, 1) ? 0 : mask;
@@ -176,8 +188,10 @@ static void emit_run(Loop *loop, bool has_whole_vectors, bool has_edge) {
     if (loop->true_mask) LINE("if (%s) {", scalar(loop, loop->true_mask));
     LINE("i64 k = 0;");
     for (int edge = !has_whole_vectors; edge <= has_edge; edge++) {
-        if (edge) LINE("if (k < run) {");
-        else LINE("for (; k < (run & -%d); k += %d) {", loop->vectors.lanes, loop->vectors.lanes);
+        if (edge)
+            LINE("if (k < run) {");
+        else
+            LINE("for (; k < (run & -%d); k += %d) {", loop->vectors.lanes, loop->vectors.lanes);
         loop->at_edge = edge;
         emit_body(loop);
         LINE("}");
@@ -195,7 +209,8 @@ void emit_lanes(Emitter *emitter, ll_isa isa, Lane *lanes, Value opener) {
     const Inst *inst = ir_inst(emitter->function, opener);
     int length = (int)inst->imm[0];
     LoopFacts facts = classify_lanes(emitter->function, lanes, opener, isa_vector_bytes(isa) / 4);
-    Loop state = {choose_vectors(emitter, isa, facts.widest, length), emitter->function, lanes, opener, inst->end, 1}, *loop = &state;
+    Loop state = {choose_vectors(emitter, isa, facts.widest, length), emitter->function, lanes, opener, inst->end, 1},
+         *loop = &state;
     int width = loop->vectors.lanes;
     while (loop->partials < MAX_PARTIALS && 8 * loop->partials * width <= length) loop->partials *= 2;
     loop->true_mask = common_mask(loop);

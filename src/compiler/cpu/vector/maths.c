@@ -15,18 +15,18 @@
     "I exponent = (I)shifted << 23, half = exponent >> 1 & -0x800000;\n"                                               \
     "return p * (F)(half + 0x3f800000) * (F)(exponent - half + 0x3f800000);"
 
-static const char exp_body[] =
-    "x = $max(K(-176.0f), $min(K(89.0f), x));\n"
-    "F shifted = $fma(x, K(1.44269502f), K(" ROUNDER ")), n = shifted - " ROUNDER ";\n"
-    "F r = $fma(n, K(-1.42860677e-06f), $fma(n, K(-0.693145752f), x));\n"
-    "F p = $fma($fma(K(0.00138198247f), r, K(0.00836868677f)), r, K(0.0416682772f));\n"
-    "p = $fma($fma($fma($fma(p, r, K(0.166665211f)), r, K(0.49999994f)), r, K(1.0f)), r, K(1.0f));\n" TIMES_TWO_TO_THE_N;
+static const char exp_body[] = "x = $max(K(-176.0f), $min(K(89.0f), x));\n"
+                               "F shifted = $fma(x, K(1.44269502f), K(" ROUNDER ")), n = shifted - " ROUNDER ";\n"
+                               "F r = $fma(n, K(-1.42860677e-06f), $fma(n, K(-0.693145752f), x));\n"
+                               "F p = $fma($fma(K(0.00138198247f), r, K(0.00836868677f)), r, K(0.0416682772f));\n"
+                               "p = $fma($fma($fma($fma(p, r, K(0.166665211f)), r, K(0.49999994f)), r, K(1.0f)), r, "
+                               "K(1.0f));\n" TIMES_TWO_TO_THE_N;
 
-static const char exp2_body[] =
-    "x = $max(K(-254.0f), $min(K(129.0f), x));\n"
-    "F shifted = x + " ROUNDER ", r = x - (shifted - " ROUNDER ");\n"
-    "F p = $fma($fma(K(0.000153264613f), r, K(0.00133908063f)), r, K(0.00961850584f));\n"
-    "p = $fma($fma($fma($fma(p, r, K(0.0555035993f)), r, K(0.240226477f)), r, K(0.693147182f)), r, K(1.0f));\n" TIMES_TWO_TO_THE_N;
+static const char exp2_body[] = "x = $max(K(-254.0f), $min(K(129.0f), x));\n"
+                                "F shifted = x + " ROUNDER ", r = x - (shifted - " ROUNDER ");\n"
+                                "F p = $fma($fma(K(0.000153264613f), r, K(0.00133908063f)), r, K(0.00961850584f));\n"
+                                "p = $fma($fma($fma($fma(p, r, K(0.0555035993f)), r, K(0.240226477f)), r, "
+                                "K(0.693147182f)), r, K(1.0f));\n" TIMES_TWO_TO_THE_N;
 
 /* x = 2^e (1 + f) with 1 + f between sqrt(1/2) and sqrt(2); log(1 + f) = f + tail. */
 #define SPLIT_LOGARITHM                                                                                                \
@@ -45,7 +45,8 @@ static const char log_body[] =
 static const char log2_body[] =
     SPLIT_LOGARITHM "F y = e + (f + $fma(f, K(0.442695041f), tail * 1.44269502f));\n" FINISH_LOGARITHM;
 
-/* sin(x - n pi), with the sign bit `flip`. Three terms of pi are exact enough only for moderate x, and only with FMA. */
+/* sin(x - n pi), with the sign bit `flip`. Three terms of pi are exact enough only for moderate x, and only with FMA.
+ */
 #define SINE_OF_REMAINDER(name)                                                                                        \
     "F r = $fma(n, K(0x1.ee59dap-49f), $fma(n, K(0x1.777a5cp-24f), $fma(n, K(-0x1.921fb6p+1f), a))), s = r * r;\n"     \
     "F p = $fma($fma(K(-2.54352788e-08f), s, K(2.76244964e-06f)), s, K(-0.000198430702f));\n"                          \
@@ -89,11 +90,13 @@ static const char *extremum_helper(const Vectors *vectors, bool is_min) {
     if (fits_assembly(vectors, LL_F32)) return float_instruction(vectors, is_min ? "vmin" : "vmax", LL_F32, 2);
     const char *type = vector_type(vectors, LL_F32);
     return vector_helper(vectors, is_min ? "min" : "max", LL_F32, VSAY("%s a, %s b", type, type),
-                         VSAY("return %s((%s)(a %c b), a, b);", vector_blend_helper(vectors, LL_F32), vector_type(vectors, LL_I32), is_min ? '<' : '>'));
+                         VSAY("return %s((%s)(a %c b), a, b);", vector_blend_helper(vectors, LL_F32),
+                              vector_type(vectors, LL_I32), is_min ? '<' : '>'));
 }
 
 static const char *cast_helper(const Vectors *vectors, const char *name, ll_dtype from, ll_dtype to) {
-    return vector_helper(vectors, name, to, VSAY("%s a", vector_type(vectors, from)), VSAY("return %s;", vector_cast(vectors, from, to, "a")));
+    return vector_helper(vectors, name, to, VSAY("%s a", vector_type(vectors, from)),
+                         VSAY("return %s;", vector_cast(vectors, from, to, "a")));
 }
 
 static const char *named_helper(const Vectors *vectors, const char *name) {
@@ -106,9 +109,11 @@ static const char *named_helper(const Vectors *vectors, const char *name) {
     return extremum_helper(vectors, !strcmp(name, "min"));
 }
 
-const char *vector_from_template(const Vectors *vectors, const char *name, ll_dtype from, ll_dtype to, const char *body) {
+const char *vector_from_template(const Vectors *vectors, const char *name, ll_dtype from, ll_dtype to,
+                                 const char *body) {
     Text text = {vectors->emitter->arena};
-    text_printf(&text, "typedef %s F; typedef %s I; typedef %s U;\n  ", vector_type(vectors, LL_F32), vector_type(vectors, LL_I32), vector_type(vectors, LL_U32));
+    text_printf(&text, "typedef %s F; typedef %s I; typedef %s U;\n  ", vector_type(vectors, LL_F32),
+                vector_type(vectors, LL_I32), vector_type(vectors, LL_U32));
     while (*body) {
         int length = (int)strcspn(body, "$\n");
         text_printf(&text, "%.*s%s", length, body, body[length] == '\n' ? "\n  " : "");
@@ -123,8 +128,9 @@ const char *vector_from_template(const Vectors *vectors, const char *name, ll_dt
 
 static const char *rounding_helper(const Vectors *vectors, Math function, ll_dtype dtype) {
     int mode = function == MATH_FLOOR ? 1 : function == MATH_CEIL ? 2 : function == MATH_TRUNC ? 3 : 0;
-    const char *body = VSAY("__asm__(\"%sp%c $%d, %%1, %%0\" : \"=v\"(x) : \"v\"(x)); return x;",
-                            vectors->isa == LL_ISA_AVX512 ? "vrndscale" : "vround", dtype == LL_F32 ? 's' : 'd', 8 + mode);
+    const char *body =
+        VSAY("__asm__(\"%sp%c $%d, %%1, %%0\" : \"=v\"(x) : \"v\"(x)); return x;",
+             vectors->isa == LL_ISA_AVX512 ? "vrndscale" : "vround", dtype == LL_F32 ? 's' : 'd', 8 + mode);
     return vector_helper(vectors, math_info[function].text, dtype, VSAY("%s x", vector_type(vectors, dtype)), body);
 }
 
@@ -137,5 +143,6 @@ const char *vector_math_helper(const Vectors *vectors, Math function, ll_dtype d
     if (function != MATH_SQRT && function != MATH_RSQRT) return NULL;
     const char *root = float_instruction(vectors, "vsqrt", dtype, 1);
     if (function == MATH_SQRT) return root;
-    return vector_helper(vectors, "rsqrt", dtype, VSAY("%s x", vector_type(vectors, dtype)), VSAY("return 1 / %s(x);", root));
+    return vector_helper(vectors, "rsqrt", dtype, VSAY("%s x", vector_type(vectors, dtype)),
+                         VSAY("return 1 / %s(x);", root));
 }

@@ -12,20 +12,26 @@ static const char *whole_vector(const Vectors *vectors, const Access *access) {
 }
 
 /* An instruction that moves the lanes under `mask` between `vector` and memory, or null if there is none. */
-static const char *masked_move(const Vectors *vectors, const Access *access, const char *vector, const char *mask, bool stores) {
+static const char *masked_move(const Vectors *vectors, const Access *access, const char *vector, const char *mask,
+                               bool stores) {
     int size = (int)ll_dtype_size(access->dtype);
     const char *memory = whole_vector(vectors, access);
     if (!access->contiguous || !fits_assembly(vectors, access->dtype)) return NULL;
     if (vectors->isa == LL_ISA_AVX512) {
-        const char *move = VSAY("vpmov%c2m %%2, %%%%k1; vmovdqu%d %%1, %%0%%{%%%%k1%%}", "bw d   q"[vectors->mask_size - 1], 8 * size);
-        return VSAY("__asm__ volatile(\"%s\" : \"+%c\"(%s) : \"%c\"(%s), \"v\"(%s) : \"k1\");", move, stores ? 'm' : 'v',
-                    stores ? memory : vector, stores ? 'v' : 'm', stores ? vector : memory, mask);
+        const char *move =
+            VSAY("vpmov%c2m %%2, %%%%k1; vmovdqu%d %%1, %%0%%{%%%%k1%%}", "bw d   q"[vectors->mask_size - 1], 8 * size);
+        return VSAY("__asm__ volatile(\"%s\" : \"+%c\"(%s) : \"%c\"(%s), \"v\"(%s) : \"k1\");", move,
+                    stores ? 'm' : 'v', stores ? memory : vector, stores ? 'v' : 'm', stores ? vector : memory, mask);
     }
     if (size < 4) return NULL;
     const char *fitted = vector_mask_for(vectors, access->dtype, mask);
-    if (stores) return VSAY("__asm__ volatile(\"vmaskmovps %%1, %%2, %%0\" : \"+m\"(%s) : \"x\"(%s), \"x\"(%s));", memory, vector, fitted);
-    return VSAY("{ %s got; __asm__ volatile(\"vmaskmovps %%1, %%2, %%0\" : \"=x\"(got) : \"m\"(%s), \"x\"(%s)); %s = %s; }",
-                vector_type(vectors, access->dtype), memory, fitted, vector, vector_select(vectors, access->dtype, mask, "got", vector));
+    if (stores)
+        return VSAY("__asm__ volatile(\"vmaskmovps %%1, %%2, %%0\" : \"+m\"(%s) : \"x\"(%s), \"x\"(%s));", memory,
+                    vector, fitted);
+    return VSAY(
+        "{ %s got; __asm__ volatile(\"vmaskmovps %%1, %%2, %%0\" : \"=x\"(got) : \"m\"(%s), \"x\"(%s)); %s = %s; }",
+        vector_type(vectors, access->dtype), memory, fitted, vector,
+        vector_select(vectors, access->dtype, mask, "got", vector));
 }
 
 static const char *lane_by_lane(const Vectors *vectors, const char *mask, const char *target, const char *source) {
@@ -39,13 +45,17 @@ void emit_vector_load(const Vectors *vectors, const Access *access, const char *
     } else if (mask) {
         const char *move = masked_move(vectors, access, target, mask, false);
         if (!move && access->contiguous)
-            emit_line(emitter, "if (%s(%s)) %s = %s; else", vector_all_helper(vectors, LL_BOOL), mask, target, whole_vector(vectors, access));
-        emit_line(emitter, "%s", move ? move : lane_by_lane(vectors, mask, VSAY("%s[l]", target), element(vectors, access, "l")));
+            emit_line(emitter, "if (%s(%s)) %s = %s; else", vector_all_helper(vectors, LL_BOOL), mask, target,
+                      whole_vector(vectors, access));
+        emit_line(emitter, "%s",
+                  move ? move : lane_by_lane(vectors, mask, VSAY("%s[l]", target), element(vectors, access, "l")));
     } else {
         if (access->maybe_contiguous)
-            emit_line(emitter, "if (%s == %zu) %s = %s; else", access->step, ll_dtype_size(access->dtype), target, whole_vector(vectors, access));
+            emit_line(emitter, "if (%s == %zu) %s = %s; else", access->step, ll_dtype_size(access->dtype), target,
+                      whole_vector(vectors, access));
         Text list = {emitter->arena};
-        for (int lane = 0; lane < vectors->lanes; lane++) text_printf(&list, "%s%s", lane ? ", " : "", element(vectors, access, VSAY("%d", lane)));
+        for (int lane = 0; lane < vectors->lanes; lane++)
+            text_printf(&list, "%s%s", lane ? ", " : "", element(vectors, access, VSAY("%d", lane)));
         emit_line(emitter, "%s = (%s){%s};", target, vector_type(vectors, access->dtype), text_string(&list));
     }
 }
@@ -54,18 +64,23 @@ void emit_vector_store(const Vectors *vectors, const Access *access, const char 
     Emitter *emitter = vectors->emitter;
     if (access->contiguous && (!mask || access->overhang_is_safe)) {
         const char *memory = whole_vector(vectors, access);
-        emit_line(emitter, "%s = %s;", memory, mask ? vector_select(vectors, access->dtype, mask, value, memory) : value);
+        emit_line(emitter, "%s = %s;", memory,
+                  mask ? vector_select(vectors, access->dtype, mask, value, memory) : value);
     } else if (mask) {
         const char *move = masked_move(vectors, access, value, mask, true);
         /* AVX2's masked store is slow on some processors. */
         if (access->contiguous && (!move || vectors->isa == LL_ISA_AVX2))
-            emit_line(emitter, "if (%s(%s)) %s = %s; else", vector_all_helper(vectors, LL_BOOL), mask, whole_vector(vectors, access), value);
-        emit_line(emitter, "%s", move ? move : lane_by_lane(vectors, mask, element(vectors, access, "l"), VSAY("%s[l]", value)));
+            emit_line(emitter, "if (%s(%s)) %s = %s; else", vector_all_helper(vectors, LL_BOOL), mask,
+                      whole_vector(vectors, access), value);
+        emit_line(emitter, "%s",
+                  move ? move : lane_by_lane(vectors, mask, element(vectors, access, "l"), VSAY("%s[l]", value)));
     } else {
         if (access->maybe_contiguous)
-            emit_line(emitter, "if (%s == %zu) %s = %s; else", access->step, ll_dtype_size(access->dtype), whole_vector(vectors, access), value);
+            emit_line(emitter, "if (%s == %zu) %s = %s; else", access->step, ll_dtype_size(access->dtype),
+                      whole_vector(vectors, access), value);
         emit_line(emitter, "{");
-        for (int lane = 0; lane < vectors->lanes; lane++) emit_line(emitter, "%s = %s[%d];", element(vectors, access, VSAY("%d", lane)), value, lane);
+        for (int lane = 0; lane < vectors->lanes; lane++)
+            emit_line(emitter, "%s = %s[%d];", element(vectors, access, VSAY("%d", lane)), value, lane);
         emit_line(emitter, "}");
     }
 }

@@ -21,13 +21,15 @@ static void emit_step(Emitter *emitter, const Lane *lanes, Value value) {
     case OP_SELECT: step = SAY("%s ? %s : %s", scalar_name(emitter, inst->operands[0]), left, right); break;
     case OP_SHL: step = SAY("(u64)%s << %s", left, scalar_name(emitter, last)); break;
     case OP_MUL:
-        step = lanes[first].kind == SAME ? SAY("%s * %s", right, scalar_name(emitter, first)) : SAY("%s * %s", left, scalar_name(emitter, last));
+        step = lanes[first].kind == SAME ? SAY("%s * %s", right, scalar_name(emitter, first))
+                                         : SAY("%s * %s", left, scalar_name(emitter, last));
         break;
     case OP_MIN:
     case OP_MAX: {
         /* On a tie the operand that is about to win counts as having won. */
         bool is_min = inst->op == OP_MIN, left_wins_tie = (lanes[first].step < lanes[last].step) == is_min;
-        step = SAY("%s %c%s %s ? %s : %s", scalar_name(emitter, first), is_min ? '<' : '>', left_wins_tie ? "=" : "", scalar_name(emitter, last), left, right);
+        step = SAY("%s %c%s %s ? %s : %s", scalar_name(emitter, first), is_min ? '<' : '>', left_wins_tie ? "=" : "",
+                   scalar_name(emitter, last), left, right);
         break;
     }
     default: break;
@@ -44,7 +46,8 @@ static void emit_limit(Emitter *emitter, const char *condition, const char *room
 /* One operand gains on the other: the answer changes once, when it draws level or when it passes. */
 static void end_at_crossing(Emitter *emitter, const Lane *lanes, const Inst *inst) {
     int64_t gain = lanes[inst->operands[0]].step - lanes[inst->operands[1]].step;
-    const char *chaser = scalar_name(emitter, inst->operands[gain < 0]), *chased = scalar_name(emitter, inst->operands[gain > 0]);
+    const char *chaser = scalar_name(emitter, inst->operands[gain < 0]),
+               *chased = scalar_name(emitter, inst->operands[gain > 0]);
     bool holds_when_level = inst->op == (gain > 0 ? OP_LE : OP_LT);
     emit_limit(emitter, SAY("%s %s %s", chaser, holds_when_level ? "<=" : "<", chased),
                SAY("((u64)%s - (u64)%s%s)", chased, chaser, holds_when_level ? "" : " - 1"), gain > 0 ? gain : -gain);
@@ -54,7 +57,8 @@ static void end_at_next_quotient(Emitter *emitter, const Lane *lanes, const Inst
     const char *dividend = scalar_name(emitter, inst->operands[0]), *divisor = scalar_name(emitter, inst->operands[1]);
     int64_t step = lanes[inst->operands[0]].step;
     if (inst->op == OP_AND || inst->op == OP_SHR) {
-        emit_limit(emitter, "1", SAY("(~(u64)%s & %" PRId64 ")", dividend, constant_period(emitter->function, inst) - 1), step);
+        emit_limit(emitter, "1",
+                   SAY("(~(u64)%s & %" PRId64 ")", dividend, constant_period(emitter->function, inst) - 1), step);
         return;
     }
     emit_line(emitter, "if (%s < 0 || %s <= 0) run = 1;", dividend, divisor);
@@ -64,8 +68,10 @@ static void end_at_next_quotient(Emitter *emitter, const Lane *lanes, const Inst
 static void emit_wrap_test(Emitter *emitter, const Lane *lanes, Value value) {
     const Type *type = ir_type_of(emitter->function, value);
     const char *last = SAY("(v%u + %s * (run - 1))", value, step_text(emitter, lanes, value));
-    if (type_size(type) == 4) emit_line(emitter, "if (SELDOM(%s != (%s)%s)) run = 1;", last, c_type(type), last);
-    else emit_line(emitter, "if (SELDOM(%s %c v%u)) run = 1;", last, lanes[value].step > 0 ? '<' : '>', value);
+    if (type_size(type) == 4)
+        emit_line(emitter, "if (SELDOM(%s != (%s)%s)) run = 1;", last, c_type(type), last);
+    else
+        emit_line(emitter, "if (SELDOM(%s %c v%u)) run = 1;", last, lanes[value].step > 0 ? '<' : '>', value);
 }
 
 void emit_run_start(Emitter *emitter, const Lane *lanes, Value loop) {

@@ -31,13 +31,15 @@ ll_dtype bits_dtype(const Vectors *vectors, ll_dtype dtype);
 const char *vector_splat(const Vectors *vectors, ll_dtype dtype, const char *scalar);
 const char *vector_iota(const Vectors *vectors, ll_dtype dtype);
 /* Defines an inline helper once, and returns its name. */
-const char *vector_helper(const Vectors *vectors, const char *stem, ll_dtype result, const char *parameters, const char *body);
+const char *vector_helper(const Vectors *vectors, const char *stem, ll_dtype result, const char *parameters,
+                          const char *body);
 /* The helper for an x86 instruction on floats of one type, whose last operand wins a tie. Its suffix is added. */
 const char *float_instruction(const Vectors *vectors, const char *mnemonic, ll_dtype dtype, int operand_count);
 const char *vector_fma_helper(const Vectors *vectors, ll_dtype dtype);
 /* The helper (mask, if true, if false), with a mask of the type's own size. */
 const char *vector_blend_helper(const Vectors *vectors, ll_dtype dtype);
-const char *vector_select(const Vectors *vectors, ll_dtype dtype, const char *mask, const char *if_true, const char *if_false);
+const char *vector_select(const Vectors *vectors, ll_dtype dtype, const char *mask, const char *if_true,
+                          const char *if_false);
 /* The helper that tells whether every lane of a mask of this type is set. */
 const char *vector_all_helper(const Vectors *vectors, ll_dtype dtype);
 /* Lane i gets lane i ^ distance. */
@@ -54,7 +56,8 @@ const char *vector_operation(const Vectors *vectors, const Inst *inst, const cha
 /* maths.c: the helper for a function, or null if it has to go lane by lane. */
 const char *vector_math_helper(const Vectors *vectors, Math function, ll_dtype dtype);
 /* The helper with this name and a body from maths.c's notation, on one vector `x`. */
-const char *vector_from_template(const Vectors *vectors, const char *name, ll_dtype from, ll_dtype to, const char *body);
+const char *vector_from_template(const Vectors *vectors, const char *name, ll_dtype from, ll_dtype to,
+                                 const char *body);
 
 /* memory.c. `mask` is a vector of bools, or null for all lanes. */
 typedef struct {

@@ -1,0 +1,39 @@
+from collections.abc import Callable
+from typing import Any
+
+from lowland._core.compiler import Builder
+
+# What `configure`'s `kinds` says of a type, and the first item of an argument's description.
+CONSTANT: int
+TENSOR: int
+FOREIGN: int
+WRAPPED: int
+SCALAR: int
+TUPLE: int
+# A parameter's flags.
+IS_CONSTEXPR: int
+ANY_VALUE: int
+ANY_ALIGNMENT: int
+ABSENT: object
+
+def configure(
+    kinds: dict[Any, Any],
+    dtypes: dict[Any, Any],
+    places: dict[Any, Any],
+    options: dict[Any, Any],
+    adapt: Callable[[Any, bool], Any],
+    place_of: Callable[[Any], Any],
+    /,
+) -> None: ...
+
+class Kernel:
+    def _load(self, builder: Builder, /) -> None: ...
+    def _watch(self, guards: tuple[tuple[object, str, object], ...], /) -> None: ...
+
+class Launcher:
+    pre_run_hooks: list[Callable[..., Any]]
+    @property
+    def _kernels(self) -> dict[bytes, Any]: ...
+    def _declare(self, parameters: tuple[tuple[str, object, int, int], ...], positional_count: int, /) -> None: ...
+    def run(self, *args: Any, **kwargs: Any) -> Any: ...
+    def __getitem__(self, grid: Any) -> Callable[..., Any]: ...

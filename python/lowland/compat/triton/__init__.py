@@ -1,0 +1,12 @@
+"""Triton's names, served by lowland."""
+
+from lowland.jit import JITFunction, KernelInterface, constexpr_function, jit
+from lowland.jit.ahead import compile
+from lowland.jit.arguments import MockTensor, TensorWrapper, reinterpret
+from lowland.jit.errors import CompilationError, InterpreterError, OutOfResources, TritonError
+from lowland.jit.host import cdiv, next_power_of_2, set_allocator
+from lowland.language import must_use_result
+
+from . import backends, compiler, errors, language, runtime, tools
+
+__version__ = "3.5.0"

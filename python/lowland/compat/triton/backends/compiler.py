@@ -1,0 +1,1 @@
+from lowland.jit.ahead import GPUTarget

@@ -1,0 +1,3 @@
+from . import compiler, errors
+from .compiler import ASTSource, CompiledKernel, compile
+from .errors import CompilationError

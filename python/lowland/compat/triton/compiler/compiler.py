@@ -1,0 +1,2 @@
+from lowland.jit import CompiledKernel
+from lowland.jit.ahead import ASTSource, compile

@@ -1,0 +1,6 @@
+from lowland.jit.errors import (
+    CompilationError,
+    CompileTimeAssertionFailure,
+    MLIRCompilationError,
+    UnsupportedLanguageConstruct,
+)

@@ -1,0 +1,3 @@
+from lowland.language import *
+
+from . import core, extra, math, random, standard

@@ -1,0 +1,1 @@
+from lowland.jit.errors import InterpreterError, OutOfResources, PTXASError

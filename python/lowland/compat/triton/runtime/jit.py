@@ -1,0 +1,3 @@
+from lowland.jit import JITFunction, KernelInterface, constexpr_function, jit
+from lowland.jit.arguments import MockTensor, TensorWrapper, reinterpret
+from lowland.jit.function import ConstexprFunction, JITCallable, KernelParam

@@ -1,0 +1,288 @@
+"""Tells the launcher what it has not seen before: what an argument is, and where its memory lies."""
+
+import dataclasses
+import numbers
+import operator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from lowland import language as tl
+from lowland._core import launcher
+from lowland.jit import dlpack
+from lowland.jit.options import option_number
+from lowland.language.dtypes import BY_CODE, named_dtype
+
+
+class Place(NamedTuple):
+    """Where a kernel runs. The launcher reads these fields by position."""
+
+    ascend: bool
+    cuda: bool
+    ordinal: int = 0
+    stream_of: Callable[[int], int] | None = None
+
+
+class _Memo(dict[Any, Any]):
+    def __init__(self, find: Callable[[Any], Any]) -> None:
+        self.find = find
+
+    def __missing__(self, key: Any) -> Any:
+        return self.setdefault(key, self.find(key))
+
+
+@dataclasses.dataclass(slots=True)
+class Memory:
+    """An array of any library, as much like a PyTorch tensor as the launcher needs."""
+
+    address: int
+    dtype: Any
+    device: Any
+    owner: Any = None
+
+    def data_ptr(self) -> int:
+        return self.address
+
+
+class TensorWrapper:
+    """A tensor whose elements the kernel sees as another dtype."""
+
+    def __init__(self, base: Any, dtype: Any) -> None:
+        self.base, self.dtype = base, dtype
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "base"), name)
+
+    def cpu(self) -> "TensorWrapper":
+        return TensorWrapper(self.base.cpu(), self.dtype)
+
+    def clone(self) -> "TensorWrapper":
+        return TensorWrapper(self.base.clone(), self.dtype)
+
+    def to(self, device: Any) -> "TensorWrapper":
+        return TensorWrapper(self.base.to(device), self.dtype)
+
+    def new_empty(self, sizes: Any) -> "TensorWrapper":
+        return TensorWrapper(self.base.new_empty(sizes), self.dtype)
+
+    def copy_(self, other: Any) -> None:
+        self.base.copy_(other.base if isinstance(other, TensorWrapper) else other)
+
+
+def reinterpret(tensor: Any, dtype: Any) -> Any:
+    base = tensor.base if isinstance(tensor, TensorWrapper) else tensor
+    if not hasattr(base, "data_ptr"):
+        raise TypeError(f"Cannot reinterpret a {type(tensor).__name__}: it has no data_ptr()")
+    return base if dtype == base.dtype else TensorWrapper(base, dtype)
+
+
+class MockTensor:
+    """Stands for a tensor of this dtype in `warmup`."""
+
+    def __init__(self, dtype: Any, shape: Sequence[int] = (1,)) -> None:
+        self.dtype, self.shape = dtype, shape
+
+    @staticmethod
+    def wrap_dtype(argument: Any) -> Any:
+        is_torch_dtype = type(argument).__name__ == "dtype" and type(argument).__module__ == "torch"
+        return MockTensor(argument) if is_torch_dtype else argument
+
+    @staticmethod
+    def data_ptr() -> int:
+        return 0
+
+
+@dataclasses.dataclass
+class TensorDescriptor:
+    """Made on the host; the kernel gets a tl.tensor_descriptor."""
+
+    base: Any
+    shape: Sequence[int]
+    strides: Sequence[int]
+    block_shape: Sequence[int]
+    padding: str = "zero"
+
+    @staticmethod
+    def from_tensor(tensor: Any, block_shape: Sequence[int], padding: str = "zero") -> "TensorDescriptor":
+        return TensorDescriptor(tensor, tensor.shape, tensor.stride(), block_shape, padding)
+
+
+class DescriptorParts(NamedTuple):
+    base: Any
+    shape: Any
+    strides: Any
+    block_shape: Any
+    padding: Any
+
+
+class ByValue:
+    """A constant that cannot be hashed, such as a dictionary. It is known by its text."""
+
+    def __init__(self, value: Any) -> None:
+        self.value, self.text = value, repr(value)
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ByValue) and other.text == self.text
+
+
+def _is_torch_tensor(kind: type) -> bool:
+    return "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor)
+
+
+def _kind_of(kind: type) -> int:
+    if kind is Memory or _is_torch_tensor(kind):
+        return launcher.TENSOR
+    if issubclass(kind, tl.constexpr):
+        return launcher.WRAPPED
+    is_constant = issubclass(kind, (str, tl.dtype, launcher.Launcher, ByValue))
+    return launcher.CONSTANT if is_constant else launcher.FOREIGN
+
+
+POINTER_TYPES = [tl.pointer_type(element, const=const) for const in (False, True) for element in BY_CODE]
+
+
+def _pointer_number(dtype: Any) -> int:
+    element = dtype if isinstance(dtype, tl.dtype) else named_dtype(str(dtype))
+    pointer = element if element is None or element.is_ptr() else tl.pointer_type(element)
+    if pointer not in POINTER_TYPES:
+        raise TypeError(f"kernels cannot take a tensor of {dtype}; view it as one of {', '.join(map(str, BY_CODE))}")
+    return POINTER_TYPES.index(pointer)
+
+
+def _torch_stream() -> Callable[[int], int] | None:
+    """Memory from another library is launched on the default stream, unless PyTorch is using the GPU."""
+    torch = sys.modules.get("torch")
+    return getattr(torch._C, "_cuda_getCurrentRawStream", None) if torch and torch.cuda.is_initialized() else None
+
+
+def _npu_place(index: int) -> Place:
+    from lowland import device
+
+    if device.backend() != "cuda":
+        return Place(ascend=True, cuda=False)
+    sys.modules["torch"].cuda.init()
+    return Place(True, True, device.gpu_of(index), _torch_stream())
+
+
+def _place_of_device(device: Any) -> Place:
+    kind, _, index = str(device).partition(":")
+    if kind not in ("cpu", "cuda", "npu"):
+        raise ValueError(f"a kernel cannot use a tensor on {str(device)!r}: move it to cpu, cuda or npu")
+    if kind == "npu":
+        return _interned[_npu_place(int(index or 0))]
+    return _interned[Place(False, True, int(index or 0), _torch_stream()) if kind == "cuda" else Place(False, False)]
+
+
+_interned = _Memo(lambda place: place)
+_places = _Memo(_place_of_device)
+
+
+def default_device() -> str:
+    """For a kernel that is given no tensor: the accelerator that the program is using, or the CPU."""
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized() and "torch_npu" not in sys.modules:
+        return f"cuda:{torch.cuda.current_device()}"
+    return f"npu:{torch.npu.current_device()}" if torch and hasattr(torch, "npu") else "cpu"
+
+
+def default_place() -> Place:
+    return _places[default_device()]
+
+
+def _array_memory(array: Any, interface: dict[str, Any], device: str) -> Memory:
+    address, is_read_only = interface["data"]
+    order, letter, size = interface["typestr"][0], interface["typestr"][1], interface["typestr"][2:]
+    name = {"b": "bool", "i": "int", "u": "uint", "f": "float"}.get(letter)
+    if name in ("int", "uint", "float"):
+        name += str(8 * int(size))
+    element = named_dtype(name or str(getattr(array, "dtype", "")))
+    if element is None or order == ">":
+        raise TypeError(f"kernels cannot take an array of {getattr(array, 'dtype', interface['typestr'])}")
+    return Memory(address or 0, tl.pointer_type(element, const=bool(is_read_only)), device, array)
+
+
+def _as_memory(value: Any) -> Memory | None:
+    if hasattr(value, "data_ptr") and hasattr(value, "dtype"):
+        address = value.data_ptr()
+        return Memory(address, value.dtype, getattr(value, "device", "cpu" if address else default_device()), value)
+    if hasattr(value, "__cuda_array_interface__"):
+        ordinal = getattr(getattr(value, "device", None), "id", 0)
+        return _array_memory(value, value.__cuda_array_interface__, f"cuda:{ordinal}")
+    interface = getattr(value, "__array_interface__", None)
+    if interface and isinstance(interface.get("data"), tuple):
+        return _array_memory(value, interface, "cpu")
+    return Memory(*dlpack.read(value)) if hasattr(value, "__dlpack__") else None
+
+
+def _as_constant(value: Any) -> Any:
+    if _is_torch_tensor(type(value)) or hasattr(value, "__array_interface__"):
+        if value.ndim == 0 or tuple(value.shape) == (1,):
+            return value.item()
+        raise TypeError("a tensor was passed for a tl.constexpr parameter: drop the annotation, or pass a number")
+    try:
+        hash(value)
+    except TypeError:
+        return ByValue(value)
+    return value
+
+
+def _adapt(value: Any, must_be_constant: bool) -> Any:
+    if isinstance(value, list):
+        return tuple(value)
+    if isinstance(value, numbers.Real) or (type(value).__module__ == "numpy" and not hasattr(value, "__len__")):
+        return value.item() if hasattr(value, "item") else float(value)
+    if must_be_constant:
+        return _as_constant(value)
+    if isinstance(value, TensorDescriptor):
+        constants = tl.constexpr(value.block_shape), tl.constexpr(value.padding)
+        return DescriptorParts(value.base, tuple(value.shape), tuple(value.strides), *constants)
+    memory = _as_memory(value)
+    if memory is not None:
+        return memory
+    if hasattr(value, "__index__"):
+        return operator.index(value)
+    if callable(value):
+        return value
+    raise TypeError(
+        f"a kernel cannot take an argument of type {type(value).__name__}: "
+        "pass tensors, numbers, None or tuples of them, or annotate the parameter with tl.constexpr"
+    )
+
+
+def _tensors_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, (tuple, list)):
+        for item in value:
+            yield from _tensors_in(item)
+    elif isinstance(value, TensorDescriptor):
+        yield value.base
+    elif _is_torch_tensor(type(value)):
+        yield value
+    elif not isinstance(value, (numbers.Number, type)) and (memory := _as_memory(value)):
+        yield memory
+
+
+def place_of(arguments: Sequence[Any]) -> Place:
+    """Where a launch with these arguments runs."""
+    found = [(index, each) for index, value in enumerate(arguments) for each in _tensors_in(value) if each.data_ptr()]
+    if not found:
+        return default_place()
+    _, leader = max(found, key=lambda pair: _places[pair[1].device][:2])
+    place = _places[leader.device]
+    for index, each in found:
+        other = _places[each.device]
+        is_host = not other.ascend and not other.cuda
+        if other is place or (other[1:3] == place[1:3] and not is_host):
+            continue
+        if not (is_host and hasattr(each, "is_pinned") and each.is_pinned()):
+            cause = "cpu tensor?" if is_host else "another device?"
+            raise ValueError(
+                f"Pointer argument (at {index}) cannot be accessed from Triton ({cause}): it is on {each.device}, "
+                f"and another is on {leader.device}; move them to one device"
+            )
+    return place
+
+
+launcher.configure(_Memo(_kind_of), _Memo(_pointer_number), _places, _Memo(option_number), _adapt, place_of)

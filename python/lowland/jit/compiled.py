@@ -1,0 +1,161 @@
+"""One specialisation of a kernel: from its source to loaded code."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import sys
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from lowland import language as tl
+from lowland._core import cuda, launcher
+from lowland.jit.arguments import POINTER_TYPES, ByValue, DescriptorParts, Place
+from lowland.jit.errors import CompilationError, KernelAssertionError, UnsupportedLanguageConstruct
+from lowland.jit.options import Options, is_switched_on
+from lowland.language.constant import plain, tuple_like
+from lowland.language.dtypes import BY_CODE
+from lowland.language.session import NeedsSubVectors, Session
+from lowland.language.values import build, emit
+
+if TYPE_CHECKING:
+    from lowland.jit.function import JITFunction, KernelParam
+
+
+class Target(NamedTuple):
+    ascend: bool
+    cuda_arch: int  # 0 for this machine's CPU
+
+    @classmethod
+    def at(cls, place: Place) -> Target:
+        return cls(place.ascend, cuda.describe(place.ordinal)[1] if place.cuda else 0)
+
+
+def _argument(description: tuple[Any, ...], param: KernelParam, target: Target) -> Any:
+    """The value that the kernel sees, from the launcher's description. Slots are taken in the launcher's order."""
+    kind, detail, *rest = description
+    if kind == launcher.CONSTANT:
+        return detail.value if isinstance(detail, ByValue) else plain(detail)
+    if kind == launcher.TUPLE:
+        items = [_argument(item, param, target) for item in rest[0]]
+        return tl.make_tensor_descriptor(*items) if detail is DescriptorParts else tuple_like(detail, items)
+    dtype = POINTER_TYPES[detail] if kind == launcher.TENSOR else BY_CODE[detail]
+    if param.dtype and param.dtype.is_ptr():
+        dtype = param.dtype
+    value = build("param", dtype, 16 if rest[0] and target.cuda_arch else 1)
+    if dtype.is_ptr():
+        return tl.tensor(value.handle, is_const=dtype.is_const() or param.is_const)
+    if not rest[1]:
+        return value
+    return tl.full((), 1, dtype) if param.dtype else 1
+
+
+def _trace(
+    session: Session, function: JITFunction[Any], descriptions: tuple[Any, ...], target: Target
+) -> dict[str, Any]:
+    for parameter in function.signature.parameters.values():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise TypeError(f"a kernel that is launched cannot take {parameter}: pass a tuple instead")
+    session.source, session.node = function.source, function.tree
+    arguments = {
+        param.name: _argument(description, param, target)
+        for param, description in zip(function.params, descriptions, strict=True)
+    }
+    mark = session.builder.mark()
+    try:
+        function.walker(dict(arguments)).run_as_kernel()
+    except NeedsSubVectors:
+        session.builder.rewind(mark)
+        session.sub_vector = tl.tensor(emit("for", 0, 2, 1).handle)
+        function.walker(dict(arguments)).run_as_helper()
+        emit("end")
+    return arguments
+
+
+class CompiledKernel(launcher.Kernel):
+    """What a launch or `warmup` returns. `asm` holds its IR and its generated source."""
+
+    launch_enter_hook = launch_exit_hook = None
+    # Counts of a GPU's registers, which nothing here measures.
+    n_regs = n_spills = 0
+
+    def __init__(
+        self, function: JITFunction[Any], descriptions: tuple[Any, ...], options: Options, target: Target
+    ) -> None:
+        self.name = function.__name__
+        self.function, self.options = function, options
+        session = Session(re.sub(r"\W", "_", self.name, flags=re.ASCII), target.ascend, options.debug)
+        with session.entered():
+            arguments = _trace(session, function, descriptions, target)
+        self.constants = {param.name: arguments[param.name] for param in function.params if param.is_constexpr}
+        self._sites = [None, *session.sites]
+        self._builder: Any = session.builder
+        self._watch(tuple(session.guards.values()))
+        self.asm = {"ttir": session.builder.text()}
+        try:
+            source, optimised, lowered, scratch, shared = session.builder.compile(
+                target.cuda_arch, options.lowering == "plain", options.num_warps or 0
+            )
+        except (ValueError, NotImplementedError) as error:
+            self._dump(self.asm["ttir"])
+            raise self._located(error) from error
+        self.asm |= {"optimised": optimised, "lowered": lowered, "cu" if target.cuda_arch else "c": source}
+        self.source = source
+        self.hash = hashlib.sha256(source.encode()).hexdigest()
+        self.metadata = types.SimpleNamespace(
+            name=self.name,
+            hash=self.hash,
+            num_warps=options.num_warps or (32 if target.ascend else 4),
+            num_stages=options.num_stages or (1 if target.ascend else 3),
+            num_ctas=options.num_ctas or 1,
+            debug=options.debug,
+            shared=max(shared, 1),  # programs divide by it to estimate occupancy
+            scratch=scratch,
+        )
+        self._dump(source)
+
+    def _located(self, error: Exception) -> CompilationError:
+        kind = UnsupportedLanguageConstruct if isinstance(error, NotImplementedError) else CompilationError
+        site = self._sites[getattr(error, "site", 0)]
+        source, node = site[:2] if site else (self.function.source, self.function.tree)
+        return source.error(node, repr(error), kind)
+
+    def _dump(self, identity: str) -> None:
+        """LOWLAND_DUMP=1 prints each stage to standard error; any other value names a folder for them."""
+        if not is_switched_on("LOWLAND_DUMP"):
+            return
+        folder = os.environ["LOWLAND_DUMP"]
+        for stage, text in self.asm.items():
+            name = f"{self.name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}.{stage}"
+            if folder == "1":
+                print(f"==== {name} ====\n{text}", file=sys.stderr)
+            else:
+                Path(folder).expanduser().mkdir(parents=True, exist_ok=True)
+                (Path(folder).expanduser() / name).write_text(text)
+
+    def _init_handles(self) -> None:
+        """Load the code, through the kernel cache."""
+        if builder := self._builder:
+            self._load(builder)
+            self._builder = None
+
+    def _raise_failure(self, number: int) -> None:
+        site = self._sites[number]
+        assert site is not None
+        raise KernelAssertionError(f"{site.source.place(site.node)}\ndevice assertion failed: {site.message}")
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        """Launch it again. The constexpr arguments may be left out; others that need other code get it."""
+
+        def launch(*args: Any, stream: Any = None) -> None:
+            names = self.function.arg_names
+            given = names if len(args) >= len(names) else [name for name in names if name not in self.constants]
+            if len(args) != len(given):
+                raise TypeError(f"{self.name} takes {len(names)} arguments, but got {len(args)}")
+            keywords = self.options._asdict() | self.constants | dict(zip(given, args, strict=True))
+            launcher.Launcher.run(self.function, grid=grid, warmup=False, **keywords)
+
+        return launch

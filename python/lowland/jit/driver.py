@@ -1,0 +1,118 @@
+"""triton.runtime.driver: what libraries ask about the device that the program is using."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from lowland._core import cuda, runtime
+from lowland.jit.ahead import GPUTarget
+from lowland.jit.arguments import default_device, default_place
+
+
+def _kind() -> str:
+    """Asking for the driver is asking for an accelerator, so PyTorch gets to load its devices first."""
+    import torch  # noqa: F401
+
+    return default_device().partition(":")[0]
+
+
+def soc_name() -> str:
+    from lowland import device
+
+    return os.environ.get("TRITON_ASCEND_ARCH") or device.soc().name
+
+
+class Utils:
+    def get_arch(self) -> str:
+        return soc_name()
+
+    def get_aicore_num(self) -> int:
+        from lowland import device
+
+        return device.soc().cube_cores
+
+    def get_aivector_core_num(self) -> int:
+        return 2 * self.get_aicore_num()
+
+    def get_device_properties(self, device: Any = None) -> dict[str, int]:
+        if _kind() == "npu":
+            return {
+                "max_shared_mem": 1,
+                "num_aicore": self.get_aicore_num(),
+                "num_vectorcore": self.get_aivector_core_num(),
+            }
+        place = default_place()
+        processors = cuda.describe(place.ordinal)[2] if place.cuda else runtime.thread_count()
+        # Tiles that do not fit on a GPU's chip go to its memory, so these limits are nominal.
+        return {
+            "multiprocessor_count": processors,
+            "max_shared_mem": 227 << 10,
+            "max_num_regs": 1 << 16,
+            "warpSize": 32,
+        }
+
+
+class Driver:
+    utils = Utils()
+
+    def get_current_target(self) -> GPUTarget:
+        kind = _kind()
+        if kind == "npu":
+            return GPUTarget("npu", soc_name(), 0)
+        return (
+            GPUTarget("cuda", cuda.describe(default_place().ordinal)[1], 32)
+            if kind == "cuda"
+            else GPUTarget("cpu", 0, 0)
+        )
+
+    def get_device_interface(self) -> Any:
+        import torch
+
+        return getattr(torch, _kind())
+
+    def get_active_torch_device(self) -> Any:
+        import torch
+
+        return torch.device(default_device())
+
+    def get_current_device(self) -> int:
+        return self.get_active_torch_device().index or 0
+
+    def set_current_device(self, device: Any) -> None:
+        self.get_device_interface().set_device(device)
+
+    def get_current_stream(self, device: Any = None) -> int:
+        place = default_place()
+        return place.stream_of(place.ordinal) if place.stream_of else 0
+
+    def get_benchmarker(self) -> Callable[..., Any]:
+        from lowland.tuning.testing import do_bench
+
+        return do_bench
+
+    def get_empty_cache_for_benchmark(self) -> Any:
+        import torch
+
+        return torch.empty(64 << 20, dtype=torch.int8, device=default_device())
+
+    def clear_cache(self, cache: Any) -> None:
+        cache.zero_()
+
+
+class DriverConfig:
+    def __init__(self) -> None:
+        self.active = self.default = Driver()
+
+    @property
+    def driver(self) -> "DriverConfig":
+        """Programs reach this object both as the module triton.runtime.driver and as the name inside it."""
+        return self
+
+    def set_active(self, driver: Any) -> None:
+        self.active = driver
+
+    def reset_active(self) -> None:
+        self.active = self.default
+
+
+driver = DriverConfig()

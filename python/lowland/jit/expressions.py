@@ -1,0 +1,234 @@
+"""Evaluates a kernel's expressions: constants in Python, and everything else into IR."""
+
+import ast
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from lowland import language as tl
+from lowland.jit import names
+from lowland.jit.errors import CompilationError, CompileTimeAssertionFailure, UnsupportedLanguageConstruct
+from lowland.jit.joins import Join, Undefined
+from lowland.jit.source import Source
+from lowland.language.constant import plain, tuple_like
+from lowland.language.debugging import StaticAssertionError
+from lowland.language.loops import Bounds
+from lowland.language.session import Session
+from lowland.language.values import build, emit, static, static_ints, tensor
+
+OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.MatMult: tl.dot,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Invert: operator.invert,
+    ast.Not: lambda value: build("not", value) if isinstance(value, tensor) else not value,
+    ast.Eq: lambda left, right: left is right if left is None or right is None else left == right,
+    ast.NotEq: lambda left, right: left is not right if left is None or right is None else left != right,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+    ast.In: lambda item, items: item in items,
+    ast.NotIn: lambda item, items: item not in items,
+}
+
+
+def is_run_time(value: Any) -> bool:
+    return isinstance(value, tensor) and value.constant is None
+
+
+def settled(value: Any) -> Any:
+    """As in Triton, a number that is assigned or returned becomes a tensor, with a type of its own."""
+    if isinstance(value, tuple):
+        return tuple_like(type(value), map(settled, value))
+    return tl.to_tensor(value) if isinstance(value, (int, float)) else value
+
+
+def unrolled(iterable: Any) -> Any:
+    if isinstance(iterable, Bounds):
+        return range(*static_ints((iterable.start, iterable.end, iterable.step), "each bound of an unrolled loop"))
+    if isinstance(iterable, tensor):
+        raise TypeError("cannot iterate over a tensor: loop over range(...)")
+    return iterable
+
+
+class Evaluator:
+    def __init__(self, session: Session, function: Any, source: Source, scope: dict[str, Any]) -> None:
+        self.session, self.function, self.source, self.scope = session, function, source, scope
+
+    def visit(self, node: ast.AST) -> Any:
+        """Whatever goes wrong below comes out as a CompilationError at the innermost node."""
+        session = self.session
+        outer = session.source, session.node
+        session.source, session.node = self.source, node
+        try:
+            handler = getattr(self, "visit_" + type(node).__name__, None)
+            if handler is None:
+                raise NotImplementedError(f"Python's `{type(node).__name__}` is not supported in a kernel")
+            return handler(node)
+        except CompilationError:
+            raise
+        except StaticAssertionError as error:
+            raise self.source.error(node, str(error), CompileTimeAssertionFailure) from None
+        except Exception as error:
+            kind = UnsupportedLanguageConstruct if isinstance(error, NotImplementedError) else CompilationError
+            raise self.source.error(node, repr(error), kind) from error
+        finally:
+            session.source, session.node = outer
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Name):
+            self.scope[target.id] = value
+        elif isinstance(target, (ast.Tuple, ast.List)):
+            if not isinstance(value, tuple) or len(value) != len(target.elts):
+                raise ValueError(f"cannot unpack {value!r} into {len(target.elts)} names")
+            for part, item in zip(target.elts, value, strict=True):
+                self.assign(part, item)
+        elif isinstance(target, ast.Subscript) and isinstance(whole := self.visit(target.value), tuple):
+            items = list(whole)
+            items[self.visit(target.slice)] = value
+            self.assign(target.value, tuple_like(type(whole), items))
+        else:
+            raise NotImplementedError("only names and the items of tuples can be assigned; tensors never change")
+
+    def visit_Constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def visit_Name(self, node: ast.Name) -> Any:
+        if node.id not in self.scope:
+            return names.outer_value(self.session, self.function, node.id)
+        value = self.scope[node.id]
+        if isinstance(value, Undefined):
+            raise NameError(value.reason)
+        return value
+
+    def visit_Attribute(self, node: ast.Attribute) -> Any:
+        return names.attribute(self.session, self.visit(node.value), node.attr)
+
+    def visit_Subscript(self, node: ast.Subscript) -> Any:
+        whole, index = self.visit(node.value), self.visit(node.slice)
+        if isinstance(whole, (int, float)):
+            whole = tl.to_tensor(whole)
+        return plain(whole[index if isinstance(whole, tensor) else static(index)])
+
+    def visit_Slice(self, node: ast.Slice) -> slice:
+        return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))
+
+    def _items(self, nodes: list[ast.expr]) -> Iterator[Any]:
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                yield from unrolled(self.visit(node.value))
+            else:
+                yield self.visit(node)
+
+    def visit_Tuple(self, node: ast.Tuple | ast.List) -> tuple[Any, ...]:
+        return tuple(self._items(node.elts))
+
+    visit_List = visit_Tuple
+
+    def _comprehended(self, element: ast.expr, clauses: list[ast.comprehension]) -> Iterator[Any]:
+        if not clauses:
+            yield self.visit(element)
+            return
+        for item in unrolled(self.visit(clauses[0].iter)):
+            self.assign(clauses[0].target, plain(item))
+            if all(self.visit(test) for test in clauses[0].ifs):
+                yield from self._comprehended(element, clauses[1:])
+
+    def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> tuple[Any, ...]:
+        outer, self.scope = self.scope, dict(self.scope)
+        items = tuple(self._comprehended(node.elt, node.generators))
+        self.scope = outer
+        return items
+
+    visit_GeneratorExp = visit_ListComp
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> str:
+        return "".join(self.visit(part) for part in node.values)
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> str:
+        value = self.visit(node.value)
+        value = value if is_run_time(value) else static(value)
+        converted = value if node.conversion < 0 else {"s": str, "r": repr, "a": ascii}[chr(node.conversion)](value)
+        return format(converted, self.visit(node.format_spec) if node.format_spec else "")
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        return OPERATORS[type(node.op)](self.visit(node.operand))
+
+    def operate(self, operation: ast.AST, left: Any, right: Any) -> Any:
+        if isinstance(left, tuple) or isinstance(right, tuple):
+            left, right = static(left), static(right)
+        return OPERATORS[type(operation)](left, right)
+
+    def visit_BinOp(self, node: ast.BinOp) -> Any:
+        return self.operate(node.op, self.visit(node.left), self.visit(node.right))
+
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        values = [self.visit(part) for part in (node.left, *node.comparators)]
+        results = (OPERATORS[type(operation)](*values[index : index + 2]) for index, operation in enumerate(node.ops))
+        return functools.reduce(operator.and_, results)
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> Any:
+        """A constant that decides the result cuts it short. Tensors are all evaluated."""
+        deciding = isinstance(node.op, ast.Or)
+        tensors = []
+        for part in node.values:
+            value = self.visit(part)
+            if isinstance(value, tensor):
+                tensors.append(value)
+            elif bool(value) == deciding:
+                return value
+        return functools.reduce(tensor.logical_or if deciding else tensor.logical_and, tensors) if tensors else value
+
+    def visit_IfExp(self, node: ast.IfExp) -> Any:
+        condition = self.visit(node.test)
+        if not is_run_time(condition):
+            value = self.visit(node.body if condition else node.orelse)
+            return settled(value) if isinstance(condition, tensor) else value
+        sides = node.body, node.orelse
+        if not any(isinstance(inner, ast.Call) for side in sides for inner in ast.walk(side)):
+            values = [self.visit(side) for side in sides]
+            if all(isinstance(value, (tensor, int, float)) for value in values):
+                return tl.where(condition, *values)
+        join = Join()
+        emit("if", condition)
+        for side, closer in zip(sides, ("else", "end"), strict=True):
+            join.arrive({"the conditional expression": self.visit(side)})
+            emit(closer)
+        (value,) = join.results().values()
+        if isinstance(value, Undefined):
+            raise TypeError(value.reason)
+        return value
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        return self.call(node, self.visit(node.func))
+
+    def call(self, node: ast.Call, callee: Any) -> Any:
+        args, kwargs = tuple(self._items(node.args)), {}
+        for keyword in node.keywords:
+            value = self.visit(keyword.value)
+            kwargs.update({keyword.arg: value} if keyword.arg else value)
+        if id(callee) in names.IN_KERNELS:
+            return names.IN_KERNELS[id(callee)](*args, **kwargs)
+        if getattr(callee, "__module__", None) == "builtins":
+            args = tuple(unrolled(arg) if isinstance(arg, Bounds) else arg for arg in args)
+        names.watch_python_function(self.session, callee, set())
+        try:
+            return plain(callee(*args, **kwargs))
+        except CompilationError as error:
+            raise self.source.error(node, f"in this call:\n{error}", type(error)) from error

@@ -1,0 +1,127 @@
+"""What a kernel's names and attributes mean when they are not its own variables."""
+
+import builtins
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+from lowland import language as tl
+from lowland._core.launcher import ABSENT
+from lowland.language.constant import constexpr, plain
+from lowland.language.extending import Aggregate
+from lowland.language.session import Session
+from lowland.language.values import Bundle, tensor
+
+
+def _extreme(on_constants: Callable[..., Any], on_tensors: Callable[..., tensor]) -> Callable[..., Any]:
+    def apply(*values: Any, **options: Any) -> Any:
+        values = values[0] if len(values) == 1 and isinstance(values[0], tuple) else values
+        if len(values) < 2 and any(isinstance(value, tensor) for value in values):
+            raise TypeError(
+                f"{on_constants.__name__}() compares two or more values; to reduce a tile use tl.{on_constants.__name__}"
+            )
+        if not any(isinstance(value, tensor) for value in values):
+            return on_constants(values)
+        return functools.reduce(functools.partial(on_tensors, **options), values)
+
+    return apply
+
+
+def _conversion(kind: type, dtype: tl.dtype) -> Callable[..., Any]:
+    def apply(*values: Any) -> Any:
+        is_run_time = values and isinstance(values[0], tensor) and values[0].constant is None
+        return values[0].to(dtype) if is_run_time else kind(*values)
+
+    return apply
+
+
+def _is_instance(value: Any, kinds: Any) -> bool:
+    kinds = kinds if isinstance(kinds, tuple) else (kinds,)
+    return isinstance(value, kinds) or (constexpr in kinds and not isinstance(value, (tensor, Bundle, tuple)))
+
+
+# What calling one of Python's builtins does in a kernel, where that differs.
+IN_KERNELS: dict[int, Callable[..., Any]] = {
+    id(min): _extreme(min, tl.minimum),
+    id(max): _extreme(max, tl.maximum),
+    id(int): _conversion(int, tl.int32),
+    id(float): _conversion(float, tl.float32),
+    id(bool): _conversion(bool, tl.int1),
+    id(isinstance): _is_instance,
+    id(print): tl.device_print,
+    id(range): tl.range,
+}
+
+
+def _is_ours(value: Any) -> bool:
+    module = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None)
+    return isinstance(module, str) and module.partition(".")[0] in ("lowland", "triton")
+
+
+def _admitted(session: Session, value: Any) -> Any:
+    if isinstance(value, constexpr):
+        session.watch(vars(value), "value", value.value)
+    return plain(value)
+
+
+def _look_outside(session: Session, function: Any, name: str) -> Any:
+    code = function.__code__
+    if name in code.co_freevars:
+        cell = function.__closure__[code.co_freevars.index(name)]
+        session.watch(cell, "cell_contents", cell.cell_contents)
+        return cell.cell_contents
+    value = function.__globals__.get(name, ABSENT)
+    session.watch(function.__globals__, name, value)
+    return getattr(builtins, name, ABSENT) if value is ABSENT else value
+
+
+def outer_value(session: Session, function: Any, name: str) -> Any:
+    """A global, a variable of an enclosing function, or a builtin. The kernel is compiled again if it changes."""
+    value = _look_outside(session, function, name)
+    if value is ABSENT:
+        raise NameError(f"{name} is not defined")
+    if isinstance(value, (list, dict, set)) or hasattr(type(value), "data_ptr"):
+        raise NameError(
+            f"Cannot access global variable {name}, a {type(value).__name__} that could change unnoticed: "
+            "pass it as an argument, or wrap it in tl.constexpr()"
+        )
+    return _admitted(session, value)
+
+
+def watch_python_function(session: Session, function: Any, seen: set[Any]) -> None:
+    """A function that Python runs at compile time: the kernel depends on the globals that it names."""
+    if not isinstance(function, types.FunctionType) or function in seen:
+        return
+    seen.add(function)
+    watch_python_function(session, getattr(function, "__wrapped__", None), seen)
+    if function.__globals__.get("__name__", "").startswith("lowland."):
+        return
+    codes = [function.__code__]
+    for code in codes:
+        codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
+    names = [name for code in codes for name in code.co_names if name in function.__globals__]
+    for name in [*names, *function.__code__.co_freevars]:
+        value = _admitted(session, _look_outside(session, function, name))
+        if getattr(value, "__module__", None) == function.__module__ or hasattr(value, "fn"):
+            watch_python_function(session, getattr(value, "fn", value), seen)
+
+
+def attribute(session: Session, owner: Any, name: str) -> Any:
+    if isinstance(owner, (tensor, Bundle, tl.dtype)) and hasattr(owner, name):
+        value = getattr(owner, name)
+        is_method = isinstance(owner, Aggregate) and name not in vars(owner) and hasattr(value, "fn")
+        return functools.partial(value, owner) if is_method else value
+    if not hasattr(owner, name):
+        # In Triton every constant is a constexpr and every tuple its own class, which have these.
+        if name == "value" or (name == "values" and isinstance(owner, tuple)):
+            return owner
+        if isinstance(owner, (int, float)):
+            return getattr(tl.to_tensor(owner), name)
+        if owner is None:
+            raise AttributeError(f"None has no attribute {name!r}; was None passed for a tensor?")
+    value = getattr(owner, name)
+    is_settled = isinstance(owner, (tuple, str, int, float)) or _is_ours(owner)
+    if not is_settled and not isinstance(owner, dict) and getattr(owner, name) is value:
+        session.watch(owner, name, value)
+    return _admitted(session, value)

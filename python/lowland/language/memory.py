@@ -1,0 +1,91 @@
+"""Loads, stores and atomics."""
+
+from collections.abc import Callable
+from typing import Any
+
+from lowland.language.blocks import block_pointer
+from lowland.language.values import build, builtin, check_choice, emit, method, tensor, to_tensor, writable
+
+
+def _check_eviction(eviction_policy: str) -> None:
+    check_choice("the eviction policy", eviction_policy, "evict_first", "evict_last", "evict_normal")
+
+
+def _check_ordering(sem: str | None, scope: str | None) -> None:
+    check_choice("the memory semantic", sem, "acquire", "release", "acq_rel", "relaxed")
+    check_choice("the memory scope", scope, "gpu", "cta", "sys")
+
+
+@method
+@builtin
+def load(
+    pointer: Any,
+    mask: Any = None,
+    other: Any = None,
+    boundary_check: Any = (),
+    padding_option: str = "",
+    cache_modifier: str = "",
+    eviction_policy: str = "",
+    volatile: bool = False,
+    care_padding: bool = True,
+) -> tensor:
+    """A masked-off lane touches no memory, and gives `other`, or 0."""
+    check_choice("the cache modifier", cache_modifier, ".ca", ".cg", ".cv")
+    _check_eviction(eviction_policy)
+    if isinstance(pointer, block_pointer):
+        if mask is not None or other is not None:
+            raise ValueError(
+                "`mask` and `other` arguments cannot be specified for block pointers: use `boundary_check`"
+            )
+        other = pointer.padding(padding_option)
+        pointer, mask = pointer.lanes(boundary_check)
+    elif boundary_check or padding_option:
+        raise ValueError("`boundary_check` and `padding_option` are for block pointers: use `mask` and `other`")
+    return build("load_volatile" if volatile else "load", pointer, mask, other)
+
+
+@method
+@builtin
+def store(
+    pointer: Any,
+    value: Any,
+    mask: Any = None,
+    boundary_check: Any = (),
+    cache_modifier: str = "",
+    eviction_policy: str = "",
+) -> None:
+    check_choice("the cache modifier", cache_modifier, ".wb", ".cg", ".cs", ".wt")
+    _check_eviction(eviction_policy)
+    if isinstance(pointer, block_pointer):
+        if mask is not None:
+            raise ValueError("a `mask` cannot be specified for block pointers: use `boundary_check`")
+        pointer, mask = pointer.lanes(boundary_check)
+    elif boundary_check:
+        raise ValueError("`boundary_check` is for block pointers: use `mask`")
+    emit("store", writable(pointer), mask, to_tensor(value))
+
+
+def _atomic_function(kind: str) -> Callable[..., tensor]:
+    def apply(pointer: Any, val: Any, mask: Any = None, sem: str | None = None, scope: str | None = None) -> tensor:
+        """Gives what the memory held before. Every `sem` and `scope` gets the strongest ordering."""
+        _check_ordering(sem, scope)
+        return build("atomic", kind, writable(pointer), mask, val)
+
+    apply.__name__ = apply.__qualname__ = "atomic_" + kind
+    return method(builtin(apply))
+
+
+atomic_add, atomic_max, atomic_min, atomic_xchg = map(_atomic_function, ["add", "max", "min", "xchg"])
+atomic_and, atomic_or, atomic_xor = map(_atomic_function, ["and", "or", "xor"])
+
+
+@method
+@builtin
+def atomic_cas(pointer: Any, cmp: Any, val: Any, sem: str | None = None, scope: str | None = None) -> tensor:
+    _check_ordering(sem, scope)
+    return build("cas", writable(pointer), cmp, val)
+
+
+@builtin
+def debug_barrier() -> None:
+    emit("barrier")

@@ -1,0 +1,76 @@
+"""The compilation in progress on this thread, which the language's functions add to."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from lowland._core.compiler import Builder
+
+
+class Site(NamedTuple):
+    """A place in a kernel's source, which the IR knows by number."""
+
+    source: Any
+    node: Any
+    message: str = ""  # of an assertion there
+
+
+class Handle:
+    """A variable or a region, as an operand."""
+
+    def __init__(self, handle: int) -> None:
+        self.handle = handle
+
+
+class Restart(BaseException):
+    """Asks an outer construct to build itself again, now that it knows more. Not an error, so none catches it."""
+
+
+class NeedsSubVectors(Restart):
+    """The kernel asks which vector core of a pair it is on, so it must run once for each."""
+
+
+class Session:
+    def __init__(self, name: str, ascend: bool, debug: bool) -> None:
+        self.builder = Builder(name, ascend)
+        self.ascend = ascend
+        self.debug = debug
+        self.source: Any = None
+        self.node: Any = None
+        self.sites: dict[Site, int] = {}
+        self.guards: dict[tuple[int, str], tuple[object, str, object]] = {}
+        self.call_depth = 0
+        self.sub_vector: Any = None
+
+    def add(self, operation: str, *operands: Any, message: str = "") -> int:
+        site = self.sites.setdefault(Site(self.source, self.node, message), len(self.sites) + 1)
+        return self.builder.build(site, operation, operands)
+
+    def watch(self, owner: object, name: str, value: object) -> None:
+        """The kernel is stale once `owner`, a dictionary or an object, holds something else under this name."""
+        self.guards[id(owner), name] = owner, name, value
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[Session]:
+        token = _current.set(self)
+        try:
+            yield self
+        finally:
+            _current.reset(token)
+
+
+_current: ContextVar[Session | None] = ContextVar("session", default=None)
+
+
+def is_compiling() -> bool:
+    return _current.get() is not None
+
+
+def current() -> Session:
+    session = _current.get()
+    if session is None:
+        raise ValueError("this function only works inside a kernel. Did you forget to add @triton.jit ?")
+    return session

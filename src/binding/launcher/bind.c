@@ -1,0 +1,39 @@
+#include "binding/launcher/launcher.h"
+
+Hooks hooks;
+Names names;
+PyObject *absent;
+
+static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Hooks given;
+    if (!PyArg_ParseTuple(arguments, "O!O!O!O!OO", &PyDict_Type, &given.kinds, &PyDict_Type, &given.dtypes,
+                          &PyDict_Type, &given.places, &PyDict_Type, &given.options, &given.adapt, &given.place_of))
+        return NULL;
+    Py_INCREF(arguments); /* for good: launches in other threads borrow from it */
+    hooks = given;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"configure", configure, METH_VARARGS, "Say how to read arguments: see Hooks in launcher.h."},
+    {NULL},
+};
+
+int bind_launcher(PyObject *module) {
+#define INTERN(name) (names.name = PyUnicode_InternFromString(#name))
+    if (!(INTERN(data_ptr) && INTERN(device) && INTERN(dtype) && INTERN(grid) && INTERN(run) && INTERN(value) &&
+          INTERN(warmup)))
+        return -1;
+    static const struct {
+        const char *name;
+        int value;
+    } constants[] = {{"CONSTANT", KIND_CONSTANT},    {"TENSOR", KIND_TENSOR},  {"FOREIGN", KIND_FOREIGN},
+                     {"WRAPPED", KIND_WRAPPED},      {"SCALAR", KIND_SCALAR},  {"TUPLE", KIND_TUPLE},
+                     {"IS_CONSTEXPR", IS_CONSTEXPR}, {"ANY_VALUE", ANY_VALUE}, {"ANY_ALIGNMENT", ANY_ALIGNMENT}};
+    for (size_t index = 0; index < sizeof constants / sizeof *constants; index++)
+        if (PyModule_AddIntConstant(module, constants[index].name, constants[index].value) < 0) return -1;
+    absent = PyObject_CallNoArgs((PyObject *)&PyBaseObject_Type);
+    if (PyModule_AddObjectRef(module, "ABSENT", absent) < 0 || PyType_Ready(&bound_type) < 0) return -1;
+    if (PyModule_AddType(module, &kernel_type) < 0 || PyModule_AddType(module, &launcher_type) < 0) return -1;
+    return PyModule_AddFunctions(module, functions);
+}

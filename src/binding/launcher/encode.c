@@ -1,0 +1,191 @@
+/* Turns arguments into slots for the kernel, and into the key of their specialisation. */
+#include "binding/launcher/launcher.h"
+#include "compiler/ir/numbers.h"
+
+typedef enum { TAG_NONE, TAG_BOOL, TAG_INT, TAG_FLOAT, TAG_OBJECT, TAG_TUPLE, TAG_TENSOR, TAG_SCALAR, TAG_ONE } Tag;
+enum { MAX_DEPTH = 32 };
+
+void encoding_start(Encoding *encoding, PyObject *identities) {
+    memset(encoding, 0, offsetof(Encoding, slots));
+    encoding->identities = identities;
+}
+
+PyObject *look_up(PyObject *memo, PyObject *key) {
+    PyObject *found = PyDict_GetItemWithError(memo, key);
+    if (found || PyErr_Occurred()) return found;
+    found = PyObject_GetItem(memo, key);
+    Py_XDECREF(found); /* the dictionary has kept it */
+    return found;
+}
+
+static int too_many(void) {
+    PyErr_Format(PyExc_ValueError, "a kernel takes at most %d values, in tuples at most %d deep", MAX_SLOTS, MAX_DEPTH);
+    return -1;
+}
+
+int encode_word(Encoding *encoding, uint64_t word) {
+    if (encoding->key_count == MAX_KEY_WORDS) return too_many();
+    encoding->key[encoding->key_count++] = word;
+    return 0;
+}
+
+static int encode_tag(Encoding *encoding, Tag tag, uint64_t detail) { return encode_word(encoding, detail << 8 | tag); }
+
+static int encode_identity(Encoding *encoding, PyObject *object) {
+    PyObject *number = PyDict_GetItemWithError(encoding->identities, object);
+    if (number) return encode_tag(encoding, TAG_OBJECT, PyLong_AsSsize_t(number));
+    if (PyErr_Occurred() || !(number = PyLong_FromSsize_t(PyDict_GET_SIZE(encoding->identities)))) return -1;
+    PyObject *kept = PyDict_SetDefault(encoding->identities, object, number);
+    Py_DECREF(number);
+    return kept ? encode_tag(encoding, TAG_OBJECT, PyLong_AsSsize_t(kept)) : -1;
+}
+
+static int described(PyObject **description, PyObject *made) { return (*description = made) ? 0 : -1; }
+
+static int constant_key(Encoding *encoding, PyObject *object) {
+    if (object == Py_None) return encode_tag(encoding, TAG_NONE, 0);
+    if (PyBool_Check(object)) return encode_tag(encoding, TAG_BOOL, object == Py_True);
+    if (PyLong_CheckExact(object)) {
+        int overflow;
+        long long integer = PyLong_AsLongLongAndOverflow(object, &overflow);
+        if (!overflow) return encode_tag(encoding, TAG_INT, 0) < 0 ? -1 : encode_word(encoding, integer);
+    } else if (PyFloat_Check(object)) {
+        uint64_t bits = float_to_bits(LL_F64, PyFloat_AS_DOUBLE(object));
+        return encode_tag(encoding, TAG_FLOAT, 0) < 0 ? -1 : encode_word(encoding, bits);
+    }
+    return encode_identity(encoding, (PyObject *)Py_TYPE(object)) < 0 ? -1 : encode_identity(encoding, object);
+}
+
+static int encode_constant(Encoding *encoding, PyObject *object, PyObject **description) {
+    if (constant_key(encoding, object) < 0) return -1;
+    return description ? described(description, Py_BuildValue("iO", KIND_CONSTANT, object)) : 0;
+}
+
+static int add_slot(Encoding *encoding, uint64_t bits, bool is_aligned) {
+    if (encoding->slot_count == MAX_SLOTS) return too_many();
+    int slot = encoding->slot_count++;
+    encoding->slots[slot] = bits;
+    encoding->aligned[slot / 64] |= (uint64_t)is_aligned << slot % 64;
+    return 0;
+}
+
+static bool counts_as_aligned(uint64_t bits, Parameter parameter) {
+    return bits % 16 == 0 && !(parameter.flags & (ANY_VALUE | ANY_ALIGNMENT));
+}
+
+static int integer_bits(PyObject *object, ll_dtype *dtype, uint64_t *bits) {
+    int overflow;
+    long long integer = PyLong_AsLongLongAndOverflow(object, &overflow);
+    *bits = overflow ? PyLong_AsUnsignedLongLong(object) : (uint64_t)integer;
+    *dtype = PyBool_Check(object) ? LL_BOOL : overflow ? LL_U64 : integer == (int32_t)integer ? LL_I32 : LL_I64;
+    if (!overflow || !PyErr_Occurred()) return 0;
+    PyErr_Clear();
+    PyErr_Format(PyExc_OverflowError, "the kernel argument %S does not fit in 64 bits", object);
+    return -1;
+}
+
+static int encode_scalar(Encoding *encoding, PyObject *object, Parameter parameter, PyObject **description) {
+    bool is_annotated = parameter.dtype >= 0;
+    ll_dtype dtype = is_annotated ? (ll_dtype)parameter.dtype : LL_F32;
+    uint64_t bits;
+    bool is_one = false, is_aligned = false;
+    if (PyFloat_Check(object) || (is_annotated && ll_dtype_is_float(dtype))) {
+        if (!ll_dtype_is_float(dtype)) {
+            PyErr_Format(PyExc_TypeError, "a parameter that is annotated as an integer got %R", object);
+            return -1;
+        }
+        bits = float_to_bits(dtype, PyFloat_AsDouble(object));
+        if (PyErr_Occurred()) return -1;
+    } else {
+        ll_dtype natural;
+        if (integer_bits(object, &natural, &bits) < 0) return -1;
+        dtype = is_annotated ? dtype : natural;
+        if (is_annotated) bits = dtype == LL_BOOL ? bits != 0 : (uint64_t)wrap_integer(dtype, bits);
+        is_one = bits == 1 && dtype != LL_BOOL && !(parameter.flags & ANY_VALUE);
+        is_aligned = dtype != LL_BOOL && counts_as_aligned(bits, parameter);
+    }
+    if (add_slot(encoding, bits, is_aligned) < 0 || encode_tag(encoding, is_one ? TAG_ONE : TAG_SCALAR, dtype) < 0)
+        return -1;
+    return description ? described(description, Py_BuildValue("iiii", KIND_SCALAR, dtype, is_aligned, is_one)) : 0;
+}
+
+static PyObject *look_up_attribute(PyObject *memo, PyObject *object, PyObject *name) {
+    PyObject *attribute = PyObject_GetAttr(object, name);
+    PyObject *found = attribute ? look_up(memo, attribute) : NULL;
+    Py_XDECREF(attribute);
+    return found;
+}
+
+static int encode_tensor(Encoding *encoding, PyObject *tensor, Parameter parameter, PyObject **description) {
+    PyObject *place = look_up_attribute(hooks.places, tensor, names.device);
+    PyObject *dtype = place ? look_up_attribute(hooks.dtypes, tensor, names.dtype) : NULL;
+    PyObject *number = dtype ? PyObject_CallMethodNoArgs(tensor, names.data_ptr) : NULL;
+    if (!number) return -1;
+    uint64_t address = PyLong_AsUnsignedLongLong(number);
+    Py_DECREF(number);
+    if (address == UINT64_MAX && PyErr_Occurred()) return -1;
+    if (!address)
+        encoding->empty_place = place;
+    else if (!encoding->place)
+        encoding->place = place;
+    else if (encoding->place != place)
+        encoding->has_several_places = true;
+    bool is_aligned = counts_as_aligned(address, parameter);
+    if (add_slot(encoding, address, is_aligned) < 0 || encode_tag(encoding, TAG_TENSOR, PyLong_AsLong(dtype)) < 0)
+        return -1;
+    return description ? described(description, Py_BuildValue("iOi", KIND_TENSOR, dtype, is_aligned)) : 0;
+}
+
+static int encode_tuple(Encoding *encoding, PyObject *tuple, Parameter parameter, PyObject **description) {
+    Py_ssize_t count = PyTuple_GET_SIZE(tuple);
+    if (encode_tag(encoding, TAG_TUPLE, count) < 0) return -1;
+    if (!PyTuple_CheckExact(tuple) && encode_identity(encoding, (PyObject *)Py_TYPE(tuple)) < 0) return -1;
+    PyObject *items = NULL;
+    if (description) {
+        items = PyTuple_New(count);
+        if (!items || described(description, Py_BuildValue("iON", KIND_TUPLE, Py_TYPE(tuple), items)) < 0) return -1;
+    }
+    for (Py_ssize_t index = 0; index < count; index++)
+        if (encode(encoding, PyTuple_GET_ITEM(tuple, index), parameter,
+                   items ? &PySequence_Fast_ITEMS(items)[index] : NULL) < 0)
+            return -1;
+    return 0;
+}
+
+/* Takes over the reference to `stand_in`. */
+static int encode_stand_in(Encoding *encoding, PyObject *stand_in, Parameter parameter, PyObject **description) {
+    if (!stand_in) return -1;
+    if (!encoding->kept) encoding->kept = PyList_New(0);
+    int status = encoding->kept ? PyList_Append(encoding->kept, stand_in) : -1;
+    if (status == 0) status = encode(encoding, stand_in, parameter, description);
+    Py_DECREF(stand_in);
+    return status;
+}
+
+static int encode_other(Encoding *encoding, PyObject *object, Parameter parameter, PyObject **description) {
+    if (PyTuple_Check(object)) return encode_tuple(encoding, object, parameter, description);
+    bool is_constexpr = parameter.flags & IS_CONSTEXPR;
+    PyObject *found = look_up(hooks.kinds, (PyObject *)Py_TYPE(object));
+    if (!found) return -1;
+    long kind = PyLong_AsLong(found);
+    if (kind == KIND_TENSOR && !is_constexpr) return encode_tensor(encoding, object, parameter, description);
+    if (kind == KIND_CONSTANT) return encode_constant(encoding, object, description);
+    if (kind == KIND_WRAPPED)
+        return encode_stand_in(encoding, PyObject_GetAttr(object, names.value), (Parameter){IS_CONSTEXPR}, description);
+    PyObject *adapted = PyObject_CallFunctionObjArgs(hooks.adapt, object, is_constexpr ? Py_True : Py_False, NULL);
+    if (adapted != object) return encode_stand_in(encoding, adapted, parameter, description);
+    Py_DECREF(adapted);
+    return encode_constant(encoding, object, description);
+}
+
+int encode(Encoding *encoding, PyObject *object, Parameter parameter, PyObject **description) {
+    if (object == Py_None) return encode_constant(encoding, object, description);
+    if (PyLong_Check(object) || PyFloat_CheckExact(object))
+        return parameter.flags & IS_CONSTEXPR ? encode_constant(encoding, object, description)
+                                              : encode_scalar(encoding, object, parameter, description);
+    if (encoding->depth == MAX_DEPTH) return too_many();
+    encoding->depth++;
+    int status = encode_other(encoding, object, parameter, description);
+    encoding->depth--;
+    return status;
+}

@@ -1,0 +1,114 @@
+/* One loaded specialisation. lowland.jit.CompiledKernel derives from it. */
+#include "binding/compiler/builder.h"
+#include "binding/launcher/launcher.h"
+
+int kernel_is_current(const KernelObject *kernel) {
+    for (Py_ssize_t index = 0; kernel->guards && index < PyTuple_GET_SIZE(kernel->guards); index++) {
+        PyObject *const *guard = PySequence_Fast_ITEMS(PyTuple_GET_ITEM(kernel->guards, index));
+        PyObject *now = PyDict_Check(guard[0]) ? Py_XNewRef(PyDict_GetItemWithError(guard[0], guard[1]))
+                                               : PyObject_GetAttr(guard[0], guard[1]);
+        bool is_same = (now ? now : absent) == guard[2];
+        Py_XDECREF(now);
+        if (!now && PyErr_Occurred()) {
+            if (!PyErr_ExceptionMatches(PyExc_Exception)) return -1;
+            PyErr_Clear();
+        }
+        if (!is_same) return 0;
+    }
+    return 1;
+}
+
+static int find_stream(PyObject *place, ll_launch *launch) {
+    PyObject *ordinal = PyTuple_GET_ITEM(place, 2), *getter = PyTuple_GET_ITEM(place, 3);
+    launch->device = (int)PyLong_AsLong(ordinal);
+    if (getter == Py_None) return 0;
+    PyObject *stream = PyObject_CallOneArg(getter, ordinal);
+    if (stream) launch->stream = PyLong_AsVoidPtr(stream);
+    Py_XDECREF(stream);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+int kernel_launch(KernelObject *kernel, const int32_t grid[3], const Encoding *encoding, PyObject *place) {
+    if (!kernel->kernel || kernel->argument_count > (uint32_t)encoding->slot_count) {
+        PyErr_SetString(PyExc_RuntimeError, "the kernel is not loaded, or was compiled for other arguments");
+        return -1;
+    }
+    ll_launch launch = {{grid[0], grid[1], grid[2]}, encoding->slots};
+    if (find_stream(place, &launch) < 0) return -1;
+    ll_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    ll_status status = ll_kernel_launch(kernel->kernel, &launch, &error);
+    PyEval_RestoreThread(thread);
+    if (status == LL_OK) return 0;
+    if (status == LL_BAD_KERNEL) Py_XDECREF(PyObject_CallMethod((PyObject *)kernel, "_raise_failure", "I", error.site));
+    if (!PyErr_Occurred()) raise_error(&error);
+    return -1;
+}
+
+static PyObject *load(KernelObject *self, PyObject *arguments) {
+    BuilderObject *builder;
+    if (!PyArg_ParseTuple(arguments, "O!", &builder_type, &builder)) return NULL;
+    ll_source source = builder->compiled.source;
+    if (!source.text) return PyErr_Format(PyExc_ValueError, "the builder has not compiled its kernel");
+    ll_kernel *kernel;
+    ll_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    ll_status status = ll_kernel_load(&source, &kernel, &error);
+    PyEval_RestoreThread(thread);
+    if (status != LL_OK) return raise_error(&error);
+    if (self->kernel) { /* another thread was quicker, and may be running it */
+        ll_kernel_free(kernel);
+        Py_RETURN_NONE;
+    }
+    self->kernel = kernel;
+    self->argument_count = source.argument_count;
+    Py_RETURN_NONE;
+}
+
+static PyObject *watch(KernelObject *self, PyObject *arguments) {
+    PyObject *guards;
+    if (!PyArg_ParseTuple(arguments, "O!", &PyTuple_Type, &guards)) return NULL;
+    if (self->guards) return PyErr_Format(PyExc_ValueError, "the kernel has its guards already");
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(guards); index++) {
+        PyObject *guard = PyTuple_GET_ITEM(guards, index);
+        if (!PyTuple_Check(guard) || PyTuple_GET_SIZE(guard) != 3)
+            return PyErr_Format(PyExc_TypeError, "a guard is (owner, name, value), not %R", guard);
+    }
+    self->guards = Py_NewRef(guards);
+    Py_RETURN_NONE;
+}
+
+static int traverse(KernelObject *self, visitproc visit, void *arg) {
+    Py_VISIT(self->guards);
+    return 0;
+}
+
+static int clear(KernelObject *self) {
+    Py_CLEAR(self->guards);
+    return 0;
+}
+
+static void destroy(KernelObject *self) {
+    PyObject_GC_UnTrack(self);
+    clear(self);
+    if (self->kernel) ll_kernel_free(self->kernel);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyMethodDef methods[] = {
+    {"_load", (PyCFunction)load, METH_VARARGS, "Load what a builder compiled, through the kernel cache."},
+    {"_watch", (PyCFunction)watch, METH_VARARGS, "Name the globals whose change makes this kernel stale."},
+    {NULL},
+};
+
+PyTypeObject kernel_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "lowland._core.launcher.Kernel",
+    .tp_basicsize = sizeof(KernelObject),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+    .tp_new = PyType_GenericNew,
+    .tp_dealloc = (destructor)destroy,
+    .tp_traverse = (traverseproc)traverse,
+    .tp_clear = (inquiry)clear,
+    .tp_methods = methods,
+};

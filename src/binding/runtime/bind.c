@@ -1,4 +1,5 @@
 #include "binding/binding.h"
+#include "binding/runtime/tuning_key.h"
 #include "runtime/c_compiler.h"
 #include "runtime/cache.h"
 #include "runtime/grid.h"
@@ -53,6 +54,8 @@ static PyMethodDef functions[] = {
     {"recall", recall, METH_VARARGS, "The bytes that the cache holds under a name, or None."},
     {"remember", remember, METH_VARARGS, "Put bytes in the cache under a name. False if it cannot be written."},
     {"thread_count", thread_count, METH_NOARGS, "How many threads a large grid runs on."},
+    {"tuning_key", (PyCFunction)(void (*)(void))tuning_key, METH_FASTCALL,
+     "The values of the arguments that a dict places by name and position, then the name of each argument's dtype."},
     {NULL},
 };
 

@@ -6,7 +6,8 @@ from lowland.jit.arguments import MockTensor, TensorWrapper, reinterpret
 from lowland.jit.errors import CompilationError, InterpreterError, OutOfResources, TritonError
 from lowland.jit.host import cdiv, next_power_of_2, set_allocator
 from lowland.language import must_use_result
+from lowland.tuning import Config, autotune, heuristics
 
-from . import backends, compiler, errors, language, runtime, tools
+from . import backends, compiler, errors, language, runtime, testing, tools
 
 __version__ = "3.5.0"

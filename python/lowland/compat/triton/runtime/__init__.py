@@ -1,6 +1,7 @@
 from lowland.jit import JITFunction, KernelInterface
 from lowland.jit.arguments import MockTensor, TensorWrapper, reinterpret
 from lowland.jit.errors import InterpreterError, OutOfResources
+from lowland.tuning import Autotuner, Config, Heuristics, autotune, heuristics
 
-from . import cache, errors, jit
+from . import autotuner, cache, errors, jit
 from .driver import driver

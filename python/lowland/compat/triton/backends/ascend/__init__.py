@@ -1,0 +1,1 @@
+from .testing import do_bench_npu

@@ -1,0 +1,1 @@
+from lowland.tuning.testing import do_bench_npu

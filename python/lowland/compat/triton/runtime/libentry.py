@@ -1,0 +1,1 @@
+from lowland.tuning.libentry import LibEntry, LibTuner, libentry, libtuner

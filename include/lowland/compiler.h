@@ -23,6 +23,8 @@ ll_status ll_builder_new(const char *name, ll_dialect dialect, ll_builder **buil
 /* From the text that ll_builder_print gives. */
 ll_status ll_builder_parse(const char *name, const char *text, ll_builder **builder, ll_error *error);
 void ll_builder_free(ll_builder *builder);
+/* Whether its dialect has this rule of the table in docs/kernels.md, for operations that a front end composes. */
+bool ll_builder_follows(const ll_builder *builder, const char *rule);
 
 /* A scalar, a tile, a variable or a region. Never 0. */
 typedef uint32_t ll_value;

@@ -22,7 +22,7 @@ class GPUTarget:
 
 
 class ASTSource:
-    """`signature` gives types by name, such as "*fp32" or "i32". `attrs` may say ("tt.divisibility", 16) by position."""
+    """`signature` gives types by name, such as "*fp32" or "i32". `attrs` may give ("tt.divisibility", 16)."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ def _described(name: Any, is_aligned: bool) -> tuple[Any, ...]:
     if isinstance(name, tuple):
         return launcher.TUPLE, type(name), [_described(item, False) for item in name]
     dtype = tl.str_to_ty(name)
-    if dtype.is_ptr():
+    if isinstance(dtype, tl.pointer_type):
         return launcher.TENSOR, POINTER_TYPES.index(dtype), is_aligned
     return launcher.SCALAR, BY_CODE.index(dtype), is_aligned, False
 

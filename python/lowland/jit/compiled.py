@@ -18,7 +18,7 @@ from lowland.jit.errors import CompilationError, KernelAssertionError, Unsupport
 from lowland.jit.options import Options, is_switched_on
 from lowland.language.constant import plain, tuple_like
 from lowland.language.dtypes import BY_CODE
-from lowland.language.session import NeedsSubVectors, Session
+from lowland.language.session import NeedsPrologue, Session
 from lowland.language.values import build, emit
 
 if TYPE_CHECKING:
@@ -65,12 +65,17 @@ def _trace(
         for param, description in zip(function.params, descriptions, strict=True)
     }
     mark = session.builder.mark()
-    try:
-        function.walker(dict(arguments)).run_as_kernel()
-    except NeedsSubVectors:
-        session.builder.rewind(mark)
-        session.sub_vector = tl.tensor(emit("for", 0, 2, 1).handle)
-        function.walker(dict(arguments)).run_as_helper()
+    while True:
+        try:
+            walker = function.walker(dict(arguments))
+            # Inside a loop of the prologue, `return` must end only this pass.
+            walker.run_as_helper() if session.open_regions else walker.run_as_kernel()
+            break
+        except NeedsPrologue as needs:
+            session.builder.rewind(mark)
+            session.prologue[needs.make] = needs.make()
+            mark = session.builder.mark()
+    for _ in range(session.open_regions):
         emit("end")
     return arguments
 
@@ -103,6 +108,9 @@ class CompiledKernel(launcher.Kernel):
             self._dump(self.asm["ttir"])
             raise self._located(error) from error
         self.asm |= {"optimised": optimised, "lowered": lowered, "cu" if target.cuda_arch else "c": source}
+        self._dump(source)
+        # Ascend's names for the stages after the first.
+        self.asm |= {"ttadapter": lowered, "npubin": source} if target.ascend else {}
         self.source = source
         self.hash = hashlib.sha256(source.encode()).hexdigest()
         self.metadata = types.SimpleNamespace(
@@ -115,7 +123,6 @@ class CompiledKernel(launcher.Kernel):
             shared=max(shared, 1),  # programs divide by it to estimate occupancy
             scratch=scratch,
         )
-        self._dump(source)
 
     def _located(self, error: Exception) -> CompilationError:
         kind = UnsupportedLanguageConstruct if isinstance(error, NotImplementedError) else CompilationError

@@ -116,3 +116,24 @@ class DriverConfig:
 
 
 driver = DriverConfig()
+
+
+def is_950() -> bool:
+    """triton.tools.get_ascend_devices.is_compile_on_910_95"""
+    return soc_name().startswith(("Ascend950", "Ascend910_95"))
+
+
+def current_target() -> GPUTarget:
+    return driver.active.get_current_target()
+
+
+def is_cuda() -> bool:
+    return current_target().backend == "cuda"
+
+
+def is_hip() -> bool:
+    return False
+
+
+def cuda_capability_geq(major: int, minor: int = 0) -> bool:
+    return is_cuda() and int(current_target().arch) >= 10 * major + minor

@@ -219,7 +219,8 @@ class Evaluator:
         return self.call(node, self.visit(node.func))
 
     def call(self, node: ast.Call, callee: Any) -> Any:
-        args, kwargs = tuple(self._items(node.args)), {}
+        args = tuple(self._items(node.args))
+        kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.visit(keyword.value)
             kwargs.update({keyword.arg: value} if keyword.arg else value)

@@ -18,9 +18,7 @@ def _extreme(on_constants: Callable[..., Any], on_tensors: Callable[..., tensor]
     def apply(*values: Any, **options: Any) -> Any:
         values = values[0] if len(values) == 1 and isinstance(values[0], tuple) else values
         if len(values) < 2 and any(isinstance(value, tensor) for value in values):
-            raise TypeError(
-                f"{on_constants.__name__}() compares two or more values; to reduce a tile use tl.{on_constants.__name__}"
-            )
+            raise TypeError("min() and max() compare two or more values; to reduce a tile use tl.min or tl.max")
         if not any(isinstance(value, tensor) for value in values):
             return on_constants(values)
         return functools.reduce(functools.partial(on_tensors, **options), values)

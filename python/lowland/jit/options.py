@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 _OBEYED = ["num_warps", "num_stages", "num_ctas", "debug", "lowering"]
 # These steer Ascend's or NVIDIA's own compiler, and change no result.
 _IGNORED = set(
-    """add_auto_scheduling allow_fp8e4nv allowed_dot_input_precisions arch auto_blockify_size auto_tile_and_bind_subblock
-    auto_vectorize_v2_max_fused_ops_num backend_name bisheng_options cluster_dims compile_mode compile_on_910_95
+    """add_auto_scheduling allow_fp8e4nv allowed_dot_input_precisions arch auto_blockify_size
+    auto_tile_and_bind_subblock auto_vectorize_v2_max_fused_ops_num backend_name bisheng_options cluster_dims
+    compile_mode compile_on_910_95
     default_dot_input_precision deprecated_fp8_dot_operand_dtypes deprecated_fp8_dtypes extern_libs force_simt_only
     force_simt_template hfusion_enable_multiple_consumer_fusion inject_barrier_all inject_block_all
     instrumentation_mode ir_override kernel_name kpack launch_cooperative_grid launch_pdl

@@ -58,3 +58,7 @@ max_contiguous = max_constancy = multiple_of
 
 def inline_asm_elementwise(*args: Any, **kwargs: Any) -> None:
     raise NotImplementedError("inline assembly is not supported: write the operation with tl or libdevice functions")
+
+
+def dependent_launch_hint() -> None:
+    """CUDA's gdc_wait and gdc_launch_dependents. Kernels here never overlap the one before them."""

@@ -57,7 +57,7 @@ def _scaled(rows: tensor, scale: tensor | None) -> tensor:
     if scale.dtype.is_floating():
         factors = scale.to(float32)
     else:
-        is_signed = current().ascend and scale.dtype is int8
+        is_signed = current().builder.follows("int8_scales_are_exponents") and scale.dtype is int8
         biased = scale.to(int32) + 127 if is_signed else scale.to(uint8, bitcast=True).to(int32)
         factors = where(biased == 255, math.nan, maximum(biased << 23, 1 << 22).to(float32, bitcast=True))
     runs = broadcast_to(expand_dims(factors, -1), *scale.shape, rows.shape[-1] // scale.shape[-1])

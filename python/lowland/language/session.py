@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -29,21 +29,29 @@ class Restart(BaseException):
     """Asks an outer construct to build itself again, now that it knows more. Not an error, so none catches it."""
 
 
-class NeedsSubVectors(Restart):
-    """The kernel asks which vector core of a pair it is on, so it must run once for each."""
+class NeedsPrologue(Restart):
+    """`make` must build something before the kernel's first statement."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self.make = make
 
 
 class Session:
     def __init__(self, name: str, ascend: bool, debug: bool) -> None:
         self.builder = Builder(name, ascend)
-        self.ascend = ascend
         self.debug = debug
         self.source: Any = None
         self.node: Any = None
         self.sites: dict[Site, int] = {}
         self.guards: dict[tuple[int, str], tuple[object, str, object]] = {}
         self.call_depth = 0
-        self.sub_vector: Any = None
+        self.prologue: dict[Callable[[], Any], Any] = {}
+        self.open_regions = 0  # of the prologue
+
+    def from_prologue(self, make: Callable[[], Any]) -> Any:
+        if make not in self.prologue:
+            raise NeedsPrologue(make)
+        return self.prologue[make]
 
     def add(self, operation: str, *operands: Any, message: str = "") -> int:
         site = self.sites.setdefault(Site(self.source, self.node, message), len(self.sites) + 1)

@@ -73,7 +73,7 @@ class tensor:
         return float(self._known())
 
     def __index__(self) -> int:
-        return int(operator.index(self._known()))  # type: ignore[arg-type]
+        return int(operator.index(self._known()))
 
     def __getitem__(self, index: Any) -> tensor:
         index = plain(index)

@@ -132,6 +132,11 @@ static PyObject *describe(BuilderObject *self, PyObject *arguments) {
     return Py_BuildValue("iiNN", info.element.dtype, info.element.pointer_depth, shape, number_object(&info.constant));
 }
 
+static PyObject *follows(BuilderObject *self, PyObject *rule) {
+    const char *name = PyUnicode_AsUTF8(rule);
+    return name ? PyBool_FromLong(ll_builder_follows(self->builder, name)) : NULL;
+}
+
 static PyObject *mark(BuilderObject *self, PyObject *Py_UNUSED(none)) {
     return PyLong_FromUnsignedLong(ll_builder_mark(self->builder));
 }
@@ -188,6 +193,7 @@ static void destroy(BuilderObject *self) {
 static PyMethodDef methods[] = {
     {"build", (PyCFunction)build, METH_VARARGS, "Add an operation; give its value, or 0."},
     {"describe", (PyCFunction)describe, METH_VARARGS, "A value's dtype, pointer depth, shape and constant."},
+    {"follows", (PyCFunction)follows, METH_O, "Whether the dialect has this rule."},
     {"mark", (PyCFunction)mark, METH_NOARGS, "The first value that is not built yet."},
     {"rewind", (PyCFunction)rewind_to, METH_VARARGS, "Forget what was built from a mark on."},
     {"text", (PyCFunction)text, METH_NOARGS, "The kernel's IR."},

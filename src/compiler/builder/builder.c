@@ -61,6 +61,11 @@ void ll_builder_free(ll_builder *builder) {
     free(builder);
 }
 
+bool ll_builder_follows(const ll_builder *builder, const char *rule) {
+#define OR_IS_RULE(name, upstream, ascend) || (builder->rules->name && strcmp(rule, #name) == 0)
+    return false DIALECT_RULES(OR_IS_RULE);
+}
+
 static bool is_built(const Builder *builder, const ll_operand *operand) {
     return operand->kind == LL_OPERAND_VALUE && operand->as.value > 0 && operand->as.value < builder->function->count;
 }

@@ -11,7 +11,9 @@
     X(sum_obeys_dtype,           true,     false) \
     X(extremes_widen_integers,   true,     false) /* max and min, from 8 and 16 bits to int32 */ \
     X(not_is_bitwise,            false,    true)  /* on integers */ \
-    X(dot_defaults_to_tf32,      true,     false)
+    X(dot_defaults_to_tf32,      true,     false) \
+    X(int8_scales_are_exponents, false,    true)  /* in dot_scaled; otherwise a scale is biased by 127 */ \
+    X(ilogb_gives_a_float,       false,    true)
 // clang-format on
 
 #define AS_RULE_FIELD(rule, upstream, ascend) bool rule;

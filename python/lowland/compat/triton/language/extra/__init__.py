@@ -1,0 +1,1 @@
+from . import ascend, cann, cuda, kernels, libdevice

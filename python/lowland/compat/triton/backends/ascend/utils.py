@@ -1,0 +1,1 @@
+from lowland.jit.driver import soc_name as get_ascend_arch_from_env

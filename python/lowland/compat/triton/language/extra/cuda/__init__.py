@@ -1,0 +1,4 @@
+from lowland.language.debugging import dependent_launch_hint as gdc_launch_dependents
+from lowland.language.debugging import dependent_launch_hint as gdc_wait
+
+from . import libdevice

@@ -1,0 +1,1 @@
+from lowland.language.libdevice import *

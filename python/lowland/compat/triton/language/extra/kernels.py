@@ -1,0 +1,1 @@
+from lowland.language.ascend.kernels import gather_2d_simd

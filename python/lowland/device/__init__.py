@@ -1,0 +1,44 @@
+"""The `npu` device of PyTorch. Importing this package neither imports PyTorch nor registers anything."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from lowland._core import device as _native
+from lowland._core.device import as_backing
+from lowland.device.settings import Soc, backend, device_count, soc
+
+if TYPE_CHECKING:
+    import torch
+
+__all__ = ["Soc", "as_backing", "as_npu", "backend", "backing_device", "device_count", "register", "soc"]
+
+
+def register() -> None:
+    """Give PyTorch the `npu` device and `torch.npu`, as `import torch_npu` does. The back end is chosen later."""
+    import torch  # noqa: F401  (first, because importing it may call this function)
+
+    from lowland.device import registration
+
+    registration.register()
+
+
+def backing_device(index: int | None = None) -> torch.device:
+    """The device that holds the memory of `npu:index`, by default the current one."""
+    import torch
+
+    if backend() == "cpu":
+        return torch.device("cpu")
+    return torch.device("cuda", (_native.current_device() if index is None else index) % torch.cuda.device_count())
+
+
+def as_npu(tensor: torch.Tensor, index: int | None = None) -> torch.Tensor:
+    """The memory of a tensor on the backing device as a tensor on `npu:index`, without its autograd history."""
+    if tensor.device.type == "npu" and index in (None, tensor.device.index):
+        return tensor
+    if not _native.started():
+        register()
+        from lowland.device import startup
+
+        startup.start()
+    return _native.as_npu(as_backing(tensor), _native.current_device() if index is None else index)

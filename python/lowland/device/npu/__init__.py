@@ -1,0 +1,98 @@
+"""`torch.npu`, which is also `torch_npu.npu`."""
+
+import sys
+from typing import Any
+
+from lowland.device.npu import amp, devices, memory, random, streams
+from lowland.device.npu.amp import (
+    get_amp_supported_dtype,
+    get_autocast_dtype,
+    is_autocast_enabled,
+    set_autocast_dtype,
+    set_autocast_enabled,
+)
+from lowland.device.npu.devices import (
+    _exchange_device,
+    _is_in_bad_fork,
+    can_device_access_peer,
+    current_device,
+    device,
+    device_count,
+    device_of,
+    get_device_limit,
+    get_device_name,
+    get_device_properties,
+    get_soc_version,
+    init,
+    is_available,
+    is_bf16_supported,
+    is_initialized,
+    set_device,
+    synchronize,
+)
+from lowland.device.npu.memory import (
+    empty_cache,
+    max_memory_allocated,
+    max_memory_reserved,
+    mem_get_info,
+    memory_allocated,
+    memory_reserved,
+    memory_stats,
+    memory_stats_as_nested_dict,
+    memory_summary,
+    reset_accumulated_memory_stats,
+    reset_peak_memory_stats,
+)
+from lowland.device.npu.options import config, conv, is_jit_compile_false, matmul, set_compile_mode, set_option
+from lowland.device.npu.random import (
+    get_rng_state,
+    get_rng_state_all,
+    initial_seed,
+    manual_seed,
+    manual_seed_all,
+    seed,
+    seed_all,
+    set_rng_state,
+    set_rng_state_all,
+)
+from lowland.device.npu.streams import (
+    Event,
+    Stream,
+    StreamContext,
+    current_stream,
+    default_stream,
+    is_current_stream_capturing,
+    set_stream,
+    stream,
+)
+
+# ruff: noqa: F401  (the names above are what this module offers)
+
+# PyTorch looks these up by name.
+_initialized = False
+_lazy_init = init
+_maybe_exchange_device = _exchange_device
+
+memory_cached = memory_reserved
+max_memory_cached = max_memory_reserved
+reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats
+
+_NOT_BUILT = ("NPUGraph", "graph", "graph_pool_handle", "make_graphed_callables", "ExternalEvent")
+
+
+def __getattr__(name: str) -> Any:
+    if name == "default_generators":
+        return random.generators()
+    if name in _NOT_BUILT or name.startswith("graph_task_"):
+        raise AttributeError(f"torch.npu.{name} is not available: lowland does not capture graphs")
+    raise AttributeError(f"module 'torch.npu' has no attribute {name!r}")
+
+
+def publish_as(name: str) -> None:
+    """Let this module and its parts be imported under another name."""
+    sys.modules[name] = sys.modules[__name__]
+    parts = {"amp": amp, "memory": memory, "random": random, "streams": streams, "utils": devices}
+    sys.modules.update({f"{name}.{part}": module for part, module in parts.items()})
+
+
+utils = devices

@@ -1,0 +1,159 @@
+"""Choosing a device and asking about it."""
+
+import dataclasses
+import functools
+import os
+from typing import Any
+
+import torch
+
+from lowland._core import device as native
+from lowland.device import backing_device, settings
+
+Device = torch.device | str | int | None
+
+
+def init() -> None:
+    """Choose the back end now, rather than at first use."""
+    if not native.started():
+        from lowland.device import startup
+
+        startup.start()
+
+
+def is_initialized() -> bool:
+    return native.started()
+
+
+def _is_in_bad_fork() -> bool:
+    return native.started() and settings.backend() == "cuda" and torch.cuda._is_in_bad_fork()
+
+
+def device_count() -> int:
+    return native.device_count() if native.started() else settings.device_count()
+
+
+def is_available() -> bool:
+    return device_count() > 0
+
+
+def current_device() -> int:
+    return native.current_device()
+
+
+def device_index(device: Device) -> int:
+    """The index of the npu device that `device` names, or of the current one if it names none."""
+    if isinstance(device, str):
+        device = torch.device(device)
+    if isinstance(device, torch.device):
+        if device.type != "npu":
+            raise ValueError(f"Expected a npu device, but got: {device}")
+        device = device.index
+    index = current_device() if device is None else device.__index__()
+    if not 0 <= index < device_count():
+        raise RuntimeError(
+            f"there is no device npu:{index}: {device_count()} are visible (see ASCEND_RT_VISIBLE_DEVICES)"
+        )
+    return index
+
+
+def set_device(device: Device) -> None:
+    """Make `device` this thread's current one. A negative index does nothing."""
+    if isinstance(device, int) and device < 0:
+        return
+    index = device_index(device)
+    init()
+    native.set_device(index)
+
+
+def _exchange_device(index: int) -> int:
+    previous = current_device() if index >= 0 else -1
+    set_device(index)
+    return previous
+
+
+class device:
+    """A context in which another device is the current one."""
+
+    def __init__(self, device: Device) -> None:
+        self.idx = device if isinstance(device, int) and device < 0 else device_index(device)
+        self.prev_idx = -1
+
+    def __enter__(self) -> None:
+        self.prev_idx = _exchange_device(self.idx)
+
+    def __exit__(self, *exception: object) -> None:
+        set_device(self.prev_idx)
+
+
+class device_of(device):
+    """A context in which the device of a tensor or storage is the current one, if that is an npu."""
+
+    def __init__(self, obj: Any) -> None:
+        super().__init__(obj.device if obj.device.type == "npu" else -1)
+
+
+def gpu_of(device: Device) -> torch.device | None:
+    """The GPU behind `device`, or None on the CPU back end. This is a first use."""
+    index = device_index(device)
+    init()
+    return backing_device(index) if settings.backend() == "cuda" else None
+
+
+def synchronize(device: Device = None) -> None:
+    """Wait for all work on a device."""
+    if (gpu := gpu_of(device)) is not None:
+        torch.cuda.synchronize(gpu)
+
+
+@functools.cache
+def host_memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceProperties:
+    """The name and core counts are those of the reported chip. The memory is the back end's."""
+
+    name: str
+    cube_core_num: int
+    vector_core_num: int
+    index: int = dataclasses.field(repr=False)
+
+    @property
+    def multi_processor_count(self) -> int:
+        return self.vector_core_num
+
+    @property
+    def total_memory(self) -> int:
+        gpu = gpu_of(self.index)
+        return host_memory_bytes() if gpu is None else torch.cuda.get_device_properties(gpu).total_memory
+
+
+def get_device_properties(device: Device = None) -> DeviceProperties:
+    chip = settings.soc()
+    return DeviceProperties(chip.name, chip.cube_cores, chip.vector_cores, device_index(device))
+
+
+def get_device_name(device: Device = None) -> str:
+    return get_device_properties(device).name
+
+
+def get_device_limit(device: Device = None) -> dict[str, int]:
+    properties = get_device_properties(device)
+    return {"cube_core_num": properties.cube_core_num, "vector_core_num": properties.vector_core_num}
+
+
+def get_soc_version() -> int:
+    return settings.soc().version
+
+
+def can_device_access_peer(device: Device, peer_device: Device) -> bool:
+    if device_index(device) == device_index(peer_device):
+        return False
+    gpu, peer = gpu_of(device), gpu_of(peer_device)
+    return gpu == peer or torch.cuda.can_device_access_peer(gpu, peer)
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    return True

@@ -1,0 +1,104 @@
+"""Streams and events. With a GPU they are CUDA's. On the CPU all work is done by the time its call returns."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from lowland._core import device as native
+from lowland.device.npu.devices import Device, device_index, gpu_of, init, set_device
+
+
+def backing_stream(stream: torch.Stream) -> torch.cuda.Stream | None:
+    """The CUDA stream behind an npu stream, or None on the CPU back end."""
+    gpu = gpu_of(stream.device)
+    return gpu and torch.cuda.Stream(stream_id=stream.stream_id, device_index=gpu.index, device_type=_CUDA)
+
+
+_CUDA, _NPU = 1, 20  # c10::DeviceType
+
+
+class Stream(torch.Stream):
+    def __new__(cls, device: Device = None, priority: int = 0, **identity: int) -> Stream:
+        init()
+        if "stream_id" in identity:
+            return super().__new__(cls, **identity)
+        return super().__new__(cls, torch.device("npu", device_index(device)), priority=priority)  # type: ignore[call-arg]
+
+    @property
+    def npu_stream(self) -> int:
+        """The `CUstream` on the CUDA back end, else the stream's number."""
+        gpu_stream = backing_stream(self)
+        return self.stream_id if gpu_stream is None else gpu_stream.cuda_stream
+
+    def record_event(self, event: torch.Event | None = None) -> torch.Event:
+        event = Event() if event is None else event
+        event.record(self)
+        return event
+
+    def __enter__(self) -> Stream:
+        context = StreamContext(self)
+        context.__enter__()
+        self.__dict__.setdefault("_contexts", []).append(context)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.__dict__["_contexts"].pop().__exit__()
+
+    def __repr__(self) -> str:
+        return f"<torch.npu.Stream device={self.device} npu_stream={self.npu_stream:#x}>"
+
+
+class Event(torch.Event):
+    def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Event:
+        if interprocess:
+            raise NotImplementedError("npu events cannot be shared between processes")
+        init()
+        return super().__new__(cls, "npu", enable_timing=enable_timing, blocking=blocking)  # type: ignore[call-arg]
+
+
+def _stream(index: int, stream_id: int) -> Stream:
+    return Stream(stream_id=stream_id, device_index=index, device_type=_NPU)
+
+
+def current_stream(device: Device = None) -> Stream:
+    index = device_index(device)
+    init()
+    return _stream(index, native.current_stream(index))
+
+
+def default_stream(device: Device = None) -> Stream:
+    return _stream(device_index(device), 0)
+
+
+def set_stream(stream: torch.Stream | None) -> None:
+    """Make `stream` the current one, and its device the current device."""
+    if stream is not None:
+        set_device(stream.device)
+        native.set_stream(stream.device_index, stream.stream_id)
+
+
+class StreamContext:
+    """A context in which another stream is the current one. With None it does nothing."""
+
+    def __init__(self, stream: torch.Stream | None) -> None:
+        self.stream = stream
+        self._previous: list[Stream] = []
+
+    def __enter__(self) -> None:
+        if self.stream is not None:
+            self._previous = [current_stream(self.stream.device), current_stream()]
+            set_stream(self.stream)
+
+    def __exit__(self, *exception: Any) -> None:
+        for previous in self._previous:
+            set_stream(previous)
+
+
+def stream(stream: torch.Stream | None) -> StreamContext:
+    return StreamContext(stream)
+
+
+def is_current_stream_capturing() -> bool:
+    return native.started() and gpu_of(None) is not None and torch.cuda.is_current_stream_capturing()

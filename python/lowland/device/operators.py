@@ -1,0 +1,154 @@
+"""Decides how each operator runs on npu.
+
+An operator with no registration here reaches the fallback, which runs the backing device's kernel. PyTorch prefers a
+generic composite to a fallback, though, so those are registered one by one: they then run whole, with the backing's
+own algorithm and at the price of one relabelling.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from lowland._core import device as native
+from lowland.device.npu.streams import backing_stream
+
+# Their CPU kernels only compute sizes and strides.
+_VIEWS = ("view", "as_strided", "_reshape_alias", "unfold", "view_as_real", "view_as_complex")
+
+# Composites that must see the tensor's real device or identity.
+_DECOMPOSED = {
+    "_assert_tensor_metadata",
+    "_has_same_storage_numel",
+    "_pack_padded_sequence",
+    "_pin_memory",
+    "_unsafe_view",
+    "is_pinned",
+    "is_same_size",
+    "lift",
+    "resize_as_",
+}
+
+# Arguments that may be on another device than the rest, by operator. A CPU scalar always may.
+_FOREIGN_ARGUMENTS = {
+    **dict.fromkeys(("copy", "copy_", "_foreach_copy", "_foreach_copy_"), ("self", "src")),
+    **dict.fromkeys(("index", "index_put", "index_put_", "_index_put_impl", "_index_put_impl_"), ("indices",)),
+    **dict.fromkeys(("_unsafe_index", "_unsafe_index_put"), ("indices",)),
+    **dict.fromkeys(("_ctc_loss", "_ctc_loss_backward"), ("targets", "input_lengths", "target_lengths")),
+    **dict.fromkeys(("_foreach_addcdiv", "_foreach_addcdiv_", "_foreach_addcmul", "_foreach_addcmul_"), ("scalars",)),
+    **dict.fromkeys(("bernoulli", "bernoulli_"), ("p",)),
+}
+
+# Above autograd, these pick a fused kernel by the name of the device. See _run_above_autograd.
+_CHOOSE_BY_DEVICE = (
+    "scaled_dot_product_attention",
+    *(f"{network}.{form}" for network in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("input", "data")),
+    "lstm_cell",
+    "gru_cell",
+)
+
+_library = torch.library.Library("aten", "IMPL")
+
+
+def overload(name: str) -> torch._ops.OpOverload:
+    """The ATen operator called `name` or `name.overload`."""
+    packet, _, form = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), form or "default")
+
+
+def names_with_kernel(key: str) -> set[str]:
+    names = torch._C._dispatch_get_registrations_for_dispatch_key(key)
+    return {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
+
+
+def _only_changes_geometry(name: str, schema: torch.FunctionSchema) -> bool:
+    if name.endswith("_"):
+        return name in ("as_strided_", "detach_", "squeeze_", "t_", "transpose_", "unsqueeze_")
+    return any(result.alias_info and not result.alias_info.is_write for result in schema.returns)
+
+
+def _route_composites(backing_key: str) -> None:
+    own = names_with_kernel(backing_key)
+    explicit = names_with_kernel("CompositeExplicitAutograd") | names_with_kernel(
+        "CompositeExplicitAutogradNonFunctional"
+    )
+    implicit = names_with_kernel("CompositeImplicitAutograd")
+    with_foreign_arguments = {name for name in own if name.partition(".")[0] in _FOREIGN_ARGUMENTS}
+    for full_name in explicit | (own & implicit) | with_foreign_arguments:
+        name, _, form = full_name.partition(".")
+        if name in _DECOMPOSED or name == "_lazy_clone":
+            continue
+        schema = torch._C._get_schema(f"aten::{name}", form)
+        if _only_changes_geometry(name, schema):
+            continue
+        foreign = 0
+        if allowed := _FOREIGN_ARGUMENTS.get(name):
+            foreign = sum(1 << place for place, argument in enumerate(schema.arguments) if argument.name in allowed)
+        native.route(f"aten::{name}", form, foreign)
+
+
+class _Relabel(torch.autograd.Function):
+    """Changes between the npu label and the backing's, in a way that autograd can follow."""
+
+    @staticmethod
+    def forward(context: Any, tensor: torch.Tensor, index: int) -> torch.Tensor:
+        context.index = index
+        context.set_materialize_grads(False)
+        return _flip(tensor, index)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor | None) -> tuple[torch.Tensor | None, None]:
+        return None if gradient is None else _relabel(gradient, context.index), None
+
+
+def _flip(tensor: torch.Tensor, index: int) -> torch.Tensor:
+    return native.as_backing(tensor) if tensor.device.type == "npu" else native.as_npu(tensor, index)
+
+
+def _relabel(tensor: torch.Tensor, index: int) -> torch.Tensor:
+    tracked = tensor.requires_grad and torch.is_grad_enabled()
+    return _Relabel.apply(tensor, index) if tracked else _flip(tensor, index)
+
+
+def _run_above_autograd(operator: torch._ops.OpOverload, *arguments: Any, **keywords: Any) -> Any:
+    """Run a composite on the backing device with autograd recording there, so that it picks that device's kernels."""
+    leaves, layout = tree_flatten((arguments, keywords))
+    tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    if (
+        any(type(tensor) not in (torch.Tensor, torch.nn.Parameter) for tensor in tensors)
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+    ):
+        return operator.decompose(*arguments, **keywords)  # someone is watching, and expects npu tensors
+    index = next(tensor.device.index for tensor in tensors if tensor.device.type == "npu")
+    leaves = [_relabel(leaf, index) if getattr(leaf, "is_npu", False) else leaf for leaf in leaves]
+    arguments, keywords = tree_unflatten(leaves, layout)
+    result = operator(*arguments, **keywords)
+    if isinstance(result, tuple):
+        return tuple(_relabel(tensor, index) for tensor in result)
+    return _relabel(result, index)
+
+
+def _record_stream(tensor: torch.Tensor, stream: torch.Stream) -> None:
+    if (gpu_stream := backing_stream(stream)) is not None:
+        native.as_backing(tensor).record_stream(gpu_stream)
+
+
+def _implement(name: str, kernel: Callable[..., Any], key: str = "PrivateUse1") -> None:
+    _library.impl(name, kernel, key)
+
+
+def register(backing_key: str) -> None:
+    _route_composites(backing_key)
+    for name in _VIEWS:
+        native.share(f"aten::{name}", "")
+    for name in _CHOOSE_BY_DEVICE:
+        for key in ("AutogradPrivateUse1", "PrivateUse1"):
+            _implement(name, functools.partial(_run_above_autograd, overload(name)), key)
+    _implement("record_stream", _record_stream)
+    _implement("_lazy_clone", torch.clone)
+    # Saying no keeps nn.TransformerEncoder from packing its batch into a nested tensor.
+    _implement("_nested_tensor_from_mask_left_aligned", lambda tensor, mask: False)

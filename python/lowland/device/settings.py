@@ -1,0 +1,83 @@
+"""What the environment says about the device: its back end, how many there are, and the chip that they report."""
+
+import functools
+import os
+import re
+from typing import Literal, NamedTuple
+
+DEFAULT_DEVICE_COUNT = 8
+MAX_DEVICE_COUNT = 64
+
+
+@functools.cache
+def backend() -> Literal["cpu", "cuda"]:
+    """What backs the device. The first call decides, and initialises CUDA unless `LOWLAND_BACKEND` is `cpu`."""
+    asked = os.environ.get("LOWLAND_BACKEND", "").strip().lower()
+    if asked == "cpu":
+        return "cpu"
+    if asked not in ("", "cuda"):
+        raise ValueError(f"LOWLAND_BACKEND is {asked!r}; expected 'cpu' or 'cuda'")
+    import torch
+
+    if torch.version.cuda and torch.cuda.is_available():
+        return "cuda"
+    if asked:
+        cause = "finds no GPU" if torch.version.cuda else "was built without CUDA"
+        raise RuntimeError(f"LOWLAND_BACKEND is 'cuda', but PyTorch {torch.__version__} {cause}")
+    return "cpu"
+
+
+def device_count() -> int:
+    """How many devices `ASCEND_RT_VISIBLE_DEVICES` shows. PyTorch's count is fixed at the device's first use."""
+    listed = os.environ.get("ASCEND_RT_VISIBLE_DEVICES")
+    if listed is None:
+        return DEFAULT_DEVICE_COUNT
+    ids: list[int] = []
+    for field in re.split(r"[^\d,]", listed, maxsplit=1, flags=re.ASCII)[0].split(","):
+        if not field or int(field) >= MAX_DEVICE_COUNT:
+            break
+        if ids and int(field) <= ids[-1]:
+            return 0  # Ascend's runtime takes only an ascending list
+        ids.append(int(field))
+    return len(ids)
+
+
+class Soc(NamedTuple):
+    """The chip that the device reports."""
+
+    name: str
+    cube_cores: int
+    vector_cores: int
+    version: int  # what torch.npu.get_soc_version() gives
+    chosen: bool  # whether LOWLAND_SOC was set
+
+
+# Name: cube cores, vector cores, version. The first of each family is the one that the family's name selects.
+_CHIPS = {
+    "Ascend910B3": (20, 40, 223),
+    "Ascend910B1": (24, 48, 220),
+    "Ascend910B2": (24, 48, 221),
+    "Ascend910B2C": (24, 48, 222),
+    "Ascend910B4": (20, 40, 224),
+    "Ascend910_9391": (24, 48, 250),
+    "Ascend910_9392": (24, 48, 251),
+    "Ascend910_9381": (24, 48, 252),
+    "Ascend910_9382": (24, 48, 253),
+    "Ascend910_9372": (20, 40, 254),
+    "Ascend910_9362": (20, 40, 255),
+    **{
+        f"{family}{model}": (cores, 2 * cores, 260)
+        for family in ("Ascend950PR_", "Ascend910_")
+        for model, cores in (("9579", 28), ("9589", 32), ("9599", 36))
+    },
+    "Ascend310P3": (8, 8, 202),
+}
+
+
+def soc() -> Soc:
+    """The chip that `LOWLAND_SOC` names, in full or by family (`Ascend910B`, `Ascend910_93`, `Ascend950`)."""
+    asked = os.environ.get("LOWLAND_SOC", "").strip()
+    for name, (cube_cores, vector_cores, version) in _CHIPS.items():
+        if name.lower().startswith(asked.lower()):
+            return Soc(name, cube_cores, vector_cores, version, bool(asked))
+    raise ValueError(f"LOWLAND_SOC is {asked!r}; expected one of {', '.join(sorted(_CHIPS))}, or the start of one")

@@ -1,0 +1,47 @@
+"""What happens at the device's first use."""
+
+import threading
+from typing import Any
+
+import torch
+from torch.autograd import Variable
+
+from lowland._core import device as native
+from lowland.device import autocast, operators, sharing
+from lowland.device.npu import memory, random
+from lowland.device.settings import backend, device_count
+
+_lock = threading.RLock()
+
+
+class _Engine(torch._C._ImperativeEngine):
+    """Runs the backward pass on the caller's thread and stream, as for CPU tensors."""
+
+    def run_backward(self, *arguments: Any, **keywords: Any) -> Any:
+        with torch.autograd.set_multithreading_enabled(False):
+            return native.run_backward(super().run_backward, arguments, **keywords)
+
+
+def start() -> None:
+    with _lock:
+        if native.started():
+            return
+        count = device_count()
+        if count == 0:
+            raise RuntimeError("no npu device is visible: ASCEND_RT_VISIBLE_DEVICES must list ids in ascending order")
+        on_gpu = backend() == "cuda"
+        # First use may come under a tracer or a default device, which must not see these tensors.
+        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+            if on_gpu:
+                torch.cuda.init()
+            operators.register("CUDA" if on_gpu else "CPU")
+            autocast.register()
+            sharing.register()
+            memory.serve_accelerator()
+            Variable._execution_engine = _Engine()
+            native.start(count, torch.cuda.device_count() if on_gpu else 0)
+            random.create_default_generators(count)
+            torch.get_device_module.cache_clear()
+            torch.npu._initialized = True  # type: ignore[attr-defined]
+            # is_pinned() answers only for an accelerator that has pinned something.
+            torch.empty(0, device="cpu").pin_memory()

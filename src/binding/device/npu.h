@@ -1,0 +1,115 @@
+/* The npu device. An npu tensor is host or GPU memory, its "backing", under another label. An operator runs PyTorch's
+ * own kernel on aliases of its arguments that carry the backing's label. */
+#pragma once
+
+#include "libtorch.h"
+
+enum { MAX_DEVICES = 64 };
+
+/* Dispatch keys are renumbered in most releases, so Python tells us their values. */
+typedef struct {
+    uint16_t number;
+    uint64_t set;
+} DispatchKey;
+
+typedef struct {
+    DispatchKey cpu, cuda, npu;
+    uint64_t dense_keys, python_keys;
+    int8_t device_count; /* MAX_DEVICES until first use: programs set ASCEND_RT_VISIBLE_DEVICES after importing */
+    bool machine_has_gpu;
+    PyObject *start; /* chooses the back end; called at first use */
+} Settings;
+
+typedef struct {
+    atomic_bool started;
+    int8_t type, gpu_count;
+    const Guard *gpu_guard; /* null on the CPU back end */
+    const Hooks *gpu_hooks; /* likewise */
+    Allocator *allocator;
+    void (*resize)(Storage *, size_t bytes);
+} Backing;
+
+extern Settings settings;
+extern Backing backing;
+
+/* ---- hooks.c ---- */
+
+void start_backing(void);
+static inline void ensure_started(void) {
+    if (!atomic_load_explicit(&backing.started, memory_order_acquire)) start_backing();
+}
+void install_hooks(void);
+
+/* ---- accelerator.c ---- */
+
+extern _Thread_local int backward_depth;
+/* Whether PyTorch should take npu for the machine's accelerator, on this thread and at this moment. */
+bool npu_is_accelerator(void);
+bool intercept_accelerator_queries(void);
+
+/* ---- redirect.c ---- */
+
+/* Sends the calls that `library` makes to `symbol` elsewhere. False, with a Python exception set, if it makes none. */
+bool redirect_calls(void *library, const char *symbol, void (*replacement)(void));
+
+/* ---- guard.c ---- */
+
+extern const Guard *const npu_guard;
+/* A negative index means the current device. Throws if there is no such device. */
+Device npu_device(int8_t index);
+Device backing_device(Device npu);
+void install_guard(void);
+
+/* ---- memory.c ---- */
+
+typedef struct {
+    _Atomic int64_t current, peak, allocated;
+} Tally;
+
+typedef struct {
+    Tally bytes, blocks;
+} MemoryUse;
+
+extern MemoryUse memory_use[MAX_DEVICES];
+void install_allocator(void);
+/* Both return a new reference to the same memory under the other label. */
+Storage *backing_storage(Storage *npu);
+Storage *npu_storage(Storage *backed, Device npu);
+/* Null for memory that our allocator did not provide. */
+const DataPtr *backing_memory(const DataPtr *npu);
+/* Catches up after the backing storage has been resized or moved. */
+void follow_backing(Storage *npu);
+void resize_npu_storage(Storage *npu, size_t bytes);
+/* A tensor like `source`, without its autograd history, over `storage`, which it takes over. */
+Tensor *new_alias(const Tensor *source, Storage *storage);
+/* Moves a tensor that nobody else holds onto `storage`, which it takes over. */
+void relabel(Tensor *tensor, Storage *storage);
+
+/* ---- pinned.c ---- */
+
+Allocator *pinned_allocator(void);
+bool is_pinned(const void *data);
+
+/* ---- generator.c ---- */
+
+extern Generator *default_generators[MAX_DEVICES];
+/* While it is not negative, kernels that want the backing's default generator get this npu device's. */
+extern _Thread_local int8_t drawing_device;
+Generator *new_npu_generator(Device npu);
+Generator *backing_generator(const Generator *npu); /* borrowed */
+bool intercept_default_generator(void);
+
+/* ---- operators.c ---- */
+
+/* Runs `kernel` on aliases of the arguments that are on the stack. Bit i of `foreign_arguments` lets argument i be on
+ * another device than the rest. */
+void call_on_backing(const Kernel *kernel, const OperatorHandle *handle, uint64_t keys, Values *stack,
+                     size_t argument_count, uint64_t foreign_arguments);
+
+/* ---- dispatch.c; each returns false with a Python exception set ---- */
+
+bool install_fallback(void);
+bool select_backing_kernels(void);
+bool route_to_backing(const char *name, const char *overload, uint64_t foreign_arguments);
+/* For an operator that only rewrites sizes and strides, whose CPU kernel serves any device. */
+bool share_cpu_kernel(const char *name, const char *overload);

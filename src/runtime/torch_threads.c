@@ -3,8 +3,10 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "runtime/files.h"
 
@@ -24,15 +26,27 @@ static atomic_bool found;
 static atomic_bool forked;
 static _Thread_local bool team_started_here;
 
-/* For a fork that came before this library was loaded. */
+/* The auxiliary vector holds addresses that exec draws at random, so only a fork has the same one as its parent. */
+static bool laid_out_like_parent(void) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/auxv", (int)getppid());
+    Bytes own = {0}, parents = {0};
+    bool same = read_file("/proc/self/auxv", &own) && read_file(path, &parents) && own.size == parents.size &&
+                memcmp(own.data, parents.data, own.size) == 0;
+    free(own.data);
+    free(parents.data);
+    return same;
+}
+
+/* For a fork that came before this library was loaded. When in doubt it says yes, which only costs speed. */
 static bool born_by_fork(void) {
     Bytes status = {0};
     if (!read_file("/proc/self/stat", &status)) return true;
     const char *field = strrchr((char *)status.data, ')');
     for (int skipped = 0; field && skipped < 7; skipped++) field = strchr(field + 1, ' ');
-    bool flagged = !field || strtoul(field, NULL, 10) & KERNEL_FLAG_FORKED_WITHOUT_EXEC;
+    unsigned long flags = field ? strtoul(field, NULL, 10) : KERNEL_FLAG_FORKED_WITHOUT_EXEC;
     free(status.data);
-    return flagged;
+    return flags ? flags & KERNEL_FLAG_FORKED_WITHOUT_EXEC : laid_out_like_parent(); /* sandboxes show no flags */
 }
 
 static void bind_library(void *library) {

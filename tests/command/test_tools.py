@@ -1,0 +1,79 @@
+"""`lowland info`, `lowland bench kernels` and the examples."""
+
+import json
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from lowland.cli import info
+from lowland.cli.bench import kernels
+from lowland.cli.bench.kernels import cases, measure
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def facts(capsys):
+    assert info.main(["--json"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def test_info_shows_the_settings_in_force(monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("LOWLAND_ISA", "portable")
+    shown = facts(capsys)
+    assert shown["cache"].startswith(str(tmp_path))
+    assert "portable" in shown["vectors"]
+    assert shown["back end"].startswith(("cpu", "cuda"))
+
+
+def test_info_explains_what_is_broken(monkeypatch, tmp_path, capsys):
+    tmp_path.chmod(0o777)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("LOWLAND_CC", "no-such-compiler")
+    shown = facts(capsys)
+    assert "chmod" in shown["cache"]
+    assert "LOWLAND_CC" in shown["C compiler"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("name", cases.BUILDERS)
+def test_benchmark_kernels_are_right_and_the_check_can_fail(name, dtype):
+    torch.manual_seed(0)
+    case = cases.BUILDERS[name](cases.Data("cpu", dtype, tokens=5))
+    case.launch()
+    measure.check(name, case)
+    case.output.view(-1)[-1] += 1
+    with pytest.raises(measure.WrongResult, match="wrong in 1 of"):
+        measure.check(name, case)
+
+
+def test_the_benchmark_reports_as_a_table_or_as_json(capsys, monkeypatch):
+    monkeypatch.setattr(measure, "_keep_freed_memory", lambda: None)
+    arguments = ["softmax", "--device=npu", "--tokens=4", "--rounds=1", "--no-compile"]
+    assert kernels.main([*arguments, "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)["kernels"]["softmax"]
+    assert result["speedup"]["eager"] == result["microseconds"]["eager"] / result["microseconds"]["lowland"]
+    assert kernels.main(arguments) == 0
+    assert "vs copy" in capsys.readouterr().out
+
+
+def test_the_quick_start_checks_and_times_a_kernel():
+    command = [sys.executable, "-m", "lowland", "run", EXAMPLES / "quickstart.py"]
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    assert "agrees with PyTorch" in output
+    assert output.count(" ms") == 2
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8", "int64", "uint32", "bool"])
+def test_the_suite_helpers_draw_and_compare(dtype):
+    helpers = runpy.run_path(str(EXAMPLES / "test_common.py"))
+    torch.manual_seed(0)
+    x = helpers["generate_tensor"]((4, 50), dtype)
+    assert (x.shape, x.dtype) == ((4, 50), getattr(torch, dtype))
+    helpers["validate_cmp"](dtype, x.to("npu"), x)
+    with pytest.raises(AssertionError):
+        helpers["validate_cmp"](dtype, x, torch.zeros_like(x))

@@ -92,3 +92,22 @@ def test_only_pythons_own_options_are_rewritten(given, kept, isolated):
 def test_importing_lowland_leaves_an_installed_triton_alone(upstream_triton):
     found = output_of(sys.executable, "-c", "import lowland, triton; print(triton.__file__)")
     assert found == [str(upstream_triton / "__init__.py")]
+
+
+def test_the_names_win_over_an_installed_triton(upstream_triton):
+    program = "import importlib.metadata, triton; print(triton.__file__, importlib.metadata.version('triton'))"
+    assert output_of(*RUN, "-c", program) == [f"{COMPAT_FOLDER}/triton/__init__.py 3.5.0"]
+
+
+def test_activating_too_late_is_refused_and_changes_nothing(upstream_triton):
+    program = (
+        f"import lowland, triton\ntry: lowland.activate()\nexcept RuntimeError as error: print(error)\n{SHOW_PATH}"
+    )
+    message, *path = output_of(sys.executable, "-c", program)
+    assert f"already imported from {upstream_triton}" in message
+    assert COMPAT_FOLDER not in path
+
+
+def test_activating_after_pytorch_still_adds_the_device():
+    program = "import torch, lowland; lowland.activate(); lowland.activate(); print(torch.ones(1).npu().device)"
+    assert output_of(sys.executable, "-c", program) == ["npu:0"]

@@ -18,11 +18,9 @@ def _pytorch() -> str:
 
 
 def _back_end() -> str:
-    import torch
-
     from lowland import device
 
-    return f"{device.backend()}, shown as {torch.npu.device_count()} x {torch.npu.get_device_name()}"  # type: ignore[attr-defined]
+    return f"{device.backend()}, shown as {device.device_count()} x {device.soc().name}"
 
 
 def _processor() -> str:

@@ -1,10 +1,15 @@
 """Kernels of an LLM's kinds, beside PyTorch eager, torch.compile and a plain copy of as many bytes."""
 
 import argparse
+import contextlib
 import json
+import os
 import statistics
 import sys
+import tempfile
+from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import lowland
 from lowland.tables import format_table
@@ -30,6 +35,13 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+@contextlib.contextmanager
+def _empty_cache() -> Iterator[None]:
+    """So that each kernel's first call includes its compilation."""
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, TRITON_CACHE_DIR=folder):
+        yield
+
+
 def _table(report: dict[str, Any]) -> str:
     timed = [name for name in _CONTENDERS if name in report["geomean_speedup"] or name == "lowland"]
     peers = timed[1:]
@@ -47,7 +59,8 @@ def _table(report: dict[str, Any]) -> str:
 def main(arguments: list[str]) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
-    lowland.activate()
+    if options.device == "npu":  # only then, because torch.compile needs the upstream triton on a GPU
+        lowland.activate()
     import torch
 
     from lowland.cli.bench.kernels import cases, measure
@@ -61,7 +74,8 @@ def main(arguments: list[str]) -> int:
     tokens = options.tokens or (16384 if bench.on_gpu else 512)
     data = cases.Data(options.device, getattr(torch, options.dtype), tokens)
     try:
-        results = {name: bench.run(name, cases.BUILDERS[name](data)) for name in options.names or cases.BUILDERS}
+        with _empty_cache():
+            results = {name: bench.run(name, cases.BUILDERS[name](data)) for name in options.names or cases.BUILDERS}
     except measure.WrongResult as error:
         print(f"{parser.prog}: {error}", file=sys.stderr)
         return 1

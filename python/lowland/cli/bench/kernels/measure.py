@@ -2,6 +2,7 @@
 
 import ctypes
 import statistics
+import sys
 import time
 from typing import Any
 
@@ -28,6 +29,15 @@ def _keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
+def _can_compile(device: str) -> bool:
+    try:
+        torch.compile(lambda x: x + 1)(torch.ones(4, device=device))
+    except Exception as error:  # it needs a C++ compiler, or on a GPU the upstream triton
+        print(f"torch.compile is left out, because it failed: {error}".splitlines()[0], file=sys.stderr)
+        return False
+    return True
+
+
 def check(name: str, case: Case) -> None:
     expected = case.reference(*(each.float() if each.is_floating_point() else each for each in case.inputs))
     tolerance = max(1e-4, 2 * torch.finfo(case.output.dtype).eps)
@@ -42,9 +52,10 @@ class Bench:
         _keep_freed_memory()
         self.device = device
         self.rounds = rounds
-        self.with_compile = with_compile
         place = place_of([torch.empty(1, device=device)])
         self.on_gpu = bool(place.cuda)
+        self.plain_device = "cuda" if self.on_gpu else "cpu"
+        self.with_compile = with_compile and _can_compile(self.plain_device)
         self.hardware = describe_hardware(place.ordinal if place.cuda else None)
 
     def _seconds_each(self, work: Work, calls: int) -> float:
@@ -61,9 +72,8 @@ class Bench:
         check(name, case)
 
         # The peers get plain tensors, so that they are not charged for the npu device's forwarding.
-        plain = "cuda" if self.on_gpu else "cpu"
-        inputs = [each.to(plain) for each in case.inputs]
-        source = torch.ones(case.traffic_bytes // 8, device=plain)
+        inputs = [each.to(self.plain_device) for each in case.inputs]
+        source = torch.ones(case.traffic_bytes // 8, device=self.plain_device)
         target = torch.empty_like(source)
         contenders = {"lowland": case.launch, "eager": lambda: case.reference(*inputs)}
         if self.with_compile:

@@ -9,8 +9,8 @@ typedef struct {
 
 static const char *multiply_add(const Vectors *vectors, ll_dtype dtype, const char *sum, const char *left,
                                 const char *right) {
-    if (!ll_dtype_is_float(dtype) || !fits_assembly(vectors, dtype)) return VSAY("%s + %s * %s", sum, left, right);
-    return VSAY("%s(%s, %s, %s)", float_instruction(vectors, "vfmadd231", dtype, 3), sum, left, right);
+    if (!ll_dtype_is_float(dtype)) return VSAY("%s + %s * %s", sum, left, right);
+    return VSAY("%s(%s, %s, %s)", vector_fma_helper(vectors, dtype), left, right, sum);
 }
 
 /* Rows `first` to `end`, `height` at a time, of the `width` vectors from column j. */

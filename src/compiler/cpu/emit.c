@@ -12,18 +12,24 @@
 typedef struct {
     Emitter emitter; /* first, so that the dialect's functions find the rest */
     ll_isa isa;
-    Lane *lanes;
+    const Lane *lanes;
+    Streams streams;
 } CpuEmitter;
 
 static const char macros[] = "#define INLINE static inline __attribute__((always_inline))\n"
                              "#define SELDOM(x) __builtin_expect(x, 0)\n"
                              "#define K(c) ((c) - (F){})\n"
                              "#ifdef __clang__\n"
-                             "#define ANYWHERE \"v\"\n"
-                             "#define SHUFFLE(I, x, ...) __builtin_shufflevector(x, x, __VA_ARGS__)\n"
+
+                             "#define SHUFFLE(I, x, y, ...) __builtin_shufflevector(x, y, __VA_ARGS__)\n"
                              "#else\n"
-                             "#define ANYWHERE \"vm\"\n"
-                             "#define SHUFFLE(I, x, ...) __builtin_shuffle(x, (I){__VA_ARGS__})\n"
+
+                             "#define SHUFFLE(I, x, y, ...) __builtin_shuffle(x, y, (I){__VA_ARGS__})\n"
+                             "#endif\n"
+                             "#if __clang_major__ >= 17\n"
+                             "#define FMA(builtin) __builtin_elementwise_fma(a, b, c)\n"
+                             "#else\n"
+                             "#define FMA(builtin) builtin\n"
                              "#endif\n";
 
 static const char *call_libm(Emitter *emitter, const char *stem, const Inst *inst, const char *const *operands) {
@@ -123,21 +129,25 @@ static void emit_print(Emitter *emitter, const Inst *inst) {
 
 static void emit_call(CpuEmitter *cpu, const Inst *call) {
     Emitter *emitter = &cpu->emitter;
-    const char *first = scalar_name(emitter, call->operands[0]), *second = scalar_name(emitter, call->operands[1]);
-    const char *third = scalar_name(emitter, call->operands[2]);
-    if (!strcmp(call->string, "dot"))
-        emit_line(emitter, "%s((void *)%s, (void *)%s, (void *)%s);", define_dot(emitter, cpu->isa, call), first,
-                  second, third);
-    else
-        emit_line(emitter, "%s((void *)%s, (void *)%s, %s, %s);", define_sort(emitter, call), first, second, third,
-                  scalar_name(emitter, call->operands[3]));
+    bool is_dot = !strcmp(call->string, "dot");
+    const char *name = is_dot                          ? define_dot(emitter, cpu->isa, call)
+                       : !strcmp(call->string, "sort") ? define_sort(emitter, call)
+                                                       : define_transpose(emitter, call);
+    Text arguments = {emitter->arena};
+    for (uint32_t slot = 0; slot < (is_dot ? 3 : call->operand_count); slot++) {
+        Value operand = call->operands[slot];
+        text_printf(&arguments, "%s%s%s", slot ? ", " : "",
+                    ir_type_of(emitter->function, operand)->pointer_depth ? "(void *)" : "",
+                    scalar_name(emitter, operand));
+    }
+    emit_line(emitter, "%s(%s);", name, text_string(&arguments));
 }
 
 static Value statement(Emitter *emitter, Value value) {
     CpuEmitter *cpu = (CpuEmitter *)emitter;
     const Inst *inst = ir_inst(emitter->function, value);
     switch (inst->op) {
-    case OP_LANES: emit_lanes(emitter, cpu->isa, cpu->lanes, value); return inst->end;
+    case OP_LANES: emit_lanes(emitter, cpu->isa, cpu->lanes, &cpu->streams, value); return inst->end;
     case OP_ATOMIC:
     case OP_CAS: emit_atomic(emitter, value); break;
     case OP_BARRIER: emit_line(emitter, "__asm__ volatile(\"\" ::: \"memory\");"); break;
@@ -154,7 +164,8 @@ static Value statement(Emitter *emitter, Value value) {
 
 static const char *emit_source(const Function *function, const char *name, ll_isa isa) {
     static const Dialect dialect = {"INLINE", statement, expression};
-    CpuEmitter cpu = {.isa = isa, .lanes = find_bounds(function)};
+    CpuEmitter cpu = {.isa = isa, .lanes = classify_lanes(function, isa_vector_bytes(isa) / 4)};
+    cpu.streams = find_streams(function, cpu.lanes);
     Emitter *emitter = &cpu.emitter;
     emitter_start(emitter, function, &dialect);
     text_printf(&emitter->helpers, "%s", macros);
@@ -162,6 +173,7 @@ static const char *emit_source(const Function *function, const char *name, ll_is
     emit_line(emitter, "i32 id0 = first, id1 = 0, id2 = 0;");
     emit_line(emitter, "if (first >= grid[0]) id0 = first %% grid[0], id1 = first / grid[0] %% grid[1], id2 = first / "
                        "grid[0] / grid[1];");
+    declare_streams(emitter, &cpu.streams);
     emit_line(emitter, "for (; first < end; first++) {");
     emit_function_body(emitter);
     emit_line(emitter, "done:");

@@ -16,6 +16,14 @@ int choose_inner_axis(const Type *type, int preferred) {
     return type->shape[inner] < SHORT_AXIS && type->shape[longest] >= 4 * type->shape[inner] ? longest : inner;
 }
 
+int loop_axis(const Function *function, const TilePlan *plans, Value value) {
+    const Inst *inst = ir_inst(function, value);
+    if (inst->op != OP_STORE) return choose_inner_axis(inst->type, plans[value].inner_axis);
+    int axis = contiguous_axis(&plans[inst->operands[0]]);
+    return choose_inner_axis(ir_type_of(function, inst->operands[0]),
+                             axis < 0 ? plans[inst->operands[2]].inner_axis : axis);
+}
+
 bool reshape_keeps_axes(const Type *source, const Type *result, int *source_axes) {
     int from = 0;
     for (int axis = 0; axis < result->rank; axis++) {

@@ -35,10 +35,8 @@ const Buffer *result_buffer(Lowering *lowering, int inner_axis) {
 
 static void lower_store(Lowering *lowering, const Inst *store) {
     const Type *type = ir_type_of(lowering->tiles, store->operands[0]);
-    int axis = contiguous_axis(&lowering->plans[store->operands[0]]);
     guard_loads(lowering);
-    if (axis < 0) axis = lowering->plans[store->operands[2]].inner_axis;
-    Nest nest = open_nest(lowering, type, choose_inner_axis(type, axis), VECTORISED);
+    Nest nest = open_nest(lowering, type, inner_axis_of(lowering, lowering->position), VECTORISED);
     element_computed(&lowering->elements, lowering->position, nest.index);
     close_loops(lowering, &nest, 0);
 }
@@ -96,6 +94,10 @@ static void lower_tile(Lowering *lowering, const Inst *inst) {
     case OP_ATOMIC:
     case OP_CAS: lower_atomic(lowering, inst); break;
     default:
+        if (plan->transposed) {
+            lower_transposed(lowering);
+            break;
+        }
         if (plan->kept || plan->guarded_by) result_buffer(lowering, inner_axis_of(lowering, value));
         if (plan->kept && plan->filled_at == value) fill_buffer(lowering, lowering->buffers[value], value);
     }

@@ -51,8 +51,9 @@ void open_inner_loop(Lowering *lowering, Nest *nest, const Type *type, int axis,
 Nest open_nest(Lowering *lowering, const Type *type, int inner_axis, LoopKind kind);
 /* Closes loops until `depth` are left. */
 void close_loops(Lowering *lowering, Nest *nest, int depth);
-/* The axis to run innermost when visiting this value. */
-int inner_axis_of(const Lowering *lowering, Value value);
+static inline int inner_axis_of(const Lowering *lowering, Value value) {
+    return loop_axis(lowering->tiles, lowering->plans, value);
+}
 /* Stores every element of `value`, cast to the buffer's type. */
 void fill_buffer(Lowering *lowering, const Buffer *buffer, Value value);
 void fill_buffer_with(Lowering *lowering, const Buffer *buffer, Value scalar);
@@ -73,3 +74,4 @@ void lower_fold_or_scan(Lowering *lowering);
 void lower_dot(Lowering *lowering);
 void lower_sort(Lowering *lowering);
 void lower_histogram(Lowering *lowering);
+void lower_transposed(Lowering *lowering);

@@ -36,10 +36,6 @@ void close_loops(Lowering *lowering, Nest *nest, int depth) {
     elements_forget(&lowering->elements);
 }
 
-int inner_axis_of(const Lowering *lowering, Value value) {
-    return choose_inner_axis(ir_type_of(lowering->tiles, value), lowering->plans[value].inner_axis);
-}
-
 void fill_buffer(Lowering *lowering, const Buffer *buffer, Value value) {
     Nest nest = open_nest(lowering, buffer->type, buffer->inner_axis, VECTORISED);
     Value element =

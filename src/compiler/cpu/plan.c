@@ -68,6 +68,16 @@ static void place_get(const Planner *planner, Value value) {
     if (!planner->plain && (!set || updated_in_place)) plan->home = variable;
 }
 
+/* Whether reading the tile along another axis than it is made along would take it lane by lane. */
+static bool is_worth_transposing(const Planner *planner, Value value) {
+    const Type *type = ir_type_of(planner->function, value);
+    const TilePlan *plan = &planner->plans[value];
+    int made = loop_axis(planner->function, planner->plans, value), side = type_size(type) == 1 ? 16 : 8;
+    if (plan->inner_axis != made || __builtin_popcount(plan->read_along) != 1 || plan->read_along == 1U << made)
+        return false;
+    return type->shape[made] >= side && type->shape[__builtin_ctz(plan->read_along)] >= side;
+}
+
 static void decide(const Planner *planner, Value value) {
     const Inst *inst = ir_inst(planner->function, value);
     TilePlan *plan = &planner->plans[value];
@@ -79,9 +89,33 @@ static void decide(const Planner *planner, Value value) {
     bool in_later_loop = plan->live_until != plan->last_sink;
     bool is_free = plan->index_cost || (is_view(inst->op) && inst->op != OP_TAKE);
     plan->kept = !is_free && (shared || in_later_loop || plan->repeated);
-    if (plan->kept && plan->first_sink != plan->last_sink && first_sink_can_fill(planner, value))
+    plan->transposed = (plan->kept || inst->op == OP_LOAD) && is_worth_transposing(planner, value);
+    plan->kept |= plan->transposed;
+    if (plan->kept && !plan->transposed && plan->first_sink != plan->last_sink && first_sink_can_fill(planner, value))
         plan->filled_at = plan->first_sink;
     if (inst->op == OP_LOAD) place_load(planner, value);
+}
+
+/* The axes of an operand that the innermost loops walk when they read it for `value`. */
+static uint32_t axes_read(const Planner *planner, Value value, Value operand) {
+    const Function *function = planner->function;
+    const Inst *inst = ir_inst(function, value);
+    const Type *source = ir_type_of(function, operand);
+    if (inst->op == OP_DOT) return 1U << (source->rank - 1);
+    if (inst->op == OP_SET) return 1U << loop_axis(function, planner->plans, inst->operands[0]);
+    if (inst->op == OP_STORE) return 1U << loop_axis(function, planner->plans, value);
+    if (!is_tile(inst->type) || !is_computed_by_element(inst->op) || inst->op == OP_TAKE)
+        return 1U << loop_axis(function, planner->plans, operand);
+    uint32_t walked = planner->plans[value].kept ? 1U << loop_axis(function, planner->plans, value)
+                                                 : planner->plans[value].read_along,
+             read = 0;
+    int source_axes[IR_MAX_RANK];
+    if (inst->op == OP_RESHAPE && !reshape_keeps_axes(source, inst->type, source_axes)) return 0;
+    for (int axis = 0; axis < inst->type->rank; axis++) {
+        int from = inst->op == OP_RESHAPE ? source_axes[axis] : inst->op == OP_PERMUTE ? inst->list[axis] : axis;
+        if (walked >> axis & 1 && from >= 0 && source->shape[from] > 1) read |= 1U << from;
+    }
+    return read;
 }
 
 static void pass_to_operands(const Planner *planner, Value value) {
@@ -100,6 +134,7 @@ static void pass_to_operands(const Planner *planner, Value value) {
         if (!operand->first_sink || first < operand->first_sink) operand->first_sink = first;
         operand->last_sink = later(operand->last_sink, lazy ? plan->last_sink : place);
         operand->uses++;
+        operand->read_along |= axes_read(planner, value, inst->operands[slot]);
         operand->repeated |= (lazy && plan->repeated) || inst->op == OP_BROADCAST || (inst->op == OP_TAKE && !slot) ||
                              inst->op == OP_FOLD || inst->op == OP_SCAN;
         operand->reordered |= (moved && plan->reordered) || inst->op == OP_PERMUTE ||

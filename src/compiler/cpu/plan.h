@@ -12,9 +12,11 @@ typedef struct {
     /* From its users: */
     Value first_sink, last_sink;
     uint32_t uses;
-    bool repeated;  /* some elements are read several times, or never */
-    bool reordered; /* it is read through a view that moves elements */
+    bool repeated;       /* some elements are read several times, or never */
+    bool reordered;      /* it is read through a view that moves elements */
+    uint32_t read_along; /* by axis: some sink's innermost loop walks it */
     /* Decided: */
+    bool transposed; /* it is made along one axis and then turned in registers, since it is read along another */
     bool kept;
     Value filled_at;  /* a kept tile: itself, or the first sink, whose loops store it on the way */
     Value guarded_by; /* a load: the store whose loops read it, unless at run time the two may overlap */
@@ -30,6 +32,8 @@ void find_tile_facts(const Function *function, TilePlan *plans);
 
 /* The axis to run innermost, given the preferred one or -1. */
 int choose_inner_axis(const Type *type, int preferred);
+/* The innermost axis of the loops that compute this tile, or that carry out this store. */
+int loop_axis(const Function *function, const TilePlan *plans, Value value);
 /* The axis along which an address tile is contiguous, or -1. */
 int contiguous_axis(const TilePlan *address);
 /* Whether a reshape only adds or removes axes of length 1. `source_axes` gets the source of each longer axis. */

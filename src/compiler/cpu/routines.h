@@ -8,3 +8,5 @@
 const char *define_dot(Emitter *emitter, ll_isa isa, const Inst *call);
 /* sort(row, spare row, length, descending) */
 const char *define_sort(Emitter *emitter, const Inst *call);
+/* transpose(from, to, from's row stride, to's row stride, from's rows, from's columns); both at least 16 bytes long */
+const char *define_transpose(Emitter *emitter, const Inst *call);

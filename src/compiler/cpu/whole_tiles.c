@@ -208,3 +208,21 @@ void lower_histogram(Lowering *lowering) {
     IR(out, OP_END);
     close_loops(lowering, &nest, 0);
 }
+
+void lower_transposed(Lowering *lowering) {
+    Function *out = lowering->out;
+    Value value = lowering->position;
+    const Type *type = ir_type_of(lowering->tiles, value);
+    int made = inner_axis_of(lowering, value), read = __builtin_ctz(lowering->plans[value].read_along);
+    const Buffer *result = result_buffer(lowering, read), *first = temporary(lowering, type, made);
+    fill_buffer(lowering, first, value);
+    int32_t shape[IR_MAX_RANK];
+    memcpy(shape, type->shape, sizeof shape);
+    shape[made] = shape[read] = 1;
+    Nest nest = open_outer_loops(lowering, ir_type(out, LL_BOOL, 0, type->rank, shape), -1);
+    IR(out, OP_CALL, .string = "transpose",
+       OPERANDS(buffer_address(lowering, first, nest.index), buffer_address(lowering, result, nest.index),
+                ir_i32(out, first->strides[read]), ir_i32(out, result->strides[made]), ir_i32(out, type->shape[read]),
+                ir_i32(out, type->shape[made])));
+    close_loops(lowering, &nest, 0);
+}

@@ -3,12 +3,6 @@
 #include "compiler/cpu/vector/vectors.h"
 #include "compiler/ir/numbers.h"
 
-/* A comparison, as a mask of its operands' size. */
-static const char *compare(const Vectors *vectors, ll_dtype dtype, const char *left, const char *symbol,
-                           const char *right) {
-    return VSAY("(%s)(%s %s %s)", vector_type(vectors, bits_dtype(vectors, dtype)), left, symbol, right);
-}
-
 static const char *on_bools(const Vectors *vectors, Op op, const char *left, const char *right) {
     switch (op) {
     case OP_MIN: return VSAY("%s & %s", left, right);
@@ -27,7 +21,7 @@ static const char *extremum(const Vectors *vectors, const Inst *inst, ll_dtype d
     const char *blend = vector_blend_helper(vectors, dtype);
     /* Gives the right operand if either is NaN. */
     const char *plain =
-        VSAY("%s(%s, %s, %s)", blend, compare(vectors, dtype, left, is_min ? "<" : ">", right), left, right);
+        VSAY("%s(%s, %s, %s)", blend, vector_compare(vectors, dtype, left, is_min ? "<" : ">", right), left, right);
     if (!ll_dtype_is_float(dtype)) return plain;
     if (fits_assembly(vectors, dtype))
         plain = VSAY("%s(%s, %s)", float_instruction(vectors, is_min ? "vmin" : "vmax", dtype, 2), left, right);
@@ -36,7 +30,7 @@ static const char *extremum(const Vectors *vectors, const Inst *inst, ll_dtype d
         !isnan(float_from_bits(dtype, bits)))
         return plain;
     const char *decides = nan_wins ? left : right;
-    return VSAY("%s(%s, %s, %s)", blend, compare(vectors, dtype, decides, "!=", decides), left, plain);
+    return VSAY("%s(%s, %s, %s)", blend, vector_compare(vectors, dtype, decides, "!=", decides), left, plain);
 }
 
 static const char *shift(const Vectors *vectors, const Inst *inst, ll_dtype dtype, const char *left,
@@ -47,7 +41,9 @@ static const char *shift(const Vectors *vectors, const Inst *inst, ll_dtype dtyp
     if (ir_constant(vectors->emitter->function, inst->operands[1], &count) && count >= 0 && count < width)
         return VSAY("%s %s %d", left, symbol, (int)count);
     const char *inside =
-        VSAY("(%s)((%s)%s < %d)", type, vector_type(vectors, integer_dtype(width / 8, false)), right, width);
+        VSAY("(%s)%s", type,
+             vector_compare(vectors, dtype, VSAY("(%s & %s)", right, vector_splat(vectors, dtype, VSAY("-%d", width))),
+                            "==", vector_splat(vectors, dtype, "0")));
     if (inst->op == OP_SHR && ll_dtype_is_signed(dtype))
         return VSAY("%s >> ((%s | ~%s) & %d)", left, right, inside, width - 1);
     return VSAY("(%s %s (%s & %d)) & %s", left, symbol, right, width - 1, inside);
@@ -73,7 +69,7 @@ static const char *absolute(const Vectors *vectors, ll_dtype dtype, const char *
         return VSAY("(%s)((%s)%s & %s)", vector_type(vectors, dtype), vector_type(vectors, bits), vector,
                     bits == LL_I32 ? "0x7fffffff" : "0x7fffffffffffffff");
     if (!ll_dtype_is_signed(dtype)) return vector;
-    const char *negative = compare(vectors, dtype, vector, "<", "0");
+    const char *negative = vector_compare(vectors, dtype, vector, "<", vector_splat(vectors, dtype, "0"));
     return VSAY("(%s ^ %s) - %s", vector, negative, negative);
 }
 
@@ -111,7 +107,7 @@ const char *vector_operation(const Vectors *vectors, const Inst *inst, const cha
     case OP_LT:
     case OP_LE:
         return vector_cast(vectors, bits_dtype(vectors, dtype), bits_dtype(vectors, LL_BOOL),
-                           compare(vectors, dtype, left, c_operator(inst->op), right));
+                           vector_compare(vectors, dtype, left, c_operator(inst->op), right));
     case OP_MATH: {
         const char *helper = vector_math_helper(vectors, (Math)inst->imm[0], dtype);
         return helper ? VSAY("%s(%s)", helper, left) : NULL;

@@ -26,12 +26,21 @@ static const char *lane_numbers(const Vectors *vectors, int flipped_bits) {
     return text_string(&list);
 }
 
+const char *vector_compare(const Vectors *vectors, ll_dtype dtype, const char *left, const char *symbol,
+                           const char *right) {
+    const char *mask = vector_type(vectors, bits_dtype(vectors, dtype)), *type = vector_type(vectors, dtype);
+    if (vectors->lanes > 2) return VSAY("(%s)(%s %s %s)", mask, left, symbol, right);
+    /* GCC 12 can crash where it would select between two lanes by a comparison, which SSE2 cannot always do. */
+    return VSAY("({ %s left = %s, right = %s; (%s){-(left[0] %s right[0]), -(left[1] %s right[1])}; })", type, left,
+                right, mask, symbol, symbol);
+}
+
 const char *vector_iota(const Vectors *vectors, ll_dtype dtype) {
     return VSAY("(%s){%s}", vector_type(vectors, dtype), lane_numbers(vectors, 0));
 }
 
 const char *vector_swap(const Vectors *vectors, ll_dtype dtype, const char *vector, int distance) {
-    return VSAY("SHUFFLE(%s, %s, %s)", vector_type(vectors, bits_dtype(vectors, dtype)), vector,
+    return VSAY("SHUFFLE(%s, %s, %s, %s)", vector_type(vectors, bits_dtype(vectors, dtype)), vector, vector,
                 lane_numbers(vectors, distance));
 }
 
@@ -44,22 +53,25 @@ const char *vector_helper(const Vectors *vectors, const char *stem, ll_dtype res
 }
 
 const char *float_instruction(const Vectors *vectors, const char *mnemonic, ll_dtype dtype, int operand_count) {
-    const char *type = vector_type(vectors, dtype), *suffix = dtype == LL_F32 ? "ps" : "pd";
-    if (operand_count == 1)
-        return vector_helper(vectors, mnemonic, dtype, VSAY("%s a", type),
-                             VSAY("__asm__(\"%s%s %%1, %%0\" : \"=v\"(a) : \"v\"(a)); return a;", mnemonic, suffix));
-    return vector_helper(
-        vectors, mnemonic, dtype, VSAY("%s a, %s b%s", type, type, operand_count == 3 ? VSAY(", %s c", type) : ""),
-        VSAY("__asm__(\"%s%s %%2, %%1, %%0\" : %s); return a;", mnemonic, suffix,
-             operand_count == 3 ? "\"+v\"(a) : \"v\"(b), ANYWHERE(c)" : "\"=v\"(a) : \"v\"(a), ANYWHERE(b)"));
+    const char *type = vector_type(vectors, dtype);
+    const char *body =
+        VSAY("__asm__(\"%sp%c %s%%1, %%0\" : \"=v\"(a) : \"v\"(a)%s); return a;", mnemonic, dtype == LL_F32 ? 's' : 'd',
+             operand_count == 2 ? "%2, " : "", operand_count == 2 ? ", \"v\"(b)" : "");
+    return vector_helper(vectors, mnemonic, dtype, VSAY("%s a%s", type, operand_count == 2 ? VSAY(", %s b", type) : ""),
+                         body);
 }
 
-/* Where there is no such instruction it rounds twice, which the maths functions allow for. */
+/* Not assembly: the compiler must be free to choose which operand is overwritten. Where there is no such instruction it
+ * rounds twice, which the maths functions allow for. */
 const char *vector_fma_helper(const Vectors *vectors, ll_dtype dtype) {
-    if (fits_assembly(vectors, dtype)) return float_instruction(vectors, "vfmadd213", dtype, 3);
-    const char *type = vector_type(vectors, dtype);
-    return vector_helper(vectors, "multiply_add", dtype, VSAY("%s a, %s b, %s c", type, type, type),
-                         "return a * b + c;");
+    const char *type = vector_type(vectors, dtype), *body = "return a * b + c;";
+    int bytes = vector_bytes(vectors, dtype);
+    if (fits_assembly(vectors, dtype))
+        body = VSAY("return FMA(__builtin_ia32_vfmaddp%c%s);", dtype == LL_F32 ? 's' : 'd',
+                    bytes == 64   ? "512_mask(a, b, c, -1, 4)"
+                    : bytes == 32 ? "256(a, b, c)"
+                                  : "(a, b, c)");
+    return vector_helper(vectors, "fma", dtype, VSAY("%s a, %s b, %s c", type, type, type), body);
 }
 
 const char *vector_blend_helper(const Vectors *vectors, ll_dtype dtype) {

@@ -67,7 +67,7 @@ const char *vector_cast(const Vectors *vectors, ll_dtype from, ll_dtype to, cons
         return VSAY("(%s)(%s & (%s)%s)", vector_type(vectors, to), vector_mask_for(vectors, to, vector),
                     vector_type(vectors, bits_dtype(vectors, to)), vector_splat(vectors, to, "1"));
     if (to == LL_BOOL) {
-        const char *nonzero = VSAY("(%s)(%s != 0)", vector_type(vectors, bits_dtype(vectors, from)), vector);
+        const char *nonzero = vector_compare(vectors, from, vector, "!=", vector_splat(vectors, from, "0"));
         return resize(vectors, bits_dtype(vectors, from), bits_dtype(vectors, LL_BOOL), nonzero);
     }
     if (from == LL_F16 || from == LL_BF16 || to == LL_F16 || to == LL_BF16) return cast_half(vectors, from, to, vector);

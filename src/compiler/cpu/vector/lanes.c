@@ -36,7 +36,7 @@ static Lane bounds_of(const Inst *inst, const Lane *lanes) {
 
 static bool can_step(const Type *type) { return !type_is_float(type) && type_size(type) >= 4; }
 
-Lane *find_bounds(const Function *function) {
+static Lane *find_bounds(const Function *function) {
     Lane *lanes = ARENA_NEW(&function->context->arena, Lane, function->count);
     for (Value value = 1; value < function->count; value++) {
         const Inst *inst = ir_inst(function, value);
@@ -142,25 +142,31 @@ static void classify_stepped(const Function *function, const Inst *inst, Lane *l
     }
 }
 
-/* Marks the operands that `inst` needs as vectors. Returns whether it goes lane by lane. */
-static bool need_operands(const Function *function, Lane *lanes, const Inst *inst) {
-    bool by_lane = false;
+bool is_contiguous(const Function *function, const Lane *lanes, Value address) {
+    const Lane *lane = &lanes[address];
+    return lane->kind == STEPPED && !lane->step_at_run_time &&
+           lane->step == type_pointee_size(ir_type_of(function, address));
+}
+
+/* Marks the operands that `inst` needs as vectors. Returns the size of the widest element that it handles. */
+static int need_operands(const Function *function, Lane *lanes, const Inst *inst) {
+    int64_t widest = inst->type ? type_size(inst->type) : 1;
     for (uint32_t slot = inst->op == OP_ACCUMULATE; slot < inst->operand_count; slot++) {
         Value operand = inst->operands[slot];
         if (slot == 0 && (inst->op == OP_LOAD || inst->op == OP_STORE)) {
-            const Lane *address = &lanes[operand];
-            by_lane = address->kind != STEPPED || address->step_at_run_time ||
-                      address->step != type_pointee_size(ir_type_of(function, operand));
-            if (address->kind != VARIED) continue;
+            /* Many narrow lanes would only lengthen the code that handles them one by one. */
+            if (!is_contiguous(function, lanes, operand)) widest = most(widest, 4);
+            if (lanes[operand].kind != VARIED) continue;
             Value indices = gather_indices(function, lanes, operand);
             if (indices) operand = indices;
         }
         lanes[operand].as_vector = true;
+        widest = most(widest, type_size(ir_type_of(function, operand)));
     }
-    return by_lane;
+    return (int)widest;
 }
 
-LoopFacts classify_lanes(const Function *function, Lane *lanes, Value loop, int worthwhile_run) {
+static void classify_loop(const Function *function, Lane *lanes, Value loop, int worthwhile_run) {
     Value end = ir_inst(function, loop)->end;
     set_step(&lanes[loop], ir_type_of(function, loop), 1, false);
     for (Value value = loop + 1; value < end; value++) {
@@ -172,22 +178,22 @@ LoopFacts classify_lanes(const Function *function, Lane *lanes, Value loop, int 
         lane->kind = widest == SAME ? SAME : VARIED;
         if (widest == STEPPED) classify_stepped(function, inst, lanes, lane, worthwhile_run);
     }
-    LoopFacts facts = {.widest = 1};
+    Lane *whole = &lanes[loop];
+    whole->widest = 1;
     for (Value value = end; value-- > loop;) {
         const Inst *inst = ir_inst(function, value);
         Lane *lane = &lanes[value];
-        facts.has_runs |= lane->ends_run;
-        facts.has_wrap_tests |= lane->must_not_wrap;
+        whole->has_runs |= lane->ends_run;
+        whole->has_wrap_tests |= lane->must_not_wrap;
         lane->as_vector |= !inst->type;
-        if (!lane->as_vector || lane->kind != VARIED) continue;
-        /* Many narrow lanes would only lengthen the code that handles them one by one. */
-        if (need_operands(function, lanes, inst)) facts.widest = (int)most(facts.widest, 4);
-        if (inst->type) facts.widest = (int)most(facts.widest, type_size(inst->type));
-        for (uint32_t slot = inst->op == OP_LOAD || inst->op == OP_STORE; slot < inst->operand_count; slot++)
-            facts.widest = (int)most(facts.widest, type_size(ir_type_of(function, inst->operands[slot])));
-        Value indices =
-            inst->op == OP_LOAD || inst->op == OP_STORE ? gather_indices(function, lanes, inst->operands[0]) : 0;
-        if (indices) facts.widest = (int)most(facts.widest, type_size(ir_type_of(function, indices)));
+        if (lane->as_vector && lane->kind == VARIED)
+            whole->widest = (int)most(whole->widest, need_operands(function, lanes, inst));
     }
-    return facts;
+}
+
+const Lane *classify_lanes(const Function *function, int worthwhile_run) {
+    Lane *lanes = find_bounds(function);
+    for (Value value = 1; value < function->count; value++)
+        if (ir_inst(function, value)->op == OP_LANES) classify_loop(function, lanes, value, worthwhile_run);
+    return lanes;
 }

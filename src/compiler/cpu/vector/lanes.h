@@ -23,19 +23,15 @@ typedef struct {
     bool in_scratch;    /* a pointer past whose end a whole vector may be read and written back */
     bool bounded;       /* always within low and high, with no wrapping on the way */
     int64_t low, high;
-} Lane;
-
-/* By value, with what holds for the whole function. */
-Lane *find_bounds(const Function *function);
-
-typedef struct {
+    /* Of a loop as a whole: */
     bool has_runs, has_wrap_tests;
     int widest; /* the bytes of the widest element that is needed as a vector */
-} LoopFacts;
+} Lane;
 
-/* Fills in the values of one loop. A run shorter than `worthwhile_run` is not worth starting. */
-LoopFacts classify_lanes(const Function *function, Lane *lanes, Value loop, int worthwhile_run);
+/* By value. A run shorter than `worthwhile_run` is not worth starting. */
+const Lane *classify_lanes(const Function *function, int worthwhile_run);
 
+bool is_contiguous(const Function *function, const Lane *lanes, Value address);
 /* For an address that is a non-varied pointer plus 32-bit indices: those indices. Otherwise 0. */
 Value gather_indices(const Function *function, const Lane *lanes, Value address);
 /* For `x / n`, `x % n`, `x >> n` or `x & (n - 1)` with a constant power or divisor: that divisor. Otherwise 0. */

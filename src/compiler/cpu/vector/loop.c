@@ -9,6 +9,7 @@ typedef struct {
     Vectors vectors;
     const Function *function;
     const Lane *lanes;
+    const Streams *streams;
     Value loop, end;
     int partials;
     Value true_mask; /* known to hold wherever the body runs */
@@ -46,7 +47,7 @@ static Access access_of(const Loop *loop, const Inst *inst) {
         access.offsets = vector(loop, indices ? indices : address);
         access.offset_scale = indices ? size : 1;
     } else {
-        access.contiguous = !lane->step_at_run_time && lane->step == size;
+        access.contiguous = is_contiguous(loop->function, loop->lanes, address);
         access.maybe_contiguous = lane->step_at_run_time;
         access.overhang_is_safe = lane->in_scratch;
     }
@@ -122,8 +123,8 @@ static void emit_body(const Loop *loop) {
     const Vectors *vectors = &loop->vectors;
     ll_dtype mask = bits_dtype(vectors, LL_BOOL);
     if (loop->at_edge)
-        LINE("%s live = (%s)(%s < (%s)(run - k));", vector_type(vectors, mask), vector_type(vectors, mask),
-             vector_iota(vectors, mask), ll_dtype_name(mask));
+        LINE("%s live = %s;", vector_type(vectors, mask),
+             vector_compare(vectors, mask, vector_iota(vectors, mask), "<", vector_splat(vectors, mask, "run - k")));
     for (Value value = loop->loop; value < loop->end; value++) {
         Op op = ir_inst(loop->function, value)->op;
         const Lane *lane = &loop->lanes[value];
@@ -193,6 +194,7 @@ static void emit_run(Loop *loop, bool has_whole_vectors, bool has_edge) {
         else
             LINE("for (; k < (run & -%d); k += %d) {", loop->vectors.lanes, loop->vectors.lanes);
         loop->at_edge = edge;
+        if (!edge) emit_prefetches(loop->vectors.emitter, loop->streams, loop->lanes, loop->loop);
         emit_body(loop);
         LINE("}");
     }
@@ -205,11 +207,17 @@ static Vectors choose_vectors(Emitter *emitter, ll_isa isa, int widest, int leng
     return (Vectors){emitter, isa, lanes, lanes * widest < 16 ? 16 / lanes : widest};
 }
 
-void emit_lanes(Emitter *emitter, ll_isa isa, Lane *lanes, Value opener) {
+void emit_lanes(Emitter *emitter, ll_isa isa, const Lane *lanes, const Streams *streams, Value opener) {
     const Inst *inst = ir_inst(emitter->function, opener);
     int length = (int)inst->imm[0];
-    LoopFacts facts = classify_lanes(emitter->function, lanes, opener, isa_vector_bytes(isa) / 4);
-    Loop state = {choose_vectors(emitter, isa, facts.widest, length), emitter->function, lanes, opener, inst->end, 1},
+    Lane facts = lanes[opener];
+    Loop state = {choose_vectors(emitter, isa, facts.widest, length),
+                  emitter->function,
+                  lanes,
+                  streams,
+                  opener,
+                  inst->end,
+                  1},
          *loop = &state;
     int width = loop->vectors.lanes;
     while (loop->partials < MAX_PARTIALS && 8 * loop->partials * width <= length) loop->partials *= 2;
@@ -223,6 +231,7 @@ void emit_lanes(Emitter *emitter, ll_isa isa, Lane *lanes, Value opener) {
         LINE("i32 v%u = 0; i64 run = %d;", opener, length);
     }
     emit_run_start(emitter, lanes, opener);
+    emit_stream_updates(emitter, streams, lanes, opener);
     /* With one run, a wrapping index is left to scalar code, so that the vector loop has a fixed length. */
     bool falls_back = !facts.has_runs && facts.has_wrap_tests;
     if (falls_back) {

@@ -4,7 +4,21 @@
 #include "compiler/cpu/vector/lanes.h"
 #include "compiler/cpu/vector/vectors.h"
 
-void emit_lanes(Emitter *emitter, ll_isa isa, Lane *lanes, Value loop);
+enum { MAX_STREAMS = 4 };
+
+/* prefetch.c: the accesses whose next addresses the loop `fetcher` asks for ahead of time. */
+typedef struct {
+    Value fetcher, accesses[MAX_STREAMS];
+    int count;
+} Streams;
+
+Streams find_streams(const Function *function, const Lane *lanes);
+void declare_streams(Emitter *emitter, const Streams *streams);
+void emit_stream_updates(Emitter *emitter, const Streams *streams, const Lane *lanes, Value loop);
+void emit_prefetches(Emitter *emitter, const Streams *streams, const Lane *lanes, Value loop);
+
+/* loop.c */
+void emit_lanes(Emitter *emitter, ll_isa isa, const Lane *lanes, const Streams *streams, Value loop);
 
 /* runs.c: computes the values that are not varied at the start of a run, and shortens `run` to where they hold. */
 void emit_run_start(Emitter *emitter, const Lane *lanes, Value loop);

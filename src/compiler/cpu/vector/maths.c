@@ -10,23 +10,27 @@
 /* Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits. */
 #define ROUNDER "0x1.8p23f"
 
-/* Two factors reach subnormals and infinity. At the lower clamp both are exactly 0, which avoids a slow underflow. */
+/* 2^n (1 + t), where `shifted` holds n + 254. Two factors reach subnormals and infinity. At the lower clamp both are
+ * exactly 0, which avoids a slow underflow. */
+#define BIASED_ROUNDER "(" ROUNDER " + 254)"
 #define TIMES_TWO_TO_THE_N                                                                                             \
-    "I exponent = (I)shifted << 23, half = exponent >> 1 & -0x800000;\n"                                               \
-    "return p * (F)(half + 0x3f800000) * (F)(exponent - half + 0x3f800000);"
+    "I half = (I)shifted >> 1;\n"                                                                                      \
+    "F scale = (F)(half << 23);\n"                                                                                     \
+    "return $fma(t, scale, scale) * (F)(((I)shifted - half) << 23);"
 
-static const char exp_body[] = "x = $max(K(-176.0f), $min(K(89.0f), x));\n"
-                               "F shifted = $fma(x, K(1.44269502f), K(" ROUNDER ")), n = shifted - " ROUNDER ";\n"
-                               "F r = $fma(n, K(-1.42860677e-06f), $fma(n, K(-0.693145752f), x));\n"
-                               "F p = $fma($fma(K(0.00138198247f), r, K(0.00836868677f)), r, K(0.0416682772f));\n"
-                               "p = $fma($fma($fma($fma(p, r, K(0.166665211f)), r, K(0.49999994f)), r, K(1.0f)), r, "
-                               "K(1.0f));\n" TIMES_TWO_TO_THE_N;
+/* The polynomials go in pairs of terms, since the length of the chain limits the speed, not the count of operations. */
+static const char exp_body[] =
+    "x = $max(K(-176.0f), $min(K(89.0f), x));\n"
+    "F shifted = $fma(x, K(1.44269502f), K(" BIASED_ROUNDER ")), n = shifted - " BIASED_ROUNDER ";\n"
+    "F r = $fma(n, K(-1.42860677e-06f), $fma(n, K(-0.693145752f), x)), s = r * r;\n"
+    "F p = $fma(K(0.00138198247f), s, $fma(K(0.00836868677f), r, K(0.0416682772f)));\n"
+    "F t = $fma($fma(p, s, $fma(K(0.166665211f), r, K(0.49999994f))), s, r);\n" TIMES_TWO_TO_THE_N;
 
-static const char exp2_body[] = "x = $max(K(-254.0f), $min(K(129.0f), x));\n"
-                                "F shifted = x + " ROUNDER ", r = x - (shifted - " ROUNDER ");\n"
-                                "F p = $fma($fma(K(0.000153264613f), r, K(0.00133908063f)), r, K(0.00961850584f));\n"
-                                "p = $fma($fma($fma($fma(p, r, K(0.0555035993f)), r, K(0.240226477f)), r, "
-                                "K(0.693147182f)), r, K(1.0f));\n" TIMES_TWO_TO_THE_N;
+static const char exp2_body[] =
+    "x = $max(K(-254.0f), $min(K(129.0f), x));\n"
+    "F shifted = x + " BIASED_ROUNDER ", r = x - (shifted - " BIASED_ROUNDER "), s = r * r;\n"
+    "F p = $fma(K(0.000153264613f), s, $fma(K(0.00133908063f), r, K(0.00961850584f)));\n"
+    "F t = $fma(r, K(0.693147182f), s * $fma(p, s, $fma(K(0.0555035993f), r, K(0.240226477f))));\n" TIMES_TWO_TO_THE_N;
 
 /* x = 2^e (1 + f) with 1 + f between sqrt(1/2) and sqrt(2); log(1 + f) = f + tail. */
 #define SPLIT_LOGARITHM                                                                                                \

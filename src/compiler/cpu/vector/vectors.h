@@ -29,6 +29,9 @@ const char *vector_type(const Vectors *vectors, ll_dtype dtype);
 /* The signed integers of a type's size. */
 ll_dtype bits_dtype(const Vectors *vectors, ll_dtype dtype);
 const char *vector_splat(const Vectors *vectors, ll_dtype dtype, const char *scalar);
+/* A comparison, as a mask of its operands' own size. */
+const char *vector_compare(const Vectors *vectors, ll_dtype dtype, const char *left, const char *symbol,
+                           const char *right);
 const char *vector_iota(const Vectors *vectors, ll_dtype dtype);
 /* Defines an inline helper once, and returns its name. */
 const char *vector_helper(const Vectors *vectors, const char *stem, ll_dtype result, const char *parameters,

@@ -127,10 +127,7 @@ static uint32_t run_shared(const CpuProgram *program, const ll_launch *launch, R
         first += count / job.slice_count + (index < count % job.slice_count);
         job.slices[index].end = first;
     }
-    if (usable.on_torch_team)
-        torch_team_run(take_part, &job);
-    else
-        run_on_pool(&job, scratch);
+    if (!usable.on_torch_team || !torch_team_try_run(take_part, &job)) run_on_pool(&job, scratch);
     *busy_ns += job.busy_ns;
     return job.failed_site;
 }

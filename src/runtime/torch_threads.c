@@ -8,9 +8,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "runtime/files.h"
 
 enum { KERNEL_FLAG_FORKED_WITHOUT_EXEC = 0x40, OMP_PAUSE_SOFT = 1 };
+enum { STALL_NS = 1000000, SHUNNING_NS = 200000000, SUSPICION_A_STALL = 4, SUSPICION_LIMIT = 10 };
 
 static struct {
     int (*thread_count)(void);
@@ -76,13 +78,38 @@ bool torch_team_pinned(void) { return torch.pinned; }
 typedef struct {
     ThreadTask *task;
     void *context;
+    _Atomic uint64_t longest_ns;
 } Call;
 
-static void call_task(void *call) { ((Call *)call)->task(((Call *)call)->context, torch.thread_number()); }
+static void call_task(void *shared) {
+    Call *call = shared;
+    uint64_t start_ns = monotonic_ns();
+    call->task(call->context, torch.thread_number());
+    uint64_t taken_ns = monotonic_ns() - start_ns, longest_ns = 0;
+    while (taken_ns > longest_ns && !atomic_compare_exchange_weak(&call->longest_ns, &longest_ns, taken_ns)) continue;
+}
 
-void torch_team_run(ThreadTask *task, void *context) {
+/* A team waits for every member, so when other programs crowd the cores a launch can cost several time slices. Once
+ * that has happened repeatedly, the team is left alone for long enough that trying it again costs little. */
+bool torch_team_try_run(ThreadTask *task, void *context) {
+    static _Thread_local struct {
+        int suspicion;
+        uint64_t shunned_until_ns;
+    } team;
+    uint64_t start_ns = monotonic_ns();
+    if (start_ns < team.shunned_until_ns) return false;
     team_started_here = true;
-    torch.parallel(call_task, &(Call){task, context}, 0, 0);
+    Call call = {task, context};
+    torch.parallel(call_task, &call, 0, 0);
+
+    uint64_t end_ns = monotonic_ns(), lost_ns = end_ns - start_ns - call.longest_ns;
+    if (lost_ns < STALL_NS || torch.pinned) {
+        team.suspicion -= team.suspicion > 0;
+    } else if ((team.suspicion += SUSPICION_A_STALL) >= SUSPICION_LIMIT) {
+        team.suspicion = SUSPICION_LIMIT;
+        team.shunned_until_ns = end_ns + SHUNNING_NS;
+    }
+    return true;
 }
 
 /* A kernel may be what started the team, and that must not make PyTorch hang in a child. So the team ends before a

@@ -16,24 +16,26 @@ def bias_gelu_kernel(out_ptr, x_ptr, bias_ptr, width, BLOCK: tl.constexpr):
         tl.store(out_ptr + row * width + columns, x * tl.sigmoid(1.702 * x), mask)
 
 
-def with_kernel(x: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-    out = torch.empty_like(x)
-    bias_gelu_kernel[(x.shape[0],)](out, x, bias, x.shape[1], BLOCK=1024)
-    return out
-
-
-def with_pytorch(x: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-    x = x + bias
-    return x * torch.sigmoid(1.702 * x)
-
-
 def main() -> None:
-    x, bias = torch.randn(512, 3000, device="npu"), torch.randn(3000, device="npu")
-    torch.testing.assert_close(with_kernel(x, bias), with_pytorch(x, bias))
-    print(f"Bias and GELU over {x.shape[0]} x {x.shape[1]} floats on {x.device}: the kernel agrees with PyTorch.")
+    rows, width = 512, 3000
+    x, bias = torch.randn(rows, width, device="npu"), torch.randn(width, device="npu")
+    # Both write to tensors that exist already, so neither is charged for fresh memory.
+    ours, theirs, biased = (torch.empty_like(x) for _ in range(3))
 
-    kernel_ms = triton.testing.do_bench(lambda: with_kernel(x, bias), return_mode="median")
-    pytorch_ms = triton.testing.do_bench(lambda: with_pytorch(x, bias), return_mode="median")
+    def with_kernel() -> None:
+        bias_gelu_kernel[(rows,)](ours, x, bias, width, BLOCK=1024)
+
+    def with_pytorch() -> None:
+        torch.add(x, bias, out=biased)
+        torch.mul(biased, 1.702, out=theirs).sigmoid_().mul_(biased)
+
+    with_kernel()
+    with_pytorch()
+    torch.testing.assert_close(ours, theirs)
+    print(f"Bias and GELU over {rows} x {width} floats on {x.device}: the kernel agrees with PyTorch.")
+
+    kernel_ms = triton.testing.do_bench(with_kernel, return_mode="median")
+    pytorch_ms = triton.testing.do_bench(with_pytorch, return_mode="median")
     print(f"kernel   {kernel_ms:7.3f} ms")
     print(f"PyTorch  {pytorch_ms:7.3f} ms  ({pytorch_ms / kernel_ms:.1f} times as long)")
 

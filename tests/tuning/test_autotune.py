@@ -80,6 +80,29 @@ def test_ascend_options_are_accepted_and_their_twins_timed_once():
     assert kernel.configs_timings[configs[0]] is kernel.configs_timings[configs[1]]
 
 
+def test_a_long_running_kernel_on_the_npu_within_a_budget(monkeypatch):
+    seen = []
+    configs = [
+        triton.Config({"SPAN": span, "multibuffer": span > 200}, pre_hook=lambda named: seen.append(named["SPAN"]))
+        for span in (3000, 160, 7000)
+    ]
+
+    @triton.jit
+    def rewrite(out, x, n, SPAN: tl.constexpr):
+        i = tl.program_id(0) * SPAN + tl.arange(0, SPAN)
+        for turn in range(300):
+            tl.store(out + i, tl.math.exp(tl.load(x + i, i < n)) - turn, i < n)
+
+    x = torch.randn(20001, device="npu")
+    for seconds, expected in [("0", {3000}), ("inf", {3000, 160, 7000})]:
+        monkeypatch.setenv("LOWLAND_AUTOTUNE_SECONDS", seconds)
+        out = torch.empty_like(x)
+        kernel = triton.autotune(configs, ["n"], cache_results=False)(rewrite)
+        kernel[lambda meta: (triton.cdiv(len(x), meta["SPAN"]), 1, 1)](out, x, len(x))
+        torch.testing.assert_close(out, x.exp() - 299)
+        assert set(seen) == expected
+
+
 def test_reset_to_zero_acts_alike_whether_timed_or_recalled():
     assert [launch(tuned(blocks(64, 128), restore_value=None, reset_to_zero=["total"])) for _ in range(2)] == [{2}, {2}]
 

@@ -17,7 +17,7 @@ from lowland.jit.arguments import POINTER_TYPES, ByValue, DescriptorParts, Place
 from lowland.jit.errors import CompilationError, KernelAssertionError, UnsupportedLanguageConstruct
 from lowland.jit.options import Options, is_switched_on
 from lowland.language.constant import plain, tuple_like
-from lowland.language.dtypes import BY_CODE
+from lowland.language.dtypes import BY_CODE, short_name
 from lowland.language.session import NeedsPrologue, Session
 from lowland.language.values import build, emit
 
@@ -80,6 +80,19 @@ def _trace(
     return arguments
 
 
+def _type_name(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_type_name, value))
+    return short_name(value.dtype) if isinstance(value, (tl.tensor, tl.tensor_descriptor)) else "constexpr"
+
+
+def _specialisation(function: JITFunction[Any], arguments: dict[str, Any]) -> types.SimpleNamespace:
+    """What a kernel's `repr` function is given."""
+    signature = {name: _type_name(value) for name, value in arguments.items()}
+    constants = {name: arguments[name] for name in signature if signature[name] == "constexpr"}
+    return types.SimpleNamespace(fn=function, name=function.__name__, signature=signature, constants=constants)
+
+
 class CompiledKernel(launcher.Kernel):
     """What a launch or `warmup` returns. `asm` holds its IR and its generated source."""
 
@@ -90,12 +103,13 @@ class CompiledKernel(launcher.Kernel):
     def __init__(
         self, function: JITFunction[Any], descriptions: tuple[Any, ...], options: Options, target: Target
     ) -> None:
-        self.name = function.__name__
         self.function, self.options = function, options
-        session = Session(re.sub(r"\W", "_", self.name, flags=re.ASCII), target.ascend, options.debug)
+        session = Session(re.sub(r"\W", "_", function.__name__, flags=re.ASCII), target.ascend, options.debug)
         with session.entered():
             arguments = _trace(session, function, descriptions, target)
         self.constants = {param.name: arguments[param.name] for param in function.params if param.is_constexpr}
+        self.src = _specialisation(function, arguments)
+        self.name = function.repr(self.src)
         self._sites = [None, *session.sites]
         self._builder: Any = session.builder
         self._watch(tuple(session.guards.values()))
@@ -136,7 +150,7 @@ class CompiledKernel(launcher.Kernel):
             return
         folder = os.environ["LOWLAND_DUMP"]
         for stage, text in self.asm.items():
-            name = f"{self.name}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}.{stage}"
+            name = f"{self.function.__name__}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}.{stage}"
             if folder == "1":
                 print(f"==== {name} ====\n{text}", file=sys.stderr)
             else:

@@ -203,16 +203,17 @@ class Evaluator:
         sides = node.body, node.orelse
         if not any(isinstance(inner, ast.Call) for side in sides for inner in ast.walk(side)):
             values = [self.visit(side) for side in sides]
-            if all(isinstance(value, (tensor, int, float)) for value in values):
+            types = {value.type for value in values if isinstance(value, tensor)}
+            if len(types) <= 1 and all(isinstance(value, (tensor, int, float)) for value in values):
                 return tl.where(condition, *values)
         join = Join()
         emit("if", condition)
         for side, closer in zip(sides, ("else", "end"), strict=True):
-            join.arrive({"the conditional expression": self.visit(side)})
+            join.arrive({"its value": self.visit(side)})
             emit(closer)
         (value,) = join.results().values()
         if isinstance(value, Undefined):
-            raise TypeError(value.reason)
+            raise TypeError(f"Ternary expression with dynamic condition has inconsistent types. {value.reason}")
         return value
 
     def visit_Call(self, node: ast.Call) -> Any:

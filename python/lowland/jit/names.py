@@ -114,6 +114,8 @@ def attribute(session: Session, owner: Any, name: str) -> Any:
         # In Triton every constant is a constexpr and every tuple its own class, which have these.
         if name == "value" or (name == "values" and isinstance(owner, tuple)):
             return owner
+        if name == "type":
+            return tl.constexpr_type(owner)
         if isinstance(owner, (int, float)):
             return getattr(tl.to_tensor(owner), name)
         if owner is None:

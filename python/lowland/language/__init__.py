@@ -8,7 +8,7 @@ from lowland.language.blocks import (
     store_tensor_descriptor,
     tensor_descriptor,
 )
-from lowland.language.constant import constexpr
+from lowland.language.constant import constexpr, constexpr_type
 from lowland.language.debugging import (
     assume,
     device_assert,

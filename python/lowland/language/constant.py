@@ -1,5 +1,6 @@
 """Compile-time values. Inside the compiler they are plain Python objects; `constexpr` marks one for it from outside."""
 
+import dataclasses
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -8,14 +9,25 @@ OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift".spli
 COMPARISONS = "eq ne lt le gt ge".split()
 
 
+@dataclasses.dataclass(frozen=True)
+class constexpr_type:
+    """The `.type` of a constant."""
+
+    value: Any
+
+
 class constexpr:
     """As an annotation, makes a parameter or a variable a compile-time constant. As a call, wraps such a constant."""
 
     def __init__(self, value: Any) -> None:
         self.value: Any = value.value if isinstance(value, constexpr) else value
 
-    def __class_getitem__(cls, _: Any) -> type["constexpr"]:
+    def __class_getitem__(cls, _: Any) -> Any:
         return cls
+
+    @property
+    def type(self) -> constexpr_type:
+        return constexpr_type(self.value)
 
     def __repr__(self) -> str:
         return f"constexpr[{self.value}]"

@@ -229,20 +229,31 @@ def get_int_dtype(bitwidth: int, signed: bool) -> dtype:
     return dtype(f"int{bitwidth}" if signed or bitwidth == 1 else f"uint{bitwidth}")
 
 
+def short_name(of: dtype) -> str:
+    """As a kernel's signature spells it: i32, u1, *fp16."""
+    if isinstance(of, pointer_type):
+        return ("*k" if of.const else "*") + short_name(of.element_ty)
+    return "u1" if of.is_bool() else of.name.replace("uint", "u").replace("int", "i")
+
+
+# By Triton's, PyTorch's and NumPy's names.
+_NAMED = {
+    name: each
+    for each in map(dtype, [*_BUILT, *_FLOATS])
+    for name in (each.name, each.codegen_name(), short_name(each))
+} | {"bool": int1, "i1": int1, "half": float16, "float": float32, "double": float64}
+_NAMED |= {"float8_e4m3fn": float8e4nv, "float8_e5m2": float8e5}
+_NAMED |= {"float8_e4m3fnuz": float8e4b8, "float8_e5m2fnuz": float8e5b16}
+SHORT_NAMES = {name: short_name(each) for name, each in _NAMED.items()}
+
+
 def named_dtype(name: str) -> dtype | None:
-    """Reads Triton's, PyTorch's and NumPy's names: fp32, *i8, tl.int64, torch.float8_e4m3fn, bool."""
-    if name.startswith("*"):
-        is_const = name.startswith("*k")
-        element = named_dtype(name[1 + is_const :])
-        return element and pointer_type(element, const=is_const)
-    name = name.rpartition(".")[2]
-    other_names = {"bool": "int1", "u1": "int1", "float": "fp32", "double": "fp64", "half": "fp16"}
-    other_names |= {"float8_e4m3fn": "fp8e4nv", "float8_e5m2": "fp8e5"}
-    other_names |= {"float8_e4m3fnuz": "fp8e4b8", "float8_e5m2fnuz": "fp8e5b16"}
-    if name[1:].isdigit():
-        name = {"i": "int", "u": "uint"}.get(name[0], "") + name[1:] if name != "u1" else name
-    name = other_names.get(name, name).replace("bfloat", "bf").replace("float", "fp")
-    return dtype(name) if dtype.is_dtype(name) else None
+    """Reads fp32, *i8, tl.int64 and torch.float8_e4m3fn."""
+    if not name.startswith("*"):
+        return _NAMED.get(name.rpartition(".")[2])
+    is_const = name.startswith("*k")
+    element = named_dtype(name[1 + is_const :])
+    return element and pointer_type(element, const=is_const)
 
 
 def str_to_ty(name: str, _: Any = None) -> dtype:

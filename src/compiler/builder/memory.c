@@ -53,7 +53,12 @@ static Inst write_to(Builder *builder, Op op, const Target *target, Value second
     Value *values = ARENA_NEW(&builder->context.arena, Value, 3);
     values[0] = target->pointer;
     values[1] = stretch_to(builder, second, shape);
-    values[2] = stretch_to(builder, value_as(builder, written, target->element), shape);
+    values[2] = value_as(builder, written, target->element);
+    const Type *given = type_of(builder, values[2]);
+    if (given->count > 1 && given->rank != shape->rank)
+        reject(builder, "Cannot broadcast, rank mismatch: a value of shape %s is written through pointers of shape %s",
+               shape_text(builder, given), shape_text(builder, shape));
+    values[2] = stretch_to(builder, values[2], shape);
     return (Inst){op, op == OP_STORE ? NULL : type_of(builder, values[2]), 3, values};
 }
 

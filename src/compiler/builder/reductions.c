@@ -23,8 +23,7 @@ static Value reduce(Builder *builder, Op op, Value value, int axis) {
 
 static ll_dtype sum_dtype(Builder *builder, const Type *type, const ll_operand *asked, bool widens) {
     if (asked->kind == LL_OPERAND_ELEMENT) {
-        if (asked->as.element.pointer_depth || asked->as.element.dtype == LL_BOOL)
-            reject(builder, "a sum's dtype must be a number's");
+        if (asked->as.element.pointer_depth) reject(builder, "a sum cannot be a pointer");
         return asked->as.element.dtype;
     }
     if (type_is_float(type) || type_size(type) >= 4) return type->dtype;
@@ -32,11 +31,13 @@ static ll_dtype sum_dtype(Builder *builder, const Type *type, const ll_operand *
     return type_is_bool(type) ? LL_I32 : type->dtype;
 }
 
+static Op addition_in(ll_dtype dtype) { return dtype == LL_BOOL ? OP_XOR : OP_ADD; }
+
 Value build_sum(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     Along input = along(builder, operands);
     const ll_operand *asked = builder->rules->sum_obeys_dtype ? &operands[2] : &(ll_operand){0};
     ll_dtype dtype = sum_dtype(builder, input.type, asked, builder->rules->sum_widens_integers);
-    return reduce(builder, OP_ADD, ir_cast(builder->function, input.value, dtype), input.axis);
+    return reduce(builder, addition_in(dtype), ir_cast(builder->function, input.value, dtype), input.axis);
 }
 
 Value build_extreme(Builder *builder, int op, const ll_operand *operands) {
@@ -91,7 +92,8 @@ Value build_cumsum(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     Along input = along(builder, operands);
     ll_dtype dtype = sum_dtype(builder, input.type, &operands[3], true);
     if (dtype == LL_BF16 && operands[3].kind == LL_OPERAND_NONE) dtype = LL_F32;
-    return scan(builder, OP_ADD, ir_cast(builder->function, input.value, dtype), input.axis, operands[2].as.integer);
+    return scan(builder, addition_in(dtype), ir_cast(builder->function, input.value, dtype), input.axis,
+                operands[2].as.integer);
 }
 
 Value build_cumprod(Builder *builder, NO_VARIANT, const ll_operand *operands) {

@@ -8,6 +8,6 @@ from lowland.jit.host import cdiv, next_power_of_2, set_allocator
 from lowland.language import must_use_result
 from lowland.tuning import Config, autotune, heuristics
 
-from . import backends, compiler, errors, language, runtime, testing, tools
+from . import backends, compiler, errors, knobs, language, runtime, testing, tools
 
 __version__ = "3.5.0"

@@ -1,1 +1,3 @@
 from lowland.jit.host import triton_key
+
+from .. import knobs

@@ -1,0 +1,1 @@
+from lowland.jit.knobs import autotuning, cache, language, nvidia, runtime

@@ -7,8 +7,10 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from lowland import device as npu
 from lowland import language as tl
 from lowland._core import launcher
+from lowland._core.device import started as npu_is_in_use
 from lowland.jit import dlpack
 from lowland.jit.options import option_number
 from lowland.language.dtypes import BY_CODE, named_dtype
@@ -159,12 +161,11 @@ def _torch_stream() -> Callable[[int], int] | None:
 
 
 def _npu_place(index: int) -> Place:
-    from lowland import device
-
-    if device.backend() != "cuda":
+    backing = npu.backing_device(index)
+    if backing.type != "cuda":
         return Place(ascend=True, cuda=False)
     sys.modules["torch"].cuda.init()
-    return Place(True, True, device.gpu_of(index), _torch_stream())
+    return Place(True, True, backing.index, _torch_stream())
 
 
 def _place_of_device(device: Any) -> Place:
@@ -183,7 +184,7 @@ _places = _Memo(_place_of_device)
 def default_device() -> str:
     """For a kernel that is given no tensor: the accelerator that the program is using, or the CPU."""
     torch = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized() and "torch_npu" not in sys.modules:
+    if torch and torch.cuda.is_initialized() and not npu_is_in_use():
         return f"cuda:{torch.cuda.current_device()}"
     return f"npu:{torch.npu.current_device()}" if torch and hasattr(torch, "npu") else "cpu"
 

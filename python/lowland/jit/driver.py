@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lowland._core import cuda, runtime
+from lowland.device import soc
 from lowland.jit.ahead import GPUTarget
 from lowland.jit.arguments import default_device, default_place
 
@@ -17,9 +18,7 @@ def _kind() -> str:
 
 
 def soc_name() -> str:
-    from lowland import device
-
-    return os.environ.get("TRITON_ASCEND_ARCH") or device.soc().name
+    return os.environ.get("TRITON_ASCEND_ARCH") or soc().name
 
 
 class Utils:
@@ -27,12 +26,10 @@ class Utils:
         return soc_name()
 
     def get_aicore_num(self) -> int:
-        from lowland import device
-
-        return device.soc().cube_cores
+        return soc().cube_cores
 
     def get_aivector_core_num(self) -> int:
-        return 2 * self.get_aicore_num()
+        return soc().vector_cores
 
     def get_device_properties(self, device: Any = None) -> dict[str, int]:
         if _kind() == "npu":

@@ -1,0 +1,72 @@
+"""libdevice against PyTorch's fp64."""
+
+import math
+
+import pytest
+import torch
+import triton.language as tl
+from triton.language.extra import libdevice
+
+EDGES = [0.0, -0.0, 1.0, -1.0, 2.0, math.inf, -math.inf, math.nan]
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 4e-6), (torch.float64, 1e-12)])
+@pytest.mark.parametrize(
+    ("name", "reference", "low", "high"),
+    [
+        ("erfinv", torch.erfinv, -0.9999, 0.9999),
+        ("normcdfinv", torch.special.ndtri, 1e-6, 0.499),
+        ("erfcx", torch.special.erfcx, -5, 40),
+        ("cyl_bessel_i0", lambda x: torch.special.i0(x).where(~x.isinf(), math.inf), -40, 40),
+        ("cyl_bessel_i1", lambda x: torch.special.i1(x).where(~x.isinf(), x), -40, 40),
+    ],
+)
+def test_special_functions(check, name, reference, low, high, dtype, tolerance):
+    x = torch.cat([torch.linspace(low, high, 500, dtype=dtype), torch.tensor(EDGES, dtype=dtype)])
+    check(getattr(libdevice, name), x, want=reference(x.double()).to(dtype), rtol=tolerance, atol=1e-30)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("name", ["nextafter", "copysign", "atan2", "hypot"])
+def test_every_pair_of_edges(check, name, dtype):
+    x = torch.tensor(EDGES, dtype=dtype)
+    exact = {"rtol": 0, "atol": 0} if name in ("nextafter", "copysign") else {}
+    check(getattr(libdevice, name), x[:, None], x, want=getattr(torch, name)(x[:, None], x), **exact)
+
+
+def test_ldexp_reaches_past_the_exponent_range(check):
+    x, n = [1.5, 1e300, 5e-324, 3.0], [10, -2000, 2090, -1075]
+    want = torch.tensor(list(map(math.ldexp, x, n)), dtype=torch.float64)
+    check(libdevice.ldexp, torch.tensor(x, dtype=torch.float64), torch.tensor(n), want=want, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_bit_counts(check, dtype):
+    width = 8 * dtype.itemsize
+    x = torch.cat([torch.tensor([0, -1, 1]), torch.randint(-(1 << 31), 1 << 31, (20,)) << torch.arange(20)]).to(dtype)
+    texts = [format(value % (1 << width), f"0{width}b") for value in x.tolist()]
+    want = [[[t.count("1"), (t + "1").index("1")], [t[::-1].find("1") + 1, t[::-1][-8:].count("1")]] for t in texts]
+
+    def counts(x):
+        popc, clz, ffs, brev = libdevice.popc, libdevice.clz, libdevice.ffs, libdevice.brev
+        return tl.join(tl.join(popc(x), ffs(x)), tl.join(clz(x), popc(brev(x) & 255)))
+
+    check(counts, x, want=torch.tensor(want, dtype=torch.int32))
+
+
+def test_directed_division_brackets_the_quotient(check):
+    def gap_is_one_step(x):
+        down, up = libdevice.div_rd(x, 3.0), libdevice.div_ru(x, 3.0)
+        return (libdevice.nextafter(down, math.inf) == up) & (libdevice.div_rz(x, 3.0) == tl.where(x < 0, up, down))
+
+    check(gap_is_one_step, torch.tensor([1.0, -1.0, 10.0, -7.0]), want=torch.ones(4, dtype=torch.bool))
+
+
+def test_a_librarys_own_wrapper_of_a_libdevice_symbol(check):
+    @tl.core.extern
+    def tangent(x, _semantic=None):
+        symbols = {(tl.float32,): ("__nv_tanf", tl.float32)}
+        return tl.core.extern_elementwise("", "", [_semantic.to_tensor(x)], symbols, is_pure=True, _semantic=_semantic)
+
+    x = torch.randn(5)
+    check(tangent, x, want=x.tan())

@@ -1,0 +1,140 @@
+"""Promotion, casts, and where the two dialects differ."""
+
+import copy
+import math
+import operator
+import pickle
+import re
+from pathlib import Path
+
+import pytest
+import torch
+import triton.language as tl
+import triton.language.extra.cann.extension as al
+from triton.language.extra import libdevice
+
+ROOT = Path(__file__).parents[2]
+
+
+def operand(given):
+    return tl.program_id(0).to(given) if isinstance(given, tl.dtype) else given
+
+
+@pytest.mark.parametrize(
+    ("operation", "left", "right", "want"),
+    [
+        (operator.add, tl.int8, tl.int32, tl.int32),
+        (operator.add, tl.int32, tl.uint32, tl.uint32),
+        (operator.add, tl.uint8, tl.int16, tl.int16),
+        (operator.add, tl.int1, tl.int8, tl.int8),
+        (operator.add, tl.int64, tl.float16, tl.float16),
+        (operator.add, tl.int8, tl.bfloat16, tl.float32),
+        (operator.add, tl.float16, tl.bfloat16, tl.float16),
+        (operator.mul, tl.bfloat16, tl.bfloat16, tl.bfloat16),
+        (operator.mul, tl.float8e5, tl.float8e4nv, tl.float16),
+        (operator.mul, tl.float16, 2.5, tl.float16),
+        (operator.mul, 3, tl.uint8, tl.uint8),
+        (operator.mul, tl.int8, 2.5, tl.float32),
+        (operator.add, tl.int1, 1, tl.int32),
+        (operator.mul, tl.int32, 1e300, tl.float64),
+        (operator.truediv, tl.float16, tl.float16, tl.float32),
+        (operator.truediv, tl.bfloat16, 2, tl.float32),
+        (operator.truediv, tl.int64, tl.int64, tl.float32),
+        (operator.mod, tl.float16, tl.float16, tl.float32),
+        (operator.lt, tl.int8, 1000, tl.int1),
+        (tl.maximum, tl.float16, 0.0, tl.float32),
+        (tl.maximum, tl.bfloat16, tl.bfloat16, tl.float32),
+        (lambda a, b: tl.where(a > 0, a, b), tl.float16, 0.0, tl.float16),
+    ],
+)
+def test_result_types(traced, operation, left, right, want):
+    assert traced(lambda: operation(operand(left), operand(right)).dtype) is want
+
+
+@pytest.mark.parametrize(
+    ("operation", "left", "right", "message"),
+    [
+        (operator.add, tl.int8, 200, "out of range for type int8"),
+        (operator.add, tl.uint32, -1, "negative scalar"),
+        (operator.floordiv, tl.int32, tl.uint32, "different signedness"),
+        (operator.floordiv, tl.float32, 2, "unexpected type"),
+        (operator.and_, tl.float32, 1, "invalid operands"),
+        (operator.add, tl.pi32_t, 0.5, "a pointer moves by an integer"),
+        (operator.mul, tl.pi32_t, 2, "invalid operands"),
+        (operator.add, tl.int32, 1 << 64, "does not fit in 64 bits"),
+        (lambda a, _: tl.exp(a), tl.int32, None, "Expected dtype"),
+        (lambda a, _: a.to(tl.int16, bitcast=True), tl.float32, None, "sizes differ"),
+    ],
+)
+def test_mistakes_are_named(traced, operation, left, right, message):
+    with pytest.raises(ValueError, match=message):
+        traced(lambda: operation(operand(left), operand(right)))
+
+
+@pytest.mark.parametrize(
+    ("function", "upstream", "ascend"),
+    [
+        (lambda: tl.load(operand(tl.pointer_type(tl.int1))), tl.int1, tl.int8),
+        (lambda: ~tl.load(operand(tl.pointer_type(tl.int1))), tl.int1, tl.int1),
+        (lambda: tl.sum(tl.zeros((4,), tl.int8)), tl.int32, tl.int8),
+        (lambda: tl.sum(tl.zeros((4,), tl.float16), dtype=tl.float32), tl.float32, tl.float16),
+        (lambda: tl.max(tl.zeros((4,), tl.int16)), tl.int32, tl.int16),
+        (lambda: tl.max(tl.zeros((4,), tl.float16)), tl.float32, tl.float32),
+        (lambda: libdevice.ilogb(operand(tl.float32)), tl.int32, tl.float32),
+    ],
+)
+def test_dialects(traced, function, upstream, ascend):
+    assert (traced(function).dtype, traced(function, ascend=True).dtype) == (upstream, ascend)
+
+
+def test_the_tensors_choose_the_dialect(check):
+    x = torch.full((4,), 100, dtype=torch.int8)
+    check(tl.sum, x, want=torch.tensor(400, dtype=torch.int32))
+    check(tl.sum, x, want=torch.tensor(400 - 512, dtype=torch.int8), device="npu")
+
+
+def test_the_docs_list_every_rule_of_the_dialects():
+    rules = re.findall(r"X\((\w+),", (ROOT / "src/compiler/builder/dialect.h").read_text())
+    assert rules and all(f"`{rule}`" in (ROOT / "docs/kernels.md").read_text() for rule in rules)
+
+
+def test_integer_division_truncates_and_sums_wrap(check):
+    a, b = torch.tensor([7, -7, 7, -7, 127], dtype=torch.int8), torch.tensor([2, 2, -2, -2, 1], dtype=torch.int8)
+    want = torch.cat([a.div(b, rounding_mode="trunc"), a.fmod(b), a + b])
+    check(lambda a, b: tl.cat(tl.cat(a // b, a % b), a + b), a, b, want=want)
+
+
+def test_a_signed_value_shifts_in_its_sign(check):
+    a, count = torch.tensor([-8, 8], dtype=torch.int32), torch.tensor([1, 1], dtype=torch.uint32)
+    check(lambda a, count: (a >> count).to(tl.int32), a, count, want=a >> 1)
+
+
+def test_a_python_float_keeps_its_digits_beside_fp64(check):
+    x = torch.ones(2, dtype=torch.float64)
+    check(lambda x: x * 0.1, x, want=x * 0.1, rtol=0, atol=0)
+
+
+def saturated_by_hint(x):
+    narrow = x.to(tl.int8)
+    al.compile_hint(narrow, "overflow_mode", "saturate")
+    return narrow
+
+
+@pytest.mark.parametrize("function", [lambda x: al.cast(x, tl.int8, overflow_mode="saturate"), saturated_by_hint])
+def test_saturating_casts(check, function):
+    want = torch.tensor([127, -128, 5, 0], dtype=torch.int8)
+    check(function, torch.tensor([300, -300, 5, 0]), want=want)
+    check(function, torch.tensor([math.inf, -1e9, 5.9, math.nan]), want=want)
+
+
+def test_rounding_toward_zero(check):
+    x = torch.tensor([1.0009, -1.0009])
+    check(
+        lambda x: x.to(tl.float16, fp_downcast_rounding="rtz"), x, want=torch.tensor([1.0, -1.0]).half(), rtol=0, atol=0
+    )
+
+
+def test_dtypes_survive_copying():
+    for each in (tl.bfloat16, tl.pointer_type(tl.int8), tl.block_type(tl.int32, [2, 3])):
+        assert copy.deepcopy(each) is pickle.loads(pickle.dumps(each)) is each
+    assert tl.float32 == tl.constexpr(tl.float32)

@@ -113,10 +113,20 @@ class Join:
     def __init__(self) -> None:
         self.mark = current().builder.mark()
         self.carriers: dict[str, _Carrier | Undefined] = {}
-        self.is_reached = False
+        self.first_arrival = 0  # the builder's mark then
+
+    @property
+    def is_reached(self) -> bool:
+        return self.first_arrival > 0
+
+    def rewind(self, mark: int) -> None:
+        """The builder has forgotten what it built from this mark on, perhaps with the variables."""
+        if self.first_arrival >= mark:
+            self.carriers, self.first_arrival = {}, 0
 
     def arrive(self, values: dict[str, Any]) -> None:
         """Every path gives the same names."""
+        self.first_arrival = self.first_arrival or current().builder.mark()
         for name, value in values.items():
             carrier = self.carriers.get(name)
             if isinstance(value, Undefined):
@@ -126,7 +136,6 @@ class Join:
             elif isinstance(carrier, _Carrier) and not carrier.take(value):
                 shown = f"{_shown(carrier.model)} on one path and {_shown(value)} on another"
                 self.carriers[name] = Undefined(f"Mismatched type for {name}: it is {shown}")
-        self.is_reached = True
 
     def results(self) -> dict[str, Any]:
         return {

@@ -242,6 +242,8 @@ class Walker(Evaluator):
                 if more.loop is not state:
                     raise
                 self.session.builder.rewind(state.mark)
+                if self.exit:
+                    self.exit[1].rewind(state.mark)
                 before[more.name] = widened_entry(more.name, before[more.name], more.value)
         inner = {
             name: Undefined(f"{name} is not defined outside its loop: assign it before the loop") for name in changed

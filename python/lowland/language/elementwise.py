@@ -35,7 +35,7 @@ def cast(
     )
     handle = current().add("bitcast" if bitcast else operation, input, dtype)
     result = tensor(handle, is_const=dtype.scalar.is_const())
-    result.cast_from = None if bitcast else input
+    result.cast_from = None if bitcast else (input, current().stretch)
     return result
 
 

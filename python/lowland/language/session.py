@@ -45,6 +45,7 @@ class Session:
         self.sites: dict[Site, int] = {}
         self.guards: dict[tuple[int, str], tuple[object, str, object]] = {}
         self.call_depth = 0
+        self.stretch = 0  # numbers the runs of straight-line code
         self.prologue: dict[Callable[[], Any], Any] = {}
         self.open_regions = 0  # of the prologue
 
@@ -54,6 +55,7 @@ class Session:
         return self.prologue[make]
 
     def add(self, operation: str, *operands: Any, message: str = "") -> int:
+        self.stretch += operation in ("if", "else", "for", "loop", "block", "end")
         site = self.sites.setdefault(Site(self.source, self.node, message), len(self.sites) + 1)
         return self.builder.build(site, operation, operands)
 

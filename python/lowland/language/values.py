@@ -38,7 +38,7 @@ class tensor:
         self.dtype: dtypes.dtype = element
         self.shape = shape
         self.constant = constant  # the number that a scalar was folded to, or None
-        self.cast_from: tensor | None = None
+        self.cast_from: tuple[tensor, int] | None = None  # and in which stretch of code
 
     @property
     def type(self) -> dtypes.dtype:

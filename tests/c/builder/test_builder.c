@@ -5,6 +5,7 @@
 #include "compiler/builder/operations.h"
 #include "lowland/compiler.h"
 #include "lowland/runtime.h"
+#include "runtime/fixture.h"
 
 #define VALUE(handle)                                                                                                  \
     { LL_OPERAND_VALUE, .as.value = (handle) }
@@ -107,9 +108,9 @@ static void test_random_calls_are_built_or_refused(uint64_t seed) {
 }
 
 int main(void) {
-    char cache[] = "/tmp/lowland-builder-XXXXXX";
-    CHECK(mkdtemp(cache) && setenv("TRITON_CACHE_DIR", cache, 1) == 0);
+    enter_sandbox();
     test_a_kernel_runs_as_built_and_as_parsed();
     for (uint64_t seed = 0; seed < 100; seed++) test_random_calls_are_built_or_refused(seed);
+    remove_tree(sandbox);
     return 0;
 }

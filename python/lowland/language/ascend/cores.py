@@ -31,7 +31,10 @@ def scope(core_mode: str, **hints: Any) -> contextlib.AbstractContextManager[Non
 def compile_hint(ptr: Any, hint_name: str, hint_val: Any = None) -> None:
     """Only one hint changes a result: it makes the cast that gave this tensor saturate."""
     if (hint_name, hint_val) == ("overflow_mode", "saturate") and isinstance(ptr, tensor) and ptr.cast_from is not None:
-        vars(ptr).update(vars(ptr.cast_from.to(ptr.dtype, overflow_mode="saturate")))
+        source, stretch = ptr.cast_from
+        if stretch != current().stretch:
+            raise NotImplementedError("put this hint right after its cast, or give the cast overflow_mode='saturate'")
+        vars(ptr).update(vars(source.to(ptr.dtype, overflow_mode="saturate")))
 
 
 @builtin

@@ -24,13 +24,19 @@ static long folder_quota(const char *folder) {
         quota = read_number(folder, "cpu.cfs_quota_us", 0);
         period = read_number(folder, "cpu.cfs_period_us", 0);
     }
-    return quota > 0 && period > 0 ? (quota + period - 1) / period : INT_MAX;
+    return quota > 0 && period > 0 ? (quota + period - 1) / period : LONG_MAX;
 }
 
-int cgroup_core_quota(const char *membership, const char *mount) {
+static long folder_memory_limit(const char *folder) {
+    long limit = read_number(folder, "memory.max", 0);
+    if (limit <= 0) limit = read_number(folder, "memory.limit_in_bytes", 0);
+    return limit > 0 ? limit : LONG_MAX;
+}
+
+static long tightest_limit(const char *membership, const char *mount, long (*folder_limit)(const char *)) {
     FILE *file = fopen(membership, "re");
-    if (!file) return INT_MAX;
-    long tightest = INT_MAX;
+    if (!file) return LONG_MAX;
+    long tightest = LONG_MAX;
     char line[PATH_MAX / 2], folder[PATH_MAX];
     while (fgets(line, sizeof line, file)) { /* "id:controllers:/path" */
         line[strcspn(line, "\n")] = '\0';
@@ -41,10 +47,19 @@ int cgroup_core_quota(const char *membership, const char *mount) {
         for (char *cut = path + strlen(path); cut; cut = strrchr(path, '/')) {
             *cut = '\0';
             snprintf(folder, sizeof folder, "%s/%s%s", mount, controllers, path);
-            long quota = folder_quota(folder);
-            if (quota < tightest) tightest = quota;
+            long limit = folder_limit(folder);
+            if (limit < tightest) tightest = limit;
         }
     }
     fclose(file);
-    return (int)tightest;
+    return tightest;
+}
+
+int cgroup_core_quota(const char *membership, const char *mount) {
+    long quota = tightest_limit(membership, mount, folder_quota);
+    return quota < INT_MAX ? (int)quota : INT_MAX;
+}
+
+long cgroup_memory_limit(const char *membership, const char *mount) {
+    return tightest_limit(membership, mount, folder_memory_limit);
 }

@@ -39,6 +39,10 @@ enum { CUDA_POINTER_MEMORY_TYPE = 2, CUDA_POINTER_DEVICE = 9 };
     X(launch,              "cuLaunchKernel",            (void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, \
                                                          unsigned block_x, unsigned block_y, unsigned block_z, \
                                                          unsigned shared_bytes, void *stream, void **parameters, void **extra)) \
+    X(stream_create,       "cuStreamCreate",            (void **stream, unsigned flags)) \
+    X(stream_wait_event,   "cuStreamWaitEvent",         (void *stream, void *event, unsigned flags)) \
+    X(event_create,        "cuEventCreate",             (void **event, unsigned flags)) \
+    X(event_record,        "cuEventRecord",             (void *event, void *stream)) \
     X(stream_synchronize,  "cuStreamSynchronize",       (void *stream)) \
     X(stream_capturing,    "cuStreamIsCapturing",       (void *stream, int *capturing)) \
     X(capture_mode,        "cuThreadExchangeStreamCaptureMode", (int *mode)) \
@@ -52,6 +56,7 @@ enum { CUDA_POINTER_MEMORY_TYPE = 2, CUDA_POINTER_DEVICE = 9 };
     X(host_unregister,     "cuMemHostUnregister",       (void *memory)) \
     X(host_address,        "cuMemHostGetDevicePointer_v2", (uint64_t *address, void *memory, unsigned flags)) \
     X(pointer_attribute,   "cuPointerGetAttribute",     (void *value, int attribute, uint64_t address)) \
+    X(pointer_attributes,  "cuPointerGetAttributes",    (unsigned count, int *attributes, void **values, uint64_t address)) \
     X(copy_async,          "cuMemcpyAsync",             (uint64_t target, uint64_t source, size_t bytes, void *stream))
 // clang-format on
 

@@ -1,0 +1,1 @@
+"""What `lowland bench store` measures."""

@@ -1,0 +1,1 @@
+"""The interface of MemCache, `memcache_hybrid`, over the store."""

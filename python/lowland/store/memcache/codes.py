@@ -1,0 +1,73 @@
+"""MemCache's numbers, and the one place where the reason behind a code is told."""
+
+import enum
+import logging
+
+from lowland._core import store as core
+
+
+class BmCopyType(enum.IntEnum):
+    L2G = 0
+    G2L = 1
+    G2H = 2
+    H2G = 3
+    AUTO = 9
+
+
+L2G, G2L, G2H, H2G, AUTO = BmCopyType.L2G, BmCopyType.G2L, BmCopyType.G2H, BmCopyType.H2G, BmCopyType.AUTO
+DRAM, SSD = 1, 2
+
+OK = 0
+FAILED = -1
+BAD_ARGUMENT = -3000
+TIMED_OUT = -3004
+BEING_WRITTEN = -3007
+NOT_CONNECTED = -3017
+NOT_INITIALISED = -3019
+NO_SSD = -3020
+WRONG_STATE = -3101
+UNKNOWN_KEY = -3102
+LEASE_EXPIRED = -3106
+
+
+def _table(otherwise: int = FAILED, **codes: int) -> tuple[int, ...]:
+    by_outcome = {core.DONE: OK} | {getattr(core, name): code for name, code in codes.items()}
+    return tuple(by_outcome.get(outcome, otherwise) for outcome in range(256))
+
+
+# The code for each of the store's outcomes, by the kind of call.
+OF_COPY = _table(DUPLICATE=OK)
+OF_EXISTS = _table(DONE=1, MISSING=0, UNFINISHED=BEING_WRITTEN)
+OF_LOOKUP = _table(MISSING=UNKNOWN_KEY, UNFINISHED=WRONG_STATE)
+OF_DIRECT_COPY = _table(DUPLICATE=OK, NOT_HELD=UNKNOWN_KEY, UNFINISHED=WRONG_STATE, EXPIRED=LEASE_EXPIRED)
+OF_FINISH = _table(DUPLICATE=OK, NOT_HELD=BAD_ARGUMENT)
+OF_RELEASE = _table(NOT_HELD=LEASE_EXPIRED)
+
+# What a call can raise that MemCache gives a code for. A TypeError passes, as it does there.
+FAILURES = (OSError, ValueError, RuntimeError, MemoryError)
+
+log = logging.getLogger("lowland.store")
+_last_told = ""
+
+
+def explain(reason: object, code: int) -> int:
+    """Log why a call is about to return `code`, unless the last failure had the same reason."""
+    global _last_told
+    if str(reason) != _last_told:
+        _last_told = str(reason)
+        log.warning("lowland store: %s", reason)
+    return code
+
+
+def of_failure(failure: Exception, bad_argument: int = BAD_ARGUMENT) -> int:
+    kinds = {
+        ValueError: bad_argument,
+        TimeoutError: TIMED_OUT,
+        ConnectionError: NOT_CONNECTED,
+        NotImplementedError: NO_SSD,
+    }
+    return explain(failure, next((code for kind, code in kinds.items() if isinstance(failure, kind)), FAILED))
+
+
+def first_failure(codes: list[int]) -> int:
+    return next(filter(None, codes), OK)

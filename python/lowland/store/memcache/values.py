@@ -1,0 +1,39 @@
+"""The small objects that calls take and give."""
+
+from dataclasses import dataclass, field
+
+MAX_REPLICAS = 8
+HOST_RANK = 0  # a rank is a donor of memory, and a host has one: its daemon
+
+
+@dataclass(slots=True)
+class ReplicateConfig:
+    replicaNum: int = 1
+    preferredLocalServiceIDs: list[int] = field(default_factory=list)
+
+
+class KeyInfo:
+    """A value's size and where it is. For a missing key, 0 and empty lists."""
+
+    __slots__ = ("_addresses", "_media", "_size")
+
+    def __init__(self, size: int = 0, medium: int | None = None, address: int = 0) -> None:
+        self._size = size
+        self._media = () if medium is None else (medium,)
+        self._addresses = (address,) * len(self._media)
+
+    def size(self) -> int:
+        return self._size
+
+    def loc_list(self) -> list[int]:
+        return [HOST_RANK] * len(self._media)
+
+    def type_list(self) -> list[int]:
+        return list(self._media)
+
+    def gva_list(self) -> list[int]:
+        return list(self._addresses)
+
+    def __repr__(self) -> str:
+        places = "".join(f"loc:{HOST_RANK}, type:{medium}, " for medium in self._media)
+        return f"{places}blobNum:{len(self._media)}, size:{self._size}"

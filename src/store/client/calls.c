@@ -1,0 +1,128 @@
+/* The calls that hold nothing once they have returned. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "store/client/batch.h"
+#include "store/client/handle.h"
+#include "store/client/transfer.h"
+
+static ll_status run(ll_store *store, const StoreBatch *batch, ll_error *error) {
+    LL_TRY(store_check_batch(batch->items, batch->count, true, error));
+    StoreConnection *connection = NULL;
+    LL_TRY(store_borrow(store, &connection, error));
+    return store_give_back(store, connection, store_run_batch(batch, connection, error));
+}
+
+typedef struct {
+    StoreTransfer transfer;
+    uint32_t threads;
+    ll_store_allocator *allocate; /* or null, for the items' own pieces */
+    void *context;
+} Copying;
+
+static ll_status plan(const StoreBatch *batch, const StoreGrant *grant, ll_error *error) {
+    Copying *copying = batch->context;
+    if (!copying->allocate) {
+        store_transfer_add(&copying->transfer, grant->item, grant->extents, 0);
+        return LL_OK;
+    }
+    size_t bytes = grant->item->value_bytes;
+    void *memory = copying->allocate(copying->context, (size_t)(grant->item - batch->items), bytes);
+    if (!memory && bytes) return ll_fail(error, LL_NO_MEMORY, "no memory for a value of %zu bytes", bytes);
+    store_transfer_add_host(&copying->transfer, (ll_store_piece){memory, bytes}, grant->extents);
+    return LL_OK;
+}
+
+static ll_status copy(const StoreBatch *batch, StoreConnection *connection, StoreGrant *grants, size_t count,
+                      ll_error *error) {
+    Copying *copying = batch->context;
+    ll_status status = LL_OK;
+    for (size_t index = 0; index < count && status == LL_OK; index++)
+        if (grants[index].item->outcome == LL_STORE_DONE) status = plan(batch, &grants[index], error);
+    if (status == LL_OK) status = store_transfer_run(&copying->transfer, connection->pool, copying->threads, error);
+    if (status != LL_OK) {
+        store_end_holds(connection, STORE_RELEASE, grants, count, NULL);
+        return status;
+    }
+    return store_end_holds(connection, batch->op == STORE_RESERVE ? STORE_COMMIT : STORE_RELEASE, grants, count, error);
+}
+
+static ll_status copy_pieces(ll_store *store, StoreOp op, ll_store_item *items, size_t count, ll_error *error) {
+    LL_TRY(store_check_batch(items, count, false, error));
+    Copying copying = {.threads = store->options.copy_threads};
+    ll_status status = store_transfer_begin(&copying.transfer, items, count, op == STORE_RESERVE, error);
+    uint16_t flags = op == STORE_RESERVE && copying.transfer.uses_gpu ? STORE_GPU_WRITES : 0;
+    if (status == LL_OK)
+        status = run(store, &(StoreBatch){op, flags, .sized = true, items, count, copy, &copying}, error);
+    store_transfer_end(&copying.transfer);
+    return status;
+}
+
+ll_status ll_store_put(ll_store *store, ll_store_item *items, size_t count, ll_error *error) {
+    return copy_pieces(store, STORE_RESERVE, items, count, error);
+}
+
+ll_status ll_store_get(ll_store *store, ll_store_item *items, size_t count, ll_error *error) {
+    return copy_pieces(store, STORE_FETCH, items, count, error);
+}
+
+ll_status ll_store_get_new(ll_store *store, ll_store_item *items, size_t count, ll_store_allocator *allocate,
+                           void *context, ll_error *error) {
+    if (!allocate) return ll_fail(error, LL_INVALID, "there is no allocator");
+    Copying copying = {.threads = store->options.copy_threads, .allocate = allocate, .context = context};
+    ll_status status = run(store, &(StoreBatch){STORE_FETCH, .items = items, count, copy, &copying}, error);
+    store_transfer_end(&copying.transfer);
+    return status;
+}
+
+static ll_status let_go(const StoreBatch *batch, StoreConnection *connection, StoreGrant *grants, size_t count,
+                        ll_error *error) {
+    (void)batch;
+    return store_end_holds(connection, STORE_RELEASE, grants, count, error);
+}
+
+ll_status ll_store_prefetch(ll_store *store, ll_store_item *items, size_t count, ll_error *error) {
+    return run(store, &(StoreBatch){STORE_FETCH, .items = items, count, let_go}, error);
+}
+
+ll_status ll_store_spill(ll_store *store, ll_store_item *items, size_t count, ll_error *error) {
+    return run(store, &(StoreBatch){STORE_SPILL, .items = items, count}, error);
+}
+
+ll_status ll_store_exists(ll_store *store, ll_store_item *items, size_t count, ll_error *error) {
+    return run(store, &(StoreBatch){STORE_EXISTS, .items = items, count}, error);
+}
+
+ll_status ll_store_describe(ll_store *store, ll_store_item *items, size_t count, ll_error *error) {
+    return run(store, &(StoreBatch){STORE_DESCRIBE, .items = items, count}, error);
+}
+
+ll_status ll_store_remove(ll_store *store, ll_store_item *items, size_t count, ll_error *error) {
+    return run(store, &(StoreBatch){STORE_REMOVE, .items = items, count}, error);
+}
+
+ll_status ll_store_prefix(ll_store *store, ll_store_item *items, size_t count, size_t *length, ll_error *error) {
+    *length = 0;
+    LL_TRY(run(store, &(StoreBatch){STORE_PREFIX, .items = items, count}, error));
+    while (*length < count && items[*length].outcome == LL_STORE_DONE) ++*length;
+    return LL_OK;
+}
+
+/* A request without items. `text`, unless it is null, gets a copy of the reply's body. */
+static ll_status command(ll_store *store, StoreOp op, char **text, ll_error *error) {
+    StoreConnection *connection = NULL;
+    LL_TRY(store_borrow(store, &connection, error));
+    store_request_begin(&connection->request, op, 0, 0);
+    ll_status status = store_exchange(connection, error);
+    const StoreBuffer *reply = &connection->reply;
+    if (status == LL_OK && text &&
+        !(*text = strndup(reply->data + sizeof(StoreReply), reply->bytes - sizeof(StoreReply))))
+        status = ll_fail(error, LL_NO_MEMORY, "out of memory");
+    return store_give_back(store, connection, status);
+}
+
+ll_status ll_store_clear(ll_store *store, ll_error *error) { return command(store, STORE_CLEAR, NULL, error); }
+ll_status ll_store_status(ll_store *store, char **json, ll_error *error) {
+    return command(store, STORE_STATUS, json, error);
+}
+ll_status ll_store_stop(ll_store *store, ll_error *error) { return command(store, STORE_STOP, NULL, error); }

@@ -1,0 +1,125 @@
+#include "store/client/connection.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "store/socket.h"
+
+ll_status store_connection_fail_lost(const StoreConnection *connection, ll_error *error) {
+    return ll_fail(error, LL_PEER_LOST, "the store at %s has gone away", connection->path);
+}
+
+static ll_status fail_timed_out(const StoreConnection *connection, ll_error *error) {
+    return ll_fail(error, LL_TIMED_OUT, "the store at %s did not answer within %g s", connection->path,
+                   connection->timeout_ms / 1e3);
+}
+
+bool store_connection_lost(const StoreConnection *connection) {
+    return poll(&(struct pollfd){.fd = connection->fd, .events = POLLRDHUP}, 1, 0) > 0;
+}
+
+/* After a send or receive has failed with errno: waits until it is worth another try. */
+static ll_status await(const StoreConnection *connection, short event, uint64_t *deadline_ns, ll_error *error) {
+    if (errno == EPIPE || errno == ECONNRESET) return store_connection_fail_lost(connection, error);
+    if (errno != EAGAIN && errno != EINTR)
+        return ll_fail_errno(error, errno, "cannot talk to the store at %s", connection->path);
+    uint64_t now_ns = monotonic_ns();
+    if (!*deadline_ns) *deadline_ns = now_ns + connection->timeout_ms * UINT64_C(1000000);
+    if (now_ns >= *deadline_ns) return fail_timed_out(connection, error);
+    uint64_t wait_ms = (*deadline_ns - now_ns) / 1000000 + 1;
+    poll(&(struct pollfd){.fd = connection->fd, .events = event}, 1, wait_ms < INT32_MAX ? (int)wait_ms : INT32_MAX);
+    return LL_OK;
+}
+
+ll_status store_send(StoreConnection *connection, ll_error *error) {
+    const StoreBuffer *request = &connection->request;
+    connection->broken = true; /* until it has all gone: closing the connection is what ends its holds otherwise */
+    if (request->failed) return ll_fail(error, LL_NO_MEMORY, "out of memory");
+    uint64_t deadline_ns = 0;
+    for (size_t done = 0; done < request->bytes;) {
+        ssize_t sent = send(connection->fd, request->data + done, request->bytes - done, MSG_DONTWAIT | MSG_NOSIGNAL);
+        if (sent < 0)
+            LL_TRY(await(connection, POLLOUT, &deadline_ns, error));
+        else
+            done += (size_t)sent;
+        connection->cut_short = done && done < request->bytes;
+    }
+    connection->broken = false;
+    return LL_OK;
+}
+
+static ssize_t receive_some(int fd, StoreBuffer *reply, int *passed_fd) {
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct iovec room = {reply->data + reply->bytes, reply->capacity - reply->bytes};
+    struct msghdr message = {.msg_iov = &room,
+                             .msg_iovlen = 1,
+                             .msg_control = control,
+                             .msg_controllen = passed_fd && *passed_fd < 0 ? CMSG_LEN(sizeof(int)) : 0};
+    ssize_t bytes = recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    const struct cmsghdr *header = bytes > 0 && passed_fd ? CMSG_FIRSTHDR(&message) : NULL;
+    if (header && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == CMSG_LEN(sizeof(int)))
+        memcpy(passed_fd, CMSG_DATA(header), sizeof *passed_fd);
+    return bytes;
+}
+
+static ll_status receive(StoreConnection *connection, int *passed_fd, ll_error *error) {
+    StoreBuffer *reply = &connection->reply;
+    store_buffer_clear(reply);
+    connection->broken = true;
+    StoreReply header = {0};
+    uint64_t deadline_ns = 0;
+    while (reply->bytes < sizeof header + header.body_bytes) {
+        if (!store_buffer_reserve(reply, sizeof header + header.body_bytes - reply->bytes))
+            return ll_fail(error, LL_NO_MEMORY, "out of memory");
+        ssize_t bytes = receive_some(connection->fd, reply, passed_fd);
+        if (!bytes) return store_connection_fail_lost(connection, error);
+        if (bytes < 0)
+            LL_TRY(await(connection, POLLIN, &deadline_ns, error));
+        else
+            reply->bytes += (size_t)bytes;
+        if (reply->bytes >= sizeof header) memcpy(&header, reply->data, sizeof header);
+        if (header.status > LL_INTERRUPTED)
+            return ll_fail(error, LL_INVALID, "%s is not a lowland store", connection->path);
+    }
+    connection->broken = false;
+    if (header.status == LL_OK) return LL_OK;
+    return ll_fail(error, (ll_status)header.status, "%.*s", (int)header.body_bytes, reply->data + sizeof header);
+}
+
+ll_status store_exchange(StoreConnection *connection, ll_error *error) {
+    LL_TRY(store_send(connection, error));
+    return receive(connection, NULL, error);
+}
+
+ll_status store_connection_greet(StoreConnection *connection, const char *name, uint64_t donated_bytes,
+                                 StoreWelcome *welcome, int *pool_fd, ll_error *error) {
+    struct timeval timeout = {connection->timeout_ms / 1000, connection->timeout_ms % 1000 * 1000L};
+    setsockopt(connection->fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout); /* bounds connect too */
+    int failure = store_socket_connect(connection->fd, connection->path);
+    if (failure == ENOENT || failure == ECONNREFUSED)
+        return ll_fail(error, LL_NOT_FOUND, "no store is running at %s; `lowland store serve` starts one",
+                       connection->path);
+    if (failure == EACCES) return ll_fail(error, LL_DENIED, "this user may not use the store at %s", connection->path);
+    if (failure == EAGAIN) return fail_timed_out(connection, error);
+    if (failure) return ll_fail_errno(error, failure, "cannot reach the store at %s", connection->path);
+    store_request_begin(&connection->request, STORE_HELLO, 0, STORE_PROTOCOL_VERSION);
+    store_request_add(&connection->request, donated_bytes, name, strlen(name));
+    ll_status status = store_send(connection, error);
+    /* A daemon that turns us away says why and hangs up, perhaps before we have spoken. */
+    LL_TRY(status == LL_OK || status == LL_PEER_LOST ? receive(connection, pool_fd, error) : status);
+    if (connection->reply.bytes < sizeof(StoreReply) + sizeof *welcome || *pool_fd < 0)
+        return ll_fail(error, LL_SYSTEM,
+                       "the store at %s did not pass its pool; this process may have too many open files",
+                       connection->path);
+    memcpy(welcome, connection->reply.data + sizeof(StoreReply), sizeof *welcome);
+    return LL_OK;
+}
+
+void store_connection_say_goodbye(StoreConnection *connection) {
+    if (connection->pool && !connection->cut_short)
+        send(connection->fd, &(StoreRequest){.op = STORE_GOODBYE}, sizeof(StoreRequest), MSG_DONTWAIT | MSG_NOSIGNAL);
+}

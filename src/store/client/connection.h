@@ -1,0 +1,28 @@
+/* One socket to the daemon, used by one thread at a time. */
+#pragma once
+
+#include "store/client/pool.h"
+#include "store/list.h"
+
+typedef struct {
+    Link link;
+    int fd;
+    const char *path;
+    uint32_t timeout_ms;
+    bool busy, broken;
+    bool cut_short; /* part of a request went out, so nothing more may */
+    StorePool *pool;
+    StoreBuffer request, reply, grants;
+} StoreConnection;
+
+/* Connects `fd` and says hello. LL_NOT_FOUND if nothing listens. The caller closes `*pool_fd`. */
+ll_status store_connection_greet(StoreConnection *connection, const char *name, uint64_t donated_bytes,
+                                 StoreWelcome *welcome, int *pool_fd, ll_error *error);
+/* Has the daemon hung up? Safe beside another thread's use. */
+bool store_connection_lost(const StoreConnection *connection);
+ll_status store_connection_fail_lost(const StoreConnection *connection, ll_error *error);
+void store_connection_say_goodbye(StoreConnection *connection);
+
+/* Send `request`; store_exchange then puts the whole reply in `reply`. */
+ll_status store_send(StoreConnection *connection, ll_error *error);
+ll_status store_exchange(StoreConnection *connection, ll_error *error);

@@ -1,0 +1,16 @@
+/* The daemon's command line. */
+#pragma once
+
+#include "store/daemon/cache.h"
+
+typedef struct {
+    CacheOptions cache;
+    const char *socket, *group, *metrics;
+    uint64_t idle_ns, lease_ms;
+    bool detach, is_private, with_parent, help;
+} DaemonOptions;
+
+extern const char DAEMON_USAGE[];
+
+/* Fills in the defaults too. */
+ll_status options_parse(int count, char **arguments, DaemonOptions *options, ll_error *error);

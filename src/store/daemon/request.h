@@ -1,0 +1,27 @@
+/* Checks and takes apart what a client sent. Nothing in a message is trusted. */
+#pragma once
+
+#include "store/daemon/entry.h"
+#include "store/protocol.h"
+
+typedef struct {
+    Key key; /* points into the message */
+    uint64_t number;
+    Entry *found; /* unpinned, so good only until something is evicted or removed */
+    StoreAnswer answer;
+    bool settled, holding;
+} Item;
+
+typedef struct {
+    StoreRequest header;
+    Item *items;
+    StoreBuffer storage;
+    uint64_t started_ns;
+    uint64_t removals; /* that the disk must have synced before the reply */
+    bool begun;
+} Request;
+
+/* Needs only the header, so that a message past the limits is refused before its body has come. */
+ll_status request_check_header(const StoreRequest *header, ll_error *error);
+/* `header` has passed the check, and `body` holds all its bytes. */
+ll_status request_parse(Request *request, const StoreRequest *header, const char *body, uint64_t seed, ll_error *error);

@@ -30,8 +30,10 @@ enum {
 
 static Key key_of(const Entry *entry) { return (Key){entry->key, entry->key_bytes, entry->hash}; }
 
+static Stamp stamp_of(const Entry *entry) { return (Stamp){entry->record->epoch, entry->generation}; }
+
 static Entry *new_entry(Cache *cache, Key key, uint64_t value_bytes, EntryState state) {
-    Entry *entry = malloc(sizeof *entry + key.bytes);
+    Entry *entry = slab_allocate(&cache->entries, sizeof *entry + key.bytes);
     if (!entry) return NULL;
     if (cache->next_address > LAST_ADDRESS) cache->next_address = FIRST_ADDRESS;
     *entry = (Entry){.value_bytes = value_bytes,
@@ -42,7 +44,7 @@ static Entry *new_entry(Cache *cache, Key key, uint64_t value_bytes, EntryState 
     memcpy(entry->key, key.text, key.bytes);
     cache->next_address += (value_bytes / 4096 + 2) * 4096;
     if (table_add(state == ENTRY_STORED ? &cache->stored : &cache->reserved, entry)) return entry;
-    free(entry);
+    slab_free(&cache->entries, entry, sizeof *entry + entry->key_bytes);
     return NULL;
 }
 
@@ -68,7 +70,7 @@ void cache_unpin(Cache *cache, Entry *entry) {
     } else if (!entry->pins && entry->state != ENTRY_STORED) {
         if (entry->state == ENTRY_RESERVED) table_remove(&cache->reserved, entry);
         free_memory(cache, entry);
-        free(entry);
+        slab_free(&cache->entries, entry, sizeof *entry + entry->key_bytes);
     }
 }
 
@@ -82,9 +84,9 @@ void cache_touch(Cache *cache, Entry *entry, bool reused) {
     cache_unpin(cache, entry);
 }
 
-static bool attach_record(Disk *disk, Entry *entry, Stamp stamp) {
-    if (!(entry->record = malloc(sizeof *entry->record))) return false;
-    *entry->record = (Record){.entry = entry, .stamp = stamp};
+static bool attach_record(Disk *disk, Entry *entry, uint64_t epoch) {
+    if (!(entry->record = slab_allocate(&disk->record_memory, sizeof *entry->record))) return false;
+    *entry->record = (Record){.entry = entry, .epoch = epoch};
     list_append(&disk->records, &entry->record->link);
     disk->record_count++;
     disk->used_bytes += disk_footprint(entry);
@@ -95,13 +97,13 @@ static void detach_record(Disk *disk, Entry *entry) {
     list_remove(&entry->record->link);
     disk->record_count--;
     disk->used_bytes -= disk_footprint(entry);
-    free(entry->record);
+    slab_free(&disk->record_memory, entry->record, sizeof *entry->record);
     entry->record = NULL;
 }
 
 static bool drop_record(Disk *disk, Entry *entry) {
     if (!entry->record) return true;
-    bool retired = disk_retire(disk, entry->record->stamp);
+    bool retired = disk_retire(disk, stamp_of(entry));
     if (!retired) fprintf(stderr, "lowland store: cannot remove a file in %s: %s\n", disk->path, strerror(errno));
     detach_record(disk, entry);
     return retired;
@@ -206,7 +208,7 @@ static void finish_spill(Job *job) {
     entry->spilling = false;
     move->cache->spilling_bytes -= heap_footprint(entry->value_bytes);
     disk->used_bytes -= disk_footprint(entry);
-    if (!move->failure && entry->state == ENTRY_STORED && attach_record(disk, entry, stamp) &&
+    if (!move->failure && entry->state == ENTRY_STORED && attach_record(disk, entry, stamp.epoch) &&
         (move->failure = disk_admit(disk, stamp)))
         detach_record(disk, entry);
     if (entry->record)
@@ -310,7 +312,7 @@ Room cache_load(Cache *cache, Entry *entry, uint64_t awaited_bytes) {
     Room room = find_room(cache, entry->value_bytes, awaited_bytes, &entry->first_run);
     list_append(&cache->disk->records, &entry->record->link);
     entry->loading = room == ROOM_FOUND && start_move(cache, entry, (Job){.run = run_load, .finish = finish_load},
-                                                      cache->disk->values, entry->record->stamp);
+                                                      cache->disk->values, stamp_of(entry));
     if (entry->loading) {
         policy_recall(&cache->policy, entry->hash);
         return ROOM_FOUND;
@@ -329,7 +331,7 @@ static bool restore(void *context, const RecordHead *head) {
     if (!entry) return false;
     entry->generation = head->header.stamp.generation;
     if (entry->generation > cache->generation) cache->generation = entry->generation;
-    return attach_record(cache->disk, entry, head->header.stamp);
+    return attach_record(cache->disk, entry, head->header.stamp.epoch);
 }
 
 /* Pages are committed when first written. The seals stop a client from cutting the file short under the others. */
@@ -370,12 +372,14 @@ void cache_close(Cache *cache) {
     if (cache->disk) {
         disk_close(cache->disk);
         detach_all_records(cache->disk);
+        slab_destroy(&cache->disk->record_memory);
     }
     remove_all(cache, &cache->stored);
     free(cache->disk);
     table_destroy(&cache->stored);
     table_destroy(&cache->reserved);
     policy_destroy(&cache->policy);
+    slab_destroy(&cache->entries);
     heap_destroy(&cache->heap);
     if (cache->pool) munmap(cache->pool, cache->mapped_bytes);
     if (cache->pool_fd >= 0) close(cache->pool_fd);

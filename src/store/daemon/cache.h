@@ -5,6 +5,7 @@
 #include "store/daemon/disk.h"
 #include "store/daemon/heap.h"
 #include "store/daemon/policy.h"
+#include "store/daemon/slab.h"
 #include "store/daemon/table.h"
 
 typedef struct {
@@ -18,6 +19,7 @@ typedef struct {
     char *pool;
     uint64_t mapped_bytes;
     Heap heap;
+    Slab entries;
     Table stored, reserved;
     Policy policy;
     Disk *disk; /* or null */

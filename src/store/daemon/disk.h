@@ -9,6 +9,7 @@
 #pragma once
 
 #include "store/daemon/record_file.h"
+#include "store/daemon/slab.h"
 #include "store/daemon/workers.h"
 
 typedef struct {
@@ -17,6 +18,7 @@ typedef struct {
     uint64_t epoch;
     uint64_t capacity_bytes, used_bytes; /* the latter with the writes in flight */
     Link records;                        /* least recently used first */
+    Slab record_memory;
     size_t record_count;
     uint64_t damaged_count, failed_writes;
     uint64_t removals, synced_removals;

@@ -22,7 +22,7 @@ typedef struct Entry Entry;
 typedef struct {
     Link link;
     Entry *entry;
-    Stamp stamp;
+    uint64_t epoch;
 } Record;
 
 struct Entry {

@@ -38,7 +38,7 @@ static Entry *look_up(const Handling *handling, const Item *item) {
     for (size_t ahead = index ? index + LOOKAHEAD : 0; ahead <= index + LOOKAHEAD && ahead < count; ahead++)
         table_prefetch_entry(table, items[ahead].key);
     Entry *entry = table_find(table, item->key);
-    if (entry && entry_evictable(entry)) { /* a use will unlink it from these */
+    if (entry && handling->request->header.op == STORE_FETCH && entry_evictable(entry)) { /* a pin unlinks it */
         __builtin_prefetch(entry->queue.next, 1);
         __builtin_prefetch(entry->queue.previous, 1);
     }
@@ -98,8 +98,6 @@ static Progress goodbye(Handling *handling) {
     return PROGRESS_SILENT;
 }
 
-/* Batches are used back to front, here and as holds end. A batch is usually a prefix's blocks in order, and a block is
- * worthless without those before it, so the last should be the first to go. */
 static Progress query(Handling *handling) {
     Request *request = handling->request;
     bool gap = false;
@@ -116,9 +114,22 @@ static Progress query(Handling *handling) {
     answer(handling);
     if (request->header.op == STORE_DESCRIBE) return PROGRESS_ANSWERED;
     handling->missed = false; /* "no" is a good answer to this question */
-    for (uint32_t index = request->header.count; index-- > 0;)
-        if (request->items[index].found) cache_touch(handling->cache, request->items[index].found, false);
+    request->owes_touches = true;
     return PROGRESS_ANSWERED;
+}
+
+/* Batches are used back to front, here and as holds end. A batch is usually a prefix's blocks in order, and a block is
+ * worthless without those before it, so the last should be the first to go. */
+void handle_touches(Cache *cache, Request *request) {
+    if (!request->owes_touches) return;
+    request->owes_touches = false;
+    EACH_ITEM(item, request) {
+        if (!item->found || !entry_evictable(item->found)) continue;
+        __builtin_prefetch(item->found->queue.next, 1);
+        __builtin_prefetch(item->found->queue.previous, 1);
+    }
+    for (uint32_t index = request->header.count; index-- > 0;)
+        if (request->items[index].found) cache_touch(cache, request->items[index].found, false);
 }
 
 /* What a pass over the items has been told is coming from the disk. */

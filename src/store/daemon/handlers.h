@@ -21,3 +21,5 @@ typedef struct {
 } Handling;
 
 Progress handle_request(Handling *handling);
+/* Counts as used what a query found. */
+void handle_touches(Cache *cache, Request *request);

@@ -55,7 +55,7 @@ ll_status request_parse(Request *request, const StoreRequest *header, const char
     request->items = store_buffer_extend(&request->storage, header->count * sizeof(Item));
     if (!request->items) return ll_fail(error, LL_NO_MEMORY, "the daemon is out of memory");
     request->header = *header;
-    request->begun = false;
+    request->begun = request->owes_touches = false;
     const Shape *shape = &shapes[header->op];
     const char *end = body + header->body_bytes;
     for (uint32_t index = 0; index < header->count; index++) {

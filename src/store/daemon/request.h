@@ -18,7 +18,7 @@ typedef struct {
     StoreBuffer storage;
     uint64_t started_ns;
     uint64_t removals; /* that the disk must have synced before the reply */
-    bool begun;
+    bool begun, owes_touches;
 } Request;
 
 /* Needs only the header, so that a message past the limits is refused before its body has come. */

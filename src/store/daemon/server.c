@@ -102,8 +102,11 @@ static bool flush(const Server *server, Connection *connection) {
 /* Nothing more is read from a client that is waiting or has not taken its reply, which bounds what it can cost. */
 static void advance(Server *server, Connection *connection) {
     Session *session = &connection->session;
-    do session_advance(session);
-    while (session->output.bytes && flush(server, connection));
+    for (bool flushed = true; flushed;) {
+        session_advance(session);
+        flushed = session->output.bytes && flush(server, connection);
+        session_follow_up(session);
+    }
     if (session->refused && !session->output.bytes) shutdown(connection->source.fd, SHUT_WR);
     if (session->gpu_writes && connection->process_fd < 0)
         connection->process_fd = (int)syscall(SYS_pidfd_open, connection->pid, 0);

@@ -88,6 +88,8 @@ void session_advance(Session *session) {
     drop_consumed_input(session);
 }
 
+void session_follow_up(Session *session) { handle_touches(&session->service->cache, &session->request); }
+
 bool session_end(Session *session, bool keep_writes) {
     if (session->client) service_leave(session->service, session->client);
     session->client = NULL;

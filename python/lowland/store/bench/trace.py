@@ -56,9 +56,7 @@ def report(path: str, sizes: list[int] | None) -> None:
     requests = read(path)
     total, distinct = sum(map(len, requests)), len({key for keys in requests for key in keys})
     print(f"{len(requests):,} requests for {total:,} blocks, {distinct:,} of them distinct")
-    print(
-        f"a hit is a block within the stored prefix; a pool without limit gets {lru_hits(requests, distinct) / total:.2%}"
-    )
+    print(f"a hit is a block within the stored prefix; at most {lru_hits(requests, distinct) / total:.2%} can hit")
     print(f"{'pool, in blocks':>16}{'lowland':>10}{'LRU':>10}")
     for blocks in sizes or sorted({max(round(distinct * share), LEAST_BLOCKS) for share in SHARES}):
         print(

@@ -33,9 +33,9 @@ def get_device() -> tuple[int, int]:
 
 def set_device(device_id: int) -> int:
     """Choose what `device="npu"` means. Numbers wrap round, so a program written for eight devices runs on one."""
-    if device_id < 0:
-        return INVALID_DEVICE
     npu = _npu()
+    if device_id < 0 or not npu.device_count():
+        return INVALID_DEVICE
     npu.set_device(device_id % npu.device_count())
     return SUCCESS
 

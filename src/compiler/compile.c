@@ -1,15 +1,18 @@
 #include "compiler/compile.h"
 
 #include "compiler/cpu/cpu.h"
+#include "compiler/cuda/cuda.h"
 #include "compiler/passes/passes.h"
 
 Compiled compile_function(const Function *function, const CompileOptions *options) {
     if (function->region) ir_fail(function, LL_INVALID, "the kernel has a region that was never ended");
-    if (options->target.backend != LL_BACKEND_CPU) ir_fail(function, LL_UNSUPPORTED, "there is no such back end");
+    bool for_gpu = options->target.backend == LL_BACKEND_CUDA;
+    if (!for_gpu && options->target.backend != LL_BACKEND_CPU)
+        ir_fail(function, LL_UNSUPPORTED, "there is no such back end");
     const Function *prepared = remove_dead_values(function);
     if (!options->plain) prepared = simplify_variables(prepared);
     prepared = remove_dead_values(widen_narrow_floats(prepared));
-    Compiled compiled = compile_for_cpu(prepared, options);
+    Compiled compiled = for_gpu ? compile_for_cuda(prepared, options) : compile_for_cpu(prepared, options);
     compiled.optimised_ir = ir_print(prepared);
     return compiled;
 }

@@ -254,6 +254,7 @@ static const Type *implied_type(Checking at) {
     case OP_SET: EXPECT(variable_type(at) == operand(at, 1), "a value of the variable's type"); return NULL;
     case OP_ASSERT: EXPECT(type_is_bool(operand(at, 0)), "a bool"); return NULL;
     case OP_PRINT:
+    case OP_TARGET_DO:
     case OP_CALL:
         EXPECT(inst->string, "a string");
         for (uint32_t slot = 0; slot < inst->operand_count; slot++) operand(at, slot);

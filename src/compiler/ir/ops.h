@@ -96,7 +96,12 @@ enum { ANY_COUNT = -1 };
     X(SCRATCH,      "scratch",      0,         "n",  PURE | TYPED)            /* a pointer into the program's own memory, at this byte */ \
     X(LANES,        "lanes",        0,         "nn", OPENS | EFFECT | TYPED)  /* a loop of so many independent steps; 1 if seldom run */ \
     X(ACCUMULATE,   "accumulate",   2,         "o",  EFFECT)                  /* variable, value: combines them, in any order */ \
-    X(CALL,         "call",         ANY_COUNT, "s",  EFFECT | WRITES)         /* a helper that the back end defines */
+    X(CALL,         "call",         ANY_COUNT, "s",  EFFECT | WRITES)         /* a helper that the back end defines */ \
+    X(REPEAT,       "repeat",       0,         "nn", OPENS | EFFECT | TYPED)  /* a loop of so many steps in order; how many to unroll, 0 for all */ \
+    /* Text in the target's language, where $0 to $9 stand for the operands */ \
+    X(TARGET,       "target",       ANY_COUNT, "ns", PURE | TYPED)            /* an expression; a number that tells it from others */ \
+    X(TARGET_READ,  "target_read",  ANY_COUNT, "s",  TYPED)                   /* an expression that reads something mutable */ \
+    X(TARGET_DO,    "target_do",    ANY_COUNT, "s",  EFFECT)                  /* a statement */
 
 /* Named as in C's maths library, which has all but rsqrt. */
 /*    id, name, operands */

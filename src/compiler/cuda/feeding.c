@@ -1,0 +1,210 @@
+/* Brings the factors of products to shared memory: from registers, or ahead of time by asynchronous copies. */
+#include <string.h>
+
+#include "compiler/cuda/lowering.h"
+
+Buffer **stage_of(Lowering *lowering, const Product *product, int side) {
+    return &lowering->homes[product->dot].stages[side];
+}
+
+static Buffer *new_stage(Lowering *lowering, const Product *product, int side, int copies) {
+    const Factor *factor = &product->factors[side];
+    const Type *type = ir_with_dtype(lowering->tiles, ir_type_of(lowering->tiles, factor->source), product->dtype);
+    Buffer *buffer = *stage_of(lowering, product, side) = new_tile_buffer(lowering, type);
+    buffer->bytes = factor_bytes(product, factor) * (size_t)copies;
+    buffer->alignment = PANEL_ALIGNMENT;
+    buffer->inner = factor->inner;
+    buffer->panel_rows = factor->padded[1 - factor->inner];
+    return buffer;
+}
+
+/* Warpgroup instructions read shared memory by a path of their own. */
+static void publish_writes(Lowering *lowering) {
+    if (lowering->plan->arch == 90) target_line(lowering, "fence_for_wgmma()");
+}
+
+void stage_factor(Lowering *lowering, const Product *product, int side) {
+    const Factor *factor = &product->factors[side];
+    const Placement *placement = &lowering->plan->values[factor->source];
+    Buffer *buffer = new_stage(lowering, product, side, 1);
+    Value region = lowering->code->region;
+    if (factor->padded[factor->depth_axis] != buffer->type->shape[factor->depth_axis]) {
+        begin_step(lowering);
+        note_access(lowering, buffer, true);
+        TARGET_DO(lowering, SAY(lowering, "((u64 *)%s)[$0] = 0", buffer->name),
+                  deal_out(lowering, (int64_t)buffer->bytes / 8));
+        close_to(lowering, region);
+    }
+    Layout blocked =
+        layout_blocked(buffer->type, lowering->plan->threads, factor->inner, VECTOR_BYTES / type_size(buffer->type));
+    spill_tile(lowering, buffer, factor->source, placement->in_registers ? placement->home : &blocked);
+    publish_writes(lowering);
+}
+
+void stage_hoisted_factors(Lowering *lowering, Value source) {
+    for (const Product *product = lowering->plan->products; product; product = product->next)
+        for (int side = 0; side < 2; side++)
+            if (product->factors[side].hoisted && product->factors[side].source == source)
+                stage_factor(lowering, product, side);
+}
+
+/* A pipeline as it is being lowered. The copy that runs ahead has its own counter and variables. */
+struct Feed {
+    Value loop;
+    const Pipeline *pipeline;
+    Value *scalars;
+    Value counter, stop, step, filling, draining;
+};
+
+static const Product *next_in_loop(const Lowering *lowering, const Feed *feed, const Product *product) {
+    product = product ? product->next : lowering->plan->products;
+    while (product && ir_inst(lowering->tiles, product->dot)->region != feed->loop) product = product->next;
+    return product;
+}
+
+#define EACH_PRODUCT(product)                                                                                          \
+    for (const Product *product = next_in_loop(lowering, feed, NULL); product;                                         \
+         product = next_in_loop(lowering, feed, product))
+
+static void select_stage(Lowering *lowering, const Feed *feed, Value stage) {
+    EACH_PRODUCT(product) for (int side = 0; side < 2; side++) {
+        if (!product->factors[side].streamed) continue;
+        (*stage_of(lowering, product, side))->shift =
+            with_constant(lowering, OP_MUL, stage, (int64_t)factor_bytes(product, &product->factors[side]));
+    }
+}
+
+static void advance(Lowering *lowering, const Feed *feed, Value variable) {
+    Value next = with_constant(lowering, OP_ADD, var_get(lowering, variable), 1);
+    Value wraps = with_constant(lowering, OP_EQ, next, feed->pipeline->stages);
+    var_set(lowering, variable, ir_select(lowering->code, wraps, ir_i32(lowering->code, 0), next));
+}
+
+static void *copy_of(Lowering *lowering, const void *by_value, size_t size) {
+    return memcpy(arena_alloc(lowering->arena, lowering->tiles->count, size), by_value, lowering->tiles->count * size);
+}
+
+static Buffer *streamed_to(Lowering *lowering, const Feed *feed, Value value) {
+    EACH_PRODUCT(product) for (int side = 0; side < 2; side++) {
+        if (product->factors[side].streamed && product->factors[side].source == value)
+            return *stage_of(lowering, product, side);
+    }
+    return NULL;
+}
+
+/* Issues the copies of the next trip that has none yet. They form one group, which is empty past the last trip. */
+static void fill_next_stage(Lowering *lowering, const Feed *feed) {
+    Function *code = lowering->code;
+    const Inst *loop = ir_inst(lowering->tiles, feed->loop);
+    Value *scalars = lowering->scalars, region = code->region, counter = var_get(lowering, feed->counter),
+          zero = ir_i64(code, 0);
+    Home *homes = lowering->homes;
+    lowering->scalars = copy_of(lowering, feed->scalars, sizeof(Value));
+    lowering->homes = copy_of(lowering, homes, sizeof(Home));
+    Value rises =
+        both_true(lowering, ir_binary(code, OP_LT, zero, feed->step), ir_binary(code, OP_LT, counter, feed->stop));
+    Value falls =
+        both_true(lowering, ir_binary(code, OP_LT, feed->step, zero), ir_binary(code, OP_LT, feed->stop, counter));
+    select_stage(lowering, feed, var_get(lowering, feed->filling));
+    only_if(lowering, ir_binary(code, OP_OR, rises, falls));
+    lowering->scalars[feed->loop] = ir_cast(code, counter, loop->type->dtype);
+    for (Value value = feed->loop + 1; value < loop->end; value++) {
+        if (!feed->pipeline->copied[value]) continue;
+        lowering->homes[value] = (Home){0};
+        Buffer *stage = streamed_to(lowering, feed, value);
+        if (stage)
+            cuda_lower_copy(lowering, value, stage);
+        else
+            cuda_lower_range(lowering, value, value + 1);
+    }
+    close_to(lowering, region);
+    target_line(lowering, "commit_copies()");
+    var_set(lowering, feed->counter, ir_binary(code, OP_ADD, counter, feed->step));
+    advance(lowering, feed, feed->filling);
+    lowering->scalars = scalars;
+    lowering->homes = homes;
+}
+
+static Value loop_bound(Lowering *lowering, Value loop, int which) {
+    Value bound = element_at(&lowering->elements, ir_inst(lowering->tiles, loop)->operands[which], NULL);
+    return ir_cast(lowering->code, bound, LL_I64);
+}
+
+static Value shadow(Lowering *lowering, Value initial, Value like) {
+    Value variable = IR(lowering->code, OP_VAR, .type = ir_type_of(lowering->code, initial));
+    alignments_assume(&lowering->alignments, variable, low_zeros(&lowering->plan->alignments, like));
+    var_set(lowering, variable, initial);
+    return variable;
+}
+
+static void touch_stages(Lowering *lowering, const Feed *feed, bool writes) {
+    begin_step(lowering);
+    EACH_PRODUCT(product) for (int side = 0; side < 2; side++) {
+        if (product->factors[side].streamed || (product->accumulator && !writes))
+            note_access(lowering, *stage_of(lowering, product, side), writes);
+    }
+}
+
+static void prime(Lowering *lowering, Feed *feed) {
+    Value zero = ir_i32(lowering->code, 0), region = lowering->code->region;
+    feed->scalars = copy_of(lowering, lowering->scalars, sizeof(Value));
+    feed->counter = shadow(lowering, loop_bound(lowering, feed->loop, 0), feed->loop);
+    feed->stop = loop_bound(lowering, feed->loop, 1);
+    feed->step = loop_bound(lowering, feed->loop, 2);
+    feed->filling = var_new(lowering, zero);
+    feed->draining = var_new(lowering, zero);
+    for (Value value = feed->loop + 1; value < ir_inst(lowering->tiles, feed->loop)->end; value++) {
+        const Inst *inst = ir_inst(lowering->tiles, value);
+        if (inst->op != OP_SET || !feed->pipeline->copied[value]) continue;
+        Value variable = inst->operands[0];
+        feed->scalars[variable] = shadow(lowering, var_get(lowering, lowering->scalars[variable]), variable);
+    }
+    EACH_PRODUCT(product) for (int side = 0; side < 2; side++) {
+        if (product->factors[side].streamed) new_stage(lowering, product, side, feed->pipeline->stages);
+    }
+    touch_stages(lowering, feed, true);
+    open_repeat(lowering, feed->pipeline->ahead, 1);
+    fill_next_stage(lowering, feed);
+    close_to(lowering, region);
+}
+
+void feed_while_multiplying(Lowering *lowering, Value dot) {
+    const Feed *feed = lowering->feed;
+    if (!feed || feed->pipeline->first_dot != dot) return;
+    fill_next_stage(lowering, feed);
+    select_stage(lowering, feed, var_get(lowering, feed->draining));
+}
+
+static bool is_absorbed(Lowering *lowering, const Feed *feed, Value value) {
+    const Inst *inst = ir_inst(lowering->tiles, value);
+    EACH_PRODUCT(product) {
+        if ((inst->op == OP_GET || inst->op == OP_SET) && inst->operands[0] == product->accumulator) return true;
+    }
+    return streamed_to(lowering, feed, value);
+}
+
+/* The one barrier of a trip says both that its stage is full and that an older one is free. */
+void cuda_lower_pipelined_loop(Lowering *lowering, Value loop) {
+    Feed state = {loop, lowering->plan->values[loop].pipeline}, *feed = &state;
+    const Feed *outer = lowering->feed;
+    Value region = lowering->code->region, end = ir_inst(lowering->tiles, loop)->end;
+    prime(lowering, feed);
+    lowering->feed = feed;
+    cuda_lower_scalar(lowering, loop);
+    target_line(lowering, SAY(lowering, "await_copies<%d>()", feed->pipeline->ahead - 1));
+    publish_writes(lowering);
+    lowering->step = IR(lowering->code, OP_BARRIER, .imm = {ALWAYS_NEEDED});
+    select_stage(lowering, feed, var_get(lowering, feed->draining));
+    for (Value value = loop + 1, first = value; value <= end; value++) {
+        if (value < end && !is_absorbed(lowering, feed, value)) continue;
+        cuda_lower_range(lowering, first, value);
+        first = value + 1;
+    }
+    advance(lowering, feed, feed->draining);
+    close_to(lowering, region);
+    lowering->feed = outer;
+    EACH_PRODUCT(product) {
+        if (product->accumulator) await_sums(lowering, lowering->homes[product->accumulator].array);
+    }
+    touch_stages(lowering, feed, false);
+}

@@ -1,0 +1,149 @@
+#include "compiler/cuda/cuda.h"
+#include "compiler/cuda/lowering.h"
+#include "compiler/emit/scalar.h"
+#include "compiler/passes/passes.h"
+
+enum { OLDEST_ARCH = 75 };
+
+/* Computes `source` in the layout of `target`, and keeps it there. */
+static void materialise(Lowering *lowering, Value target, Value source) {
+    Sweep sweep;
+    begin_step(lowering);
+    sweep_all(lowering, &sweep, lowering->plan->values[target].sweep);
+    const Inst *inst = ir_inst(lowering->tiles, source);
+    Value computed = source != target     ? swept_element(lowering, source)
+                     : inst->op == OP_GET ? swept_element(lowering, inst->operands[0])
+                                          : element_computed(&lowering->elements, source, sweep.index);
+    write_home(lowering, target, sweep.index, computed);
+    sweep_end(lowering);
+    finish_home(lowering, target);
+}
+
+static void lower_tile(Lowering *lowering, Value value) {
+    if (!lowering->plan->values[value].kept) return;
+    make_home(lowering, value);
+    if (ir_inst(lowering->tiles, value)->op != OP_VAR) materialise(lowering, value, value);
+}
+
+/* Control flow, variables and arithmetic carry over as they are. */
+void cuda_lower_scalar(Lowering *lowering, Value value) {
+    Inst inst = *ir_inst(lowering->tiles, value);
+    if (inst.op >= OP_BROADCAST && inst.op <= OP_TAKE) {
+        begin_step(lowering);
+        lowering->scalars[value] = element_computed(&lowering->elements, value, NULL);
+        return;
+    }
+    Value *operands = ARENA_NEW(lowering->arena, Value, inst.operand_count);
+    for (uint32_t slot = 0; slot < inst.operand_count; slot++) {
+        Value operand = inst.operands[slot];
+        bool is_constant = ir_inst(lowering->tiles, operand)->op == OP_CONST;
+        operands[slot] = is_constant ? element_at(&lowering->elements, operand, NULL) : lowering->scalars[operand];
+    }
+    inst.operands = operands;
+    Value lowered = lowering->scalars[value] = ir_add(lowering->code, inst);
+    if (inst.op == OP_VAR)
+        alignments_assume(&lowering->alignments, lowered, low_zeros(&lowering->plan->alignments, value));
+}
+
+static void lower_value(Lowering *lowering, Value value) {
+    const Inst *inst = ir_inst(lowering->tiles, value);
+    switch (inst->op) {
+    case OP_LOAD:
+        if (!lowering->arguments) {
+            cuda_lower_load(lowering, value);
+            return;
+        }
+        note_access(lowering, NULL, false);
+        break;
+    case OP_STORE: cuda_lower_store(lowering, value); return;
+    case OP_ATOMIC:
+    case OP_CAS: cuda_lower_atomic(lowering, value); return;
+    case OP_BARRIER: return; /* accesses that could conflict are ordered anyway */
+    case OP_REDUCE: cuda_lower_reduce(lowering, value); return;
+    case OP_DOT:
+        if (lowering->plan->values[value].product)
+            cuda_lower_tensor_product(lowering, lowering->plan->values[value].product);
+        else
+            cuda_lower_dot(lowering, value);
+        return;
+    case OP_SORT: cuda_lower_sort(lowering, value); return;
+    case OP_HISTOGRAM: cuda_lower_histogram(lowering, value); return;
+    case OP_FOLD:
+    case OP_SCAN: cuda_lower_combining(lowering, value); return;
+    case OP_ARGUMENT: lowering->scalars[value] = lowering->arguments[inst->imm[0]]; return;
+    case OP_RESULT: finish_home(lowering, value); return;
+    case OP_ASSERT: cuda_lower_assert(lowering, value); return;
+    case OP_PRINT: cuda_lower_print(lowering, value); return;
+    case OP_SET:
+        if (!ir_type_of(lowering->tiles, inst->operands[0])->rank) break;
+        materialise(lowering, inst->operands[0], inst->operands[1]);
+        return;
+    default: break;
+    }
+    if (inst->type && inst->type->rank)
+        lower_tile(lowering, value);
+    else
+        cuda_lower_scalar(lowering, value);
+}
+
+void cuda_lower_range(Lowering *lowering, Value first, Value end) {
+    for (Value value = first; value < end; value++) {
+        const Inst *inst = ir_inst(lowering->tiles, value);
+        lowering->code->site = inst->site;
+        elements_forget(&lowering->elements);
+        const Layout *layout = lowering->plan->values[value].sweep;
+        if (layout && layout->rank)
+            target_line(lowering, SAY(lowering, "// %s, layout %s", op_info[inst->op].text,
+                                      layout_text(lowering->arena, layout)));
+        bool pipelined = lowering->plan->values[value].pipeline;
+        (pipelined ? cuda_lower_pipelined_loop : lower_value)(lowering, value);
+        stage_hoisted_factors(lowering, value);
+        if (pipelined || inst->op == OP_FOLD || inst->op == OP_SCAN) value = inst->end;
+    }
+    elements_forget(&lowering->elements);
+}
+
+static void lower_once(Lowering *lowering, Plan *plan) {
+    const Function *tiles = plan->tiles;
+    Arena *arena = &tiles->context->arena;
+    Function *code = ir_function(tiles->context, tiles->name);
+    code->param_count = tiles->param_count;
+    *lowering = (Lowering){{tiles, code, home_element},
+                           plan,
+                           tiles,
+                           code,
+                           arena,
+                           {code},
+                           .scalars = ARENA_NEW(arena, Value, tiles->count),
+                           .homes = ARENA_NEW(arena, Home, tiles->count),
+                           .definitions = {arena}};
+    lowering->thread = IR(code, OP_TARGET, .type = scalar_type(lowering, LL_I32), .string = "threadIdx.x");
+    cuda_lower_range(lowering, 1, tiles->count);
+}
+
+Compiled compile_for_cuda(const Function *tiles, const CompileOptions *options) {
+    int arch = options->target.cuda_arch;
+    if (arch < OLDEST_ARCH)
+        ir_fail(tiles, LL_UNSUPPORTED, "this GPU has compute capability %d.%d; kernels need %d.%d or later", arch / 10,
+                arch % 10, OLDEST_ARCH / 10, OLDEST_ARCH % 10);
+    Plan plan;
+    Lowering lowering;
+    Ambition ambition = PIPELINES;
+    do {
+        plan = plan_function(tiles, options, ambition--);
+        do lower_once(&lowering, &plan);
+        while (lowering.replan);
+    } while (!allocate_buffers(&lowering));
+    place_barriers(&lowering);
+    const Function *code = remove_dead_values(widen_narrow_floats(remove_dead_values(lowering.code)));
+    const char *name = entry_name(tiles);
+    ll_source source = {options->target,
+                        name,
+                        emit_cuda(&lowering, code, name),
+                        tiles->param_count,
+                        lowering.scratch_bytes,
+                        plan.threads,
+                        lowering.shared_bytes,
+                        lowering.reports};
+    return (Compiled){source, .lowered_ir = ir_print(code)};
+}

@@ -1,0 +1,318 @@
+/* Layouts spread from the largest tiles outwards. A tile takes the layout of a neighbour unless that would stop its own
+ * accesses from coalescing; where two layouts meet, lowering passes the tile through shared memory. */
+#include "compiler/cuda/plan.h"
+
+#include <stdlib.h>
+
+#include "compiler/cuda/products.h"
+
+enum { REGISTERS_PER_BLOCK = 65536, MAX_SLOTS = 256, FEW_SLOTS = 8, SECTOR_BYTES = 32 };
+
+/* `user` reads the kept tile `source`, whose axis i runs along the user's axis along[i]. */
+typedef struct Edge {
+    Value user, source;
+    int8_t along[IR_MAX_RANK];
+    const struct Edge *next_of_user, *next_of_source;
+} Edge;
+
+typedef struct {
+    Value value;
+    const Type *swept; /* null if the instruction sweeps over no tile */
+    int urgency;
+    bool reads_kept; /* at least through views and element-wise operations */
+    bool full;       /* and not only through broadcasts, so computing it again would repeat real work */
+    bool wanted;     /* some user is better off if it is kept */
+    bool is_factor;
+    Value visitor;
+    const Edge *sources, *users;
+} Node;
+
+typedef struct {
+    Plan plan;
+    const Function *tiles;
+    Arena *arena;
+    Node *nodes;
+} Planner;
+
+int accessed_size(const Function *tiles, const Inst *inst) { return type_size(ir_type_of(tiles, inst->operands[2])); }
+
+static int64_t slot_limit(const Plan *plan) {
+    int64_t limit = REGISTERS_PER_BLOCK / 2 / plan->threads;
+    return limit < MAX_SLOTS ? limit : MAX_SLOTS;
+}
+
+bool plan_unrolls(const Plan *plan, const Layout *layout) { return layout_slots(layout) <= slot_limit(plan); }
+
+static bool is_view(Op op) { return op >= OP_BROADCAST && op <= OP_TAKE; }
+static bool made_in_memory(Op op) { return op == OP_RESULT || op == OP_SORT || op == OP_HISTOGRAM; }
+static bool is_tile(const Planner *planner, Value value) {
+    const Type *type = ir_type_of(planner->tiles, value);
+    return type && type->rank;
+}
+
+static int choose_threads(const Function *tiles, int hinted_warps) {
+    int32_t largest = 1;
+    for (Value value = 1; value < tiles->count; value++) {
+        const Type *type = ir_type_of(tiles, value);
+        if (type && type->count > largest) largest = type->count;
+    }
+    int32_t wanted = largest <= 512 ? largest / 4 : largest <= 2048 ? 128 : largest / 16;
+    int threads = WARP_SIZE;
+    while (threads < wanted && threads < MAX_THREADS) threads *= 2;
+    /* A hint made for other hardware or another compiler moves the choice by one step at most. */
+    int64_t hinted = (int64_t)hinted_warps * WARP_SIZE;
+    if (hinted > 0 && hinted < threads && threads > WARP_SIZE) return threads / 2;
+    return hinted >= 2 * threads && threads < MAX_THREADS ? threads * 2 : threads;
+}
+
+static bool wants_operand_kept(const Planner *planner, const Inst *user, uint32_t slot) {
+    const Inst *operand = ir_inst(planner->tiles, user->operands[slot]);
+    /* So that a change of layout moves the value as it is stored, which is often narrower than its sources. */
+    if (user->op == OP_STORE && slot == 2 && operand->type->count <= planner->plan.threads * slot_limit(&planner->plan))
+        return true;
+    if (user->op == OP_DOT && slot < 2) return true;
+    return operand->region != user->region || is_view(user->op) || user->op == OP_FOLD || user->op == OP_SCAN;
+}
+
+static void choose_kept(Planner *planner) {
+    const Function *tiles = planner->tiles;
+    Placement *values = planner->plan.values;
+    for (Value value = 1; value < tiles->count; value++) {
+        const Inst *inst = ir_inst(tiles, value);
+        for (uint32_t slot = 0; slot < inst->operand_count; slot++) {
+            Value operand = inst->operands[slot];
+            if (!slot || operand != inst->operands[slot - 1]) values[operand].uses++;
+            if (is_tile(planner, operand)) planner->nodes[operand].wanted |= wants_operand_kept(planner, inst, slot);
+            if (inst->op != OP_DOT || slot == 2) continue;
+            if (ir_inst(tiles, operand)->op == OP_PERMUTE) operand = ir_inst(tiles, operand)->operands[0];
+            planner->nodes[operand].is_factor = true;
+        }
+    }
+    for (Value value = 1; value < tiles->count; value++) {
+        const Inst *inst = ir_inst(tiles, value);
+        Node *node = &planner->nodes[value];
+        if (!is_tile(planner, value) || inst->op == OP_IOTA) continue;
+        if (!op_is(inst->op, MAP) && !is_view(inst->op)) {
+            values[value].kept = node->reads_kept = node->full = true;
+            continue;
+        }
+        for (uint32_t slot = 0; slot < inst->operand_count; slot++) {
+            node->reads_kept |= planner->nodes[inst->operands[slot]].reads_kept;
+            node->full |= planner->nodes[inst->operands[slot]].full && inst->op != OP_BROADCAST;
+        }
+        values[value].kept = node->full && !is_view(inst->op) && (node->wanted || values[value].uses > 1);
+    }
+}
+
+/* A variable and all its reads and writes share one layout. */
+static Value node_of(const Planner *planner, Value value) {
+    const Inst *inst = ir_inst(planner->tiles, value);
+    return inst->op == OP_GET || inst->op == OP_SET ? inst->operands[0] : value;
+}
+
+static const Type *swept_type(const Planner *planner, Value value) {
+    const Inst *inst = ir_inst(planner->tiles, value);
+    if (node_of(planner, value) != value || inst->op == OP_RESULT) return NULL;
+    if ((inst->op >= OP_LOAD && inst->op <= OP_CAS) || inst->op == OP_REDUCE || inst->op == OP_HISTOGRAM ||
+        inst->op == OP_ASSERT)
+        return ir_type_of(planner->tiles, inst->operands[0]);
+    return planner->plan.values[value].kept ? inst->type : NULL;
+}
+
+/* Where the axes of a view's operand run. False if they merge, split or are chosen by data. */
+static bool follow_view(const Inst *view, const Type *source, const int8_t *along, int8_t *inner) {
+    for (int axis = 0, outer = 0; axis < source->rank; axis++) {
+        if (view->op == OP_TAKE) return false;
+        if (view->op == OP_BROADCAST) inner[axis] = along[axis];
+        if (view->op == OP_PERMUTE) inner[view->list[axis]] = along[axis];
+        if (view->op != OP_RESHAPE || source->shape[axis] == 1) continue;
+        while (view->type->shape[outer] == 1) outer++;
+        if (view->type->shape[outer] != source->shape[axis]) return false;
+        inner[axis] = along[outer++];
+    }
+    return true;
+}
+
+static void connect(Planner *planner, Value reader, Value value, const int8_t *along) {
+    const Inst *inst = ir_inst(planner->tiles, value);
+    Node *node = &planner->nodes[value];
+    if (!node->reads_kept || node->visitor == reader || made_in_memory(inst->op)) return;
+    node->visitor = reader;
+    if (planner->plan.values[value].kept) {
+        Edge *edge = ARENA_NEW(planner->arena, Edge, 1);
+        *edge = (Edge){node_of(planner, reader), node_of(planner, value)};
+        for (int axis = 0; axis < inst->type->rank; axis++)
+            edge->along[axis] = (int8_t)(inst->type->shape[axis] == 1 ? NO_AXIS : along[axis]);
+        edge->next_of_user = planner->nodes[edge->user].sources;
+        edge->next_of_source = planner->nodes[edge->source].users;
+        planner->nodes[edge->user].sources = planner->nodes[edge->source].users = edge;
+        return;
+    }
+    for (uint32_t slot = 0; slot < inst->operand_count; slot++) {
+        int8_t inner[IR_MAX_RANK] = {0};
+        if (slot || !is_view(inst->op))
+            connect(planner, reader, inst->operands[slot], along);
+        else if (follow_view(inst, ir_type_of(planner->tiles, inst->operands[0]), along, inner))
+            connect(planner, reader, inst->operands[0], inner);
+    }
+}
+
+static void connect_all(Planner *planner) {
+    int8_t straight[IR_MAX_RANK];
+    for (int axis = 0; axis < IR_MAX_RANK; axis++) straight[axis] = (int8_t)axis;
+    for (Value value = 1; value < planner->tiles->count; value++) {
+        const Inst *inst = ir_inst(planner->tiles, value);
+        Node *node = &planner->nodes[value];
+        Placement *placement = &planner->plan.values[value];
+        bool moves_memory = inst->op == OP_LOAD || inst->op == OP_STORE;
+        node->value = value;
+        node->swept = swept_type(planner, value);
+        placement->contiguous_axis = moves_memory ? find_contiguous_axis(&planner->plan, value) : NO_AXIS;
+        node->urgency = inst->op == OP_DOT ? 2 : placement->contiguous_axis != NO_AXIS;
+        uint32_t first = inst->op == OP_DOT ? 2 : inst->op == OP_SET;
+        for (uint32_t slot = first; slot < inst->operand_count && (node->swept || inst->op == OP_SET); slot++)
+            connect(planner, value, inst->operands[slot], straight);
+    }
+}
+
+static bool accepts(const Planner *planner, Value value, const Layout *layout) {
+    const Inst *inst = ir_inst(planner->tiles, value);
+    int axis = planner->plan.values[value].contiguous_axis;
+    if (planner->plan.values[value].sweep || inst->op == OP_DOT) return false;
+    if (axis == NO_AXIS) return true;
+    bool replicated = layout_thread_mask(layout) != (uint32_t)planner->plan.threads - 1;
+    if (replicated && layout_slots(layout) <= FEW_SLOTS) return true;
+    int32_t run = axis_warp_run(&layout->axes[axis]);
+    return run >= layout->axes[axis].extent || run * accessed_size(planner->tiles, inst) >= SECTOR_BYTES;
+}
+
+static Layout whole_layout(const Type *type) { return layout_blocked(type, 1, 0, 1); }
+
+static void assign(Planner *planner, Value value, const Layout *layout) {
+    const Inst *inst = ir_inst(planner->tiles, value);
+    Layout *copies = ARENA_NEW(planner->arena, Layout, inst->op == OP_REDUCE ? 2 : 1);
+    copies[0] = *layout;
+    if (inst->op == OP_REDUCE) copies[1] = layout_without_axis(layout, (int)inst->imm[1]);
+    planner->plan.values[value].sweep = copies;
+    planner->plan.values[value].home = copies + (inst->op == OP_REDUCE);
+}
+
+static bool offer_to_source(Planner *planner, const Edge *edge) {
+    const Layout *sweep = planner->plan.values[edge->user].sweep;
+    const Type *type = planner->nodes[edge->source].swept;
+    if (ir_inst(planner->tiles, edge->source)->op == OP_REDUCE) return false;
+    if (type->count < planner->nodes[edge->user].swept->count && !plan_unrolls(&planner->plan, sweep)) return false;
+    Layout layout = whole_layout(type);
+    for (int axis = 0; axis < type->rank; axis++)
+        if (edge->along[axis] != NO_AXIS) layout.axes[axis] = sweep->axes[edge->along[axis]];
+    if (!accepts(planner, edge->source, &layout)) return false;
+    assign(planner, edge->source, &layout);
+    return true;
+}
+
+static bool offer_to_user(Planner *planner, const Edge *edge) {
+    const Layout *home = planner->plan.values[edge->source].home;
+    const Type *type = planner->nodes[edge->user].swept;
+    if (type->count != ir_type_of(planner->tiles, edge->source)->count) return false;
+    Layout layout = whole_layout(type);
+    for (int axis = 0; axis < home->rank; axis++)
+        if (edge->along[axis] != NO_AXIS) layout.axes[edge->along[axis]] = home->axes[axis];
+    if (!accepts(planner, edge->user, &layout)) return false;
+    assign(planner, edge->user, &layout);
+    return true;
+}
+
+static void spread_from(Planner *planner, Value seed, Value *queue) {
+    size_t head = 0, tail = 0;
+    for (queue[tail++] = seed; head < tail; head++) {
+        const Node *node = &planner->nodes[queue[head]];
+        for (const Edge *edge = node->users; edge; edge = edge->next_of_source)
+            if (!planner->plan.values[edge->user].sweep && offer_to_user(planner, edge)) queue[tail++] = edge->user;
+        for (const Edge *edge = node->sources; edge; edge = edge->next_of_user)
+            if (!planner->plan.values[edge->source].sweep && offer_to_source(planner, edge))
+                queue[tail++] = edge->source;
+    }
+}
+
+/* One vector of the widest element among the accesses of this size, so that none of them splits a sector. */
+static int choose_run(const Planner *planner, const Type *type) {
+    int widest = 1;
+    for (Value value = 1; value < planner->tiles->count; value++) {
+        if (planner->plan.values[value].contiguous_axis == NO_AXIS || planner->nodes[value].swept->count != type->count)
+            continue;
+        int size = accessed_size(planner->tiles, ir_inst(planner->tiles, value));
+        if (size > widest) widest = size;
+    }
+    return VECTOR_BYTES / widest;
+}
+
+static Layout preferred_layout(Planner *planner, const Node *node) {
+    const Type *type = node->swept;
+    int inner = planner->plan.values[node->value].contiguous_axis;
+    Layout layout;
+    if (plan_product(&planner->plan, node->value, &layout)) return layout;
+    if (inner != NO_AXIS && node->is_factor)
+        return layout_blocked(type, planner->plan.threads, inner,
+                              VECTOR_BYTES / type_size(ir_type_of(planner->tiles, node->value)));
+    if (inner != NO_AXIS) return layout_blocked(type, planner->plan.threads, inner, choose_run(planner, type));
+    bool multiplies = ir_inst(planner->tiles, node->value)->op == OP_DOT;
+    return layout_blocked(type, planner->plan.threads, type->rank - 1, multiplies ? 4 : 1);
+}
+
+/* Products first, then larger tiles, then contiguous accesses. */
+static int compare_seeds(const void *left_item, const void *right_item) {
+    const Node *left = *(const Node *const *)left_item, *right = *(const Node *const *)right_item;
+    if (left->urgency / 2 != right->urgency / 2) return right->urgency - left->urgency;
+    if (left->swept->count != right->swept->count) return right->swept->count - left->swept->count;
+    return left->urgency != right->urgency ? right->urgency - left->urgency : left->value < right->value ? -1 : 1;
+}
+
+static void choose_layouts(Planner *planner) {
+    size_t seed_count = 0;
+    const Node **seeds = ARENA_NEW(planner->arena, const Node *, planner->tiles->count);
+    Value *queue = ARENA_NEW(planner->arena, Value, planner->tiles->count);
+    for (Value value = 1; value < planner->tiles->count; value++)
+        if (planner->nodes[value].swept) seeds[seed_count++] = &planner->nodes[value];
+    qsort(seeds, seed_count, sizeof *seeds, compare_seeds);
+    for (size_t index = 0; index < seed_count; index++) {
+        if (planner->plan.values[seeds[index]->value].sweep) continue;
+        Layout layout = preferred_layout(planner, seeds[index]);
+        assign(planner, seeds[index]->value, &layout);
+        spread_from(planner, seeds[index]->value, queue);
+    }
+}
+
+static void choose_storage(Planner *planner, Value value) {
+    const Inst *inst = ir_inst(planner->tiles, value);
+    Plan *plan = &planner->plan;
+    Placement *placement = &plan->values[value];
+    placement->sweep = plan->values[node_of(planner, value)].sweep;
+    placement->home = plan->values[node_of(planner, value)].home;
+    if (!inst->type || (!placement->sweep && !made_in_memory(inst->op))) return;
+    /* Only one of the threads that share an element performs these, and the others must be told. */
+    bool done_once = inst->op == OP_ATOMIC || inst->op == OP_CAS || (inst->op == OP_LOAD && inst->imm[0]);
+    placement->in_registers = !made_in_memory(inst->op) &&
+                              (plan_unrolls(plan, placement->sweep) || layout_slots(placement->home) == 1) &&
+                              (!done_once || layout_thread_mask(placement->home) == (uint32_t)plan->threads - 1);
+    placement->in_memory = !placement->in_registers && placement->uses;
+}
+
+Plan plan_function(const Function *tiles, const CompileOptions *options, Ambition ambition) {
+    Arena *arena = &tiles->context->arena;
+    Plan plan = {tiles,
+                 ambition,
+                 options->target.cuda_arch,
+                 0,
+                 ARENA_NEW(arena, Placement, tiles->count),
+                 alignments_solve(tiles)};
+    plan.threads = threads_for_products(&plan, options->num_warps);
+    if (!plan.threads) plan.threads = choose_threads(tiles, options->num_warps);
+    Planner planner = {plan, tiles, arena, ARENA_NEW(arena, Node, tiles->count)};
+    choose_kept(&planner);
+    connect_all(&planner);
+    choose_layouts(&planner);
+    for (Value value = 1; value < tiles->count; value++) choose_storage(&planner, value);
+    plan_factors(&planner.plan);
+    plan_pipelines(&planner.plan);
+    return planner.plan;
+}

@@ -1,0 +1,46 @@
+/* Decides, before any code is written, how many threads run a program, which tiles are kept, and their layouts.
+ * A tile that is not kept is computed where it is used, at whatever index the user wants. */
+#pragma once
+
+#include "compiler/compile.h"
+#include "compiler/cuda/facts.h"
+#include "compiler/cuda/layout.h"
+
+enum { NO_AXIS = -1 };
+
+typedef struct {
+    uint32_t uses;
+    bool kept;
+    bool in_registers;
+    bool in_memory;            /* lowering also sets this, when a thread wants an element that it does not hold */
+    const Layout *sweep;       /* which thread performs the instruction for which element */
+    const Layout *home;        /* where the result lies */
+    int contiguous_axis;       /* of a load or store: along it the addresses seem to be consecutive */
+    struct Product *product;   /* of a dot on tensor cores */
+    struct Pipeline *pipeline; /* of a loop */
+} Placement;
+
+/* Each needs more shared memory than the one before. */
+typedef enum { PLAIN_PRODUCTS, TENSOR_CORES, PIPELINES } Ambition;
+
+typedef struct {
+    const Function *tiles;
+    Ambition ambition;
+    int arch, threads;
+    Placement *values;
+    Alignments alignments;
+    struct Product *products;
+} Plan;
+
+Plan plan_function(const Function *tiles, const CompileOptions *options, Ambition ambition);
+
+/* The most shared memory that one block may have. */
+size_t shared_limit(int arch);
+
+/* Whether a thread's share of a tile is small enough for registers, and so for unrolled code. */
+bool plan_unrolls(const Plan *plan, const Layout *layout);
+/* The size of the elements that a load or store moves. */
+int accessed_size(const Function *tiles, const Inst *inst);
+
+/* The axis along which the addresses of a load or store are consecutive, at least for most values of the scalars. */
+int find_contiguous_axis(const Plan *plan, Value access);

@@ -1,0 +1,135 @@
+/* The helpers that generated code calls. One that holds assembly is a single line, and does one thing. */
+#include <string.h>
+
+#include "compiler/cuda/lowering.h"
+
+typedef struct {
+    const char *name; /* as it appears in a call */
+    const char *definition;
+    int oldest_arch; /* of several definitions, the first that the GPU has is used */
+} Primitive;
+
+/* A predicated instruction has no branch around it, so the loads of a tile are all in flight together. */
+#define IF_LIVE(instruction, live) "\"{ .reg .pred p; setp.ne.u32 p, %" #live ", 0; @p " instruction "; }\""
+#define ELEMENT_ACCESS(type, held, constraint)                                                                         \
+    {"load_" type "(",                                                                                                 \
+     "DEVICE " held " load_" type "(i64 at, u32 live, " held                                                           \
+     " x) { asm volatile(" IF_LIVE("ld.global." type " %0, [%1]", 2) " : \"+" constraint                               \
+                                                                     "\"(x) : \"l\"(at), \"r\"(live)); return x; }"},  \
+    {                                                                                                                  \
+        "store_" type "(",                                                                                             \
+            "DEVICE void store_" type "(i64 at, u32 live, " held " x) { asm volatile(" IF_LIVE(                        \
+                "st.global." type " [%0], %2", 1) " :: \"l\"(at), \"r\"(live), \"" constraint "\"(x) : \"memory\"); }" \
+    }
+#define HALF_ATOMIC(type)                                                                                              \
+    {                                                                                                                  \
+        "atomic_add_" type "(", "DEVICE u16 atomic_add_" type "(u16 *at, u16 x) { asm volatile(\"atom.add.noftz." type \
+                                " %0, [%1], %0;\" : \"+h\"(x) : \"l\"(at) : \"memory\"); return x; }"                  \
+    }
+#define ORDERING(name, instruction) "DEVICE void " name "() { asm volatile(\"" instruction ";\" ::: \"memory\"); }"
+#define AWAIT(name, instruction)                                                                                       \
+    "template <int LEFT> DEVICE void " name "() { asm volatile(\"" instruction " %0;\" :: \"n\"(LEFT) : \"memory\"); " \
+                                                                               "}"
+#define MATRIX_LOADS(name, transposition)                                                                              \
+    {name "_x2(",                                                                                                      \
+     "DEVICE void " name "_x2(const u8 *at, u32 *w) { asm volatile(\"ldmatrix.sync.aligned.m8n8.x2" transposition      \
+     ".shared.b16 {%0, %1}, [%2];\" : \"=r\"(w[0]), \"=r\"(w[1]) : \"r\"(shared_at(at))); }"},                         \
+    {                                                                                                                  \
+        name "_x4(", "DEVICE void " name                                                                               \
+                     "_x4(const u8 *at, u32 *w) { asm volatile(\"ldmatrix.sync.aligned.m8n8.x4" transposition          \
+                     ".shared.b16 {%0, %1, %2, %3}, [%4];\" : \"=r\"(w[0]), \"=r\"(w[1]), \"=r\"(w[2]), \"=r\"(w[3]) " \
+                     ": \"r\"(shared_at(at))); }"                                                                      \
+    }
+
+/* Each comes after those that it calls. */
+// clang-format off
+static const Primitive primitives[] = {
+    {"from_bits<", "template <class T> DEVICE T from_bits(u64 bits) { union { u64 from; T to; } both = {bits}; return both.to; }"},
+    {"to_bits(", "template <class T> DEVICE u64 to_bits(T x) { union { u64 to; T from; } both = {0}; both.from = x; return both.to; }"},
+    {"global_at<", "template <class T> DEVICE T *global_at(u64 at) { return (T *)__cvta_global_to_generic(at); }"},
+    {"unpack<",
+     "template <class T> DEVICE T unpack(const u32 *words, i32 slot) {\n"
+     "  if (sizeof(T) == 8) return from_bits<T>(words[2 * slot] | (u64)words[2 * slot + 1] << 32);\n"
+     "  return from_bits<T>(words[slot * sizeof(T) / 4] >> slot * sizeof(T) % 4 * 8);\n"
+     "}"},
+    {" pack<",
+     "template <class T> DEVICE void pack(u32 *words, i32 slot, T x) { /* slots are filled in order */\n"
+     "  u32 *word = words + slot * sizeof(T) / 4, shift = slot * sizeof(T) % 4 * 8;\n"
+     "  word[0] = (shift ? word[0] : 0) | (u32)to_bits(x) << shift;\n"
+     "  if (sizeof(T) == 8) word[1] = to_bits(x) >> 32;\n"
+     "}"},
+    {"put_words<",
+     "template <int N> DEVICE void put_words(u8 *at, const u32 *words) {\n"
+     "  if (N == 4) *(uint4 *)at = uint4{words[0], words[1], words[2], words[3]};\n"
+     "  if (N == 2) *(uint2 *)at = uint2{words[0], words[1]};\n"
+     "  if (N == 1) *(u32 *)at = words[0];\n"
+     "}"},
+    {"bf16_to_f32(", "DEVICE f32 bf16_to_f32(u16 x) { return from_bits<f32>((u32)x << 16); }"},
+    {"f32_to_bf16(", "DEVICE u16 f32_to_bf16(f32 x) { u16 y; asm(\"cvt.rn.bf16.f32 %0, %1;\" : \"=h\"(y) : \"f\"(x)); return y; }", 80},
+    {"f32_to_bf16(", "DEVICE u16 f32_to_bf16(f32 x) { u32 y = to_bits(x); return x != x ? 0x7fff : (y + 0x7fff + (y >> 16 & 1)) >> 16; }"},
+    {" f16_to_f32(", "DEVICE f32 f16_to_f32(u16 x) { f32 y; asm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(y) : \"h\"(x)); return y; }"},
+    {"f32_to_f16(", "DEVICE u16 f32_to_f16(f32 x) { u16 y; asm(\"cvt.rn.f16.f32 %0, %1;\" : \"=h\"(y) : \"f\"(x)); return y; }"},
+    ELEMENT_ACCESS("u8", "u32", "r"),
+    ELEMENT_ACCESS("u16", "u16", "h"),
+    ELEMENT_ACCESS("u32", "u32", "r"),
+    ELEMENT_ACCESS("u64", "u64", "l"),
+    {"load_x1(", "DEVICE void load_x1(i64 at, u32 live, u32 *w) { w[0] = load_u32(at, live, w[0]); }"},
+    {"load_x2(", "DEVICE void load_x2(i64 at, u32 live, u32 *w) { asm volatile(" IF_LIVE("ld.global.v2.u32 {%0, %1}, [%2]", 3)
+                 " : \"+r\"(w[0]), \"+r\"(w[1]) : \"l\"(at), \"r\"(live)); }"},
+    {"load_x4(", "DEVICE void load_x4(i64 at, u32 live, u32 *w) { asm volatile(" IF_LIVE("ld.global.v4.u32 {%0, %1, %2, %3}, [%4]", 5)
+                 " : \"+r\"(w[0]), \"+r\"(w[1]), \"+r\"(w[2]), \"+r\"(w[3]) : \"l\"(at), \"r\"(live)); }"},
+    {"store_x1(", "DEVICE void store_x1(i64 at, u32 live, const u32 *w) { store_u32(at, live, w[0]); }"},
+    {"store_x2(", "DEVICE void store_x2(i64 at, u32 live, const u32 *w) { asm volatile(" IF_LIVE("st.global.v2.u32 [%0], {%2, %3}", 1)
+                  " :: \"l\"(at), \"r\"(live), \"r\"(w[0]), \"r\"(w[1]) : \"memory\"); }"},
+    {"store_x4(", "DEVICE void store_x4(i64 at, u32 live, const u32 *w) { asm volatile(" IF_LIVE("st.global.v4.u32 [%0], {%2, %3, %4, %5}", 1)
+                  " :: \"l\"(at), \"r\"(live), \"r\"(w[0]), \"r\"(w[1]), \"r\"(w[2]), \"r\"(w[3]) : \"memory\"); }"},
+    /* N words at an even address: the aligned words inside it, and the half words at its ends. */
+    {"load_unaligned<",
+     "template <int N> DEVICE void load_unaligned(i64 at, u32 live, u32 *w) {\n"
+     "  u32 skip = at & 2, inside[N], head = load_u16(at, live && skip, 0);\n"
+     "  _Pragma(\"unroll\") for (int i = 0; i < N; i++) inside[i] = load_u32(at + skip + 4 * i, live && (i < N - 1 || !skip), 0);\n"
+     "  inside[N - 1] |= load_u16(at + 4 * N - 2, live && skip, 0);\n"
+     "  _Pragma(\"unroll\") for (int i = 0; i < N; i++) w[i] = live ? __funnelshift_l(i ? inside[i - 1] : head << 16, inside[i], 8 * skip) : w[i];\n"
+     "}"},
+    {"store_unaligned<",
+     "template <int N> DEVICE void store_unaligned(i64 at, u32 live, const u32 *w) {\n"
+     "  u32 skip = at & 2;\n"
+     "  store_u16(at, live && skip, w[0]);\n"
+     "  _Pragma(\"unroll\") for (int i = 0; i < N - 1; i++) store_u32(at + skip + 4 * i, live, __funnelshift_r(w[i], w[i + 1], 8 * skip));\n"
+     "  store_u32(at + 4 * N - 4, live && !skip, w[N - 1]);\n"
+     "  store_u16(at + 4 * N - 2, live && skip, w[N - 1] >> 16);\n"
+     "}"},
+    HALF_ATOMIC("f16"),
+    HALF_ATOMIC("bf16"),
+    {"quick_exp2(", "DEVICE f32 quick_exp2(f32 x) { asm(\"ex2.approx.ftz.f32 %0, %0;\" : \"+f\"(x)); return x; }"},
+    {"Shape<", "template <int...> struct Shape {};"},
+    {"shared_at(", "DEVICE u32 shared_at(const u8 *at) { return __cvta_generic_to_shared(at); }"},
+    {"copy_async(", "DEVICE void copy_async(u8 *to, i64 from, u32 live) { asm volatile(\"cp.async.cg.shared.global [%0], [%1], 16, %2;\""
+                    " :: \"r\"(shared_at(to)), \"l\"(from), \"r\"(live ? 16 : 0) : \"memory\"); }"},
+    {"commit_copies(", ORDERING("commit_copies", "cp.async.commit_group")},
+    {"await_copies<", AWAIT("await_copies", "cp.async.wait_group")},
+    MATRIX_LOADS("load_matrices", ""),
+    MATRIX_LOADS("load_transposed_matrices", ".trans"),
+    /* The 128-byte swizzle, with groups of eight rows 1024 bytes apart. */
+    {"describe_panels(", "DEVICE u64 describe_panels(const u8 *at, u32 panel_bytes) { return 0x40000040ULL << 32 | ((panel_bytes << 12) + (shared_at(at) >> 4 & 0x3fff)); }"},
+    {"fence_for_wgmma(", ORDERING("fence_for_wgmma", "fence.proxy.async.shared::cta")},
+    {"begin_wgmma(", ORDERING("begin_wgmma", "wgmma.fence.sync.aligned")},
+    {"commit_wgmma(", ORDERING("commit_wgmma", "wgmma.commit_group.sync.aligned")},
+    {"await_wgmma<", AWAIT("await_wgmma", "wgmma.wait_group.sync.aligned")},
+    {" pin(", "DEVICE void pin(f32 &x) { asm volatile(\"\" : \"+f\"(x)); }\n"
+              "template <class T> DEVICE void pin(T &x) { asm volatile(\"\" : \"+r\"(x)); }"},
+};
+// clang-format on
+
+const char *primitives_for(Arena *arena, const char *text, int arch) {
+    enum { COUNT = sizeof primitives / sizeof *primitives };
+    const char *needed = "";
+    for (int index = COUNT - 1; index >= 0; index--) {
+        const Primitive *primitive = &primitives[index];
+        bool outdone = index && !strcmp(primitive[-1].name, primitive->name) && primitive[-1].oldest_arch <= arch;
+        if (primitive->oldest_arch > arch || outdone) continue;
+        if (strstr(text, primitive->name) || strstr(needed, primitive->name))
+            needed = arena_printf(arena, "%s\n%s", primitive->definition, needed);
+    }
+    return arena_printf(arena, "#define DEVICE static __device__ __forceinline__\n%s", needed);
+}

@@ -1,0 +1,121 @@
+#include "compiler/cuda/products.h"
+
+enum { GROUP_THREADS = 128, GROUP_ROWS = 64, WARP_ROWS = 16, TILE_COLUMNS = 8, PANEL_COLUMNS = 64, MAX_WIDTH = 256 };
+enum { MAX_SUMS_A_THREAD = 128 };
+
+static int32_t round_up(int32_t size, int32_t unit) { return (size + unit - 1) / unit * unit; }
+
+/* LL_BOOL if tensor cores cannot take it. f16 holds every fp8 value. */
+static ll_dtype tensor_dtype(const Plan *plan, const Inst *inst) {
+    if (inst->op != OP_DOT || plan->ambition < TENSOR_CORES || plan->arch < 80 || inst->type->rank != 2 ||
+        inst->type->count > 2 * GROUP_THREADS * MAX_SUMS_A_THREAD)
+        return LL_BOOL;
+    ll_dtype dtype = ir_type_of(plan->tiles, inst->operands[0])->dtype;
+    if (inst->type->dtype == LL_I32) return dtype == LL_I8 ? LL_I8 : LL_BOOL;
+    if (inst->type->dtype != LL_F32 || dtype == LL_F64 || (dtype == LL_F32 && !inst->imm[0])) return LL_BOOL;
+    return ll_dtype_size(dtype) == 1 ? LL_F16 : dtype;
+}
+
+int threads_for_products(const Plan *plan, int hinted_warps) {
+    int threads = 0;
+    for (Value value = 1; value < plan->tiles->count; value++) {
+        const Inst *inst = ir_inst(plan->tiles, value);
+        if (tensor_dtype(plan, inst) == LL_BOOL || threads > GROUP_THREADS) continue;
+        bool two_groups = inst->type->count > GROUP_THREADS * MAX_SUMS_A_THREAD ||
+                          (inst->type->shape[0] > GROUP_ROWS && hinted_warps != GROUP_THREADS / WARP_SIZE);
+        threads = two_groups ? 2 * GROUP_THREADS : GROUP_THREADS;
+    }
+    return threads;
+}
+
+/* How a warp holds 16 rows by 8 columns of sums. */
+static Layout fragment_layout(int32_t rows, int32_t columns) {
+    Layout layout = {2, {axis_whole(rows), axis_whole(columns)}};
+    for (int bit = 0; bit < 3; bit++) axis_spread(&layout.axes[0], bit, 2 + bit);
+    layout.axes[0].slots = round_up(layout.axes[0].slots, 2);
+    for (int bit = 0; bit < 2; bit++) axis_spread(&layout.axes[1], 1 + bit, bit);
+    return layout;
+}
+
+/* Gives the width of an instruction, or 0. */
+static int spread_over_groups(const Plan *plan, ll_dtype dtype, Layout *layout) {
+    AxisLayout *rows = &layout->axes[0], *columns = &layout->axes[1];
+    if (plan->arch != 90 || rows->extent <= GROUP_ROWS / 2) return 0;
+    for (int bit = 0; bit < 2; bit++) axis_spread(rows, 4 + bit, WARP_BITS + bit);
+    int width = round_up(columns->extent, TILE_COLUMNS);
+    if (plan->threads > GROUP_THREADS && rows->extent > GROUP_ROWS) {
+        axis_spread(rows, 6, WARP_BITS + 2);
+    } else if (plan->threads > GROUP_THREADS && width > PANEL_COLUMNS) {
+        for (width = PANEL_COLUMNS; 2 * width < columns->extent && width < MAX_WIDTH;) width *= 2;
+        axis_spread(columns, __builtin_ctz((unsigned)width), WARP_BITS + 2);
+    }
+    if (width > MAX_WIDTH)
+        width = width % (2 * PANEL_COLUMNS) ? width % PANEL_COLUMNS ? 0 : PANEL_COLUMNS : 2 * PANEL_COLUMNS;
+    return dtype == LL_I8 && width % 16 ? 0 : width;
+}
+
+/* Rows first where there are several products: whole rows in a warp let one's result feed the next from registers. */
+static void spread_over_warps(const Plan *plan, Layout *layout) {
+    int dots = 0, next_bit[2] = {4, 3};
+    for (Value value = 1; value < plan->tiles->count; value++) dots += ir_inst(plan->tiles, value)->op == OP_DOT;
+    for (int thread_bit = WARP_BITS; 1 << thread_bit < plan->threads; thread_bit++) {
+        int32_t left[2];
+        for (int axis = 0; axis < 2; axis++) left[axis] = (layout->axes[axis].extent - 1) >> next_bit[axis];
+        int axis = left[0] && (dots > 1 || left[0] * WARP_ROWS >= left[1] * TILE_COLUMNS) ? 0 : 1;
+        if (left[axis]) axis_spread(&layout->axes[axis], next_bit[axis]++, thread_bit);
+    }
+}
+
+bool plan_product(Plan *plan, Value dot, Layout *layout) {
+    const Inst *inst = ir_inst(plan->tiles, dot);
+    Product product = {dot, tensor_dtype(plan, inst), .next = plan->products};
+    if (product.dtype == LL_BOOL) return false;
+    *layout = fragment_layout(inst->type->shape[0], inst->type->shape[1]);
+    product.width = spread_over_groups(plan, product.dtype, layout);
+    if (!product.width) {
+        *layout = fragment_layout(inst->type->shape[0], inst->type->shape[1]);
+        spread_over_warps(plan, layout);
+    }
+    if (!plan_unrolls(plan, layout)) return false;
+    plan->products = plan->values[dot].product = ARENA_NEW(&plan->tiles->context->arena, Product, 1);
+    *plan->products = product;
+    return true;
+}
+
+/* The axis along which neighbouring threads lie. */
+static int innermost_axis(const Placement *placement) {
+    if (placement->contiguous_axis != NO_AXIS) return placement->contiguous_axis;
+    return placement->home && axis_thread_mask(&placement->home->axes[0]) & 1 ? 0 : 1;
+}
+
+static Factor plan_factor(const Plan *plan, const Product *product, int side) {
+    const Inst *dot = ir_inst(plan->tiles, product->dot);
+    Factor factor = {dot->operands[side], 1 - side};
+    if (ir_inst(plan->tiles, factor.source)->op == OP_PERMUTE)
+        factor = (Factor){ir_inst(plan->tiles, factor.source)->operands[0], side};
+    const Inst *source = ir_inst(plan->tiles, factor.source);
+    const Placement *placement = &plan->values[factor.source];
+    const AxisLayout *outer = &plan->values[product->dot].home->axes[side];
+    int size = (int)ll_dtype_size(product->dtype), depth = source->type->shape[factor.depth_axis];
+    /* Only two-byte elements can be transposed as they are read. */
+    factor.inner = size == 2 ? innermost_axis(placement) : factor.depth_axis;
+    factor.padded[factor.depth_axis] = round_up(depth, DEPTH_STEP_BYTES / size);
+    factor.padded[1 - factor.depth_axis] = outer->slots << __builtin_popcount(axis_thread_mask(outer));
+    Layout fragments = fragment_layout(1, depth);
+    factor.in_registers = !side && size == 2 && factor.depth_axis == 1 && factor.padded[1] == depth &&
+                          placement->in_registers && axis_equal(&placement->home->axes[0], outer) &&
+                          axis_equal(&placement->home->axes[1], &fragments.axes[1]);
+    factor.hoisted = !factor.in_registers && placement->kept && source->region != dot->region;
+    return factor;
+}
+
+void plan_factors(Plan *plan) {
+    for (Product *product = plan->products; product; product = product->next)
+        for (int side = 0; side < 2; side++) product->factors[side] = plan_factor(plan, product, side);
+}
+
+size_t factor_bytes(const Product *product, const Factor *factor) {
+    int32_t row_bytes =
+        round_up(factor->padded[factor->inner] * (int32_t)ll_dtype_size(product->dtype), PANEL_ROW_BYTES);
+    return factor->in_registers ? 0 : (size_t)row_bytes * (size_t)factor->padded[1 - factor->inner];
+}

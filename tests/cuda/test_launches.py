@@ -1,0 +1,102 @@
+import ctypes
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def mark_program(out):
+    x, y, z = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    at = (z * tl.num_programs(1) + y) * tl.num_programs(0) + x
+    tl.store(out + at, tl.load(out + at) + at + 1)
+
+
+@pytest.mark.parametrize("grid", [(2, 3, 4), (1, 65540, 1), (1, 1, 65537)])
+def test_each_program_of_any_grid_runs_once(gpu, grid):
+    out = torch.zeros(grid[0] * grid[1] * grid[2], dtype=torch.int32)
+    gpu.launch(mark_program, grid, out)
+    assert torch.equal(out, torch.arange(1, len(out) + 1, dtype=torch.int32))
+
+
+@triton.jit
+def checked(x, out, N: tl.constexpr):
+    i = tl.arange(0, N)
+    value = tl.load(x + i)
+    tl.device_assert(value >= 0, "no negatives")
+    tl.store(out + i, value)
+
+
+def test_a_failed_assertion_stops_the_program_and_spares_the_context(gpu):
+    x, out = torch.ones(1000), torch.zeros(1000)
+    x[777] = -1
+    with pytest.raises(Exception, match="no negatives"):
+        gpu.launch(checked, (2,), x, out, N=1000, debug=True)
+    assert not out.any()
+    gpu.launch(checked, (2,), x.abs(), out, N=1000, debug=True)
+    assert out.all()
+
+
+@triton.jit
+def talk(x):
+    tile = tl.load(x + tl.arange(0, 2)[:, None] * 3 + tl.arange(0, 3)[None, :])
+    tl.device_print('100% "$0"', tile, tile.to(tl.int8))
+    tl.device_print("bits", tl.sum(tile), hex=True)
+
+
+def test_printing_matches_the_cpu(gpu, capfd, monkeypatch):
+    monkeypatch.setenv("TRITON_DEVICE_PRINT", "1")
+    x = torch.arange(6) - 2.5 * 2
+    talk[(1,)](x)
+    want = capfd.readouterr().out
+    gpu.launch(talk, (1,), x)
+    ctypes.CDLL(None).fflush(None)
+    assert capfd.readouterr().out == want
+    assert want.count("\n") == 13
+
+
+@triton.jit
+def reverse(x, N: tl.constexpr):
+    row = x + tl.program_id(0).to(tl.int64) * N
+    i = tl.arange(0, N)
+    tl.store(row + i, tl.load(row + N - 1 - i) + 1)
+
+
+def test_a_grid_with_more_scratch_than_one_launch_gets(real_gpu):
+    x = torch.randint(100, (300, 1 << 20), dtype=torch.int32, device="cuda")
+    want = x.flip(1) + 1
+    reverse[(300,)](x, N=1 << 20)
+    assert torch.equal(x, want)
+
+
+@pytest.mark.parametrize("n", [512, 1 << 17])
+def test_launches_follow_the_stream_into_a_graph(real_gpu, n):
+    x, graph = torch.zeros(4, n, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        reverse[(4,)](x, N=n)
+    assert not x.any()
+    graph.replay()
+    graph.replay()
+    assert (x == 2).all()
+
+
+def test_a_fault_names_the_kernel(real_gpu, tmp_path):
+    program = """
+        import time, torch, triton, triton.language as tl
+
+        @triton.jit
+        def wild(x):
+            tl.store(x + (1 << 44), 1)
+
+        x = torch.zeros(1, device="cuda")
+        for _ in range(1000):
+            wild[(1,)](x)
+            time.sleep(0.01)
+    """
+    (tmp_path / "wild.py").write_text(textwrap.dedent(program))
+    command = [sys.executable, "-m", "lowland", "run", tmp_path / "wild.py"]
+    assert "the last kernel queued was kernel_wild" in subprocess.run(command, capture_output=True, text=True).stderr

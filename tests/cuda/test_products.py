@@ -1,0 +1,129 @@
+"""Matrix products. The factors are small integers, so every path must give exactly the same sums."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def matmul(
+    a,
+    b,
+    out,
+    m,
+    n,
+    k,
+    a_row,
+    a_step,
+    b_step,
+    b_column,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+    PRECISION: tl.constexpr,
+):
+    i = tl.program_id(0) * BM + tl.arange(0, BM)[:, None]
+    j = tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
+    p = tl.arange(0, BK)
+    left, right = a + i * a_row + p[None, :] * a_step, b + p[:, None] * b_step + j * b_column
+    total = tl.zeros((BM, BN), out.dtype.element_ty)
+    for done in range(0, k, BK):
+        x = tl.load(left, mask=(i < m) & (p[None, :] < k - done), other=0)
+        y = tl.load(right, mask=(p[:, None] < k - done) & (j < n), other=0)
+        total = tl.dot(x, y, total, input_precision=PRECISION, out_dtype=total.dtype)
+        left += BK * a_step
+        right += BK * b_step
+    tl.store(out + i * n + j, total, mask=(i < m) & (j < n))
+
+
+def factor(rows, columns, dtype, transposed):
+    values = torch.randint(-3, 4, (columns, rows) if transposed else (rows, columns)).to(dtype)
+    return values.T if transposed else values
+
+
+@pytest.mark.parametrize(
+    ("dtype", "precision", "sizes", "tile", "transposed"),
+    [
+        (torch.bfloat16, "ieee", (128, 256, 336), (128, 256, 64), ""),
+        (torch.float16, "ieee", (80, 96, 176), (64, 96, 32), "a"),
+        (torch.float16, "ieee", (130, 45, 75), (128, 32, 16), "b"),
+        (torch.bfloat16, "ieee", (48, 40, 288), (48, 40, 128), "ab"),
+        (torch.bfloat16, "ieee", (16, 128, 160), (16, 128, 32), ""),
+        (torch.float16, "ieee", (32, 32, 96), (32, 16, 32), "ab"),
+        (torch.float16, "ieee", (5, 3, 20), (5, 3, 7), ""),
+        (torch.bfloat16, "ieee", (64, 384, 40), (64, 384, 24), ""),
+        (torch.int8, "ieee", (64, 64, 320), (64, 64, 64), "b"),
+        (torch.int8, "ieee", (20, 24, 100), (20, 24, 48), ""),
+        (torch.float8_e4m3fn, "ieee", (64, 32, 64), (64, 32, 32), ""),
+        (torch.float32, "tf32", (64, 64, 80), (64, 64, 16), ""),
+        (torch.float32, "tf32", (16, 32, 48), (16, 32, 16), "b"),
+        (torch.float32, "ieee", (70, 64, 40), (64, 64, 16), ""),
+        (torch.float64, "ieee", (3, 5, 7), (3, 5, 1), "a"),
+        (torch.float16, "ieee", (256, 256, 8), (256, 256, 4), ""),
+    ],
+)
+def test_matmul(gpu, dtype, precision, sizes, tile, transposed):
+    m, n, k = sizes
+    a, b = factor(m, k, dtype, "a" in transposed), factor(k, n, dtype, "b" in transposed)
+    out = torch.zeros(m, n, dtype={torch.int8: torch.int32, torch.float64: torch.float64}.get(dtype, torch.float32))
+    grid = triton.cdiv(m, tile[0]), triton.cdiv(n, tile[1])
+    gpu.launch(matmul, grid, a, b, out, m, n, k, *a.stride(), *b.stride(), *tile, precision)
+    assert torch.equal(out.double(), a.double() @ b.double())
+
+
+@triton.jit
+def paged_attention(q, k, v, pages, out, count, ROWS: tl.constexpr, PAGE: tl.constexpr, DIM: tl.constexpr):
+    i, j, d = tl.arange(0, ROWS), tl.arange(0, PAGE), tl.arange(0, DIM)
+    query = tl.load(q + i[:, None] * DIM + d[None, :])
+    top = tl.full((ROWS,), float("-inf"), tl.float32)
+    total = tl.zeros((ROWS,), tl.float32)
+    mixed = tl.zeros((ROWS, DIM), tl.float32)
+    for page in range(count - 1, -1, -1):
+        at = (tl.load(pages + page) * PAGE + j[:, None]) * DIM + d[None, :]
+        score = tl.dot(query, tl.trans(tl.load(k + at))) * 0.125
+        new_top = tl.maximum(top, tl.max(score, 1))
+        weight, fade = tl.exp(score - new_top[:, None]), tl.exp(top - new_top)
+        total = total * fade + tl.sum(weight, 1)
+        mixed = tl.dot(weight.to(query.dtype), tl.load(v + at), mixed * fade[:, None])
+        top = new_top
+    tl.store(out + i[:, None] * DIM + d[None, :], mixed / total[:, None])
+
+
+@pytest.mark.parametrize(
+    ("rows", "page", "dim", "warps"), [(128, 64, 128, 8), (128, 32, 64, 4), (16, 32, 64, 4), (50, 24, 40, 4)]
+)
+def test_attention(gpu, rows, page, dim, warps):
+    q, k, v = (torch.randn(shape).half() for shape in [(rows, dim), (7, page, dim), (7, page, dim)])
+    pages, out = torch.tensor([5, 0, 6, 2, 3]), torch.zeros(rows, dim)
+    gpu.launch(paged_attention, (1,), q, k, v, pages, out, len(pages), rows, page, dim, num_warps=warps)
+    keys, values = (each[pages].reshape(-1, dim).float() for each in (k, v))
+    torch.testing.assert_close(out, torch.softmax(q.float() @ keys.T / 8, 1) @ values, rtol=0, atol=1e-3)
+
+
+@triton.jit
+def chained(x, out, rounds, N: tl.constexpr):
+    at = tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]
+    for turn in range(rounds):
+        first, second = tl.zeros((N, N), tl.float32), tl.zeros((N, N), tl.float32)
+        for part in range(turn):
+            first = tl.dot(tl.load(x + part * N * N + at), tl.load(x + (part + 1) * N * N + at), first)
+            shared = tl.load(x + part * N * N + at + N * N)
+            second += tl.dot(shared, tl.trans(shared))
+        tl.store(out + turn * N * N + at, first - tl.trans(second))
+
+
+def test_loops_of_every_length_inside_a_loop(gpu):
+    gpu.agree(chained, (1,), factor(6 * 64, 64, torch.float16, False), torch.ones(6, 64, 64), 6, N=64)
+
+
+@triton.jit
+def batched(a, b, out, B: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr):
+    left = tl.reshape(tl.load(a + tl.arange(0, B * M * K)), (B, M, K))
+    right = tl.reshape(tl.load(b + tl.arange(0, B * K * N)), (B, K, N))
+    tl.store(out + tl.arange(0, B * M * N), tl.reshape(tl.dot(left, right), (B * M * N,)))
+
+
+def test_batches(gpu):
+    a, b = factor(3 * 9, 20, torch.float16, False), factor(3 * 20, 17, torch.float16, False)
+    gpu.agree(batched, (1,), a, b, torch.zeros(3, 9, 17), 3, 9, 17, 20)

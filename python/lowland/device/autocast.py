@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from lowland._core import device as native
 from lowland.device.operators import names_with_kernel, overload
 
 _LOW_PRECISION = """
@@ -18,22 +19,22 @@ _WIDEST_INPUT = "addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put
 _REFUSED = "binary_cross_entropy"
 # Every other operator that CUDA autocasts runs in float32.
 
+_NARROW_FLOATS = frozenset((torch.float32, torch.float16, torch.bfloat16))
 _NPU_AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastPrivateUse1)
 
 _library = torch.library.Library("aten", "IMPL")
 
 
 def _is_eligible(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.dtype in _NARROW_FLOATS and value.device.type == "npu"
+    # A tracer's tensors have no memory, and only claim their device.
+    on_npu = native.is_npu(value) or (isinstance(value, torch.Tensor) and value.device.type == "npu")
+    return on_npu and value.dtype in _NARROW_FLOATS
 
 
-_NARROW_FLOATS = frozenset((torch.float32, torch.float16, torch.bfloat16))
-
-
-def cast(value: Any, dtype: torch.dtype) -> Any:
+def _cast(value: Any, dtype: torch.dtype) -> Any:
     if _is_eligible(value):
-        return value if value.dtype is dtype else value.to(dtype)
-    return [cast(item, dtype) for item in value] if isinstance(value, list) else value
+        return value if value.dtype is dtype else value.to(dtype=dtype)
+    return [_cast(item, dtype) for item in value] if type(value) is list else value
 
 
 def _low_precision(arguments: tuple[Any, ...]) -> torch.dtype:
@@ -50,13 +51,14 @@ def _widest_input(arguments: tuple[Any, ...]) -> torch.dtype:
 
 
 def _kernel(operator: torch._ops.OpOverload, choose: Callable[[tuple[Any, ...]], torch.dtype]) -> Callable[..., Any]:
+    call = operator._op
+
     def run(*arguments: Any, **keywords: Any) -> Any:
         with torch._C._ExcludeDispatchKeyGuard(_NPU_AUTOCAST):
-            if keywords.get("dtype") is None:  # a result type that was asked for stands
-                dtype = choose(arguments)
-                arguments = tuple(cast(argument, dtype) for argument in arguments)
-                keywords = {name: cast(value, dtype) for name, value in keywords.items()}
-            return operator(*arguments, **keywords)
+            if keywords.get("dtype") is not None:  # a result type that was asked for stands
+                return call(*arguments, **keywords)
+            dtype = choose(arguments)
+            return call(*[_cast(argument, dtype) for argument in arguments], **keywords)
 
     return run
 

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from lowland._core import device as native
 from lowland.device.npu.streams import backing_stream
@@ -43,7 +42,6 @@ _FOREIGN_ARGUMENTS = {
 
 # Above autograd, these pick a fused kernel by the name of the device. See _run_above_autograd.
 _CHOOSE_BY_DEVICE = (
-    "scaled_dot_product_attention",
     *(f"{network}.{form}" for network in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("input", "data")),
     "lstm_cell",
     "gru_cell",
@@ -104,7 +102,7 @@ class _Relabel(torch.autograd.Function):
 
 
 def _flip(tensor: torch.Tensor, index: int) -> torch.Tensor:
-    return native.as_backing(tensor) if tensor.device.type == "npu" else native.as_npu(tensor, index)
+    return native.as_backing(tensor) if native.is_npu(tensor) else native.as_npu(tensor, index)
 
 
 def _relabel(tensor: torch.Tensor, index: int) -> torch.Tensor:
@@ -114,7 +112,7 @@ def _relabel(tensor: torch.Tensor, index: int) -> torch.Tensor:
 
 def _run_above_autograd(operator: torch._ops.OpOverload, *arguments: Any, **keywords: Any) -> Any:
     """Run a composite on the backing device with autograd recording there, so that it picks that device's kernels."""
-    leaves, layout = tree_flatten((arguments, keywords))
+    leaves = [leaf for argument in arguments for leaf in (argument if isinstance(argument, list) else (argument,))]
     tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
     if (
         any(type(tensor) not in (torch.Tensor, torch.nn.Parameter) for tensor in tensors)
@@ -123,10 +121,18 @@ def _run_above_autograd(operator: torch._ops.OpOverload, *arguments: Any, **keyw
         or torch.autograd.forward_ad._current_level >= 0
     ):
         return operator.decompose(*arguments, **keywords)  # someone is watching, and expects npu tensors
-    index = next(tensor.device.index for tensor in tensors if tensor.device.type == "npu")
-    leaves = [_relabel(leaf, index) if getattr(leaf, "is_npu", False) else leaf for leaf in leaves]
-    arguments, keywords = tree_unflatten(leaves, layout)
-    result = operator(*arguments, **keywords)
+    # A packed sequence keeps its batch sizes on the CPU.
+    devices = {tensor.device for tensor in tensors if not (tensor.is_cpu and tensor.dtype is torch.int64)}
+    if len(devices) > 1:
+        raise RuntimeError(f"Expected all tensors to be on the same device, but found {sorted(map(str, devices))}")
+    index = devices.pop().index
+
+    def to_backing(value: Any) -> Any:
+        if isinstance(value, list):
+            return [to_backing(item) for item in value]
+        return _relabel(value, index) if native.is_npu(value) else value
+
+    result = operator(*map(to_backing, arguments), **keywords)
     if isinstance(result, tuple):
         return tuple(_relabel(tensor, index) for tensor in result)
     return _relabel(result, index)
@@ -145,7 +151,9 @@ def register(backing_key: str) -> None:
     _route_composites(backing_key)
     for name in _VIEWS:
         native.share(f"aten::{name}", "")
-    for name in _CHOOSE_BY_DEVICE:
+    # On the CPU back end the extension shows attention its fused kernel more cheaply.
+    attention = ["scaled_dot_product_attention"] if backing_key == "CUDA" else []
+    for name in (*_CHOOSE_BY_DEVICE, *attention):
         for key in ("AutogradPrivateUse1", "PrivateUse1"):
             _implement(name, functools.partial(_run_above_autograd, overload(name)), key)
     _implement("record_stream", _record_stream)

@@ -36,7 +36,7 @@ static bool choose_backing(int gpu_count) {
     backing.type = gpu_count ? DEVICE_CUDA : DEVICE_CPU;
     backing.allocator = libtorch.allocator(&backing.type);
     backing.resize = libtorch.resize_cpu_storage;
-    if (!gpu_count) return true;
+    if (!gpu_count) return share_cpu_attention_choice();
     void *library = libtorch_open("libtorch_cuda.so");
     backing.resize =
         library ? libtorch_symbol(library, "_ZN2at6native17resize_bytes_cudaEPN3c1011StorageImplEm") : NULL;
@@ -121,10 +121,15 @@ static PyObject *wrap_alias(const Tensor *source, Storage *storage) {
     return result;
 }
 
+static bool is_npu_tensor(PyObject *object) {
+    return tensor_type && PyObject_TypeCheck(object, tensor_type) && fields_of(unwrap(object))->device.type == DEVICE_NPU;
+}
+
+static PyObject *is_npu(PyObject *Py_UNUSED(module), PyObject *object) { return PyBool_FromLong(is_npu_tensor(object)); }
+
 static PyObject *as_backing(PyObject *Py_UNUSED(module), PyObject *object) {
-    if (!tensor_type || !PyObject_TypeCheck(object, tensor_type)) return Py_NewRef(object);
+    if (!is_npu_tensor(object)) return Py_NewRef(object);
     Tensor *tensor = unwrap(object);
-    if (fields_of(tensor)->device.type != DEVICE_NPU) return Py_NewRef(object);
     return has_plain_memory(tensor, DEVICE_NPU) ? wrap_alias(tensor, backing_storage(tensor->storage)) : NULL;
 }
 
@@ -221,6 +226,7 @@ static PyMethodDef functions[] = {
     {"share", share, METH_VARARGS, "Use an operator's CPU kernel on npu tensors as they are."},
     {"as_backing", as_backing, METH_O,
      "An npu tensor's memory as a CPU or CUDA tensor. Anything else is returned as it is."},
+    {"is_npu", is_npu, METH_O, "Whether an object is a tensor with npu memory."},
     {"as_npu", as_npu, METH_VARARGS, "A CPU or CUDA tensor's memory as an npu tensor."},
     {"follow", follow, METH_O, "Update an npu tensor whose memory has been moved through its backing tensor."},
     {"current_device", current_device, METH_NOARGS, "This thread's device."},

@@ -1,6 +1,9 @@
 /* Registers the npu device's kernels with PyTorch's dispatcher. They stay for the life of the process. */
 #include "npu.h"
 
+#include <dlfcn.h>
+#include <link.h>
+
 /* The state of a kernel that was registered for one operator. */
 typedef struct {
     Counted counted;
@@ -86,4 +89,15 @@ bool share_cpu_kernel(const char *name, const char *overload) {
     kernel.tokens = NULL;
     if (kernel.state) retain(kernel.state);
     return register_kernel(name, overload, kernel);
+}
+
+bool share_cpu_attention_choice(void) {
+    void **choosers = libtorch_symbol(libtorch.cpu, "_ZN2at6native22_fused_sdp_choice_stubE");
+    void *cpu_chooser = libtorch_symbol(libtorch.cpu, "_ZN2at6native21_fused_sdp_choice_cppERKNS_6TensorES3_S3_RKSt8optionalIS1_EdbS4_IdEb");
+    if (!choosers || !cpu_chooser) return false;
+    /* One function a device type. Which types there are depends on the build, but PrivateUse1 comes last. */
+    const ElfW(Sym) *symbol = NULL;
+    if (dladdr1((void *)choosers, &(Dl_info){0}, (void **)&symbol, RTLD_DL_SYMENT) && symbol)
+        choosers[symbol->st_size / sizeof *choosers - 1] = cpu_chooser;
+    return true;
 }

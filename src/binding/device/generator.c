@@ -17,11 +17,14 @@ static const GeneratorMethods *backed_methods(const Generator *npu) {
 
 static void set_seed(Generator *self, uint64_t seed) { backed_methods(self)->set_seed(backing_generator(self), seed); }
 
+/* The CPU's generator has no offset, yet PyTorch pickles one for every other device. */
 static void set_offset(Generator *self, uint64_t offset) {
-    backed_methods(self)->set_offset(backing_generator(self), offset);
+    if (offset != 0 || backing.type != DEVICE_CPU) backed_methods(self)->set_offset(backing_generator(self), offset);
 }
 
-static uint64_t offset(Generator *self) { return backed_methods(self)->offset(backing_generator(self)); }
+static uint64_t offset(Generator *self) {
+    return backing.type == DEVICE_CPU ? 0 : backed_methods(self)->offset(backing_generator(self));
+}
 
 static uint64_t seed(Generator *self) { return backed_methods(self)->seed(backing_generator(self)); }
 

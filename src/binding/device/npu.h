@@ -110,6 +110,8 @@ void call_on_backing(const Kernel *kernel, const OperatorHandle *handle, uint64_
 
 bool install_fallback(void);
 bool select_backing_kernels(void);
+/* Lets scaled_dot_product_attention choose the CPU's fused kernel for npu tensors. */
+bool share_cpu_attention_choice(void);
 bool route_to_backing(const char *name, const char *overload, uint64_t foreign_arguments);
 /* For an operator that only rewrites sizes and strides, whose CPU kernel serves any device. */
 bool share_cpu_kernel(const char *name, const char *overload);

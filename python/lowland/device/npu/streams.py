@@ -50,12 +50,20 @@ class Stream(torch.Stream):
         return f"<torch.npu.Stream device={self.device} npu_stream={self.npu_stream:#x}>"
 
 
-class Event(torch.Event):
+class _EventType(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        plain = cls is Event and isinstance(value, torch.Event) and value.device.type == "npu"
+        return plain or super().__instancecheck__(value)
+
+
+class Event(torch.Event, metaclass=_EventType):
+    """Makes plain `torch.Event` objects, because `elapsed_time` takes no subclass."""
+
     def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Event:
         if interprocess:
             raise NotImplementedError("npu events cannot be shared between processes")
         init()
-        return super().__new__(cls, "npu", enable_timing=enable_timing, blocking=blocking)  # type: ignore[call-arg]
+        return super().__new__(torch.Event if cls is Event else cls, "npu", enable_timing=enable_timing, blocking=blocking)  # type: ignore[call-arg]
 
 
 def _stream(index: int, stream_id: int) -> Stream:

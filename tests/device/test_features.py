@@ -1,0 +1,163 @@
+import copy
+import io
+import pickle
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+from lowland.device import backend, device_count, soc
+
+
+def save_and_load(value, **options):
+    file = io.BytesIO()
+    torch.save(value, file)
+    file.seek(0)
+    return torch.load(file, **options)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, save_and_load])
+def test_copies_keep_device_and_shared_storage(duplicate):
+    whole = torch.arange(6.0, device="npu:2")
+    new_whole, new_part = duplicate((whole, whole[2:4]))
+    new_part += 10
+    assert new_whole.device == whole.device
+    assert new_whole.tolist() == [0, 1, 12, 13, 4, 5] and whole[2] == 2
+
+
+def test_pickling_and_map_location():
+    x = torch.randn(3, device="npu:1", requires_grad=True)
+    assert_close(pickle.loads(pickle.dumps(x)), x)
+    assert_close(save_and_load(x, map_location="cpu"), x.cpu())
+    assert_close(save_and_load(x.cpu(), map_location="npu:3"), x.npu(3))
+
+
+def test_storages():
+    storage = torch.UntypedStorage(16, device="npu:1").fill_(1)
+    assert storage.device == torch.device("npu:1")
+    assert storage[4:8].tolist() == [1] * 4 and storage.cpu().tolist() == [1] * 16
+
+
+def test_generators_are_independent_of_the_cpu_and_each_other():
+    torch.manual_seed(3)
+    cpu_state, state = torch.get_rng_state(), torch.npu.get_rng_state()
+
+    def draw(device):
+        return torch.cat([torch.randn(4, device=device), F.dropout(torch.ones(40, device=device))]).tolist()
+
+    first = draw("npu")
+    assert first == draw("npu:1") != draw("npu")
+    assert torch.equal(torch.get_rng_state(), cpu_state) and torch.npu.initial_seed() == 3
+    torch.npu.set_rng_state(state)
+    assert draw("npu") == first
+
+
+def test_explicit_generators():
+    generator = torch.Generator("npu").manual_seed(5)
+    twins = [generator.clone_state(), pickle.loads(pickle.dumps(generator))]
+    want = torch.rand(4, device="npu", generator=generator)
+    for twin in twins:
+        assert_close(torch.rand(4, device="npu", generator=twin), want)
+    with pytest.raises(RuntimeError, match="Expected a 'npu' device type for generator"):
+        torch.rand(4, device="npu", generator=torch.Generator())
+    with pytest.raises(RuntimeError, match="Expected a 'cpu' device type for generator"):
+        torch.rand(4, generator=generator)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_autocast(dtype):
+    x, layer = torch.randn(4, 4, device="npu"), torch.nn.Linear(4, 4).npu()
+    with torch.autocast("npu", dtype=dtype):
+        y = layer(x)
+        assert y.dtype == y.relu().dtype == y.sum(dtype=dtype).dtype == y.softmax(0, dtype=dtype).dtype == dtype
+        assert y.softmax(0).dtype == torch.dot(x[0], y[0]).dtype == torch.float32
+        assert (x.double() @ x.double()).dtype == torch.float64 and (x.cpu() @ x.cpu()).dtype == torch.float32
+    y.sum().backward()
+    assert_close(layer.weight.grad, x.sum(0).expand(4, 4), atol=0.1, rtol=0.02)
+
+
+def test_the_scaler_skips_a_step_that_overflows():
+    weight = torch.ones(1, device="npu", requires_grad=True)
+    optimiser, scaler = torch.optim.SGD([weight], lr=0.5), torch.npu.amp.GradScaler(init_scale=4)
+    for factor in (float("inf"), 1.0):
+        optimiser.zero_grad()
+        scaler.scale(weight.sum() * factor).backward()
+        scaler.step(optimiser)
+        scaler.update()
+    assert (weight.item(), scaler.get_scale()) == (0.5, 2)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_replays_dropout(reentrant):
+    x = torch.ones(256, device="npu:1", requires_grad=True)
+    y = checkpoint(F.dropout, x, use_reentrant=reentrant)
+    y.sum().backward()
+    assert_close(x.grad, y.detach())
+
+
+def test_pinned_memory_and_non_blocking_copies():
+    data = torch.arange(1000.0)
+    pinned = data.pin_memory()
+    assert pinned.is_pinned() and torch.empty(3, pin_memory=True).is_pinned() and not data.is_pinned()
+    back = pinned.npu(non_blocking=True).to("cpu", non_blocking=True)
+    torch.npu.synchronize()
+    assert_close(back, data)
+
+
+def test_current_device():
+    with torch.npu.device("npu:7"):
+        assert torch.npu.current_device() == torch.accelerator.current_device_index() == 7
+        assert torch.ones(1).npu().device.index == torch.ones(1, device="npu").device.index == 7
+    assert torch.npu.current_device() == 0
+    with pytest.raises(RuntimeError, match="no device npu:8"):
+        torch.npu.set_device(8)
+
+
+def test_streams_and_events_order_work():
+    side, start, end = torch.npu.Stream(), torch.npu.Event(enable_timing=True), torch.npu.Event(enable_timing=True)
+    x = torch.ones(512, 512, device="npu")
+    side.wait_stream(torch.npu.current_stream())
+    with torch.npu.stream(side):
+        assert torch.npu.current_stream() == side != torch.npu.default_stream()
+        if backend() == "cuda":
+            assert torch.cuda.current_stream().cuda_stream == side.npu_stream != 0
+            torch.cuda._sleep(20_000_000)
+        start.record()
+        y = x @ x
+        x.record_stream(side)
+        end.record()
+    assert torch.npu.current_stream() == torch.npu.default_stream()
+    torch.npu.current_stream().wait_event(end)
+    assert y.min().item() == 512
+    end.synchronize()
+    assert isinstance(end, torch.npu.Event) and end.query() and start.elapsed_time(end) > 0
+
+
+def test_memory_figures():
+    before = torch.npu.memory_allocated(6)
+    torch.npu.reset_peak_memory_stats(6)
+    x = torch.empty(1000, device="npu:6")
+    assert torch.npu.memory_allocated(6) == torch.accelerator.memory_allocated(6) == before + x.nbytes
+    assert torch.npu.memory_reserved(6) >= x.nbytes
+    del x
+    assert (torch.npu.memory_allocated(6), torch.npu.max_memory_allocated(6)) == (before, before + 4000)
+    free, total = torch.npu.mem_get_info()
+    assert 0 < free <= total == torch.npu.get_device_properties().total_memory
+
+
+@pytest.mark.parametrize("listed, count", [("3", 1), ("0,2,5", 3), ("", 0), ("1,0", 0), ("0,1;2", 2), ("0,99,1", 1)])
+def test_visible_devices(listed, count, monkeypatch):
+    monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", listed)
+    assert device_count() == count
+
+
+def test_the_reported_chip(monkeypatch):
+    monkeypatch.delenv("LOWLAND_SOC", raising=False)
+    assert torch.npu.get_device_name() == "Ascend910B3" and not soc().chosen
+    monkeypatch.setenv("LOWLAND_SOC", "Ascend950")
+    assert soc() == ("Ascend950PR_9579", 28, 56, torch.npu.get_soc_version(), True)
+    monkeypatch.setenv("LOWLAND_SOC", "H100")
+    with pytest.raises(ValueError, match="LOWLAND_SOC"):
+        soc()

@@ -1,0 +1,107 @@
+"""What can only be seen in a fresh process: importing, first use, forking."""
+
+OTHER_DEVICES_ONLY = """
+    import multiprocessing, os, warnings
+    import torch, torch.distributed as dist
+
+    def backward(device="cpu"):
+        x = torch.ones(3, device=device, requires_grad=True)
+        (x * x).sum().backward()
+        return x.grad.tolist()
+
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    print(backward(), torch.rand(2), len(os.listdir("/proc/self/task")))
+    child = multiprocessing.get_context("fork").Process(target=backward)
+    child.start()
+    child.join()
+    print(child.exitcode, torch.accelerator.current_accelerator(), torch.accelerator.device_count())
+    with warnings.catch_warnings(record=True) as caught:
+        loader = torch.utils.data.DataLoader(range(4), batch_size=2, num_workers=1, pin_memory=True)
+        print([(batch.tolist(), batch.is_pinned()) for batch in loader], len(caught))
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    dist.barrier()
+    dist.destroy_process_group()
+    if torch.cuda.is_available():
+        with torch.cuda.stream(torch.cuda.Stream()):
+            print(backward("cuda"), torch.rand(2, device="cuda"))
+    assert not (hasattr(torch, "npu") and torch.npu.is_initialized())
+"""
+
+
+def test_programs_for_other_devices_behave_as_without_lowland(run_program):
+    assert run_program(OTHER_DEVICES_ONLY) == run_program(OTHER_DEVICES_ONLY, plain=True)
+
+
+def test_importing_starts_nothing_and_children_may_fork(run_program):
+    printed = run_program("""
+        import multiprocessing, os, sys
+        import lowland.device
+        assert "torch" not in sys.modules
+        import torch
+        assert "torch_npu" in sys.modules
+        os.environ["ASCEND_RT_VISIBLE_DEVICES"] = "2,3"
+        torch.set_num_threads(1)
+        torch.manual_seed(4)
+        print(torch.npu.device_count(), torch.npu.is_available(), torch.npu.is_initialized(), flush=True)
+
+        def train():
+            torch.npu.set_device(1)
+            x = torch.ones(2).pin_memory().npu().requires_grad_()
+            x.square().sum().backward()
+            assert x.grad.tolist() == [2, 2] and x.device.index == 1 and torch.npu.initial_seed() == 4
+
+        def in_child():
+            child = multiprocessing.get_context("fork").Process(target=train)
+            child.start()
+            child.join()
+            assert child.exitcode == 0
+
+        in_child()
+        assert torch.ones(2).pin_memory().is_pinned()
+        train()
+        if lowland.device.backend() == "cpu":
+            in_child()
+        loader = torch.utils.data.DataLoader(range(4), num_workers=1, pin_memory=True)
+        assert all(batch.is_pinned() for batch in loader)
+    """)
+    assert printed == "2 True False\n"
+
+
+def test_activating_after_torch_was_imported(run_program):
+    source = """
+        import os, threading, torch, lowland
+        threads = len(os.listdir("/proc/self/task"))
+        lowland.activate()
+        import torch_npu
+        from torch_npu.npu.amp import autocast
+        assert len(os.listdir("/proc/self/task")) == threads and not torch.cuda.is_initialized()
+        try:
+            torch.ones(1, device="npu")
+        except ValueError as error:
+            print(error)
+        os.environ["LOWLAND_BACKEND"] = "cpu"
+        print(torch.ones(1).npu(), torch_npu.npu is torch.npu)
+    """
+    assert run_program(source, plain=True, LOWLAND_BACKEND="tpu").splitlines() == [
+        "LOWLAND_BACKEND is 'tpu'; expected 'cpu' or 'cuda'",
+        "tensor([1.], device='npu:0') True",
+    ]
+
+
+def test_a_spawned_child_shares_a_tensor(run_program):
+    source = """
+        import lowland
+        lowland.activate()
+        import torch_npu, torch
+
+        def add(rank, x):
+            x += x.device.index
+            torch.npu.synchronize()
+
+        if __name__ == "__main__":
+            x = torch.ones(2, device="npu:3")
+            torch.multiprocessing.spawn(add, (x,))
+            print(x.tolist())
+    """
+    assert run_program(source, plain=True) == "[4.0, 4.0]\n"

@@ -161,3 +161,30 @@ def test_the_reported_chip(monkeypatch):
     monkeypatch.setenv("LOWLAND_SOC", "H100")
     with pytest.raises(ValueError, match="LOWLAND_SOC"):
         soc()
+
+
+def test_moving_a_module_keeps_its_parameters():
+    first, second = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
+    weight = second.weight = first.weight
+    model = torch.nn.Sequential(first, second).npu()
+    model(torch.ones(2, device="npu")).sum().backward()
+    assert first.weight is second.weight is weight and weight.is_npu and weight.grad.is_npu
+    assert model.cpu()[0].weight is weight and weight.is_cpu
+
+
+def test_dlpack_shares_memory():
+    x = torch.zeros(3, device="npu:1")
+    torch.from_dlpack(x)[1:].add_(x[:1] + 1)
+    assert x.tolist() == [0, 1, 1]
+
+
+def test_legacy_tensor_types():
+    x = torch.npu.IntTensor([1, 2]).type(torch.npu.HalfTensor)
+    assert isinstance(x, torch.npu.HalfTensor) and not isinstance(x.cpu(), torch.npu.HalfTensor)
+    assert x.tolist() == [1, 2]
+
+
+def test_compiled_functions_run():
+    x = torch.randn(4, device="npu")
+    with pytest.warns(UserWarning, match="operator by operator"):
+        assert_close(torch.compile(lambda x: x.sin() + 1)(x), x.sin() + 1)

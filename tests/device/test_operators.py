@@ -54,7 +54,9 @@ def test_random_programs_match_the_backing_device_in_values_and_aliasing(seed, b
 
 class Attention(nn.Module):
     def forward(self, x):
-        return F.scaled_dot_product_attention(x, x, x, is_causal=True) + F.scaled_dot_product_attention(x, x, x, dropout_p=0.25)
+        return F.scaled_dot_product_attention(x, x, x, is_causal=True) + F.scaled_dot_product_attention(
+            x, x, x, dropout_p=0.25
+        )
 
 
 @pytest.mark.filterwarnings("ignore:RNN module weights")

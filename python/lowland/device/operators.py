@@ -143,6 +143,11 @@ def _record_stream(tensor: torch.Tensor, stream: torch.Stream) -> None:
         native.as_backing(tensor).record_stream(gpu_stream)
 
 
+def _can_take_data(tensor: torch.Tensor, source: torch.Tensor) -> bool:
+    """Whether `tensor.data = source` works. Where it does not, `Module.to` unties shared weights."""
+    return all(x.layout is torch.strided and not (x.is_meta or x.is_nested or x.is_quantized) for x in (tensor, source))
+
+
 def _implement(name: str, kernel: Callable[..., Any], key: str = "PrivateUse1") -> None:
     _library.impl(name, kernel, key)
 
@@ -156,6 +161,8 @@ def register(backing_key: str) -> None:
     for name in (*_CHOOSE_BY_DEVICE, *attention):
         for key in ("AutogradPrivateUse1", "PrivateUse1"):
             _implement(name, functools.partial(_run_above_autograd, overload(name)), key)
+    for key in ("AutogradPrivateUse1", "PrivateUse1"):
+        _implement("_has_compatible_shallow_copy_type", _can_take_data, key)
     _implement("record_stream", _record_stream)
     _implement("_lazy_clone", torch.clone)
     # Saying no keeps nn.TransformerEncoder from packing its batch into a nested tensor.

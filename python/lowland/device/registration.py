@@ -2,12 +2,11 @@
 
 import os
 import threading
-from typing import Any
 
 import torch
 
 from lowland._core import device as native
-from lowland.device import npu
+from lowland.device import npu, patches
 
 SUPPORTED_MINOR_VERSIONS = range(11, 14)
 
@@ -53,11 +52,6 @@ def _install() -> None:
     )
 
 
-def _to_npu(self: torch.Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> torch.Tensor:
-    """This tensor on an npu device, by default the current one."""
-    return self.to(torch.device("npu", npu.devices.device_index(device)), non_blocking=non_blocking, **options)
-
-
 def register() -> None:
     with _lock:
         if getattr(torch, "npu", None) is npu:
@@ -66,6 +60,6 @@ def register() -> None:
         torch.utils.rename_privateuse1_backend("npu")
         torch._register_device_module("npu", npu)
         torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
-        torch.Tensor.npu = _to_npu  # type: ignore[attr-defined]
+        patches.apply()
         npu.publish_as("torch.npu")
         _all_operators.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")

@@ -122,10 +122,13 @@ static PyObject *wrap_alias(const Tensor *source, Storage *storage) {
 }
 
 static bool is_npu_tensor(PyObject *object) {
-    return tensor_type && PyObject_TypeCheck(object, tensor_type) && fields_of(unwrap(object))->device.type == DEVICE_NPU;
+    return tensor_type && PyObject_TypeCheck(object, tensor_type) &&
+           fields_of(unwrap(object))->device.type == DEVICE_NPU;
 }
 
-static PyObject *is_npu(PyObject *Py_UNUSED(module), PyObject *object) { return PyBool_FromLong(is_npu_tensor(object)); }
+static PyObject *is_npu(PyObject *Py_UNUSED(module), PyObject *object) {
+    return PyBool_FromLong(is_npu_tensor(object));
+}
 
 static PyObject *as_backing(PyObject *Py_UNUSED(module), PyObject *object) {
     if (!is_npu_tensor(object)) return Py_NewRef(object);

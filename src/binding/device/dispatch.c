@@ -93,7 +93,8 @@ bool share_cpu_kernel(const char *name, const char *overload) {
 
 bool share_cpu_attention_choice(void) {
     void **choosers = libtorch_symbol(libtorch.cpu, "_ZN2at6native22_fused_sdp_choice_stubE");
-    void *cpu_chooser = libtorch_symbol(libtorch.cpu, "_ZN2at6native21_fused_sdp_choice_cppERKNS_6TensorES3_S3_RKSt8optionalIS1_EdbS4_IdEb");
+    void *cpu_chooser = libtorch_symbol(
+        libtorch.cpu, "_ZN2at6native21_fused_sdp_choice_cppERKNS_6TensorES3_S3_RKSt8optionalIS1_EdbS4_IdEb");
     if (!choosers || !cpu_chooser) return false;
     /* One function a device type. Which types there are depends on the build, but PrivateUse1 comes last. */
     const ElfW(Sym) *symbol = NULL;

@@ -65,6 +65,7 @@ from lowland.device.npu.streams import (
     set_stream,
     stream,
 )
+from lowland.device.npu.tensor_types import TENSOR_TYPES as _TENSOR_TYPES
 
 # ruff: noqa: F401  (the names above are what this module offers)
 
@@ -73,6 +74,8 @@ _initialized = False
 _lazy_init = init
 _maybe_exchange_device = _exchange_device
 
+globals().update(_TENSOR_TYPES)
+utils = devices
 memory_cached = memory_reserved
 max_memory_cached = max_memory_reserved
 reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats
@@ -93,6 +96,3 @@ def publish_as(name: str) -> None:
     sys.modules[name] = sys.modules[__name__]
     parts = {"amp": amp, "memory": memory, "random": random, "streams": streams, "utils": devices}
     sys.modules.update({f"{name}.{part}": module for part, module in parts.items()})
-
-
-utils = devices

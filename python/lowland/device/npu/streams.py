@@ -63,7 +63,9 @@ class Event(torch.Event, metaclass=_EventType):
         if interprocess:
             raise NotImplementedError("npu events cannot be shared between processes")
         init()
-        return super().__new__(torch.Event if cls is Event else cls, "npu", enable_timing=enable_timing, blocking=blocking)  # type: ignore[call-arg]
+        return super().__new__(
+            torch.Event if cls is Event else cls, "npu", enable_timing=enable_timing, blocking=blocking
+        )  # type: ignore[call-arg]
 
 
 def _stream(index: int, stream_id: int) -> Stream:

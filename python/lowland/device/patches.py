@@ -1,0 +1,52 @@
+"""Places in PyTorch's Python code that name the devices they know. Each is left as it was for other devices."""
+
+import functools
+import warnings
+from typing import Any
+
+import torch
+
+from lowland._core import device as native
+from lowland.device.npu.devices import device_index
+
+_DLPACK_EXTENSION_DEVICE = 12
+
+
+def _to_npu(self: torch.Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> torch.Tensor:
+    """This tensor on an npu device, by default the current one."""
+    device = "npu" if device is None else torch.device("npu", device_index(device))
+    return self.to(device, non_blocking=non_blocking, **options)
+
+
+def _patch_dlpack() -> None:
+    original = torch.Tensor.__dlpack_device__
+
+    @functools.wraps(original)
+    def dlpack_device(self: torch.Tensor) -> Any:
+        return (_DLPACK_EXTENSION_DEVICE, self.device.index) if native.is_npu(self) else original(self)
+
+    torch.Tensor.__dlpack_device__ = dlpack_device  # type: ignore[method-assign, assignment]
+
+
+def _uses_npu(graph_module: Any) -> bool:
+    values = (node.meta.get("example_value") for node in graph_module.graph.nodes)
+    return any(isinstance(value, torch.Tensor) and value.device.type == "npu" for value in values)
+
+
+def _patch_inductor() -> None:
+    original = torch._TorchCompileInductorWrapper.__call__
+
+    @functools.wraps(original)
+    def compile_graph(self: Any, graph_module: Any, *arguments: Any, **options: Any) -> Any:
+        if not _uses_npu(graph_module):
+            return original(self, graph_module, *arguments, **options)
+        warnings.warn("Inductor generates no code for npu tensors: this graph runs operator by operator", stacklevel=1)
+        return graph_module.forward
+
+    torch._TorchCompileInductorWrapper.__call__ = compile_graph  # type: ignore[method-assign, assignment]
+
+
+def apply() -> None:
+    torch.Tensor.npu = _to_npu  # type: ignore[attr-defined]
+    _patch_dlpack()
+    _patch_inductor()

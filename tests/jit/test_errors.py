@@ -161,3 +161,22 @@ def test_a_missing_c_compiler_without_pytorch(tmp_path):
     environment |= {"PATH": str(tmp_path), "TRITON_CACHE_DIR": str(tmp_path / "cache")}
     result = subprocess.run([sys.executable, program], env=environment, capture_output=True, text=True)
     assert result.returncode == 1 and "C compiler" in result.stderr.splitlines()[-1]
+
+
+def test_the_plain_lowering_stands_in_when_the_c_compiler_fails(monkeypatch, tmp_path):
+    @triton.jit
+    def double(x):
+        at = x + tl.arange(0, 100)
+        tl.store(at, 2 * tl.load(at))
+
+    compiler = tmp_path / "cc"
+    compiler.write_text(
+        '#!/bin/sh\nfor word; do case $word in *.c) grep -q vector_size "$word" && exit 1;; esac; done\nexec cc "$@"\n'
+    )
+    compiler.chmod(0o755)
+    monkeypatch.setenv("LOWLAND_CC", str(compiler))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    x = torch.ones(100)
+    with pytest.warns(RuntimeWarning, match="double runs as slow scalar code: the C compiler .* did not build"):
+        double[(1,)](x)
+    assert x.tolist() == [2] * 100

@@ -85,6 +85,7 @@ def compose(scale_a, shift_a, scale_b, shift_b):
 
 @triton.jit
 def larger_magnitude(a, b):
+    tl.static_assert((a + tl.zeros((1,), tl.int1)).dtype.is_floating())
     if tl.abs(a) > tl.abs(b):
         return a
     return b

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import types
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -103,7 +104,7 @@ class CompiledKernel(launcher.Kernel):
     def __init__(
         self, function: JITFunction[Any], descriptions: tuple[Any, ...], options: Options, target: Target
     ) -> None:
-        self.function, self.options = function, options
+        self.function, self.options, self.target = function, options, target
         session = Session(re.sub(r"\W", "_", function.__name__, flags=re.ASCII), target.ascend, options.debug)
         with session.entered():
             arguments = _trace(session, function, descriptions, target)
@@ -113,9 +114,13 @@ class CompiledKernel(launcher.Kernel):
         self._sites = [None, *session.sites]
         self._builder: Any = session.builder
         self._watch(tuple(session.guards.values()))
-        self.asm = {"ttir": session.builder.text()}
+        self._generate()
+
+    def _generate(self) -> None:
+        options, target = self.options, self.target
+        self.asm = {"ttir": self._builder.text()}
         try:
-            source, optimised, lowered, scratch, shared = session.builder.compile(
+            source, optimised, lowered, scratch, shared = self._builder.compile(
                 target.cuda_arch, options.lowering == "plain", options.num_warps or 0
             )
         except (ValueError, NotImplementedError) as error:
@@ -159,9 +164,21 @@ class CompiledKernel(launcher.Kernel):
 
     def _init_handles(self) -> None:
         """Load the code, through the kernel cache."""
-        if builder := self._builder:
-            self._load(builder)
-            self._builder = None
+        if not self._builder:
+            return
+        try:
+            self._load(self._builder)
+        except RuntimeError as error:
+            if self.target.cuda_arch or self.options.lowering == "plain":
+                raise
+            # C compilers have bugs in their vector code, which the plain lowering does not use.
+            self.options = self.options._replace(lowering="plain")
+            self._generate()
+            self._load(self._builder)
+            cause = str(error).partition("
+")[0]
+            warnings.warn(f"{self.name} runs as slow scalar code: {cause}", RuntimeWarning, stacklevel=3)
+        self._builder = None
 
     def _raise_failure(self, number: int) -> None:
         site = self._sites[number]

@@ -113,11 +113,20 @@ Value build_arange(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     return ir_binary(function, OP_ADD, positions_along(builder, type, 0), ir_int(function, type, start));
 }
 
+static bool is_combining(const Builder *builder) {
+    for (const Inst *open = ir_inst(builder->function, builder->function->region); open->op != OP_NONE;
+         open = ir_inst(builder->function, open->region))
+        if (open->op == OP_FOLD || open->op == OP_SCAN) return true;
+    return false;
+}
+
 Value build_full(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     Value value = value_as(builder, &operands[1], operands[2].as.element);
     const Type *type = type_of(builder, value);
     if (type->count != 1) reject(builder, "`full` fills with one value, not with %s", value_text(builder, value));
-    return stretch_to(builder, value, listed_type(builder, type, &operands[0]));
+    const Type *shape = listed_type(builder, type, &operands[0]);
+    /* A combining function has no tiles, but TorchInductor's make one of one element to learn a scalar's dtype. */
+    return shape->count == 1 && is_combining(builder) ? value : stretch_to(builder, value, shape);
 }
 
 Value build_broadcast(Builder *builder, NO_VARIANT, const ll_operand *operands) {

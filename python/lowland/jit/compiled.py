@@ -175,8 +175,7 @@ class CompiledKernel(launcher.Kernel):
             self.options = self.options._replace(lowering="plain")
             self._generate()
             self._load(self._builder)
-            cause = str(error).partition("
-")[0]
+            cause = str(error).splitlines()[0]
             warnings.warn(f"{self.name} runs as slow scalar code: {cause}", RuntimeWarning, stacklevel=3)
         self._builder = None
 

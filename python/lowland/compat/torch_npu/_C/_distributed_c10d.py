@@ -1,0 +1,1 @@
+from lowland.distributed import ProcessGroupHCCL as ProcessGroupHCCL

@@ -1,0 +1,5 @@
+from lowland.testing.case import TestCase as TestCase
+from lowland.testing.case import run_tests as run_tests
+from lowland.testing.conditions import SupportedDevices as SupportedDevices
+from lowland.testing.conditions import skipIfUnsupportMultiNPU as skipIfUnsupportMultiNPU
+from lowland.testing.tensors import create_common_tensor as create_common_tensor

@@ -1,0 +1,3 @@
+from lowland.testing.case import TestCase, run_tests
+
+__all__ = ["TestCase", "run_tests"]

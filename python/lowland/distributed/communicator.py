@@ -1,0 +1,135 @@
+"""One rank's end of a group: orders its calls, stages their tensors and picks the engine that moves them."""
+
+import atexit
+import contextlib
+import multiprocessing.util
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from lowland.distributed.errors import CollectiveError
+from lowland.distributed.gpus import SeparateGpus
+from lowland.distributed.joining import fresh_store, join
+from lowland.distributed.lane import Lane
+from lowland.distributed.one_host import OneHost
+from lowland.distributed.staging import Staging, backing
+from lowland.distributed.work import DONE, Work
+
+# Moves a call's data, given the engine and the staging to use. The engine is a Transport unless the call allows NCCL.
+Move = Callable[[Any, Staging], None]
+
+_EXIT_PATIENCE_SECONDS = 2.0
+_open: list["Communicator"] = []
+
+
+class Communicator:
+    def __init__(self, store: dist.Store, rank: int, labels: list[int], join_timeout: float, timeout: float) -> None:
+        self.rank, self.size, self.timeout, self._label = rank, len(labels), timeout, labels[rank]
+        self._store = fresh_store(store, rank)
+        self.transport = join(self._store, rank, labels, join_timeout, timeout)
+        self.one_host = self.transport if isinstance(self.transport, OneHost) else None
+        self.lane = Lane(self.one_host is not None, lambda: self.transport.abort(f"rank {self._label} was interrupted"))
+        self._gpus: SeparateGpus | None = None
+        self._gpus_known = False
+        self._messages: list[tuple[bool, Work]] = []  # kept with their buffers, since a program may drop the handle
+        self._prune_at = 1
+        _open.append(self)
+        if not self.one_host and multiprocessing.parent_process():
+            # A forked child skips atexit, and other hosts would take its end for a death.
+            multiprocessing.util.Finalize(None, _close_all, exitpriority=-1)
+
+    def call(
+        self, move: Move, sample: Tensor | None, outputs: Sequence[Tensor], asynchronous: bool, nccl_can: bool = False
+    ) -> Work:
+        """`sample` is one of the call's `backing` tensors, and says where they all are."""
+
+        def on_host() -> None:
+            staging = Staging(on_host=True)
+            move(self.transport, staging)
+            staging.finish()
+
+        job = on_host
+        if sample is not None and sample.is_cuda:
+            stream = torch.cuda.current_stream(sample.device)
+
+            def job() -> None:
+                with torch.cuda.stream(stream):
+                    gpus = self._separate_gpus(sample) if nccl_can else None
+                    staging = Staging(on_host=gpus is None)
+                    move(gpus or self.transport, staging)
+                    staging.finish()
+                    if asynchronous:
+                        stream.synchronize()  # whoever waits may go on in another stream
+
+        if asynchronous:
+            return Work([self.lane.submit(job)], outputs)
+        self.lane.run(job)
+        return DONE
+
+    def start_message(self, is_send: bool, tensor: Tensor, peer: int, tag: int) -> Work:
+        staging = Staging(on_host=True)
+        buffer = staging.source(backing(tensor)) if is_send else staging.target(backing(tensor))
+        request = self.transport.start_message(is_send, buffer, peer, tag)
+        work = Work([request], [tensor], staging.finish, held=buffer)
+        if len(self._messages) >= self._prune_at:
+            for entry in list(self._messages):
+                if entry[1].is_completed():
+                    with contextlib.suppress(ValueError):  # another thread was first
+                        self._messages.remove(entry)
+            self._prune_at = 2 * len(self._messages) + 1
+        self._messages.append((is_send, work))
+        return work
+
+    def set_timeout(self, seconds: float) -> None:
+        self.timeout = seconds
+        self.transport.set_timeout(seconds)
+
+    def close(self, patience: float) -> None:
+        """Give calls and sends in flight `patience` seconds to end. Any that remain fail the group."""
+        if self not in _open:
+            return
+        _open.remove(self)
+        deadline = time.monotonic() + patience
+        try:
+            while self._is_busy() and time.monotonic() < deadline:
+                time.sleep(0.001)
+        finally:
+            orderly = patience > 0 and not self._is_busy()
+            if not orderly:
+                self.transport.abort(
+                    f"rank {self._label} {'left with calls in flight' if patience else 'aborted the group'}"
+                )
+            if self._gpus:
+                self._gpus.close(orderly)
+            for _, work in self._messages:
+                work.is_completed()  # which lets go of the group
+            self.transport.close()
+            self.lane.close(_EXIT_PATIENCE_SECONDS)
+            self._messages = [entry for entry in self._messages if not entry[1].is_completed()]
+
+    def _is_busy(self) -> bool:
+        return self.lane.has_work_elsewhere() or any(
+            is_send and not work.is_completed() for is_send, work in self._messages
+        )
+
+    def _separate_gpus(self, sample: Tensor) -> SeparateGpus | None:
+        if self not in _open and not self.lane.tasks:
+            raise CollectiveError("the group has been destroyed")
+        if not self._gpus_known:
+            self._gpus = SeparateGpus.if_possible(self.transport, self._store, sample, self.timeout)
+            self._gpus_known = True
+        return self._gpus
+
+
+@atexit.register
+def _close_all() -> None:
+    for communicator in list(_open):
+        communicator.close(_EXIT_PATIENCE_SECONDS)
+
+
+os.register_at_fork(after_in_child=_open.clear)

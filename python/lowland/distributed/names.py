@@ -1,0 +1,44 @@
+"""The names by which fused operators find a group."""
+
+from lowland.distributed.communicator import Communicator
+from lowland.distributed.errors import ArgumentError
+
+_LONGEST_NAME = 126
+_named: dict[str, Communicator] = {}
+
+
+class CommName:
+    """A group's name: chosen by the program or by default, and fixed once it has been handed out."""
+
+    def __init__(self, communicator: Communicator, default: str) -> None:
+        self._communicator, self._default = communicator, default
+        self._chosen = ""
+        self.published = ""
+
+    def choose(self, name: str) -> None:
+        if not 0 < len(name) <= _LONGEST_NAME:
+            raise ArgumentError(f"a communicator's name has {len(name)} characters; expected 1 to {_LONGEST_NAME}")
+        if (self.published or self._chosen or name) != name:
+            raise ArgumentError(f"the communicator is already named {self.published or self._chosen!r}")
+        self._chosen = name
+
+    def publish(self) -> str:
+        name = self._chosen or self._default
+        if _named.setdefault(name, self._communicator) is not self._communicator:
+            raise ArgumentError(f"another group is already named {name!r}")
+        self.published = name
+        return name
+
+    def withdraw(self) -> None:
+        if _named.get(self.published) is self._communicator:
+            del _named[self.published]
+
+
+def find_communicator(hcom: str, world_size: int | None = None) -> Communicator:
+    if not isinstance(hcom, str) or hcom not in _named:
+        known = f"known names: {', '.join(_named)}" if _named else "none has been named"
+        raise ArgumentError(f"no group is named {hcom!r} ({known}); hcom comes from get_hccl_comm_name")
+    communicator = _named[hcom]
+    if world_size not in (None, communicator.size):
+        raise ArgumentError(f"world_size is {world_size}, but the group {hcom!r} has {communicator.size} ranks")
+    return communicator

@@ -1,0 +1,405 @@
+"""PyTorch's ProcessGroup interface, over a Communicator. Arguments are checked here, before any data moves."""
+
+import dataclasses
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from lowland import device
+from lowland.distributed import parts, settings
+from lowland.distributed.arithmetic import DTYPES, SUM, Reduction, check_reducible, reduction_of
+from lowland.distributed.communicator import Communicator, Move
+from lowland.distributed.errors import ArgumentError
+from lowland.distributed.gpus import nccl_can_reduce
+from lowland.distributed.names import CommName
+from lowland.distributed.staging import Staging, backing, check_tensors
+from lowland.distributed.transport import Collectives, Transport
+from lowland.distributed.work import DONE, Work
+from lowland.ops import formats
+
+# PyTorch's stubs overload each method by argument style; one signature here serves them all.
+_Base: Any = dist.ProcessGroup
+
+
+def _single(tensors: Any) -> Any:
+    """The interface wraps a tensor, or a list of them, in a list with an entry a device."""
+    if isinstance(tensors, Tensor):
+        return tensors
+    if len(tensors) != 1:
+        raise ArgumentError(f"a rank passes one tensor to a call, not {len(tensors)}")
+    return tensors[0]
+
+
+def _single_list(lists: Sequence[Any]) -> Sequence[Tensor]:
+    return lists if not lists or isinstance(lists[0], Tensor) else _single(lists)
+
+
+def _reduction(options: Any, tensor: Tensor) -> Reduction:
+    reduction = SUM if options is None else reduction_of(getattr(options, "reduceOp", options))
+    if tensor.is_complex() and reduction.name not in ("SUM", "AVG", "PREMUL_SUM"):
+        raise NotImplementedError(f"cannot reduce complex numbers with {reduction.name}")
+    check_reducible(tensor.dtype.to_real(), reduction)
+    return reduction
+
+
+def _backings(*tensors: Tensor) -> list[Tensor]:
+    check_tensors(tensors)
+    return [backing(tensor) for tensor in tensors]
+
+
+class ProcessGroupHCCL(_Base):
+    """Both the group and, through `_get_backend`, what torch_npu calls its back end."""
+
+    Options = settings.Options
+    supports_splitting = False
+    supports_coalescing = False
+
+    def __init__(self, store: dist.Store, rank: int, size: int, options: settings.Options | None = None) -> None:
+        super().__init__(rank, size)
+        self.options = options = options or settings.Options()
+        self._store, self._rank, self._size = store, rank, size
+        self._name, self._description = options.group_id, ""
+        labels = options.global_ranks_in_group or list(range(size))
+        self._communicator = Communicator(
+            store, rank, labels, settings.join_timeout(options), settings.call_timeout(options)
+        )
+        self._comm_name = CommName(self._communicator, f"group_name_{options.group_id}")
+        self._coalesced: list[Work] | None = None
+        self._lane, self._one_host = self._communicator.lane, self._communicator.one_host
+        self._npu_is_host: bool | None = None  # asked at the first npu tensor, since asking may start CUDA
+
+    # ---- Reductions
+
+    def allreduce(self, tensors: Any, opts: Any = None, op: Any = None) -> Work:
+        if type(opts) is dist.AllreduceOptions and not opts.asyncOp and self._reduce_directly(_single(tensors), opts):
+            return DONE
+        return self.allreduce_coalesced([_single(tensors)], op if opts is None else opts)
+
+    def _reduce_directly(self, tensor: Tensor, options: Any) -> bool:
+        """The common case, without closures or views: a short all-reduce takes less time than making them."""
+        dtype = DTYPES.get(tensor.dtype)
+        if not (self._one_host and dtype is not None and type(tensor) is Tensor and tensor.layout is torch.strided):
+            return False
+        if not (tensor.is_cpu or (self._npu_is_host and tensor.is_npu)):  # type: ignore[attr-defined]
+            return False
+        if not tensor.is_contiguous() or tensor.is_neg() or formats.is_offset_internal(tensor):
+            return False
+        _, code, factor = reduction_of(options.reduceOp)
+        if not self._lane.try_turn():
+            return False
+        try:
+            self._one_host.group.all_reduce(tensor.data_ptr(), tensor.numel(), dtype, code, factor)
+        finally:
+            self._lane.turn.release()
+        return True
+
+    def allreduce_coalesced(self, tensors: Sequence[Tensor], opts: Any = None) -> Work:
+        calls = [(_backings(tensor)[0], _reduction(opts, tensor)) for tensor in tensors]
+        if self._npu_is_host is None and tensors and tensors[0].device.type == "npu":
+            self._npu_is_host = device.backend() == "cpu"
+
+        def move(engine: Collectives, staging: Staging) -> None:
+            for values, reduction in calls:
+                engine.all_reduce(staging.target(values, keep_values=True), reduction)
+
+        nccl_can = all(values.is_cuda and nccl_can_reduce(values.dtype, reduction) for values, reduction in calls)
+        return self._call(move, calls[0][0] if calls else None, tensors, opts, nccl_can)
+
+    def reduce(self, tensors: Any, opts: Any = None, op: Any = None, root: int | None = None) -> Work:
+        tensor, root = _single(tensors), self._root(opts, root)
+        (values,), reduction = _backings(tensor), _reduction(opts if hasattr(opts, "reduceOp") else op, tensor)
+
+        def move(engine: Transport, staging: Staging) -> None:
+            buffer = staging.target(values, keep_values=True) if root == self._rank else staging.source(values)
+            engine.reduce(buffer, reduction, root)
+
+        return self._call(move, values, [tensor], opts)
+
+    def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None, op: Any = None) -> Work:
+        output, inputs = _single(outputs), _single_list(inputs)
+        (result, *terms), reduction = _backings(output, *inputs), _reduction(op if opts is None else opts, output)
+        fits = len(terms) == self._size and terms[self._rank].numel() == result.numel()
+        if not fits and len({term.numel() for term in terms}) != 1:
+            parts.check_list(terms, self._size, "input")
+            raise ArgumentError(
+                f"the output has {result.numel()} elements, and this rank's input {terms[self._rank].numel()}"
+            )
+
+        def move(engine: Collectives, staging: Staging) -> None:
+            target, sources = staging.target(result), staging.sources(terms)
+            engine.reduce_scatter(
+                target, sources if fits else parts.recut(sources, target.numel(), self._size), reduction
+            )
+
+        return self._call(move, result, [output], opts, nccl_can_reduce(result.dtype, reduction))
+
+    def reduce_scatter_single(self, output: Tensor, source: Tensor, opts: Any = None) -> Work:
+        return self.reduce_scatter_single_coalesced([output], [source], opts)
+
+    def reduce_scatter_single_coalesced(
+        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], opts: Any = None
+    ) -> Work:
+        for output, source in zip(outputs, inputs, strict=True):
+            parts.check_multiple(source, output, self._size, "input")
+        return self._reduce_scatter_rows(outputs, inputs, [1] * self._size, opts)
+
+    def reduce_scatter_tensor_uneven(
+        self, output: Tensor, source: Tensor, input_split_sizes: Sequence[int] | None, opts: Any = None
+    ) -> Work:
+        rows = parts.split_rows(source, input_split_sizes, self._size)
+        own_length = source.numel() // (sum(rows) or 1) * rows[self._rank]
+        if output.numel() != own_length:
+            raise ArgumentError(f"the output has {output.numel()} elements, and this rank's part {own_length}")
+        return self._reduce_scatter_rows([output], [source], rows, opts)
+
+    def _reduce_scatter_rows(
+        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], rows: list[int], opts: Any
+    ) -> Work:
+        calls = [(_backings(*pair), _reduction(opts, pair[0])) for pair in zip(outputs, inputs, strict=True)]
+
+        def move(engine: Collectives, staging: Staging) -> None:
+            for (result, terms), reduction in calls:
+                engine.reduce_scatter(staging.target(result), parts.cut(staging.source(terms), rows), reduction)
+
+        nccl_can = all(pair[0].is_cuda and nccl_can_reduce(pair[0].dtype, reduction) for pair, reduction in calls)
+        return self._call(move, calls[0][0][0] if calls else None, outputs, opts, nccl_can)
+
+    # ---- Copies
+
+    def broadcast(self, tensors: Any, opts: Any = None, root: int | None = None) -> Work:
+        tensor, root = _single(tensors), self._root(opts, root)
+        (values,) = _backings(tensor)
+
+        def move(engine: Collectives, staging: Staging) -> None:
+            engine.broadcast(staging.source(values) if root == self._rank else staging.target(values), root)
+
+        return self._call(move, values, [tensor], opts, nccl_can=True)
+
+    def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
+        outputs = _single_list(outputs)
+        parts.check_list(outputs, self._size, "output")
+        source, *results = _backings(_single(inputs), *outputs)
+
+        def move(engine: Collectives, staging: Staging) -> None:
+            engine.all_gather(staging.targets(results), staging.source(source))
+
+        return self._call(move, source, outputs, opts, nccl_can=True)
+
+    def allgather_coalesced(
+        self, outputs: Sequence[Sequence[Tensor]], inputs: Sequence[Tensor], opts: Any = None
+    ) -> Work:
+        """`outputs` has a list for each rank."""
+        if len(outputs) != self._size or any(len(each) != len(inputs) for each in outputs):
+            raise ArgumentError(f"expected {self._size} output lists, each of {len(inputs)} tensors")
+        works = [self.allgather([each[index] for each in outputs], source, opts) for index, source in enumerate(inputs)]
+        return Work(works, [tensor for each in outputs for tensor in each])
+
+    def all_gather_single(self, output: Tensor, source: Tensor, opts: Any = None) -> Work:
+        return self.all_gather_single_coalesced([output], [source], opts)
+
+    def all_gather_single_coalesced(
+        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], opts: Any = None
+    ) -> Work:
+        for output, source in zip(outputs, inputs, strict=True):
+            parts.check_multiple(output, source, self._size, "output")
+        return self._all_gather_rows(outputs, inputs, [1] * self._size, opts)
+
+    def all_gather_into_tensor_uneven(
+        self, output: Tensor, source: Tensor, output_split_sizes: Sequence[int] | None, opts: Any = None
+    ) -> Work:
+        return self._all_gather_rows([output], [source], parts.split_rows(output, output_split_sizes, self._size), opts)
+
+    def _all_gather_rows(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], rows: list[int], opts: Any) -> Work:
+        pairs = [_backings(*pair) for pair in zip(outputs, inputs, strict=True)]
+
+        def move(engine: Collectives, staging: Staging) -> None:
+            for result, source in pairs:
+                engine.all_gather(parts.cut(staging.target(result), rows), staging.source(source))
+
+        return self._call(move, pairs[0][0] if pairs else None, outputs, opts, all(pair[0].is_cuda for pair in pairs))
+
+    def gather(self, outputs: Any, inputs: Any, opts: Any = None, root: int | None = None) -> Work:
+        root = self._root(opts, root)
+        outputs = self._roots_list(outputs, root, "output")
+        source, *results = _backings(_single(inputs), *outputs)
+
+        def move(engine: Transport, staging: Staging) -> None:
+            engine.gather(staging.targets(results), staging.source(source), root)
+
+        return self._call(move, source, outputs, opts)
+
+    def scatter(self, outputs: Any, inputs: Any, opts: Any = None, root: int | None = None) -> Work:
+        output, root = _single(outputs), self._root(opts, root)
+        result, *sources = _backings(output, *self._roots_list(inputs, root, "input"))
+
+        def move(engine: Transport, staging: Staging) -> None:
+            engine.scatter(staging.target(result), staging.sources(sources), root)
+
+        return self._call(move, result, [output], opts)
+
+    def alltoall(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], opts: Any = None) -> Work:
+        parts.check_list(outputs, self._size, "output")
+        parts.check_list(inputs, self._size, "input")
+        both = _backings(*outputs, *inputs)
+
+        def move(engine: Collectives, staging: Staging) -> None:
+            targets = staging.targets(both[: self._size])
+            engine.all_to_all(targets, parts.apart_from(targets, staging.sources(both[self._size :])))
+
+        return self._call(move, both[0], outputs, opts, nccl_can=True)
+
+    def all_to_all_single(
+        self,
+        output: Tensor,
+        source: Tensor,
+        output_split_sizes: Sequence[int],
+        input_split_sizes: Sequence[int],
+        opts: Any = None,
+    ) -> Work:
+        output_rows = parts.split_rows(output, output_split_sizes, self._size)
+        input_rows = parts.split_rows(source, input_split_sizes, self._size)
+        result, values = _backings(output, source)
+
+        def move(engine: Collectives, staging: Staging) -> None:
+            target = staging.target(result)
+            (flat,) = parts.apart_from([target], [staging.source(values)])
+            engine.all_to_all(parts.cut(target, output_rows), parts.cut(flat, input_rows))
+
+        return self._call(move, result, [output], opts, nccl_can=True)
+
+    def barrier(self, opts: Any = None, timeout: timedelta | None = None) -> Work:
+        timeout = getattr(opts, "timeout", timeout)
+
+        def move(engine: Transport, _: Staging) -> None:
+            if timeout is None or timeout <= timedelta(0):
+                return engine.barrier()
+            engine.set_timeout(timeout.total_seconds())
+            try:
+                engine.barrier()
+            finally:
+                engine.set_timeout(self._communicator.timeout)
+
+        return self._call(move, None, [], opts)
+
+    # The names of PyTorch 2.11 and 2.12.
+    _allgather_base = all_gather_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    _reduce_scatter_base = reduce_scatter_single
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+    alltoall_base = all_to_all_single
+
+    # ---- Messages
+
+    def send(self, tensors: Any, dstRank: int, tag: int = 0) -> Work:
+        return self._message(True, _single(tensors), dstRank, tag)
+
+    def recv(self, tensors: Any, srcRank: int, tag: int = 0) -> Work:
+        return self._message(False, _single(tensors), srcRank, tag)
+
+    def recv_anysource(self, tensors: Any, tag: int = 0) -> Work:
+        raise NotImplementedError("hccl cannot receive from any source: pass src")
+
+    def _message(self, is_send: bool, tensor: Tensor, peer: int, tag: int) -> Work:
+        check_tensors([tensor])
+        self._check_rank(peer, "peer")
+        return self._record(self._communicator.start_message(is_send, tensor, peer, tag))
+
+    # ---- What the calls share
+
+    def _call(
+        self, move: Move, sample: Tensor | None, outputs: Sequence[Tensor], opts: Any, nccl_can: bool = False
+    ) -> Work:
+        return self._record(self._communicator.call(move, sample, outputs, getattr(opts, "asyncOp", True), nccl_can))
+
+    def _record(self, work: Work) -> Work:
+        if self._coalesced is not None:
+            self._coalesced.append(work)
+        return work
+
+    def _start_coalescing(self, device: torch.device) -> None:
+        self._coalesced = []
+
+    def _end_coalescing(self, device: torch.device) -> Work:
+        works, self._coalesced = self._coalesced or [], None
+        return Work(works, [])
+
+    def _check_rank(self, rank: int, role: str) -> None:
+        if not 0 <= rank < self._size:
+            raise ArgumentError(f"the {role} is rank {rank}; expected 0 to {self._size - 1}")
+
+    def _root(self, opts: Any, root: int | None) -> int:
+        root = getattr(opts, "rootRank", opts or 0) if root is None else root
+        self._check_rank(root, "root")
+        return root
+
+    def _roots_list(self, lists: Any, root: int, role: str) -> Sequence[Tensor]:
+        if root != self._rank:
+            return []
+        parts.check_list(_single_list(lists), self._size, role)
+        return _single_list(lists)
+
+    # ---- The group itself. PyTorch's own methods would look for these in a C++ back end.
+
+    def get_hccl_comm_name(self, rank: int, init_comm: bool = True) -> str:
+        return self._comm_name.publish() if init_comm else self._comm_name.published
+
+    def _set_hccl_comm_name(self, name: str) -> None:
+        self._comm_name.choose(name)
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._communicator.set_timeout(timeout.total_seconds())
+
+    def shutdown(self) -> None:
+        self._comm_name.withdraw()
+        self._communicator.close(self._communicator.timeout)
+
+    def abort(self) -> None:
+        self._comm_name.withdraw()
+        self._communicator.close(0)
+
+    def _get_backend(self, device: torch.device) -> "ProcessGroupHCCL":
+        return self
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device("npu"), torch.device("cpu")]
+
+    def get_group_store(self) -> dist.Store:
+        return self._store
+
+    def getBackendName(self) -> str:
+        return "hccl"
+
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description
+
+    _get_backend_name = getBackendName
+    _set_default_timeout = set_timeout
+    _set_group_name = setGroupName
+    _set_group_desc = setGroupDesc
+    group_name = property(getGroupName)
+    group_desc = property(getGroupDesc)
+
+
+def create_process_group(request: Any, options: settings.Options | None) -> ProcessGroupHCCL:
+    """What PyTorch calls for each new group. Options of another back end's type are ignored."""
+    options = dataclasses.replace(
+        options if isinstance(options, settings.Options) else settings.Options(),
+        global_ranks_in_group=list(request.global_ranks_in_group),
+        group_id=request.group_id,
+        _timeout=request.timeout,
+    )
+    return ProcessGroupHCCL(request.store, request.group_rank, request.group_size, options)

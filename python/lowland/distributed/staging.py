@@ -1,0 +1,90 @@
+"""Turns a program's tensors into the flat buffers that transports take, copying only where it must."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from lowland import device
+from lowland.distributed.arithmetic import DTYPES, Quantised, dtype_name
+from lowland.distributed.errors import ArgumentError
+from lowland.ops import formats
+
+
+def backing(tensor: Tensor) -> Tensor:
+    """The same memory as a CPU or CUDA tensor, outside autograd."""
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    return tensor if tensor.is_cpu or tensor.is_cuda else device.as_backing(tensor)
+
+
+def labelled_like(result: Tensor, model: Tensor) -> Tensor:
+    """Undoes `backing` for a result."""
+    return result if model.is_cpu or model.is_cuda else device.as_npu(result, model.device.index)
+
+
+def check_tensors(tensors: Sequence[Tensor], one_dtype: bool = True) -> None:
+    first = tensors[0]
+    place = first.device.type
+    if place not in ("npu", "cpu", "cuda"):
+        raise ArgumentError(f"hccl takes npu, CPU and CUDA tensors, not one on {first.device}")
+    for tensor in tensors:
+        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+            raise ArgumentError("hccl takes dense tensors, not sparse, nested or quantized ones")
+        if tensor is not first and tensor.device.type != place:
+            raise ArgumentError(f"one call has tensors on {first.device} and on {tensor.device}")
+        if one_dtype and tensor.dtype != first.dtype:
+            raise ArgumentError(f"one call has tensors of {dtype_name(first.dtype)} and of {dtype_name(tensor.dtype)}")
+        if formats.is_offset_internal(tensor):
+            raise ArgumentError("For a tensor of internal format, it's storage_offset must be 0")
+
+
+def _flat(dense: Tensor) -> Tensor:
+    flat = dense.as_strided((dense.numel(),), (1,))
+    if flat.dtype in DTYPES:
+        return flat
+    return flat.view(flat.dtype.to_real() if flat.is_complex() else torch.uint8)
+
+
+class Staging:
+    """One call's buffers. They come from `backing` tensors, and are in host memory if `on_host`."""
+
+    def __init__(self, on_host: bool) -> None:
+        self._on_host = on_host
+        self._copies_back: list[tuple[Tensor, Tensor]] = []
+
+    def source(self, tensor: Tensor) -> Tensor:
+        return _flat(tensor if self._is_usable(tensor) else self._stand_in(tensor).copy_(tensor))
+
+    def target(self, tensor: Tensor, keep_values: bool = False) -> Tensor:
+        if self._is_usable(tensor):
+            return _flat(tensor)
+        stand_in = self._stand_in(tensor)
+        self._copies_back.append((tensor, stand_in))
+        return _flat(stand_in.copy_(tensor) if keep_values else stand_in)
+
+    def sources(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return [self.source(tensor) for tensor in tensors]
+
+    def targets(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return [self.target(tensor) for tensor in tensors]
+
+    def quantised(self, kind: str, codes: Tensor, scales: Tensor) -> Quantised:
+        return Quantised(kind, self.source(codes).view(torch.uint8), self.source(scales))
+
+    def finish(self) -> None:
+        if self._copies_back:
+            with torch.inference_mode():  # the caller may have been in it, on another thread
+                for tensor, stand_in in self._copies_back:
+                    tensor.copy_(stand_in)
+
+    def _is_usable(self, tensor: Tensor) -> bool:
+        return (
+            tensor.is_contiguous()
+            and (tensor.is_cpu or not self._on_host)
+            and not tensor.is_neg()
+            and not tensor.is_conj()
+        )
+
+    def _stand_in(self, tensor: Tensor) -> Tensor:
+        return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu" if self._on_host else tensor.device)

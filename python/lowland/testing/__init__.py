@@ -1,0 +1,1 @@
+"""What Ascend's test suites import from torch_npu.testing."""

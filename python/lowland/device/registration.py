@@ -28,6 +28,12 @@ def _start() -> None:
     startup.start()
 
 
+def _machine_has_gpu() -> bool:
+    if torch.version.cuda:  # judged by the driver's files, as asking CUDA would initialise it
+        return any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))
+    return torch._C._accelerator_getAccelerator() is not None
+
+
 def _install() -> None:
     major, minor = (int(part) for part in torch.__version__.split(".")[:2])
     if major != 2 or minor not in SUPPORTED_MINOR_VERSIONS:
@@ -46,8 +52,7 @@ def _install() -> None:
         npu=_key("PrivateUse1"),
         dense_keys=_keys("Dense"),
         python_keys=_keys("Python") | _keys("PythonTLSSnapshot"),
-        # A guess from the driver's files, as asking CUDA would initialise it.
-        machine_has_gpu=bool(torch.version.cuda) and any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))),
+        machine_has_gpu=_machine_has_gpu(),
         start=_start,
     )
 

@@ -15,18 +15,24 @@ static OptionalDeviceType accelerator(bool required) {
     return libtorch.accelerator(required);
 }
 
+/* A CUDA build names CUDA even where there is no GPU. Pinning would then try to initialise it, and fail. */
+static OptionalDeviceType usable_accelerator(bool required) {
+    return required || settings.machine_has_gpu || npu_is_accelerator() ? accelerator(required)
+                                                                        : (OptionalDeviceType){0};
+}
+
 static bool is_accelerator(int8_t type) { return type == DEVICE_NPU ? !backward_depth : libtorch.is_accelerator(type); }
 
 static bool never(void) { return false; }
 
 bool intercept_accelerator_queries(void) {
-    void *callers[] = {libtorch.cpu, libtorch.python};
-    for (size_t index = 0; index < sizeof callers / sizeof *callers; index++) {
-        if (!redirect_calls(callers[index], "_ZN2at11accelerator14getAcceleratorEb", (void (*)(void))accelerator) ||
-            !redirect_calls(callers[index], "_ZN2at11accelerator13isAcceleratorEN3c1010DeviceTypeE",
-                            (void (*)(void))is_accelerator))
-            return false;
-    }
+    const char *which = "_ZN2at11accelerator14getAcceleratorEb";
+    const char *whether = "_ZN2at11accelerator13isAcceleratorEN3c1010DeviceTypeE";
+    if (!redirect_calls(libtorch.cpu, which, (void (*)(void))usable_accelerator) ||
+        !redirect_calls(libtorch.python, which, (void (*)(void))accelerator) ||
+        !redirect_calls(libtorch.cpu, whether, (void (*)(void))is_accelerator) ||
+        !redirect_calls(libtorch.python, whether, (void (*)(void))is_accelerator))
+        return false;
     /* PyTorch's own answer, which we fall back on, must overlook us. */
     return redirect_calls(libtorch.cpu, "_ZN3c1033is_privateuse1_backend_registeredEv", (void (*)(void))never);
 }

@@ -118,6 +118,19 @@ def test_loops_of_every_length_inside_a_loop(gpu):
 
 
 @triton.jit
+def times_a_column(a, b, out, N: tl.constexpr):
+    i = tl.arange(0, N)
+    at = i[:, None] * N + i[None, :]
+    column = tl.dot(tl.load(a + at), tl.load(b + i[:, None]))
+    tl.store(out + at, tl.load(out + at) + tl.abs(column))
+
+
+def test_a_product_with_one_column_is_broadcast(gpu):
+    a, b = factor(9, 9, torch.float16, False), factor(9, 1, torch.float16, False)
+    gpu.agree(times_a_column, (1,), a, b, torch.ones(9, 9), N=9)
+
+
+@triton.jit
 def batched(a, b, out, B: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr):
     left = tl.reshape(tl.load(a + tl.arange(0, B * M * K)), (B, M, K))
     right = tl.reshape(tl.load(b + tl.arange(0, B * K * N)), (B, K, N))

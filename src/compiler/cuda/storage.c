@@ -39,7 +39,7 @@ static Value held_slot(Lowering *lowering, const Layout *home, int inner, const 
     const Sweep *sweep = lowering->sweep;
     Value slots[IR_MAX_RANK];
     for (int axis = 0; axis < home->rank; axis++) {
-        slots[axis] = home->axes[axis].extent == 1 ? ir_i32(lowering->code, 0) : 0;
+        slots[axis] = home->axes[axis].extent == 1 && !home->axes[axis].bit_count ? ir_i32(lowering->code, 0) : 0;
         for (int swept = 0; sweep && swept < sweep->layout->rank && !slots[axis]; swept++)
             if (sweep->index[swept] == index[axis] && axis_equal(&sweep->layout->axes[swept], &home->axes[axis]) &&
                 (sweep->unrolled || home->axes[axis].slots == 1))

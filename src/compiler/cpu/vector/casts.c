@@ -44,6 +44,20 @@ static const char *resize(const Vectors *vectors, ll_dtype from, ll_dtype to, co
                           from, to, vector);
     if (to_size < from_size && fits_assembly(vectors, from) && vectors->isa == LL_ISA_AVX512)
         return convert_by(vectors, VSAY("vpmov%c%c %%1, %%0", source, target), from, to, vector);
+    if (to_size < from_size && vectors->isa == LL_ISA_AVX2 && vector_bytes(vectors, from) == 32) {
+        Vectors half = {vectors->emitter, vectors->isa, 16};
+        const char *body = VSAY("a &= %d; %s r; __asm__(\"vextracti128 $1, %%1, %%0; vpackus%s %%0, %%x1, %%0\" : "
+                                "\"=&x\"(r) : \"x\"(a)); return (%s)r;",
+                                from_size == 2 ? 0xff : 0xffff, vector_type(&half, LL_I8), from_size == 2 ? "wb" : "dw",
+                                vector_type(vectors, integer_dtype(from_size / 2, false)));
+        ll_dtype packed = integer_dtype(from_size / 2, false);
+        if (from_size < 8)
+            return resize(vectors, packed, to,
+                          VSAY("%s(%s)",
+                               vector_helper(vectors, VSAY("%s_to", ll_dtype_name(from)), packed,
+                                             VSAY("%s a", vector_type(vectors, from)), body),
+                               vector));
+    }
     /* Compilers keep a conversion in vectors only when it halves or doubles the size. */
     ll_dtype next = integer_dtype(to_size > from_size ? 2 * from_size : from_size / 2, ll_dtype_is_signed(from));
     return resize(vectors, next, to, convert(vectors, vector, next));

@@ -70,7 +70,7 @@ static void emit_access(const Loop *loop, Value value) {
         lanes = SAY("m%u", value);
     }
     LINE("%s x%u = %s;", type_of(loop, inst->operands[2]), value, vector(loop, inst->operands[2]));
-    if (branches) LINE("if (%s) {", scalar(loop, mask));
+    if (branches) LINE("if (!SELDOM(!%s)) {", scalar(loop, mask));
     (inst->op == OP_LOAD ? emit_vector_load : emit_vector_store)(&loop->vectors, &access, SAY("x%u", value), lanes);
     if (branches) LINE("}");
 }

@@ -1,8 +1,10 @@
 /* One backward sweep: a tile's users are all decided before it is. */
 #include "compiler/cpu/plan.h"
 
-/* Copying a smaller tile costs less than testing it for overlap. */
-enum { MIN_GUARDED_ELEMENTS = 32 };
+enum {
+    MIN_GUARDED_ELEMENTS = 32, /* copying a smaller tile costs less than testing it for overlap */
+    MAX_FUSED_DEPTH = 400,     /* lowering recurses this deep */
+};
 
 typedef struct {
     const Function *function;
@@ -88,10 +90,12 @@ static void decide(const Planner *planner, Value value) {
     bool shared = plan->first_sink != plan->last_sink || (plan->uses > 1 && plan->reordered);
     bool in_later_loop = plan->live_until != plan->last_sink;
     bool is_free = plan->index_cost || (is_view(inst->op) && inst->op != OP_TAKE);
-    plan->kept = !is_free && (shared || in_later_loop || plan->repeated);
+    bool is_deep = plan->depth > MAX_FUSED_DEPTH;
+    plan->kept = !is_free && (shared || in_later_loop || plan->repeated || is_deep);
     plan->transposed = (plan->kept || inst->op == OP_LOAD) && is_worth_transposing(planner, value);
     plan->kept |= plan->transposed;
-    if (plan->kept && !plan->transposed && plan->first_sink != plan->last_sink && first_sink_can_fill(planner, value))
+    if (plan->kept && !plan->transposed && !is_deep && plan->first_sink != plan->last_sink &&
+        first_sink_can_fill(planner, value))
         plan->filled_at = plan->first_sink;
     if (inst->op == OP_LOAD) place_load(planner, value);
 }
@@ -134,6 +138,7 @@ static void pass_to_operands(const Planner *planner, Value value) {
         if (!operand->first_sink || first < operand->first_sink) operand->first_sink = first;
         operand->last_sink = later(operand->last_sink, lazy ? plan->last_sink : place);
         operand->uses++;
+        if (moved && plan->depth >= operand->depth) operand->depth = plan->depth + 1;
         operand->read_along |= axes_read(planner, value, inst->operands[slot]);
         operand->repeated |= (lazy && plan->repeated) || inst->op == OP_BROADCAST || (inst->op == OP_TAKE && !slot) ||
                              inst->op == OP_FOLD || inst->op == OP_SCAN;

@@ -12,6 +12,7 @@ typedef struct {
     /* From its users: */
     Value first_sink, last_sink;
     uint32_t uses;
+    int depth;           /* of the operations between it and a sink */
     bool repeated;       /* some elements are read several times, or never */
     bool reordered;      /* it is read through a view that moves elements */
     uint32_t read_along; /* by axis: some sink's innermost loop walks it */

@@ -31,13 +31,15 @@ static void print_string(Text *text, const char *string) {
 
 static void print_immediate(Text *text, const Inst *inst, int position) {
     switch (op_info[inst->op].immediates[position]) {
-    case 'k': print_constant(text, inst); break;
+    case 'k':
+        if (inst->type) print_constant(text, inst);
+        break;
     case 'o': text_printf(text, "%s", op_info[inst->imm[position]].text); break;
     case 'm': text_printf(text, "%s", math_info[inst->imm[position]].text); break;
     case 'a': text_printf(text, "%s", atomic_info[inst->imm[position]].text); break;
     case 's': print_string(text, inst->string); break;
     case 'l':
-        for (int axis = 0; axis < inst->type->rank; axis++)
+        for (int axis = 0; inst->type && axis < inst->type->rank; axis++)
             text_printf(text, "%s%d", axis ? ", " : "", inst->list[axis]);
         break;
     default: text_printf(text, "%" PRId64, inst->imm[position]);

@@ -109,19 +109,38 @@ static int encode_scalar(Encoding *encoding, PyObject *object, Parameter paramet
     return description ? described(description, Py_BuildValue("iiii", KIND_SCALAR, dtype, is_aligned, is_one)) : 0;
 }
 
-static PyObject *look_up_attribute(PyObject *memo, PyObject *object, PyObject *name) {
+/* The last answer of one of the hooks' dictionaries. Most tensors of a launch are like the one before. */
+typedef struct {
+    PyObject *key, *answer;
+    Py_hash_t hash;
+} Recent;
+
+static PyObject *look_up_again(Recent *recent, PyObject *memo, PyObject *key) {
+    if (key == recent->key) return recent->answer;
+    /* Each torch.device is a new object and slow to compare, but its hash tells its type and index. */
+    bool is_device = Py_IS_TYPE(key, recent->key ? Py_TYPE(recent->key) : NULL) && recent->hash != -1;
+    if (is_device && PyObject_Hash(key) == recent->hash) return recent->answer;
+    PyObject *answer = look_up(memo, key), *stale = recent->key;
+    if (!answer) return NULL;
+    *recent = (Recent){Py_NewRef(key), answer, strcmp(Py_TYPE(key)->tp_name, "torch.device") ? -1 : PyObject_Hash(key)};
+    Py_XDECREF(stale);
+    return answer;
+}
+
+static PyObject *look_up_attribute(Recent *recent, PyObject *memo, PyObject *object, PyObject *name) {
     PyObject *attribute = PyObject_GetAttr(object, name);
-    PyObject *found = attribute ? look_up(memo, attribute) : NULL;
+    PyObject *found = attribute ? look_up_again(recent, memo, attribute) : NULL;
     Py_XDECREF(attribute);
     return found;
 }
 
 static int encode_tensor(Encoding *encoding, PyObject *tensor, Parameter parameter, PyObject **description) {
-    PyObject *place = look_up_attribute(hooks.places, tensor, names.device);
-    PyObject *dtype = place ? look_up_attribute(hooks.dtypes, tensor, names.dtype) : NULL;
+    static Recent recent_place, recent_dtype;
+    PyObject *place = look_up_attribute(&recent_place, hooks.places, tensor, names.device);
+    PyObject *dtype = place ? look_up_attribute(&recent_dtype, hooks.dtypes, tensor, names.dtype) : NULL;
     PyObject *number = dtype ? PyObject_CallMethodNoArgs(tensor, names.data_ptr) : NULL;
     if (!number) return -1;
-    uint64_t address = PyLong_AsUnsignedLongLong(number);
+    uint64_t address = PyLong_AsUnsignedLong(number);
     Py_DECREF(number);
     if (address == UINT64_MAX && PyErr_Occurred()) return -1;
     if (!address)
@@ -165,7 +184,8 @@ static int encode_stand_in(Encoding *encoding, PyObject *stand_in, Parameter par
 static int encode_other(Encoding *encoding, PyObject *object, Parameter parameter, PyObject **description) {
     if (PyTuple_Check(object)) return encode_tuple(encoding, object, parameter, description);
     bool is_constexpr = parameter.flags & IS_CONSTEXPR;
-    PyObject *found = look_up(hooks.kinds, (PyObject *)Py_TYPE(object));
+    static Recent recent_kind;
+    PyObject *found = look_up_again(&recent_kind, hooks.kinds, (PyObject *)Py_TYPE(object));
     if (!found) return -1;
     long kind = PyLong_AsLong(found);
     if (kind == KIND_TENSOR && !is_constexpr) return encode_tensor(encoding, object, parameter, description);

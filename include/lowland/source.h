@@ -28,6 +28,7 @@ typedef struct {
     uint32_t threads;     /* CUDA: in a block */
     size_t shared_bytes;  /* CUDA: dynamic shared memory */
     bool reports;         /* CUDA: it asserts or prints, so a launch waits for it */
+    bool in_order;        /* CPU: its programs must run one after the other */
 } ll_source;
 
 /* A CPU kernel's entry point. Runs programs `first` to `end - 1`, numbered with axis 0 fastest. Each argument sits in

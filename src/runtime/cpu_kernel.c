@@ -40,7 +40,9 @@ ll_status cpu_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error 
         return entry ? ll_fail(error, LL_NO_MEMORY, "out of memory")
                      : ll_fail(error, LL_INVALID, "the source does not define %s", source->name);
     }
-    *loaded = (CpuKernel){{launch_on_cpu, destroy}, library, {.entry = entry, .scratch_bytes = source->scratch_bytes}};
+    *loaded = (CpuKernel){{launch_on_cpu, destroy},
+                          library,
+                          {.entry = entry, .scratch_bytes = source->scratch_bytes, .in_order = source->in_order}};
     *kernel = &loaded->base;
     torch_threads_find();
     return LL_OK;

@@ -169,8 +169,8 @@ ll_status grid_run(CpuProgram *program, const ll_launch *launch, ll_error *error
     if (!scratch)
         return ll_fail(error, LL_NO_MEMORY, "no memory for the kernel's %zu bytes of tiles", program->scratch_bytes);
     int64_t count = (int64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
-    uint32_t site = count == 1 ? program->entry(launch->arguments, launch->grid, 0, 1, scratch)
-                               : run_many(program, launch, count, scratch);
+    uint32_t site = count == 1 || program->in_order ? program->entry(launch->arguments, launch->grid, 0, count, scratch)
+                                                    : run_many(program, launch, count, scratch);
     if (!site) return LL_OK;
     ll_set_error(error, LL_BAD_KERNEL, 0, "an assertion in the kernel failed");
     if (error) error->site = site;

@@ -8,6 +8,7 @@
 typedef struct {
     ll_cpu_entry *entry;
     size_t scratch_bytes;
+    bool in_order;
     _Atomic float recent_ns; /* what one program has taken lately; 0 before the first launch */
 } CpuProgram;
 

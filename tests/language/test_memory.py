@@ -10,6 +10,8 @@ import triton.language.extra.cann.extension as al
 from triton.language.extra.kernels import gather_2d_simd
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from lowland.device import backend
+
 
 @triton.jit
 def move_rows(addresses, row_bytes, sources, targets, count, MOST: tl.constexpr):
@@ -97,6 +99,19 @@ def test_atomics_across_programs():
     take_tickets[(500,)](counter, largest, tickets, lock)
     assert sorted(tickets.tolist()) == list(range(500))
     assert (largest.tolist(), lock.tolist()) == ([-1, -9], [0, 500])
+
+
+@triton.jit
+def pass_on(shared, previous):
+    at = tl.arange(0, 64)
+    tl.store(previous + tl.program_id(0) * 64 + at, tl.atomic_xchg(shared + at, tl.program_id(0) + 1))
+
+
+@pytest.mark.skipif(backend() != "cpu", reason="a GPU keeps no order")
+def test_ascends_programs_exchange_tiles_in_order():
+    shared, previous = (torch.zeros(rows, 64, dtype=torch.int32, device="npu") for rows in (1, 5000))
+    pass_on[(5000,)](shared, previous)
+    assert torch.equal(previous.cpu(), torch.arange(5000, dtype=torch.int32)[:, None].expand(-1, 64))
 
 
 @triton.jit

@@ -179,12 +179,23 @@ ll_status ll_builder_print(ll_builder *builder, const char **text, ll_error *err
     return print(builder, text, error ? error : &(ll_error){0});
 }
 
+/* The atomics whose results depend on which program comes first. One scalar is a lock, and needs no order. */
+static bool exchanges_tiles(const Function *function) {
+    for (Value value = 1; value < function->count; value++) {
+        const Inst *inst = ir_inst(function, value);
+        bool exchanges = inst->op == OP_CAS || (inst->op == OP_ATOMIC && inst->imm[0] == ATOMIC_XCHG);
+        if (exchanges && inst->type->count > 1) return true;
+    }
+    return false;
+}
+
 static ll_status compile(Builder *builder, const ll_compile_options *options, ll_compiled *compiled, ll_error *error) {
     IR_GUARD(&builder->context, error)
     if (builder->function->region) reject(builder, "a region is still open: close it with `end`");
     Compiled made = compile_function(
         builder->function,
         &(CompileOptions){.target = options->target, .plain = options->plain, .num_warps = options->num_warps});
+    made.source.in_order = builder->rules->tile_exchanges_in_order && exchanges_tiles(builder->function);
     *compiled = (ll_compiled){made.source, made.optimised_ir, made.lowered_ir};
     return LL_OK;
 }

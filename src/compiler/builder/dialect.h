@@ -12,6 +12,7 @@
     X(extremes_widen_integers,   true,     false) /* max and min, from 8 and 16 bits to int32 */ \
     X(not_is_bitwise,            false,    true)  /* on integers */ \
     X(dot_defaults_to_tf32,      true,     false) \
+    X(tile_exchanges_in_order,   false,    true)  /* programs swap or compare-and-swap tiles in their order */ \
     X(int8_scales_are_exponents, false,    true)  /* in dot_scaled; otherwise a scale is biased by 127 */ \
     X(ilogb_gives_a_float,       false,    true)
 // clang-format on

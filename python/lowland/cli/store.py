@@ -17,7 +17,7 @@ def _size(size: float) -> str:
 
 
 def _describe(status: dict[str, Any]) -> str:
-    shown = {name: _size(value) if name.endswith("_bytes") else value for name, value in status.items()}
+    shown: dict[str, Any] = {name: _size(value) if name.endswith("_bytes") else value for name, value in status.items()}
     shown["clients"] -= 1  # this command
     rows = {
         "socket": "{socket}",

@@ -1,0 +1,92 @@
+#include <sys/mman.h>
+
+#include "store/client/claims.h"
+#include "store/client/locate.h"
+#include "store/daemon/checksum.h"
+#include "store/fixture.h"
+
+static void checksums_are_crc32c(uint64_t random) {
+    CHECK(crc32c(0, "123456789", 9) == 0xe3069283 && crc32c_portable(0, "123456789", 9) == 0xe3069283);
+    char data[300];
+    fill_random(data, sizeof data, random);
+    for (size_t cut = 0; cut <= sizeof data; cut++)
+        CHECK(crc32c(crc32c(0, data, cut), data + cut, sizeof data - cut) == crc32c_portable(0, data, sizeof data));
+}
+
+/* With few hashes, clusters are long and wrap round the table's end. */
+static void the_table_tells_colliding_keys_apart(uint64_t random) {
+    enum { KEYS = 3000 };
+    static Entry *entries[KEYS];
+    Table table;
+    CHECK(table_init(&table));
+    for (int step = 0; step < 30000; step++) {
+        uint32_t number = next_random(&random) % KEYS;
+        Key key = {(char *)&number, sizeof number, number % 97 * 13 - 600};
+        CHECK(table_find(&table, key) == entries[number]);
+        if (entries[number]) {
+            table_remove(&table, entries[number]);
+            free(entries[number]);
+            entries[number] = NULL;
+            continue;
+        }
+        CHECK((entries[number] = malloc(sizeof(Entry) + sizeof number)));
+        *entries[number] = (Entry){.hash = key.hash, .key_bytes = sizeof number};
+        memcpy(entries[number]->key, &number, sizeof number);
+        CHECK(table_add(&table, entries[number]));
+    }
+    table_destroy(&table);
+}
+
+static void exactly_the_unwritten_bytes_are_zeroed(uint64_t random) {
+    const StoreExtent extents[] = {{200, 30}, {0, 1}, {100, 69}};
+    for (int round = 0; round < 2000; round++) {
+        StoreClaims claims;
+        store_claims_init(&claims);
+        StoreClaim *claim =
+            store_claims_add(&claims, &(ll_store_item){"k", 1, .value_bytes = 100, .address = 4096}, extents, 3);
+        char pool[256], expected[256], written[100] = {0};
+        for (uint64_t writes = next_random(&random) % 12; writes; writes--) {
+            uint64_t offset = next_random(&random) % 101, bytes = next_random(&random) % 20 % (101 - offset);
+            memset(written + offset, 1, bytes);
+            CHECK(store_claim_note_written(claim, offset, bytes));
+        }
+        memset(pool, 1, sizeof pool);
+        memset(expected, 1, sizeof expected);
+        memcpy(expected + 200, written, 30);
+        expected[0] = written[30];
+        memcpy(expected + 100, written + 31, 69);
+        store_claim_zero_unwritten(claim, pool);
+        CHECK(!memcmp(pool, expected, sizeof pool));
+        store_claims_clear(&claims);
+    }
+}
+
+static bool locates(void *start, size_t bytes, bool writes, bool old_kernel) {
+    StoreLocator locator;
+    store_locator_init(&locator, writes);
+    if (old_kernel) locator.maps_fd = -1;
+    return store_locate(&locator, (ll_store_piece){start, bytes}, &(int){0}, NULL) == LL_OK;
+}
+
+static void bad_pointers_are_found_out(void) {
+    size_t page = (size_t)getpagesize();
+    StoreLocator probe;
+    store_locator_init(&probe, false);
+    char *pages = mmap(NULL, 4 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(!mprotect(pages + page, page, PROT_READ) && !munmap(pages + 2 * page, page));
+    for (int old_kernel = 0; old_kernel < 2; old_kernel++) {
+        CHECK(locates(pages + 1, 2 * page - 1, false, old_kernel) && locates(NULL, 0, true, old_kernel));
+        CHECK(!locates(pages + 1, 2 * page, false, old_kernel) && !locates(pages, 4 * page, false, old_kernel));
+        CHECK(!locates(NULL, 1, false, old_kernel) && !locates(pages, SIZE_MAX, false, old_kernel));
+    }
+    CHECK(probe.maps_fd < 0 || !locates(pages, page + 1, true, false));
+}
+
+int main(void) {
+    uint64_t seed = announce_seed();
+    checksums_are_crc32c(seed);
+    the_table_tells_colliding_keys_apart(seed);
+    exactly_the_unwritten_bytes_are_zeroed(seed);
+    bad_pointers_are_found_out();
+    return 0;
+}

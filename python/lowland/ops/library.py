@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from lowland.ops import formats, matmul_collectives, quant_collectives
+from lowland.ops import attention, formats, matmul_collectives, quant_collectives
 
 _QUANT = (
     "(Tensor x, Tensor scales, str hcom, int world_size, *, str? reduce_op='sum', int? output_dtype=None, "
@@ -14,6 +14,14 @@ _QUANT = (
 _SCALED = "Tensor? bias=None, Tensor? x1_scale=None, Tensor? x2_scale=None"
 _OUTPUT = "int comm_turn=0, ScalarType? output_dtype=None, str? comm_mode=None"
 _SCHEMAS: dict[Callable[..., Any], str] = {
+    attention.npu_fusion_attention: (
+        "(Tensor query, Tensor key, Tensor value, int head_num, str input_layout, Tensor? pse=None, "
+        "Tensor? padding_mask=None, Tensor? atten_mask=None, float scale=1., float keep_prob=1., "
+        "int pre_tockens=2147483647, int next_tockens=2147483647, int inner_precise=0, int[]? prefix=None, "
+        "int[]? actual_seq_qlen=None, int[]? actual_seq_kvlen=None, int sparse_mode=0, bool gen_mask_parallel=True, "
+        "bool sync=False, str softmax_layout='', Tensor? sink=None, Tensor? dropout_mask=None, int seed=0, "
+        "int offset=0) -> (Tensor, Tensor, Tensor, Tensor, int, int, int)"
+    ),
     formats.npu_format_cast: "(Tensor self, int acl_format) -> Tensor",
     formats.get_npu_format: "(Tensor self) -> int",
     quant_collectives.npu_quant_all_reduce: _QUANT,

@@ -1,0 +1,118 @@
+"""Run an outside test suite, unchanged, and count what passes: lowland conformance FOLDER."""
+
+import argparse
+import functools
+import gc
+import importlib
+import importlib.util
+import itertools
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import lowland
+from lowland.conformance import outcomes, sampling
+from lowland.conformance.outcomes import FAILURES, PASSED, Outcome, Outcomes, file_of
+from lowland.conformance.suite import Suite
+
+# A long file is shared among processes in parts of this many cases.
+_CASES_A_JOB = 400
+
+
+def _positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="lowland conformance", description=__doc__)
+    parser.add_argument("folder", type=Path, help="the folder that holds the suite's files")
+    parser.add_argument("files", nargs="*", help="run only these of its files")
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--sample", type=_positive, metavar="N", help="N cases, from every file and function in turn")
+    choice.add_argument("--per-function", type=_positive, metavar="N", help="at most N cases of each test function")
+    choice.add_argument("--rerun", type=Path, metavar="REPORT", help="run a report's failures again, and keep the rest")
+    parser.add_argument("--seed", type=int, default=0, help="of the sample and of the cases' random inputs")
+    parser.add_argument("--json", type=Path, metavar="REPORT", help="write every case's outcome here")
+    parser.add_argument("--rules", type=Path, metavar="TOML", help="how to run the suite, and what does not apply")
+    parser.add_argument("--jobs", type=_positive, default=len(os.sched_getaffinity(0)), help="processes at once")
+    parser.add_argument("--time-limit", type=float, default=300, metavar="SECONDS", help="for an import or a case")
+    return parser
+
+
+def _import_once(suite: Suite) -> None:
+    """What every file needs is imported here, before the forks, since it takes seconds."""
+    lowland.activate()
+    for name in ("torch", "torch_npu", "triton", "torch.testing._comparison", "numpy.testing"):
+        importlib.import_module(name)
+    importlib.import_module("lowland.conformance.surroundings").prepare(suite.setup, suite.folder)
+    gc.freeze()
+
+
+def _run(suite: Suite, options: argparse.Namespace, failed: list[str]) -> Iterator[tuple[str, Outcome]]:
+    from lowland.conformance.pool import Pool
+    from lowland.conformance.worker import Job
+
+    pool = Pool(suite, options.seed, options.jobs, options.time_limit)
+    files = []
+    for file in options.files:
+        if excluded := suite.exclusion(file):
+            yield file, excluded
+        elif not options.rerun or file in failed:
+            files.append(file)
+    cases = [case for case in failed if file_of(case) not in files]
+    if options.sample:
+        yield from pool.run(Job(file, list_only=True) for file in files)
+        cases = sampling.sample([case for file in files for case in pool.listed[file]], options.sample, options.seed)
+        files = []
+    choose = functools.partial(sampling.per_function, count=options.per_function or sys.maxsize, seed=options.seed)
+    jobs = [Job(file, choose=choose) for file in files]
+    for file, group in itertools.groupby(cases, file_of):
+        part = list(group)
+        jobs += [Job(file, part[start : start + _CASES_A_JOB]) for start in range(0, len(part), _CASES_A_JOB)]
+    yield from pool.run(jobs)
+
+
+def main(arguments: list[str]) -> int:
+    parser = _parser()
+    options = parser.parse_intermixed_args(arguments)
+    if not importlib.util.find_spec("pytest"):
+        parser.error("it needs pytest: pip install pytest")
+    settings = {name: getattr(options, name) for name in ("seed", "sample", "per_function")}
+    results: Outcomes = {}
+    try:
+        suite = Suite.at(options.folder, options.rules)
+        if unknown := sorted(set(options.files) - set(suite.files())):
+            raise ValueError(f"the suite has no file {', '.join(unknown)}")
+        options.files = options.files or suite.files()
+        if not options.files:
+            raise ValueError(f"{options.folder} holds no {' or '.join([*suite.tests, *suite.scripts])}")
+        if options.json and not options.json.parent.is_dir():
+            raise ValueError(f"{options.json.parent} is not a folder")
+        if options.rerun:
+            settings, results = outcomes.load(options.rerun)
+            options.seed = settings["seed"]
+        _import_once(suite)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    failed = [case for case, outcome in results.items() if outcome.kind in FAILURES and file_of(case) in options.files]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    settings["complete"], was_complete = False, settings.get("complete", True)
+    try:
+        for case, outcome in _run(suite, options, failed):
+            if options.rerun and file_of(case) in failed:
+                results.pop(file_of(case), None)  # it could not be imported before
+            results[case] = outcome
+            if outcome.kind in FAILURES:
+                print(f"{outcome.kind}: {case}: {outcome.message.partition(chr(10))[0][:200]}", flush=True)
+        settings["complete"] = was_complete
+    except KeyboardInterrupt:
+        print("interrupted")
+    if options.json:
+        outcomes.save(options.json, settings, results)
+    print(outcomes.summary(results))
+    counts = outcomes.counts(results)
+    return 0 if settings["complete"] and counts[PASSED] and not any(counts[kind] for kind in FAILURES) else 1

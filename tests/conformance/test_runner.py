@@ -1,0 +1,167 @@
+import json
+import random
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import lowland.conformance
+from lowland.conformance import outcomes, sampling
+from lowland.conformance.suite import Suite
+
+FILES = {
+    "test_mixed.py": """
+import os, signal, time, pytest, torch, triton, triton.language as tl
+
+@triton.jit
+def fill(x, value):
+    tl.store(x, value)
+
+@triton.jit
+def broken(x):
+    tl.no_such_function(x)
+
+@pytest.mark.parametrize("value", [1, 2])
+def test_fill(value, worker_id):
+    x = torch.zeros(1).npu()
+    fill[(1,)](x, value)
+    assert x.item() == 1 or os.environ.get("MENDED")
+
+def test_killed():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+def test_refused():
+    broken[(1,)](torch.zeros(1))
+
+def test_exits():
+    os._exit(0)
+
+def test_expects_an_error():
+    with pytest.raises(ValueError):
+        pass
+
+@pytest.mark.skip("not today")
+def test_skipped(): ...
+
+def test_excluded():
+    os.abort()
+
+@pytest.mark.parametrize("error", [KeyError("ptx"), KeyError("other"), None])
+def test_excused(error):
+    if error:
+        raise error
+
+class TestInputs:
+    def test_seeded(self):
+        raise ValueError(torch.rand(()).item(), torch.rand((), device="npu").item())
+""",
+    "test_imports.py": "import os\nos.environ['MENDED']\ndef test_loaded(): ...",
+    "test_dies.py": "import os\nos.abort()",
+    "test_empty.py": "",
+    "01-good.py": "if __name__ == '__main__':\n    raise SystemExit(0)\nassert False",
+    "02-bad.py": "assert 1 == 2",
+    "rules.toml": """
+scripts = ["0*.py"]
+[[exclude]]
+cases = ["test_mixed.py::test_excl*"]
+reason = "It is out."
+[[exclude]]
+cases = ["test_mixed.py::test_excused"]
+error = "ptx"
+reason = "It reads PTX."
+""",
+}
+EXPECTED = {
+    "01-good.py": "passed",
+    "02-bad.py": "wrong answer",
+    "test_dies.py": "crash",
+    "test_imports.py": "refused",
+    "test_mixed.py::TestInputs::test_seeded": "refused",
+    "test_mixed.py::test_excluded": "not applicable",
+    "test_mixed.py::test_excused[None]": "passed",
+    "test_mixed.py::test_excused[error0]": "not applicable",
+    "test_mixed.py::test_excused[error1]": "refused",
+    "test_mixed.py::test_exits": "crash",
+    "test_mixed.py::test_expects_an_error": "wrong answer",
+    "test_mixed.py::test_fill[1]": "passed",
+    "test_mixed.py::test_fill[2]": "wrong answer",
+    "test_mixed.py::test_killed": "crash",
+    "test_mixed.py::test_refused": "refused",
+    "test_mixed.py::test_skipped": "not applicable",
+}
+
+
+def run(folder, files, *options):
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    report = folder / "report.json"
+    command = [sys.executable, "-m", "lowland", "conformance", folder, "--json", report, *options]
+    status = subprocess.run(command).returncode
+    return status, outcomes.load(report)[1]
+
+
+def kinds(results):
+    return {case: outcome.kind for case, outcome in results.items()}
+
+
+def test_outcomes_are_sorted_and_failures_can_be_rerun(tmp_path, monkeypatch):
+    rules = "--rules", tmp_path / "rules.toml"
+    status, first = run(tmp_path, FILES, *rules)
+    assert (status, kinds(first)) == (1, EXPECTED)
+    assert "signal 9" in first["test_mixed.py::test_killed"].message
+    assert "no_such_function" in first["test_mixed.py::test_refused"].message
+
+    monkeypatch.setenv("MENDED", "1")
+    _, second = run(tmp_path, {"01-good.py": "assert False"}, *rules, "--rerun", tmp_path / "report.json")
+    mended = EXPECTED | {"test_imports.py::test_loaded": "passed", "test_mixed.py::test_fill[2]": "passed"}
+    del mended["test_imports.py"]
+    assert kinds(second) == mended
+    seeded = "test_mixed.py::TestInputs::test_seeded"
+    assert first[seeded].message == second[seeded].message
+
+
+def test_a_sample_touches_every_file_and_outlives_a_hang(tmp_path):
+    many = "import pytest\n@pytest.mark.parametrize('n', range(50))\ndef test_many(n): ..."
+    hangs = "import time\ndef test_hangs(): time.sleep(1000)\ndef test_after(): ..."
+    _, results = run(tmp_path, {"test_a.py": many, "test_b.py": hangs}, "--sample", "6", "--time-limit", "8")
+    assert len(results) == 6
+    assert results.pop("test_b.py::test_hangs").message.startswith("took over 8 s")
+    assert set(kinds(results).values()) == {"passed"} and "test_b.py::test_after" in results
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_samples_are_nested_and_cover_the_files(seed):
+    dice = random.Random(seed)
+    names = [f"{file}::{function}" for file in "abcde" for function in range(dice.randint(1, 9))]
+    cases = [f"{name}[{n}]" for name in names for n in range(dice.randint(1, 30))]
+    small, large = (sampling.sample(cases, size, seed) for size in (3, len(names) + 5))
+    assert sorted(map(outcomes.file_of, small)) == list("abcde")
+    assert set(small) < set(large) and len(large) == len(names) + 5
+    assert set(map(outcomes.function_of, large)) == set(names)
+    assert set(large) == set(sampling.sample(cases[::-1], len(large), seed))
+    assert large != sampling.sample(cases, len(large), seed + 1)
+    assert set(sampling.per_function(cases, 1, seed)) <= set(large)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(lowland.conformance.__file__).parent.glob("rules/*")), ids=lambda p: p.stem
+)
+def test_each_known_suite_is_recognised_by_its_folder(tmp_path, path):
+    folder = tmp_path / tomllib.loads(path.read_text())["folder"]
+    folder.mkdir(parents=True)
+    assert Suite.at(folder) == Suite.at(folder, path) != Suite(folder)
+
+
+@pytest.mark.parametrize("text", ['[[exclude]]\ncases = ["a"]', '[[exclude]]\ncases = ["a"]\nreason = ""', "typo = 1"])
+def test_bad_rules_are_refused(tmp_path, text):
+    (tmp_path / "rules.toml").write_text(text)
+    with pytest.raises(ValueError, match="rules.toml"):
+        Suite.at(tmp_path, tmp_path / "rules.toml")
+
+
+def test_a_report_of_the_first_format_loads(tmp_path):
+    case = {"kind": "crash", "message": "took over 300 s", "seconds": 0.0}
+    (tmp_path / "old").write_text(json.dumps({"format": 1, "settings": {"seed": 3}, "cases": {"a.py": case}}))
+    assert outcomes.load(tmp_path / "old") == ({"seed": 3}, {"a.py": outcomes.Outcome("crash", "took over 300 s")})

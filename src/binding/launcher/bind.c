@@ -2,7 +2,7 @@
 
 Hooks hooks;
 Names names;
-PyObject *absent;
+PyObject *absent, *observer;
 
 static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Hooks given;
@@ -14,7 +14,13 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
+static PyObject *observe(PyObject *Py_UNUSED(module), PyObject *function) {
+    Py_XSETREF(observer, function == Py_None ? NULL : Py_NewRef(function));
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
+    {"observe", observe, METH_O, "Set or clear the profiler: see `observer` in launcher.h."},
     {"configure", configure, METH_VARARGS, "Say how to read arguments: see Hooks in launcher.h."},
     {NULL},
 };

@@ -194,6 +194,23 @@ static int run_hooks(Launcher *self, const Call *call) {
     return PyErr_Occurred() ? -1 : 0;
 }
 
+static int launch_observed(Launcher *self, const Call *call, PyObject *kernel, const int32_t sizes[3],
+                           Encoding *encoding, PyObject *place) {
+    PyObject *held = Py_NewRef(observer);
+    PyObject *finish = PyObject_CallFunction(held, "O(iii)N", kernel, sizes[0], sizes[1], sizes[2],
+                                             tuple_of(call->values, self->count));
+    Py_DECREF(held);
+    if (!finish) return -1;
+    int status = kernel_launch((KernelObject *)kernel, sizes, encoding, place);
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyObject *result = PyObject_CallNoArgs(finish);
+    if (status < 0) PyErr_Restore(type, error, traceback);
+    Py_DECREF(finish);
+    Py_XDECREF(result);
+    return result ? status : -1;
+}
+
 /* Without a grid, it and `warmup` are among the keywords. */
 static PyObject *launch(Launcher *self, PyObject *grid, PyObject *const *arguments, Py_ssize_t count,
                         PyObject *keywords) {
@@ -212,8 +229,11 @@ static PyObject *launch(Launcher *self, PyObject *grid, PyObject *const *argumen
     Encoding encoding;
     encoding_start(&encoding, self->identities);
     PyObject *place = NULL, *kernel = find_kernel(self, &call, &encoding, &place);
-    if (kernel && !only_compiles && kernel_launch((KernelObject *)kernel, sizes, &encoding, place) < 0)
-        Py_CLEAR(kernel);
+    if (kernel && !only_compiles) {
+        int status = observer ? launch_observed(self, &call, kernel, sizes, &encoding, place)
+                              : kernel_launch((KernelObject *)kernel, sizes, &encoding, place);
+        if (status < 0) Py_CLEAR(kernel);
+    }
     Py_XDECREF(place);
     Py_XDECREF(encoding.kept);
     return kernel;

@@ -21,6 +21,9 @@ typedef struct {
 } Hooks;
 extern Hooks hooks;
 
+/* NULL, or a profiler: (kernel, grid, arguments) before each launch, giving what to call after it. */
+extern PyObject *observer;
+
 typedef struct {
     PyObject *data_ptr, *device, *dtype, *grid, *run, *value, *warmup;
 } Names;

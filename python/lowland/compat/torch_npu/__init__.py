@@ -1,10 +1,13 @@
 """lowland under the name of Huawei's PyTorch adapter."""
 
+import os as _os
+
 import torch as _torch
 
 import lowland.device as _device
 import lowland.distributed as _hccl
 import lowland.ops.library as _library
+from lowland.ops.attention import npu_fusion_attention as npu_fusion_attention
 from lowland.ops.dtype_codes import ACL_CODES as _ACL_CODES
 from lowland.ops.formats import Format as Format
 from lowland.ops.formats import get_npu_format as get_npu_format
@@ -17,6 +20,7 @@ from lowland.ops.quant_collectives import npu_quant_all_reduce as npu_quant_all_
 from lowland.ops.quant_collectives import npu_quant_reduce_scatter as npu_quant_reduce_scatter
 from torch_npu import _C as _C
 from torch_npu import distributed as distributed
+from torch_npu import profiler as profiler
 
 _device.register()
 npu = _torch.npu
@@ -28,3 +32,6 @@ __version__ = _torch.__version__.partition("+")[0]
 _hccl.register()
 _library.register()
 globals().update(_ACL_CODES)
+
+if _os.environ.get("TORCH_TRANSFER_TO_NPU") == "1":
+    import torch_npu.contrib.transfer_to_npu

@@ -1,0 +1,3 @@
+from lowland.device.transfer import transfer_to_npu as _transfer
+
+_transfer()

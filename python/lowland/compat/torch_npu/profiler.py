@@ -1,0 +1,2 @@
+from lowland.device.profiler import *
+from lowland.device.profiler import _ExperimentalConfig

@@ -56,6 +56,8 @@ def _translating(function: Callable[..., Any], positions: slice) -> Callable[...
         kwargs |= {name: _renamed(kwargs[name]) for name in _DEVICE_KEYWORDS if name in kwargs}
         return function(*values, **kwargs)
 
+    if hasattr(function, "cache_clear"):
+        vars(translated)["cache_clear"] = function.cache_clear
     return translated
 
 

@@ -33,6 +33,11 @@ def request(op, *items, flags=0, argument=0):
     return struct.pack("<IHHII", len(body), op, flags, len(items), argument) + body
 
 
+def committed_bytes(pid):
+    (pool,) = (path for path in Path(f"/proc/{pid}/fd").iterdir() if "memfd" in os.path.realpath(path))
+    return pool.stat().st_blocks * 512
+
+
 class Raw:
     """A client that speaks the protocol by hand."""
 
@@ -102,8 +107,11 @@ def test_the_first_of_many_clients_starts_one_private_store(fork, capfd):
     assert (
         status["keys"] == 4 and status["memory_bytes"] <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 4
     )
-    (pool,) = (path for path in Path(f"/proc/{status['pid']}/fd").iterdir() if "memfd" in os.path.realpath(path))
-    assert pool.stat().st_blocks * 512 <= 4 * MIB
+    assert committed_bytes(status["pid"]) <= 4 * MIB
+
+
+def test_commit_takes_the_memory_at_the_start(serve):
+    assert committed_bytes(serve("16MiB", "--commit").process.pid) == 16 * MIB
 
 
 def test_a_dead_private_store_is_reported_and_then_replaced(eventually):

@@ -358,6 +358,7 @@ ll_status cache_open(Cache *cache, const CacheOptions *options, ll_error *error)
     cache->instance = noise[1];
     cache->next_address = FIRST_ADDRESS + (noise[2] >> 14 << 12);
     LL_TRY(make_pool(cache, options->max_memory_bytes, error));
+    if (options->commit) memset(cache->pool, 0, options->memory_bytes);
     if (!table_init(&cache->stored) || !table_init(&cache->reserved) ||
         !heap_grow(&cache->heap, options->memory_bytes) ||
         (options->disk_path && !(cache->disk = malloc(sizeof *cache->disk))))

@@ -12,6 +12,7 @@ typedef struct {
     uint64_t memory_bytes, max_memory_bytes;
     const char *disk_path; /* or null */
     uint64_t disk_bytes;
+    bool commit; /* the first `memory_bytes`, now */
 } CacheOptions;
 
 typedef struct {

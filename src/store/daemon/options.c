@@ -15,6 +15,7 @@ const char DAEMON_USAGE[] =
     "  --memory SIZE        the pool, such as 8GiB (default: a quarter of available memory)\n"
     "  --max-memory SIZE    grow up to this as MemCache clients donate (default: no growth with --memory,\n"
     "                       three quarters of available memory without)\n"
+    "  --commit             take the memory now, so that the first puts do not wait for it\n"
     "  --disk DIR           spill evicted values to this folder\n"
     "  --disk-size SIZE     at most this much\n"
     "  --metrics HOST:PORT  serve /metrics and /health; a bare PORT means loopback\n"
@@ -65,6 +66,8 @@ static ll_status complete(DaemonOptions *options, ll_error *error) {
     uint64_t quarter = available_memory() / 4 >> 20 << 20;
     if (!cache->max_memory_bytes) cache->max_memory_bytes = exact ? cache->memory_bytes : 3 * quarter;
     if (!cache->memory_bytes) cache->memory_bytes = quarter;
+    if (cache->commit && cache->memory_bytes > 4 * quarter)
+        return ll_fail(error, LL_NO_MEMORY, "--commit: --memory is more than is available");
     if (cache->memory_bytes <= cache->max_memory_bytes) return LL_OK;
     if (exact) return ll_fail(error, LL_INVALID, "--max-memory is less than --memory");
     cache->memory_bytes = cache->max_memory_bytes;
@@ -73,13 +76,21 @@ static ll_status complete(DaemonOptions *options, ll_error *error) {
 
 ll_status options_parse(int count, char **arguments, DaemonOptions *options, ll_error *error) {
     static const struct option flags[] = {
-        {"socket", required_argument, .val = 's'},   {"group", required_argument, .val = 'g'},
-        {"memory", required_argument, .val = 'm'},   {"max-memory", required_argument, .val = 'M'},
-        {"disk", required_argument, .val = 'd'},     {"disk-size", required_argument, .val = 'D'},
-        {"metrics", required_argument, .val = 'w'},  {"idle-exit", required_argument, .val = 'i'},
-        {"lease-ms", required_argument, .val = 'l'}, {"detach", no_argument, .val = 'b'},
-        {"with-parent", no_argument, .val = 'P'},    {"private", no_argument, .val = 'p'},
-        {"help", no_argument, .val = 'h'},           {NULL},
+        {"socket", required_argument, .val = 's'},
+        {"group", required_argument, .val = 'g'},
+        {"memory", required_argument, .val = 'm'},
+        {"max-memory", required_argument, .val = 'M'},
+        {"disk", required_argument, .val = 'd'},
+        {"disk-size", required_argument, .val = 'D'},
+        {"metrics", required_argument, .val = 'w'},
+        {"idle-exit", required_argument, .val = 'i'},
+        {"lease-ms", required_argument, .val = 'l'},
+        {"commit", no_argument, .val = 'c'},
+        {"detach", no_argument, .val = 'b'},
+        {"with-parent", no_argument, .val = 'P'},
+        {"private", no_argument, .val = 'p'},
+        {"help", no_argument, .val = 'h'},
+        {NULL},
     };
     *options = (DaemonOptions){.lease_ms = DEFAULT_LEASE_MS};
     CacheOptions *cache = &options->cache;
@@ -94,6 +105,7 @@ ll_status options_parse(int count, char **arguments, DaemonOptions *options, ll_
         case 'w': options->metrics = optarg; break;
         case 'i': LL_TRY(parse_time(flags[row].name, optarg, 1e9, &options->idle_ns, error)); break;
         case 'l': LL_TRY(parse_time(flags[row].name, optarg, 1, &options->lease_ms, error)); break;
+        case 'c': cache->commit = true; break;
         case 'b': options->detach = true; break;
         case 'P': options->with_parent = true; break;
         case 'p': options->is_private = true; break;

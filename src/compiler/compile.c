@@ -12,6 +12,7 @@ Compiled compile_function(const Function *function, const CompileOptions *option
     const Function *prepared = remove_dead_values(function);
     if (!options->plain) prepared = simplify_variables(prepared);
     prepared = remove_dead_values(widen_narrow_floats(prepared));
+    if (!options->plain) prepared = remove_dead_values(add_inside_dots(prepared));
     Compiled compiled = for_gpu ? compile_for_cuda(prepared, options) : compile_for_cpu(prepared, options);
     compiled.optimised_ir = ir_print(prepared);
     return compiled;

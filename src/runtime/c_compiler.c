@@ -15,8 +15,11 @@
 
 #include "base/error.h"
 
-static const char common_flags[] = "-O1 -std=gnu11 -fPIC -shared -fwrapv -fno-strict-aliasing -ffp-contract=off "
-                                   "-fno-math-errno -fno-stack-protector -fno-asynchronous-unwind-tables -pipe -w";
+/* -O2 takes half as long again and gains little on explicit vectors. Without the second flag GCC leaves out vzeroupper,
+ * and each call into libm then costs a hundred cycles more. */
+static const char common_flags[] =
+    "-O1 -fexpensive-optimizations -std=gnu11 -fPIC -shared -fwrapv -fno-strict-aliasing -ffp-contract=off "
+    "-fno-math-errno -fno-stack-protector -fno-asynchronous-unwind-tables -pipe -w";
 
 static const char *const isa_flags[] = {
     [LL_ISA_PORTABLE] = "",

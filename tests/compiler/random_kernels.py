@@ -72,13 +72,17 @@ class RandomKernel:
             self.attempt(self.statement)
         self.outputs = [value for value in self.values if self.chance(0.7)] or self.values
         for slot, value in enumerate(self.outputs):
-            flat = code(f"tl.reshape({{}}, ({math.prod(value.shape)},))", "np.ravel({})", value) if value.shape else value
+            flat = (
+                code(f"tl.reshape({{}}, ({math.prod(value.shape)},))", "np.ravel({})", value) if value.shape else value
+            )
             place = code(f"out{slot} + {{}}", None, self.arange(math.prod(value.shape)) if value.shape else number(0))
             self.emit(code("tl.store({}, {})", "store({}, {}, True)", place, flat, shape=()))
 
     def initial(self, draw, dtype):
         if dtype in INTEGERS:
-            return np.where(draw.random(MEMORY) < 0.7, draw.integers(-9, 50, MEMORY), draw.integers(-(2**63), 2**63, MEMORY))
+            return np.where(
+                draw.random(MEMORY) < 0.7, draw.integers(-9, 50, MEMORY), draw.integers(-(2**63), 2**63, MEMORY)
+            )
         special = draw.choice([0.0, -0.0, np.inf, -np.inf, np.nan, 6e-8, 1e-40, 65000.0], MEMORY)
         return np.where(draw.random(MEMORY) < 0.97, draw.normal(0, 8, MEMORY), special)
 
@@ -159,7 +163,11 @@ class RandomKernel:
 
     def condition(self, shape):
         """Of a shape that broadcasts to `shape`."""
-        data = [value for value in self.values if fits(value.shape, shape) and np.broadcast_shapes(value.shape, shape) == shape]
+        data = [
+            value
+            for value in self.values
+            if fits(value.shape, shape) and np.broadcast_shapes(value.shape, shape) == shape
+        ]
         if data and self.chance(0.25):
             return code("{} > 2", None, self.pick(data).to("float32"), dtype="int1")
         if not shape:
@@ -210,10 +218,19 @@ class RandomKernel:
 
     def operand(self, shape, dtype):
         """Of exactly this shape and type."""
-        known = [value for value in self.values if fits(value.shape, shape) and np.broadcast_shapes(value.shape, shape) == shape]
+        known = [
+            value
+            for value in self.values
+            if fits(value.shape, shape) and np.broadcast_shapes(value.shape, shape) == shape
+        ]
         value = self.pick(known[-4:]) if known and self.chance(0.8) else self.load(shape)
         if value.shape != shape:
-            value = code(f"{{}} + tl.zeros({shape}, tl.{value.dtype})", f"{{0}} + np.zeros({shape}, {{0}}.dtype)", value, shape=shape)
+            value = code(
+                f"{{}} + tl.zeros({shape}, tl.{value.dtype})",
+                f"{{0}} + np.zeros({shape}, {{0}}.dtype)",
+                value,
+                shape=shape,
+            )
         return self.converted(value, dtype)
 
     def arithmetic(self, left, right):
@@ -251,12 +268,19 @@ class RandomKernel:
             kernel, numpy = self.pick([("max", "fmax"), ("min", "fmin"), ("sum", "add")])
             value = self.small_numbers(value, "float32") if kernel == "sum" else value
         else:
-            kernel, numpy = self.pick([("max", "maximum"), ("min", "minimum"), ("sum", "add"), ("xor_sum", "bitwise_xor")])
+            kernel, numpy = self.pick(
+                [("max", "maximum"), ("min", "minimum"), ("sum", "add"), ("xor_sum", "bitwise_xor")]
+            )
         total = code(f"tl.{kernel}({{}}, {axis}) + 0", f"np.{numpy}.reduce({{}}, {axis}) + 0", value, shape=shape)
         total = total.to(value.dtype)
         if not shape or self.chance(0.3):
             return total
-        return code(f"tl.expand_dims({{}}, {axis})", f"np.expand_dims({{}}, {axis})", total, shape=np.insert(shape, axis, 1).tolist())
+        return code(
+            f"tl.expand_dims({{}}, {axis})",
+            f"np.expand_dims({{}}, {axis})",
+            total,
+            shape=np.insert(shape, axis, 1).tolist(),
+        )
 
     def rearranged(self, value):
         rank, length = len(value.shape), math.prod(value.shape)
@@ -265,11 +289,18 @@ class RandomKernel:
         indices = code(f"({{}} & 1023) % {value.shape[axis]}", None, self.operand(value.shape, "int32"))
         return self.pick(
             [
-                code(f"tl.permute({{}}, {order})", f"np.transpose({{}}, {order})", value, shape=[value.shape[a] for a in order]),
+                code(
+                    f"tl.permute({{}}, {order})",
+                    f"np.transpose({{}}, {order})",
+                    value,
+                    shape=[value.shape[a] for a in order],
+                ),
                 code(f"tl.reshape({{}}, {regrouped})", f"np.reshape({{}}, {regrouped})", value, shape=regrouped),
                 code(f"tl.flip({{}}, {axis})", f"np.flip({{}}, {axis})", value),
                 code(f"tl.gather({{}}, {{}}, {axis})", f"np.take_along_axis({{}}, {{}}, {axis})", value, indices),
-                code(f"tl.cumsum({{}}, {axis})", f"np.cumsum({{}}, {axis})", self.small_numbers(value, "int32")).to("int32"),
+                code(f"tl.cumsum({{}}, {axis})", f"np.cumsum({{}}, {axis})", self.small_numbers(value, "int32")).to(
+                    "int32"
+                ),
                 code("tl.sort({})", "np.sort({})", self.converted(value, "int16")),
             ]
         )
@@ -277,9 +308,19 @@ class RandomKernel:
     def product(self, total):
         rows, columns = total.shape
         depth, dtype = self.pick(LENGTHS[:10]), self.pick(["float16", "float32"])
-        left, right = (self.small_numbers(self.operand(shape, "int32"), dtype) for shape in ((rows, depth), (depth, columns)))
+        left, right = (
+            self.small_numbers(self.operand(shape, "int32"), dtype) for shape in ((rows, depth), (depth, columns))
+        )
         total = self.small_numbers(total, "float32")
-        return code("tl.dot({}, {}, {})", "cast({}, 'float32') @ cast({}, 'float32') + {}", left, right, total, dtype="float32", shape=total.shape)
+        return code(
+            self.pick(["tl.dot({}, {}, {})", "{2} + tl.dot({0}, {1})"]),
+            "cast({}, 'float32') @ cast({}, 'float32') + {}",
+            left,
+            right,
+            total,
+            dtype="float32",
+            shape=total.shape,
+        )
 
     def expression(self, shape, dtype):
         """Of exactly this shape and type."""
@@ -383,7 +424,9 @@ class RandomKernel:
         exec(self.text(1, outputs), scope)
         pointers = [numpy_oracle.Pointer(arrays[array], place) for array, place in self.places]
         with np.errstate(all="ignore"):
-            scope["kernel"](*pointers, *map(np.int32, SCALARS.values()), *(numpy_oracle.Pointer(a, 0) for a in arrays[3:]))
+            scope["kernel"](
+                *pointers, *map(np.int32, SCALARS.values()), *(numpy_oracle.Pointer(a, 0) for a in arrays[3:])
+            )
         return arrays
 
     def load_kernel(self, folder):
@@ -397,8 +440,12 @@ class RandomKernel:
     def check(self, kernel, device="cpu", **options):
         dtypes = self.dtypes + [value.dtype for value in self.outputs]
         arrays = self.fresh_arrays(self.outputs)
-        tensors = [torch.from_numpy(a).to(getattr(torch, dtype)).to(device) for a, dtype in zip(arrays, dtypes, strict=True)]
-        kernel[(1,)](*(tensors[array][place:] for array, place in self.places), *SCALARS.values(), *tensors[3:], **options)
+        tensors = [
+            torch.from_numpy(a).to(getattr(torch, dtype)).to(device) for a, dtype in zip(arrays, dtypes, strict=True)
+        ]
+        kernel[(1,)](
+            *(tensors[array][place:] for array, place in self.places), *SCALARS.values(), *tensors[3:], **options
+        )
         names = [f"memory {array}" for array in range(3)] + [value.kernel for value in self.outputs]
         for label, tensor, want in zip(names, tensors, self.expected(self.outputs), strict=True):
             got = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy()

@@ -8,7 +8,7 @@ import triton.language as tl
 
 # The bounds that docs/compiler.md states, in units in the last place.
 BOUNDS = {"exp": 1.5, "exp2": 1.5, "log": 1, "log2": 1.5, "sin": 2.5, "cos": 2.5, "tanh": 1.5, "erf": 1.5}
-BOUNDS |= {"sqrt": 0.5, "rsqrt": 1.5, "floor": 0, "ceil": 0}
+BOUNDS |= {"expm1": 2, "log1p": 2, "atan": 2, "sqrt": 0.5, "rsqrt": 1.5, "floor": 0, "ceil": 0}
 
 
 def elementwise(function, x, dtype):
@@ -36,7 +36,7 @@ def every_kind_of_float(step):
 
 
 def worst_error(name, x):
-    got, want = elementwise(getattr(tl.math, name), x, torch.float32), getattr(torch, name)(x.double())
+    got, want = elementwise(getattr(tl.extra.libdevice, name), x, torch.float32), getattr(torch, name)(x.double())
     finite = want.float().isfinite()
     torch.testing.assert_close(got[~finite], want.float()[~finite], equal_nan=True)
     assert torch.equal(got[want == 0].signbit(), want[want == 0].signbit())
@@ -49,8 +49,17 @@ def test_error_is_within_its_bound(name, isa):
     assert worst_error(name, every_kind_of_float(4099)) <= BOUNDS[name]
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_round_takes_halves_away_from_zero(dtype, isa):
+    halves = torch.arange(-40, 40, dtype=dtype) + 0.5
+    odd = torch.tensor([1 / torch.finfo(dtype).eps + 1, -0.0, torch.inf], dtype=dtype)
+    x = torch.cat([halves, torch.nextafter(halves, torch.zeros_like(halves)), odd])
+    want = (x.trunc() + (x.frac().abs() >= 0.5) * x.sign()).copysign(x)
+    assert_same_numbers(elementwise(tl.extra.libdevice.round, x, dtype), want)
+
+
 def assert_same_numbers(got, want):
-    torch.testing.assert_close(got.float(), want.float(), rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(got.double(), want.double(), rtol=0, atol=0, equal_nan=True)
     numbers = ~want.float().isnan()
     assert torch.equal(got.float().signbit()[numbers], want.float().signbit()[numbers])
 

@@ -50,10 +50,12 @@ static void print_panels(Text *text, Emitter *emitter, ll_isa isa, Product produ
     for (int done = 0; done < product.columns; *(width > 1 ? &width : &vectors.lanes) /= 2) {
         int panel = width * vectors.lanes, end = product.columns - (product.columns - done) % panel;
         if (end == done) continue;
-        int whole_rows = product.rows / height * height;
+        int whole_rows = product.rows / height * height, rest = product.rows - whole_rows;
+        /* Two middling tiles keep the multipliers busy, where a tall one and a sliver would not. */
+        if (rest == 2 && whole_rows) whole_rows -= height, rest = 4;
         text_printf(text, "  for (i64 j = %d; j < %d; j += %d) {\n", done, end, panel);
         print_tiles(text, &vectors, product, 0, whole_rows, height, width);
-        print_tiles(text, &vectors, product, whole_rows, product.rows, product.rows - whole_rows, width);
+        print_tiles(text, &vectors, product, whole_rows, product.rows, rest, width);
         text_printf(text, "  }\n");
         done = end;
     }

@@ -187,7 +187,7 @@ static const char *emit_source(const Function *function, const char *name, ll_is
 Compiled compile_for_cpu(const Function *function, const CompileOptions *options) {
     Compiled compiled = {{options->target, entry_name(function), .argument_count = function->param_count}};
     const Function *loops = lower_to_loops(function, options->plain, &compiled.source.scratch_bytes);
-    loops = remove_dead_values(expand_atomics(loops));
+    loops = remove_dead_values(expand_bf16_casts(expand_atomics(loops)));
     compiled.lowered_ir = ir_print(loops);
     compiled.source.text =
         emit_source(loops, compiled.source.name, options->plain ? LL_ISA_PORTABLE : options->target.isa);

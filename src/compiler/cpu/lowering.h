@@ -45,6 +45,14 @@ typedef struct {
     int depth;
 } Nest;
 
+typedef struct {
+    Value at[IR_MAX_RANK];
+} Index;
+
+Index index_without_axis(const Value *index, int rank, int axis);
+Index index_replacing(const Value *index, int axis, Value position);
+const Type *with_unit_axis(const Function *function, const Type *type, int axis);
+
 /* Opens a loop for every axis but `skipped` (-1 for none), whose index is left at 0. */
 Nest open_outer_loops(Lowering *lowering, const Type *type, int skipped);
 void open_inner_loop(Lowering *lowering, Nest *nest, const Type *type, int axis, LoopKind kind);
@@ -68,7 +76,7 @@ const Buffer *result_buffer(Lowering *lowering, int inner_axis);
 /* overlap.c: copies the loads that the store being lowered guards, if it may overwrite them. */
 void guard_loads(Lowering *lowering);
 
-/* whole_tiles.c: each lowers the instruction at `position`. */
+/* whole_tiles.c and combining.c: each lowers the instruction at `position`. */
 void lower_reduce(Lowering *lowering);
 void lower_fold_or_scan(Lowering *lowering);
 void lower_dot(Lowering *lowering);

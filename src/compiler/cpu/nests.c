@@ -1,4 +1,6 @@
 /* Loops over the elements of a tile. */
+#include <string.h>
+
 #include "compiler/cpu/lowering.h"
 #include "compiler/passes/passes.h"
 
@@ -56,4 +58,23 @@ Value new_accumulator(Lowering *lowering, Op op, const Type *type) {
     Value variable = IR(out, OP_VAR, .type = ir_element_type(out, type));
     ir_binary(out, OP_SET, variable, ir_identity(out, op, ir_element_type(out, type)));
     return variable;
+}
+
+Index index_without_axis(const Value *index, int rank, int axis) {
+    Index rest = {0};
+    for (int kept = 0; kept < rank - 1; kept++) rest.at[kept] = index[kept + (kept >= axis)];
+    return rest;
+}
+
+Index index_replacing(const Value *index, int axis, Value position) {
+    Index changed;
+    memcpy(changed.at, index, sizeof changed.at);
+    changed.at[axis] = position;
+    return changed;
+}
+
+const Type *with_unit_axis(const Function *function, const Type *type, int axis) {
+    Type flat = *type;
+    flat.shape[axis] = 1;
+    return ir_shaped_like(function, type, &flat);
 }

@@ -1,25 +1,6 @@
 /* Lowers the operations whose result elements each depend on many elements. */
-#include <string.h>
-
 #include "compiler/cpu/lowering.h"
 #include "compiler/passes/passes.h"
-
-typedef struct {
-    Value at[IR_MAX_RANK];
-} Index;
-
-static Index without_axis(const Value *index, int rank, int axis) {
-    Index rest = {0};
-    for (int kept = 0; kept < rank - 1; kept++) rest.at[kept] = index[kept + (kept >= axis)];
-    return rest;
-}
-
-static Index replacing(const Value *index, int axis, Value position) {
-    Index changed;
-    memcpy(changed.at, index, sizeof changed.at);
-    changed.at[axis] = position;
-    return changed;
-}
 
 static const Buffer *temporary(Lowering *lowering, const Type *type, int inner_axis) {
     return new_buffer(lowering, type, inner_axis, lowering->position, lowering->position);
@@ -38,7 +19,8 @@ static void reduce_along_rows(Lowering *lowering, Op op, Value tile, int axis) {
     IR(out, OP_ACCUMULATE, OPERANDS(total, element_at(&lowering->elements, tile, nest.index)), .imm = {op});
     close_loops(lowering, &nest, outer_depth);
     lowering->scalars[value] = ir_unary(out, OP_GET, total);
-    if (result) buffer_write(lowering, result, without_axis(nest.index, type->rank, axis).at, lowering->scalars[value]);
+    if (result)
+        buffer_write(lowering, result, index_without_axis(nest.index, type->rank, axis).at, lowering->scalars[value]);
     close_loops(lowering, &nest, 0);
 }
 
@@ -56,83 +38,10 @@ void lower_reduce(Lowering *lowering) {
     const Buffer *result = result_buffer(lowering, inner - (inner > axis));
     fill_buffer_with(lowering, result, ir_identity(out, op, ir_element_type(out, type)));
     Nest nest = open_nest(lowering, type, inner, VECTORISED);
-    Index target = without_axis(nest.index, type->rank, axis);
+    Index target = index_without_axis(nest.index, type->rank, axis);
     Value element = element_at(&lowering->elements, tile, nest.index);
     buffer_write(lowering, result, target.at, ir_binary(out, op, buffer_read(lowering, result, target.at), element));
     close_loops(lowering, &nest, 0);
-}
-
-/* Copies the user's function here, on `arguments`, and leaves what it yields at the start of them. */
-static void apply_function(Lowering *lowering, Value opener, Value *arguments) {
-    const Function *tiles = lowering->tiles;
-    Value end = ir_inst(tiles, opener)->end;
-    for (Value value = opener; value < end; value++) {
-        const Inst *inst = ir_inst(tiles, value);
-        if (inst->op == OP_ARGUMENT) lowering->scalars[value] = arguments[inst->imm[0]];
-    }
-    lower_range(lowering, opener + 1, end);
-    lowering->position = opener;
-    const Inst *yield = ir_inst(tiles, end - 1);
-    for (uint32_t slot = 0; slot < yield->operand_count; slot++)
-        arguments[slot] = lowering->scalars[yield->operands[slot]];
-}
-
-static bool is_straight_line(const Function *tiles, Value opener) {
-    for (Value value = opener + 1; value < ir_inst(tiles, opener)->end - 1; value++)
-        if (!op_is(ir_inst(tiles, value)->op, PURE)) return false;
-    return true;
-}
-
-/* Where a fold or scan keeps its running value at `position` on its axis. */
-static Index state_index(const Inst *inst, const Value *index, int rank, Value position) {
-    return inst->op == OP_SCAN ? replacing(index, (int)inst->imm[0], position)
-                               : without_axis(index, rank, (int)inst->imm[0]);
-}
-
-/* Steps along the axis, taking a whole slice at each step, so that the other axes can fill vectors. */
-void lower_fold_or_scan(Lowering *lowering) {
-    Function *out = lowering->out;
-    Value opener = lowering->position;
-    const Inst *inst = ir_inst(lowering->tiles, opener);
-    const Type *type = ir_type_of(lowering->tiles, inst->operands[0]);
-    uint32_t count = inst->operand_count;
-    int axis = (int)inst->imm[0], step = inst->imm[1] ? -1 : 1, first = step > 0 ? 0 : type->shape[axis] - 1;
-    int32_t shape[IR_MAX_RANK];
-    memcpy(shape, type->shape, sizeof shape);
-    shape[axis] = 1;
-    const Type *slice = ir_type(out, LL_BOOL, 0, type->rank, shape);
-    int inner = choose_inner_axis(slice, inner_axis_of(lowering, inst->operands[0]));
-    const Buffer **results = lowering->results[opener] = ARENA_NEW(&out->context->arena, const Buffer *, count);
-    for (uint32_t slot = 0; slot < count; slot++) {
-        const Type *result = ir_type_of(lowering->tiles, inst->operands[slot]);
-        if (inst->op == OP_FOLD) result = ir_without_axis(out, result, axis);
-        int layout = inst->op == OP_SCAN ? inner_axis_of(lowering, inst->operands[0]) : choose_inner_axis(result, -1);
-        results[slot] = new_buffer(lowering, result, layout, opener, lowering->plans[opener].live_until);
-    }
-
-    Nest nest = open_nest(lowering, slice, inner, VECTORISED);
-    for (uint32_t slot = 0; slot < count; slot++)
-        buffer_write(
-            lowering, results[slot], state_index(inst, nest.index, type->rank, ir_i32(out, first)).at,
-            element_at(&lowering->elements, inst->operands[slot], replacing(nest.index, axis, ir_i32(out, first)).at));
-    close_loops(lowering, &nest, 0);
-
-    Value here =
-        IR(out, OP_FOR,
-           OPERANDS(ir_i32(out, first + step), ir_i32(out, first + step * type->shape[axis]), ir_i32(out, step)));
-    Value before = ir_binary(out, OP_SUB, here, ir_i32(out, step));
-    nest = open_nest(lowering, slice, inner, is_straight_line(lowering->tiles, opener) ? VECTORISED : IN_ORDER);
-    Value *arguments = ARENA_NEW(&out->context->arena, Value, 2 * (size_t)count);
-    for (uint32_t slot = 0; slot < count; slot++) {
-        arguments[slot] = buffer_read(lowering, results[slot], state_index(inst, nest.index, type->rank, before).at);
-        arguments[count + slot] =
-            element_at(&lowering->elements, inst->operands[slot], replacing(nest.index, axis, here).at);
-    }
-    apply_function(lowering, opener, arguments);
-    for (uint32_t slot = 0; slot < count; slot++)
-        buffer_write(lowering, results[slot], state_index(inst, nest.index, type->rank, here).at, arguments[slot]);
-    close_loops(lowering, &nest, 0);
-    IR(out, OP_END);
 }
 
 /* A factor as rows of the sum's element type, apart from the sum's own memory. */
@@ -150,8 +59,8 @@ static void multiply_plainly(Lowering *lowering, const Buffer *left, const Buffe
     int column = sum->type->rank - 1;
     Nest nest = open_outer_loops(lowering, sum->type, -1);
     Value depth = IR(out, OP_FOR, OPERANDS(ir_i32(out, 0), ir_i32(out, left->type->shape[column]), ir_i32(out, 1)));
-    Value product = ir_binary(out, OP_MUL, buffer_read(lowering, left, replacing(nest.index, column, depth).at),
-                              buffer_read(lowering, right, replacing(nest.index, column - 1, depth).at));
+    Value product = ir_binary(out, OP_MUL, buffer_read(lowering, left, index_replacing(nest.index, column, depth).at),
+                              buffer_read(lowering, right, index_replacing(nest.index, column - 1, depth).at));
     buffer_write(lowering, sum, nest.index, ir_binary(out, OP_ADD, buffer_read(lowering, sum, nest.index), product));
     IR(out, OP_END);
     close_loops(lowering, &nest, 0);
@@ -169,8 +78,7 @@ void lower_dot(Lowering *lowering) {
         multiply_plainly(lowering, left, right, sum);
         return;
     }
-    Nest nest =
-        open_outer_loops(lowering, ir_type(out, LL_BOOL, 0, 3, (int32_t[]){row ? inst->type->shape[0] : 1, 1, 1}), -1);
+    Nest nest = open_outer_loops(lowering, with_unit_axis(out, inst->type, row), column);
     IR(out, OP_CALL, .string = "dot",
        OPERANDS(buffer_address(lowering, left, nest.index), buffer_address(lowering, right, nest.index),
                 buffer_address(lowering, sum, nest.index), ir_i32(out, left->strides[row]),
@@ -216,10 +124,7 @@ void lower_transposed(Lowering *lowering) {
     int made = inner_axis_of(lowering, value), read = __builtin_ctz(lowering->plans[value].read_along);
     const Buffer *result = result_buffer(lowering, read), *first = temporary(lowering, type, made);
     fill_buffer(lowering, first, value);
-    int32_t shape[IR_MAX_RANK];
-    memcpy(shape, type->shape, sizeof shape);
-    shape[made] = shape[read] = 1;
-    Nest nest = open_outer_loops(lowering, ir_type(out, LL_BOOL, 0, type->rank, shape), -1);
+    Nest nest = open_outer_loops(lowering, with_unit_axis(out, type, made), read);
     IR(out, OP_CALL, .string = "transpose",
        OPERANDS(buffer_address(lowering, first, nest.index), buffer_address(lowering, result, nest.index),
                 ir_i32(out, first->strides[read]), ir_i32(out, result->strides[made]), ir_i32(out, type->shape[read]),

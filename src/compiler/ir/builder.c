@@ -112,6 +112,10 @@ void ir_truncate(Function *function, uint32_t count) {
 Value ir_unary(Function *function, Op op, Value operand) { return IR(function, op, OPERANDS(operand)); }
 Value ir_binary(Function *function, Op op, Value left, Value right) { return IR(function, op, OPERANDS(left, right)); }
 
+Value ir_with_int(Function *function, Op op, Value value, int64_t number) {
+    return ir_binary(function, op, value, ir_int(function, ir_type_of(function, value), number));
+}
+
 Value ir_select(Function *function, Value condition, Value if_true, Value if_false) {
     return IR(function, OP_SELECT, OPERANDS(condition, if_true, if_false));
 }

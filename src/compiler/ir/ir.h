@@ -111,6 +111,8 @@ void ir_truncate(Function *function, uint32_t count);
 
 Value ir_unary(Function *function, Op op, Value operand);
 Value ir_binary(Function *function, Op op, Value left, Value right);
+/* With a constant of the same type as the right operand. */
+Value ir_with_int(Function *function, Op op, Value value, int64_t number);
 Value ir_select(Function *function, Value condition, Value if_true, Value if_false);
 Value ir_not(Function *function, Value condition);
 Value ir_cast(Function *function, Value value, ll_dtype dtype);

@@ -3,10 +3,6 @@
 #include "compiler/ir/numbers.h"
 #include "compiler/passes/passes.h"
 
-static Value with_int(Function *function, Op op, Value value, int64_t number) {
-    return ir_binary(function, op, value, ir_int(function, ir_type_of(function, value), number));
-}
-
 static Value with_float(Function *function, Op op, Value value, double number) {
     return ir_binary(function, op, value, ir_float(function, ir_type_of(function, value), number));
 }
@@ -22,34 +18,35 @@ static Value int_where(Function *function, Value condition, int64_t number, Valu
 static Value fp8_to_f32(Function *function, Value value, ll_dtype dtype) {
     NarrowFormat format = narrow_format(dtype);
     Value bits = ir_cast(function, ir_bitcast(function, value, LL_U8), LL_I32);
-    Value magnitude = with_int(function, OP_AND, bits, 0x7f);
-    Value normal = with_int(function, OP_ADD, with_int(function, OP_SHL, magnitude, 23 - format.mantissa_bits),
-                            (127 - format.bias) << 23);
+    Value magnitude = ir_with_int(function, OP_AND, bits, 0x7f);
+    Value normal = ir_with_int(function, OP_ADD, ir_with_int(function, OP_SHL, magnitude, 23 - format.mantissa_bits),
+                               (127 - format.bias) << 23);
     Value subnormal = with_float(function, OP_MUL, ir_cast(function, magnitude, LL_F32),
                                  ldexp(1, 1 - format.bias - format.mantissa_bits));
     Value wide = ir_select(function, exceeds(function, magnitude, (1 << format.mantissa_bits) - 1), normal,
                            ir_bitcast(function, subnormal, LL_I32));
     if (format.has_infinity) wide = int_where(function, exceeds(function, magnitude, format.largest), 0x7f800000, wide);
     wide = int_where(function, exceeds(function, magnitude, format.largest + format.has_infinity), 0x7fc00000, wide);
-    Value sign = with_int(function, OP_SHL, with_int(function, OP_AND, bits, 0x80), 24);
+    Value sign = ir_with_int(function, OP_SHL, ir_with_int(function, OP_AND, bits, 0x80), 24);
     return ir_bitcast(function, ir_binary(function, OP_OR, wide, sign), LL_F32);
 }
 
 static Value f32_to_fp8(Function *function, Value value, ll_dtype dtype) {
     NarrowFormat format = narrow_format(dtype);
     int dropped = 23 - format.mantissa_bits;
-    Value bits = ir_bitcast(function, value, LL_I32), magnitude = with_int(function, OP_AND, bits, 0x7fffffff);
-    Value odd = with_int(function, OP_AND, with_int(function, OP_SHR, magnitude, dropped), 1);
-    Value rounded = with_int(function, OP_ADD, ir_binary(function, OP_ADD, magnitude, odd),
-                             (1 << (dropped - 1)) - 1 - ((127 - format.bias) << 23));
-    Value normal = with_int(function, OP_MIN, with_int(function, OP_SHR, rounded, dropped), format.largest);
+    Value bits = ir_bitcast(function, value, LL_I32), magnitude = ir_with_int(function, OP_AND, bits, 0x7fffffff);
+    Value odd = ir_with_int(function, OP_AND, ir_with_int(function, OP_SHR, magnitude, dropped), 1);
+    Value rounded = ir_with_int(function, OP_ADD, ir_binary(function, OP_ADD, magnitude, odd),
+                                (1 << (dropped - 1)) - 1 - ((127 - format.bias) << 23));
+    Value normal = ir_with_int(function, OP_MIN, ir_with_int(function, OP_SHR, rounded, dropped), format.largest);
     /* Adding a number whose last place is the smallest subnormal rounds to a count of those. */
     double aligner = ldexp(1, dropped + 1 - format.bias);
     Value aligned = with_float(function, OP_ADD, ir_bitcast(function, magnitude, LL_F32), aligner);
-    Value subnormal = with_int(function, OP_SUB, ir_bitcast(function, aligned, LL_I32), float_to_bits(LL_F32, aligner));
+    Value subnormal =
+        ir_with_int(function, OP_SUB, ir_bitcast(function, aligned, LL_I32), float_to_bits(LL_F32, aligner));
     Value narrow = ir_select(function, exceeds(function, magnitude, (128 - format.bias) << 23), normal, subnormal);
     narrow = int_where(function, exceeds(function, magnitude, 0x7f800000), format.nan, narrow);
-    Value sign = with_int(function, OP_AND, with_int(function, OP_SHR, bits, 24), 0x80);
+    Value sign = ir_with_int(function, OP_AND, ir_with_int(function, OP_SHR, bits, 24), 0x80);
     return ir_bitcast(function, ir_cast(function, ir_binary(function, OP_OR, narrow, sign), LL_U8), dtype);
 }
 

@@ -18,6 +18,12 @@ Function *widen_narrow_floats(const Function *function);
 /* A cast that keeps to those rules. */
 Value cast_through_f32(Function *function, Value value, ll_dtype to);
 
+/* Turns `x + dot(a, b, 0)` into `dot(a, b, x)`, as Triton does, where nothing else uses the product. */
+Function *add_inside_dots(const Function *function);
+
+/* Spells the casts between f32 and bf16 in integer operations, for processors that have no instruction for them. */
+Function *expand_bf16_casts(const Function *function);
+
 /* In lowered code: turns the atomics that processors lack (min, max, and adding floats) into loops around `cas`. */
 Function *expand_atomics(const Function *function);
 

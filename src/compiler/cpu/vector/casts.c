@@ -13,9 +13,6 @@ static const char f32_to_f16[] =
     "half = $blend(magnitude >= 0x47800000, (F)(((magnitude > 0x7f800000) & 0x200) | 0x7c00), half);\n"
     "return $narrow((I)half | ((I)x >> 16 & 0x8000));";
 
-static const char f32_to_bf16[] = "U rounded = ((U)x + 0x7fff + ((U)x >> 16 & 1)) >> 16;\n"
-                                  "return $narrow((I)$blend((I)(x != x), (F)((I){} + 0x7fc0), (F)rounded));";
-
 static const char *convert(const Vectors *vectors, const char *vector, ll_dtype to) {
     return VSAY("__builtin_convertvector(%s, %s)", vector, vector_type(vectors, to));
 }
@@ -68,11 +65,9 @@ const char *vector_mask_for(const Vectors *vectors, ll_dtype dtype, const char *
 }
 
 static const char *cast_half(const Vectors *vectors, ll_dtype from, ll_dtype to, const char *vector) {
-    if (from == LL_BF16)
-        return VSAY("(%s)(%s << 16)", vector_type(vectors, to), resize(vectors, LL_U16, LL_U32, vector));
-    if (to != LL_BF16 && fits_assembly(vectors, LL_F32))
+    if (fits_assembly(vectors, LL_F32))
         return convert_by(vectors, to == LL_F32 ? "vcvtph2ps %1, %0" : "vcvtps2ph $0, %1, %0", from, to, vector);
-    const char *body = to == LL_F32 ? f16_to_f32 : to == LL_F16 ? f32_to_f16 : f32_to_bf16;
+    const char *body = to == LL_F32 ? f16_to_f32 : f32_to_f16;
     return VSAY("%s(%s)", vector_from_template(vectors, VSAY("%s_to", ll_dtype_name(from)), from, to, body), vector);
 }
 
@@ -84,7 +79,7 @@ const char *vector_cast(const Vectors *vectors, ll_dtype from, ll_dtype to, cons
         const char *nonzero = vector_compare(vectors, from, vector, "!=", vector_splat(vectors, from, "0"));
         return resize(vectors, bits_dtype(vectors, from), bits_dtype(vectors, LL_BOOL), nonzero);
     }
-    if (from == LL_F16 || from == LL_BF16 || to == LL_F16 || to == LL_BF16) return cast_half(vectors, from, to, vector);
+    if (from == LL_F16 || to == LL_F16) return cast_half(vectors, from, to, vector);
     if (!ll_dtype_is_float(from) && !ll_dtype_is_float(to)) return resize(vectors, from, to, vector);
     return convert(vectors, ll_dtype_size(from) < 4 ? resize(vectors, from, LL_I32, vector) : vector, to);
 }

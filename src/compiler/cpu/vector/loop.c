@@ -49,6 +49,7 @@ static Access access_of(const Loop *loop, const Inst *inst) {
     } else {
         access.contiguous = is_contiguous(loop->function, loop->lanes, address);
         access.maybe_contiguous = lane->step_at_run_time;
+        access.backwards = !lane->step_at_run_time && lane->step == -size;
         access.overhang_is_safe = lane->in_scratch;
     }
     if (lane->kind != VARIED) {

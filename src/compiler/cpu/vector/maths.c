@@ -10,27 +10,34 @@
 /* Adding 1.5 * 2^23 rounds to an integer and leaves it in the low bits. */
 #define ROUNDER "0x1.8p23f"
 
-/* 2^n (1 + t), where `shifted` holds n + 254. Two factors reach subnormals and infinity. At the lower clamp both are
- * exactly 0, which avoids a slow underflow. */
+/* e^x = 2^n (1 + t), where `shifted` holds n + 254. The polynomials go in pairs of terms, since the length of the chain
+ * limits the speed, not the count of operations. */
 #define BIASED_ROUNDER "(" ROUNDER " + 254)"
+#define SPLIT_EXPONENTIAL(x)                                                                                           \
+    "F shifted = $fma(" x ", K(1.44269502f), K(" BIASED_ROUNDER ")), n = shifted - " BIASED_ROUNDER ";\n"              \
+    "F r = $fma(n, K(-1.42860677e-06f), $fma(n, K(-0.693145752f), " x ")), s = r * r;\n"                               \
+    "F p = $fma(K(0.00138198247f), s, $fma(K(0.00836868677f), r, K(0.0416682772f)));\n"                                \
+    "F t = $fma($fma(p, s, $fma(K(0.166665211f), r, K(0.49999994f))), s, r);\n"
+
+/* Two factors reach subnormals and infinity. At the lower clamp both are exactly 0, which avoids a slow underflow. */
 #define TIMES_TWO_TO_THE_N                                                                                             \
     "I half = (I)shifted >> 1;\n"                                                                                      \
     "F scale = (F)(half << 23);\n"                                                                                     \
     "return $fma(t, scale, scale) * (F)(((I)shifted - half) << 23);"
 
-/* The polynomials go in pairs of terms, since the length of the chain limits the speed, not the count of operations. */
-static const char exp_body[] =
-    "x = $max(K(-176.0f), $min(K(89.0f), x));\n"
-    "F shifted = $fma(x, K(1.44269502f), K(" BIASED_ROUNDER ")), n = shifted - " BIASED_ROUNDER ";\n"
-    "F r = $fma(n, K(-1.42860677e-06f), $fma(n, K(-0.693145752f), x)), s = r * r;\n"
-    "F p = $fma(K(0.00138198247f), s, $fma(K(0.00836868677f), r, K(0.0416682772f)));\n"
-    "F t = $fma($fma(p, s, $fma(K(0.166665211f), r, K(0.49999994f))), s, r);\n" TIMES_TWO_TO_THE_N;
+static const char exp_body[] = "x = $max(K(-176.0f), $min(K(89.0f), x));\n" SPLIT_EXPONENTIAL("x") TIMES_TWO_TO_THE_N;
 
 static const char exp2_body[] =
     "x = $max(K(-254.0f), $min(K(129.0f), x));\n"
     "F shifted = x + " BIASED_ROUNDER ", r = x - (shifted - " BIASED_ROUNDER "), s = r * r;\n"
     "F p = $fma(K(0.000153264613f), s, $fma(K(0.00133908063f), r, K(0.00961850584f)));\n"
     "F t = $fma(r, K(0.693147182f), s * $fma(p, s, $fma(K(0.0555035993f), r, K(0.240226477f))));\n" TIMES_TWO_TO_THE_N;
+
+/* Where f(x) rounds to x, this keeps the sign of zero and the last bit of a subnormal. */
+#define X_WHERE_TINY(y) "return $blend((I)((F)((I)x & 0x7fffffff) < 0x1p-25f), x, " y ");"
+
+static const char expm1_body[] = "F a = $max(K(-20.0f), $min(K(89.0f), x));\n" SPLIT_EXPONENTIAL(
+    "a") "F half = (F)(((I)shifted - 128) << 23), y = $fma(t, half, half - 0.5f);\n" X_WHERE_TINY("y + y");
 
 /* x = 2^e (1 + f) with 1 + f between sqrt(1/2) and sqrt(2); log(1 + f) = f + tail. */
 #define SPLIT_LOGARITHM                                                                                                \
@@ -48,6 +55,9 @@ static const char log_body[] =
 
 static const char log2_body[] =
     SPLIT_LOGARITHM "F y = e + (f + $fma(f, K(0.442695041f), tail * 1.44269502f));\n" FINISH_LOGARITHM;
+
+static const char log1p_body[] = "F u = x + 1.0f, y = $log(u), lost = (x - (u - 1.0f)) / u;\n" X_WHERE_TINY(
+    "$blend((I)(lost == lost), y + lost, y)");
 
 /* sin(x - n pi), with the sign bit `flip`. Three terms of pi are exact enough only for moderate x, and only with FMA.
  */
@@ -76,6 +86,13 @@ static const char tanh_body[] =
     "F y = $blend((I)(a < 0.625f), $fma(p * s, a, a), 1.0f - 2.0f / ($exp($min(K(20.0f), a + a)) + 1.0f));\n"
     "return (F)((I)y | ((I)x ^ (I)a));";
 
+static const char atan_body[] =
+    "F a = (F)((I)x & 0x7fffffff), z = $min(1.0f / a, a), s = z * z;\n"
+    "F p = $fma($fma($fma(K(0.00292035984f), s, K(-0.0163665209f)), s, K(0.0432094261f)), s, K(-0.0755199343f));\n"
+    "F q = $fma($fma($fma(K(0.106658928f), s, K(-0.142110243f)), s, K(0.199937686f)), s, K(-0.333331525f));\n"
+    "F y = $fma($fma(p, s * s * (s * s), q), s * z, z);\n"
+    "return (F)((I)$blend((I)(a > 1.0f), 1.57079637f - (y + 4.37113883e-08f), y) | ((I)x ^ (I)a));";
+
 static const char erf_body[] =
     "F a = $min(K(4.0f), (F)((I)x & 0x7fffffff)), s = a * a;\n"
     "F p = $fma($fma($fma(K(7.80690316e-05f), s, K(-0.00079978531f)), s, K(0.0051871622f)), s, K(-0.0268533472f));\n"
@@ -85,8 +102,9 @@ static const char erf_body[] =
     "return (F)((I)$blend((I)(a < 1.0f), $fma(p, a, a), 1.0f - $exp(q * a)) | ((I)x & ~0x7fffffff));";
 
 static const char *const bodies[MATH_COUNT] = {
-    [MATH_EXP] = exp_body, [MATH_EXP2] = exp2_body, [MATH_LOG] = log_body,   [MATH_LOG2] = log2_body,
-    [MATH_SIN] = sin_body, [MATH_COS] = cos_body,   [MATH_TANH] = tanh_body, [MATH_ERF] = erf_body,
+    [MATH_EXP] = exp_body,     [MATH_EXP2] = exp2_body,   [MATH_LOG] = log_body,   [MATH_LOG2] = log2_body,
+    [MATH_SIN] = sin_body,     [MATH_COS] = cos_body,     [MATH_TANH] = tanh_body, [MATH_ERF] = erf_body,
+    [MATH_EXPM1] = expm1_body, [MATH_LOG1P] = log1p_body, [MATH_ATAN] = atan_body,
 };
 
 /* As on x86: the second operand if either is NaN. */
@@ -108,6 +126,7 @@ static const char *named_helper(const Vectors *vectors, const char *name) {
     if (!strcmp(name, "blend")) return vector_blend_helper(vectors, LL_F32);
     if (!strcmp(name, "all")) return vector_all_helper(vectors, LL_F32);
     if (!strcmp(name, "exp")) return vector_math_helper(vectors, MATH_EXP, LL_F32);
+    if (!strcmp(name, "log")) return vector_math_helper(vectors, MATH_LOG, LL_F32);
     if (!strcmp(name, "widen")) return cast_helper(vectors, name, LL_U16, LL_I32);
     if (!strcmp(name, "narrow")) return cast_helper(vectors, name, LL_I32, LL_U16);
     return extremum_helper(vectors, !strcmp(name, "min"));
@@ -144,6 +163,14 @@ const char *vector_math_helper(const Vectors *vectors, Math function, ll_dtype d
         return vector_from_template(vectors, math_info[function].text, dtype, dtype, bodies[function]);
     if (!has_instructions) return NULL;
     if (function >= MATH_FLOOR && function <= MATH_RINT) return rounding_helper(vectors, function, dtype);
+    if (function == MATH_ROUND) { /* adds the number just under a half, with x's sign */
+        const char *type = vector_type(vectors, dtype), *bits = vector_type(vectors, bits_dtype(vectors, dtype));
+        const char *body =
+            VSAY("return %s(x + (%s)(((%s)x & (%s)%s) | (%s)%s));", rounding_helper(vectors, MATH_TRUNC, dtype), type,
+                 bits, bits, vector_splat(vectors, dtype, "-0.0"), bits,
+                 vector_splat(vectors, dtype, dtype == LL_F32 ? "0x1.fffffep-2" : "0x1.fffffffffffffp-2"));
+        return vector_helper(vectors, "round", dtype, VSAY("%s x", type), body);
+    }
     if (function != MATH_SQRT && function != MATH_RSQRT) return NULL;
     const char *root = float_instruction(vectors, "vsqrt", dtype, 1);
     if (function == MATH_SQRT) return root;

@@ -49,6 +49,10 @@ void emit_vector_load(const Vectors *vectors, const Access *access, const char *
                       whole_vector(vectors, access));
         emit_line(emitter, "%s",
                   move ? move : lane_by_lane(vectors, mask, VSAY("%s[l]", target), element(vectors, access, "l")));
+    } else if (access->backwards) {
+        emit_line(emitter, "%s = *(%s *)&%s;", target, vector_type(vectors, access->dtype),
+                  element(vectors, access, VSAY("%d", vectors->lanes - 1)));
+        emit_line(emitter, "%s = %s;", target, vector_swap(vectors, access->dtype, target, vectors->lanes - 1));
     } else {
         if (access->maybe_contiguous)
             emit_line(emitter, "if (%s == %zu) %s = %s; else", access->step, ll_dtype_size(access->dtype), target,

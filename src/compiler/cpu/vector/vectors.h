@@ -67,7 +67,7 @@ typedef struct {
     ll_dtype dtype;
     const char *first; /* the address of lane 0, or null if `offsets` holds whole addresses */
     const char *step;  /* in bytes */
-    bool contiguous, maybe_contiguous;
+    bool contiguous, maybe_contiguous, backwards;
     const char *offsets; /* a vector, or null */
     int offset_scale;
     bool overhang_is_safe; /* the lanes that are masked off may be read and written back */

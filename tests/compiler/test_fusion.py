@@ -1,0 +1,112 @@
+"""Fusion keeps Triton's order, and costs neither code nor memory in proportion to the block."""
+
+import numpy as np
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def shift(source, target, n, STEP: tl.constexpr, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    tl.store(target + i * STEP, tl.load(source + i, i < n) + 1, i < n)
+
+
+@pytest.mark.parametrize("step", [1, -1, 2])
+def test_a_tile_is_loaded_whole_before_it_is_stored(step):
+    for distance in (-201, -100, -99, -8, -1, 0, 1, 7, 98, 99, 100, 199):
+        memory = np.arange(1000, dtype=np.int32)
+        want = memory.copy()
+        want[400 + distance + step * np.arange(100)] = memory[400:500] + 1
+        shift[(1,)](memory[400:], memory[400 + distance :], 100, step, 100)
+        np.testing.assert_array_equal(memory, want)
+
+
+def test_overlap_is_seen_through_loaded_rows_and_across_element_sizes():
+    @triton.jit
+    def widen_rows(addresses, rows, WIDTH: tl.constexpr):
+        source = tl.load(addresses).to(tl.pointer_type(tl.int8))
+        target = tl.load(addresses + 1).to(tl.pointer_type(tl.int32))
+        order, j = tl.arange(0, 4)[:, None], tl.arange(0, WIDTH)[None, :]
+        tl.store(target + order * WIDTH + j, tl.load(source + tl.load(rows + order) * WIDTH + j))
+
+    memory, rows = (np.arange(1024) % 101).astype(np.int8), np.int32([9, 2, 15, 0])
+    want = memory[:640].reshape(16, 40)[rows].astype(np.int32)
+    widen_rows[(1,)](np.uint64([memory.ctypes.data] * 2), rows, 40)
+    np.testing.assert_array_equal(memory.view(np.int32)[:160].reshape(4, 40), want)
+
+
+def test_an_offset_that_wraps_inside_a_row_goes_where_it_wraps_to(isa):
+    @triton.jit
+    def pick(x, out, start, BLOCK: tl.constexpr):
+        wrapped = (start + tl.arange(0, BLOCK)).to(tl.int64)
+        tl.store(out + tl.arange(0, BLOCK), tl.load(x + 2**31 + wrapped, wrapped < 0, -1))
+
+    x, out = np.arange(64, dtype=np.float32), np.zeros(64, np.float32)
+    pick[(1,)](x, out, 2**31 - 13, 64)
+    np.testing.assert_array_equal(out, np.concatenate([np.full(13, -1), x[:51]]))
+
+
+def test_code_does_not_grow_with_the_block():
+    x = torch.zeros(8)
+    small, large = (shift[(1,)](x, x, 8, 1, block).source for block in (256, 2**20))
+    assert small.count("\n") == large.count("\n")
+
+
+def test_scratch_memory_is_reused_along_a_kernel():
+    @triton.jit
+    def normalise_again_and_again(x, TIMES: tl.constexpr):
+        row = tl.load(x + tl.arange(0, 1024))
+        for _ in tl.static_range(TIMES):
+            row = row / tl.sum(row)
+        tl.store(x + tl.arange(0, 1024), row)
+
+    x = torch.ones(1024)
+    few, many = (normalise_again_and_again[(1,)](x, times).metadata.scratch for times in (3, 20))
+    assert few == many
+    assert torch.equal(x, torch.full((1024,), 1 / 1024))
+
+
+def test_a_very_long_expression_compiles():
+    @triton.jit
+    def count_up(x):
+        row = tl.load(x + tl.arange(0, 8))
+        for _ in tl.static_range(1500):
+            row += 1.0
+        tl.store(x + tl.arange(0, 8), row)
+
+    x = torch.zeros(8)
+    count_up[(1,)](x)
+    assert x.tolist() == [1500] * 8
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float16, torch.float32, torch.int64])
+def test_transposes_whose_sides_are_no_multiple_of_a_vector(dtype, isa):
+    @triton.jit
+    def turn(x, out, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+        i, j = tl.arange(0, ROWS)[None, :, None], tl.arange(0, COLUMNS)[None, None, :]
+        first = tl.arange(0, 2)[:, None, None] * ROWS * COLUMNS
+        tl.store(out + first + j * ROWS + i, tl.load(x + first + i * COLUMNS + j))
+
+    x = torch.randint(100, (2, 19, 37), generator=torch.Generator().manual_seed(0)).to(dtype)
+    out = torch.empty(2, 37, 19, dtype=dtype)
+    assert "transpose" in turn[(1,)](x, out, 19, 37).source
+    assert torch.equal(out, x.transpose(1, 2))
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (8, 127, 5), (14, 70, 33), (5, 16, 64)])
+def test_products_of_every_size_of_register_tile(shape, isa):
+    @triton.jit
+    def thrice(a, b, out, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr):
+        i, j, k = tl.arange(0, M)[:, None], tl.arange(0, N)[None, :], tl.arange(0, K)
+        total = tl.zeros((M, N), tl.float32)
+        for _ in range(3):
+            total += tl.dot(tl.load(a + i * K + k[None, :]), tl.load(b + k[:, None] * N + j))
+        tl.store(out + i * N + j, total)
+
+    (m, n, k), draw = shape, np.random.default_rng(0)
+    a, b = (draw.integers(-9, 9, size).astype(np.float32) for size in ((m, k), (k, n)))
+    out = np.zeros((m, n), np.float32)
+    thrice[(1,)](a, b, out, m, n, k)
+    np.testing.assert_array_equal(out, 3 * a @ b)

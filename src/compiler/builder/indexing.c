@@ -109,7 +109,7 @@ Value build_slice(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     Value source = value_of(builder, &operands[0]);
     const Type *whole = type_of(builder, source), *part = listed_type(builder, whole, &operands[2]);
     if (!whole->rank) reject(builder, "a scalar has no slices");
-    Value indices[IR_MAX_RANK];
+    Value indices[IR_MAX_RANK] = {0};
     for (int axis = 0; axis < whole->rank; axis++) {
         Window window = window_on(builder, whole, part, &operands[1], &operands[3], axis);
         Value steps = with_number(builder, OP_MUL, positions_along(builder, part, axis), window.stride);
@@ -128,7 +128,7 @@ Value build_insert(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     Value piece = value_as(builder, &operands[1], element_of(whole));
     const Type *part = type_of(builder, piece);
     if (!whole->rank) reject(builder, "a scalar has no slices");
-    Value indices[IR_MAX_RANK], inside = stretch_to(builder, ir_bool(function, true), whole);
+    Value indices[IR_MAX_RANK] = {0}, inside = stretch_to(builder, ir_bool(function, true), whole);
     for (int axis = 0; axis < whole->rank; axis++) {
         Window window = window_on(builder, whole, part, &operands[2], &operands[3], axis);
         Value position = positions_along(builder, whole, axis);

@@ -207,3 +207,13 @@ def test_named_tuples_aggregates_and_constexpr_functions():
     out = torch.zeros(7, dtype=torch.int32)
     fill[(3,)](out, Span(1, 3), 2)
     assert out.tolist() == [0, 4, 0, 4, 0, 4, 0]
+
+
+def test_each_part_of_a_statement_runs_once():
+    @triton.jit
+    def append(count, items):
+        (items + tl.atomic_add(count, 1)).store(7)
+
+    count, items = torch.zeros(1, dtype=torch.int32), torch.zeros(3)
+    append[(1,)](count, items)
+    assert (count.item(), items.tolist()) == (1, [7, 0, 0])

@@ -232,3 +232,13 @@ def test_torch_compile_works_beside_these_names():
 
     x = torch.randn(4)
     torch.testing.assert_close(torch.compile(work)(x), x.sin() + 3)
+
+
+def test_a_kernel_inside_a_custom_operator():
+    @torch.library.triton_op("lowland_tests::threes", mutates_args=())
+    def threes(x: torch.Tensor) -> torch.Tensor:
+        out = torch.empty_like(x)
+        torch.library.wrap_triton(put)[(len(x),)](out, 3)
+        return out
+
+    assert threes(torch.zeros(2, device="npu")).tolist() == [3, 3]

@@ -234,6 +234,10 @@ class JITFunction(launcher.Launcher, JITCallable, KernelInterface[Function]):
             session.call_depth -= 1
 
 
+class InterpretedFunction(KernelInterface[Function]):
+    """Kernels are never interpreted, but PyTorch asks whether one is an instance of this."""
+
+
 def jit(fn: Callable[..., Any] | None = None, **settings: Any) -> Any:
     """Makes a function a kernel. The settings are JITFunction's."""
     return functools.partial(JITFunction, **settings) if fn is None else JITFunction(fn, **settings)

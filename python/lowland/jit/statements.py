@@ -81,12 +81,14 @@ class Walker(Evaluator):
         pass
 
     def visit_Expr(self, node: ast.Expr) -> None:
-        if isinstance(node.value, ast.Call):
-            note = getattr(self.visit(node.value.func), "_must_use_result", None)
-            if note:
-                name = ast.unparse(node.value.func)
-                raise self.source.error(node, f"The result of {name} is not being used. {'' if note is True else note}")
-        self.visit(node.value)
+        if not isinstance(node.value, ast.Call):
+            self.visit(node.value)
+            return
+        callee = self.visit(node.value.func)
+        if note := getattr(callee, "_must_use_result", None):
+            name = ast.unparse(node.value.func)
+            raise self.source.error(node, f"The result of {name} is not being used. {'' if note is True else note}")
+        self.call(node.value, callee)
 
     def visit_Assign(self, node: ast.Assign) -> None:
         value = settled(self.visit(node.value))

@@ -18,11 +18,6 @@ def must_use_result(target: Any, note: Any = True) -> Any:
     return target
 
 
-def make_tuple(items: Any, type: Any = None) -> tuple[Any, ...]:
-    """tl.tuple"""
-    return tuple(items)
-
-
 class Semantic:
     """The `_semantic` argument of a library's builtin. There is no MLIR builder behind it."""
 

@@ -1,3 +1,5 @@
+from builtins import tuple
+
 from lowland.language import *
 
 # Triton-Ascend 3.2 had these here.
@@ -12,9 +14,9 @@ from lowland.language.ascend import (
     sync_block_set,
     sync_block_wait,
 )
-from lowland.language.extending import make_tuple as tuple
 from lowland.language.libdevice import extern_elementwise
 
 from . import core, extra, math, random, standard, target_info
+from .extra import libdevice
 
 _experimental_make_tensor_descriptor = make_tensor_descriptor

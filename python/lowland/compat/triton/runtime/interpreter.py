@@ -1,0 +1,1 @@
+from lowland.jit.function import InterpretedFunction

@@ -20,7 +20,7 @@ _REFUSED = "binary_cross_entropy"
 # Every other operator that CUDA autocasts runs in float32.
 
 _NARROW_FLOATS = frozenset((torch.float32, torch.float16, torch.bfloat16))
-_NPU_AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastPrivateUse1)
+_NPU_AUTOCAST = torch._C.DispatchKeySet(torch._C._dispatch_key_parse("AutocastPrivateUse1"))
 
 _library = torch.library.Library("aten", "IMPL")
 

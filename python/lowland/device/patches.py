@@ -25,7 +25,7 @@ def _patch_dlpack() -> None:
     def dlpack_device(self: torch.Tensor) -> Any:
         return (_DLPACK_EXTENSION_DEVICE, self.device.index) if native.is_npu(self) else original(self)
 
-    torch.Tensor.__dlpack_device__ = dlpack_device  # type: ignore[method-assign, assignment]
+    torch.Tensor.__dlpack_device__ = dlpack_device  # type: ignore[method-assign]
 
 
 def _uses_npu(graph_module: Any) -> bool:

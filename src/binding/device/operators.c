@@ -62,7 +62,7 @@ static void grow(Call *call) {
     Pair *pairs = calloc(capacity, sizeof *pairs + 4 * sizeof *call->table);
     if (!pairs) throw_error("out of memory in %s", call->entry->name.name.text);
     memcpy(pairs, call->pairs, call->count * sizeof *pairs);
-    if (call->table) free(call->pairs);
+    if (call->pairs != call->inline_pairs) free(call->pairs);
     call->pairs = pairs;
     call->capacity = capacity;
     call->table = (uint32_t *)(pairs + capacity);
@@ -243,7 +243,7 @@ static void finish(Call *call) {
         if (pair.passed) release(pair.passed);
         release(pair.given);
     }
-    if (call->table) free(call->pairs);
+    if (call->pairs != call->inline_pairs) free(call->pairs);
 }
 
 void call_on_backing(const Kernel *kernel, const OperatorHandle *handle, uint64_t keys, Values *stack,

@@ -9,14 +9,14 @@ import torch
 from lowland._core import device as native
 from lowland.device.npu.devices import Device, device_index, gpu_of, init, set_device
 
+_CUDA, _NPU = 1, 20  # c10::DeviceType
+
 
 def backing_stream(stream: torch.Stream) -> torch.cuda.Stream | None:
     """The CUDA stream behind an npu stream, or None on the CPU back end."""
-    gpu = gpu_of(stream.device)
-    return gpu and torch.cuda.Stream(stream_id=stream.stream_id, device_index=gpu.index, device_type=_CUDA)
-
-
-_CUDA, _NPU = 1, 20  # c10::DeviceType
+    if (gpu := gpu_of(stream.device)) is None:
+        return None
+    return torch.cuda.Stream(stream_id=stream.stream_id, device_index=gpu.index, device_type=_CUDA)
 
 
 class Stream(torch.Stream):
@@ -24,7 +24,7 @@ class Stream(torch.Stream):
         init()
         if "stream_id" in identity:
             return super().__new__(cls, **identity)
-        return super().__new__(cls, torch.device("npu", device_index(device)), priority=priority)  # type: ignore[call-arg]
+        return super().__new__(cls, torch.device("npu", device_index(device)), priority=priority)
 
     @property
     def npu_stream(self) -> int:
@@ -59,13 +59,13 @@ class _EventType(type):
 class Event(torch.Event, metaclass=_EventType):
     """Makes plain `torch.Event` objects, because `elapsed_time` takes no subclass."""
 
-    def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Event:
+    def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Any:
         if interprocess:
             raise NotImplementedError("npu events cannot be shared between processes")
         init()
         return super().__new__(
             torch.Event if cls is Event else cls, "npu", enable_timing=enable_timing, blocking=blocking
-        )  # type: ignore[call-arg]
+        )
 
 
 def _stream(index: int, stream_id: int) -> Stream:

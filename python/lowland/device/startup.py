@@ -12,6 +12,7 @@ from lowland.device.npu import memory, random
 from lowland.device.settings import backend, device_count
 
 _lock = threading.RLock()
+_starting = False
 
 
 class _Engine(torch._C._ImperativeEngine):
@@ -22,26 +23,36 @@ class _Engine(torch._C._ImperativeEngine):
             return native.run_backward(super().run_backward, arguments, **keywords)
 
 
+def _set_up() -> None:
+    count = device_count()
+    if count == 0:
+        raise RuntimeError("no npu device is visible: ASCEND_RT_VISIBLE_DEVICES must list ids in ascending order")
+    on_gpu = backend() == "cuda"
+    if on_gpu:
+        torch.cuda.init()
+    native.prepare(count, torch.cuda.device_count() if on_gpu else 0)
+    random.create_default_generators(count)
+    # What is above may fail and be tried again. What follows can be done only once.
+    operators.register("CUDA" if on_gpu else "CPU")
+    autocast.register()
+    sharing.register()
+    memory.serve_accelerator()
+    Variable._execution_engine = _Engine()
+    native.start()
+    torch.get_device_module.cache_clear()
+    torch.npu._initialized = True  # type: ignore[attr-defined]
+    torch.empty(0, device="cpu").pin_memory()  # is_pinned() answers only for an accelerator that has pinned something
+
+
 def start() -> None:
+    global _starting
     with _lock:
-        if native.started():
+        if native.started() or _starting:  # setting up uses the device, which calls this again
             return
-        count = device_count()
-        if count == 0:
-            raise RuntimeError("no npu device is visible: ASCEND_RT_VISIBLE_DEVICES must list ids in ascending order")
-        on_gpu = backend() == "cuda"
-        # First use may come under a tracer or a default device, which must not see these tensors.
-        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-            if on_gpu:
-                torch.cuda.init()
-            operators.register("CUDA" if on_gpu else "CPU")
-            autocast.register()
-            sharing.register()
-            memory.serve_accelerator()
-            Variable._execution_engine = _Engine()
-            native.start(count, torch.cuda.device_count() if on_gpu else 0)
-            random.create_default_generators(count)
-            torch.get_device_module.cache_clear()
-            torch.npu._initialized = True  # type: ignore[attr-defined]
-            # is_pinned() answers only for an accelerator that has pinned something.
-            torch.empty(0, device="cpu").pin_memory()
+        _starting = True
+        try:
+            # First use may come under a tracer or a default device, which must not see our tensors.
+            with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+                _set_up()
+        finally:
+            _starting = False

@@ -51,7 +51,7 @@ static bool is_installed(void) {
     return tensor_type != NULL;
 }
 
-static PyObject *start(PyObject *Py_UNUSED(module), PyObject *arguments) {
+static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int count, gpu_count;
     if (!PyArg_ParseTuple(arguments, "ii", &count, &gpu_count) || !is_installed()) return NULL;
     if (backing.started) Py_RETURN_NONE;
@@ -59,8 +59,13 @@ static PyObject *start(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return PyErr_Format(PyExc_ValueError, "expected 1 to %d npu devices", MAX_DEVICES);
     settings.device_count = (int8_t)count;
     if (!choose_backing(gpu_count) || !select_backing_kernels() || !intercept_default_generator()) return NULL;
-    for (int8_t index = 0; index < settings.device_count; index++)
-        default_generators[index] = new_npu_generator((Device){DEVICE_NPU, index});
+    Py_RETURN_NONE;
+}
+
+static PyObject *start(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    if (!is_installed()) return NULL;
+    if (!default_generators[settings.device_count - 1])
+        return PyErr_Format(PyExc_RuntimeError, "the npu devices have no default generators yet");
     backing.started = true;
     Py_RETURN_NONE;
 }
@@ -76,7 +81,6 @@ static PyObject *set_default_generator(PyObject *Py_UNUSED(module), PyObject *ge
     if (strcmp(Py_TYPE(generator)->tp_name, "torch._C.Generator") != 0 ||
         ((Generator *)unwrap(generator))->device.type != DEVICE_NPU)
         return PyErr_Format(PyExc_TypeError, "expected an npu generator");
-    /* The one it replaces is left alive, as another thread may be drawing from it. */
     Generator *given = retain(unwrap(generator));
     default_generators[given->device.index] = given;
     Py_INCREF(generator);
@@ -219,7 +223,8 @@ static PyObject *reset_memory(PyObject *Py_UNUSED(module), PyObject *arguments) 
 
 static PyMethodDef functions[] = {
     {"install", WITH_KEYWORDS(install), "Give PyTorch the device's allocator, guard, hooks and fallback."},
-    {"start", start, METH_VARARGS, "Make so many devices, backed by so many GPUs, or by the CPU if none."},
+    {"prepare", prepare, METH_VARARGS, "Make so many devices, backed by so many GPUs, or by the CPU if none."},
+    {"start", start, METH_NOARGS, "Open the prepared devices to every thread."},
     {"started", started, METH_NOARGS, "Whether the device has been used."},
     {"device_count", device_count, METH_NOARGS, "The number of devices, once started."},
     {"current_stream", current_stream, METH_VARARGS, "The id of this thread's stream on a device."},

@@ -12,6 +12,7 @@ _early_seeds: dict[int | None, int] = {}  # by device; None stands for all
 
 
 def create_default_generators(count: int) -> None:
+    _generators.clear()
     for index in range(count):
         generator = torch.Generator(f"npu:{index}")
         early_seed = _early_seeds.get(index, _early_seeds.get(None))

@@ -1,4 +1,5 @@
 import copy
+import ctypes
 import io
 import pickle
 
@@ -188,3 +189,22 @@ def test_compiled_functions_run():
     x = torch.randn(4, device="npu")
     with pytest.warns(UserWarning, match="operator by operator"):
         assert_close(torch.compile(lambda x: x.sin() + 1)(x), x.sin() + 1)
+
+
+def test_the_backward_pass_may_pin_memory():
+    x, offloaded = torch.ones(2, device="npu", requires_grad=True), []
+    x.register_hook(lambda gradient: offloaded.append(gradient.to("cpu", non_blocking=True)))
+    x.register_hook(lambda gradient: offloaded.append(torch.empty_like(offloaded[0], pin_memory=True)))
+    x.register_hook(lambda gradient: offloaded.append(torch.empty(2, pin_memory=True)))
+    x.sum().backward()
+    assert offloaded[1].is_pinned() and offloaded[2].is_pinned()
+
+
+@pytest.mark.skipif(backend() != "cpu", reason="CUDA's allocator pools its memory")
+def test_host_memory_has_room_for_a_kernel_to_overrun():
+    usable_bytes = ctypes.CDLL(None).malloc_usable_size
+    x = torch.ones(3).npu()
+    for tensor in (x, x + 1, torch.zeros_like(x), x.new_empty(0).resize_(9), torch.UntypedStorage(8, device="npu")):
+        assert usable_bytes(ctypes.c_void_p(tensor.data_ptr())) > 4096
+    for plain in (torch.ones(3), x.cpu()):
+        assert usable_bytes(ctypes.c_void_p(plain.data_ptr())) < 4096

@@ -58,7 +58,7 @@ def test_importing_starts_nothing_and_children_may_fork(run_program):
             assert child.exitcode == 0
 
         in_child()
-        assert torch.ones(2).pin_memory().is_pinned()
+        assert torch.empty(2, pin_memory=True).is_pinned()
         train()
         if lowland.device.backend() == "cpu":
             in_child()

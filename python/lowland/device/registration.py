@@ -1,5 +1,6 @@
 """What happens on import. It must cost a program that never uses the device nothing but a few names."""
 
+import contextlib
 import os
 import threading
 
@@ -34,6 +35,14 @@ def _machine_has_gpu() -> bool:
     return torch._C._accelerator_getAccelerator() is not None
 
 
+def _try_to_pin() -> None:
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        with contextlib.suppress(RuntimeError):
+            torch.empty(0, device="cpu", pin_memory=True)
+        with contextlib.suppress(RuntimeError):
+            torch.empty_strided((0,), (1,), device="cpu", pin_memory=True)
+
+
 def _install() -> None:
     major, minor = (int(part) for part in torch.__version__.split(".")[:2])
     if major != 2 or minor not in SUPPORTED_MINOR_VERSIONS:
@@ -55,6 +64,8 @@ def _install() -> None:
         machine_has_gpu=_machine_has_gpu(),
         start=_start,
     )
+    if not _machine_has_gpu():
+        native.note_pinning_sites(_try_to_pin)
 
 
 def register() -> None:

@@ -15,10 +15,23 @@ static OptionalDeviceType accelerator(bool required) {
     return libtorch.accelerator(required);
 }
 
-/* A CUDA build names CUDA even where there is no GPU. Pinning would then try to initialise it, and fail. */
+/* torch.empty(pin_memory=True) asks the way the autograd engine does, but needs the opposite answer. Only the place
+ * that a question comes from tells them apart, so we note those places during a trial run. */
+bool noting_pinning_sites;
+static const void *pinning_sites[8];
+
+static bool is_pinning_site(const void *caller) {
+    for (size_t index = 0; index < sizeof pinning_sites / sizeof *pinning_sites; index++) {
+        if (noting_pinning_sites && !pinning_sites[index]) pinning_sites[index] = caller;
+        if (pinning_sites[index] == caller) return !noting_pinning_sites;
+    }
+    return false;
+}
+
 static OptionalDeviceType usable_accelerator(bool required) {
-    return required || settings.machine_has_gpu || npu_is_accelerator() ? accelerator(required)
-                                                                        : (OptionalDeviceType){0};
+    if (required || settings.machine_has_gpu || npu_is_accelerator()) return accelerator(required);
+    /* A CUDA build would name CUDA even here, where there is no GPU. */
+    return (OptionalDeviceType){DEVICE_NPU, is_pinning_site(__builtin_return_address(0))};
 }
 
 static bool is_accelerator(int8_t type) { return type == DEVICE_NPU ? !backward_depth : libtorch.is_accelerator(type); }

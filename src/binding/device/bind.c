@@ -32,11 +32,18 @@ static PyObject *install(PyObject *Py_UNUSED(module), PyObject *arguments, PyObj
     Py_RETURN_NONE;
 }
 
+static PyObject *note_pinning_sites(PyObject *Py_UNUSED(module), PyObject *trial) {
+    noting_pinning_sites = true;
+    PyObject *result = PyObject_CallNoArgs(trial);
+    noting_pinning_sites = false;
+    return result;
+}
+
 static bool choose_backing(int gpu_count) {
     backing.type = gpu_count ? DEVICE_CUDA : DEVICE_CPU;
-    backing.allocator = libtorch.allocator(&backing.type);
+    backing.allocator = gpu_count ? libtorch.allocator(&backing.type) : install_slack_allocator();
     backing.resize = libtorch.resize_cpu_storage;
-    if (!gpu_count) return share_cpu_attention_choice();
+    if (!gpu_count) return backing.allocator && share_cpu_attention_choice();
     void *library = libtorch_open("libtorch_cuda.so");
     backing.resize =
         library ? libtorch_symbol(library, "_ZN2at6native17resize_bytes_cudaEPN3c1011StorageImplEm") : NULL;
@@ -223,6 +230,7 @@ static PyObject *reset_memory(PyObject *Py_UNUSED(module), PyObject *arguments) 
 
 static PyMethodDef functions[] = {
     {"install", WITH_KEYWORDS(install), "Give PyTorch the device's allocator, guard, hooks and fallback."},
+    {"note_pinning_sites", note_pinning_sites, METH_O, "Learn from a trial where PyTorch asks who pins memory."},
     {"prepare", prepare, METH_VARARGS, "Make so many devices, backed by so many GPUs, or by the CPU if none."},
     {"start", start, METH_NOARGS, "Open the prepared devices to every thread."},
     {"started", started, METH_NOARGS, "Whether the device has been used."},

@@ -7,7 +7,6 @@ typedef struct {
 } NpuGenerator;
 
 Generator *default_generators[MAX_DEVICES];
-_Thread_local int8_t drawing_device = -1;
 
 Generator *backing_generator(const Generator *npu) { return ((const NpuGenerator *)npu)->backed; }
 
@@ -80,15 +79,15 @@ Generator *new_npu_generator(Device npu) {
 static Generator *const *(*default_gpu_generator)(int8_t index);
 
 static Generator *const *drawing_generator(void) {
-    return &((NpuGenerator *)default_generators[drawing_device])->backed;
+    return &((NpuGenerator *)default_generators[result_device])->backed;
 }
 
 static Generator *const *cpu_generator(void) {
-    return drawing_device < 0 ? libtorch.default_cpu_generator() : drawing_generator();
+    return result_device < 0 ? libtorch.default_cpu_generator() : drawing_generator();
 }
 
 static Generator *const *gpu_generator(int8_t index) {
-    return drawing_device < 0 ? default_gpu_generator(index) : drawing_generator();
+    return result_device < 0 ? default_gpu_generator(index) : drawing_generator();
 }
 
 /* Fused dropout and attention take no generator argument, so it is not enough to pass ours to those that do. */

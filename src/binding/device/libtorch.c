@@ -47,6 +47,17 @@ Storage *new_storage(DataPtr memory, int64_t bytes, Allocator *allocator) {
     return storage;
 }
 
+static void copy_host_memory(Allocator *Py_UNUSED(self), void *target, const void *source, size_t bytes) {
+    memcpy(target, source, bytes);
+}
+
+AllocatorMethods host_allocator_methods(DataPtr (*allocate)(Allocator *, size_t bytes)) {
+    AllocatorMethods methods = *(const AllocatorMethods *)(libtorch.allocator_table + 1);
+    methods.allocate = allocate;
+    methods.copy = copy_host_memory;
+    return methods;
+}
+
 void *libtorch_open(const char *library) {
     void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
     return handle ? handle : PyErr_Format(PyExc_RuntimeError, "this PyTorch has not loaded %s", library);

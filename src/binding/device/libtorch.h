@@ -368,3 +368,6 @@ static inline const GuardLateMethods *late_methods(const GuardMethods *methods) 
 
 /* Takes over `memory`. It can be resized if it has an allocator. */
 Storage *new_storage(DataPtr memory, int64_t bytes, Allocator *allocator);
+
+/* The methods of an allocator of host memory, all but one of them c10::Allocator's own. */
+AllocatorMethods host_allocator_methods(DataPtr (*allocate)(Allocator *, size_t bytes));

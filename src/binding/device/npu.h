@@ -43,6 +43,7 @@ void install_hooks(void);
 /* ---- accelerator.c ---- */
 
 extern _Thread_local int backward_depth;
+extern bool noting_pinning_sites;
 /* Whether PyTorch should take npu for the machine's accelerator, on this thread and at this moment. */
 bool npu_is_accelerator(void);
 bool intercept_accelerator_queries(void);
@@ -85,6 +86,11 @@ Tensor *new_alias(const Tensor *source, Storage *storage);
 /* Moves a tensor that nobody else holds onto `storage`, which it takes over. */
 void relabel(Tensor *tensor, Storage *storage);
 
+/* ---- slack.c ---- */
+
+/* The CPU back end's allocator. Null, with a Python exception set, if kernels cannot be made to use it. */
+Allocator *install_slack_allocator(void);
+
 /* ---- pinned.c ---- */
 
 Allocator *pinned_allocator(void);
@@ -93,13 +99,14 @@ bool is_pinned(const void *data);
 /* ---- generator.c ---- */
 
 extern Generator *default_generators[MAX_DEVICES];
-/* While it is not negative, kernels that want the backing's default generator get this npu device's. */
-extern _Thread_local int8_t drawing_device;
 Generator *new_npu_generator(Device npu);
 Generator *backing_generator(const Generator *npu); /* borrowed */
 bool intercept_default_generator(void);
 
 /* ---- operators.c ---- */
+
+/* The npu device that the running kernel works for, whose generator and allocator it gets. Otherwise negative. */
+extern _Thread_local int8_t result_device;
 
 /* Runs `kernel` on aliases of the arguments that are on the stack. Bit i of `foreign_arguments` lets argument i be on
  * another device than the rest. */

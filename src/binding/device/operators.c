@@ -2,6 +2,8 @@
  * themselves keep their label throughout, because other threads may be reading them. */
 #include "npu.h"
 
+_Thread_local int8_t result_device = -1;
+
 enum { INLINE_PAIRS = 16 };
 
 /* An argument and what the kernel gets in its place, which is the argument itself if that is not on npu.
@@ -20,7 +22,7 @@ typedef struct {
     Device stranger; /* of an argument that may not be mixed with them */
     Device target;   /* what a `device` argument asks for */
     bool has_device, has_stranger, has_target, has_generator;
-    int8_t outer_drawing_device;
+    int8_t outer_result_device;
     Pair inline_pairs[INLINE_PAIRS];
 } Call;
 
@@ -232,7 +234,7 @@ static void follow_alias(Call *call, Tensor *given, const Tensor *passed) {
 
 /* Also runs when the kernel throws, by which time it may have moved an argument's memory. */
 static void finish(Call *call) {
-    drawing_device = call->outer_drawing_device;
+    result_device = call->outer_result_device;
     while (call->count > 0) {
         Pair pair = call->pairs[--call->count];
         if (pair.kind == PAIR_ITEM) {
@@ -253,14 +255,14 @@ void call_on_backing(const Kernel *kernel, const OperatorHandle *handle, uint64_
     call.entry = handle->entry;
     call.pairs = call.inline_pairs;
     call.capacity = INLINE_PAIRS;
-    call.outer_drawing_device = drawing_device;
+    call.outer_result_device = result_device;
 
     size_t base = (size_t)(stack->end - stack->begin) - argument_count;
     for (size_t index = 0; index < argument_count; index++)
         swap_argument(&call, stack->begin + base + index, index < 64 && (foreign_arguments >> index & 1));
     check_devices(&call);
     if (!call.has_target) call.target = call.has_device ? call.device : npu_device(-1);
-    drawing_device = (int8_t)(call.target.type == DEVICE_NPU ? call.target.index : -1);
+    result_device = (int8_t)(call.target.type == DEVICE_NPU ? call.target.index : -1);
 
     kernel->boxed(kernel->state, handle, keys, stack);
 

@@ -41,10 +41,6 @@ static DataPtr allocate(Allocator *Py_UNUSED(self), size_t bytes) {
     throw_error("cannot allocate %zu bytes of pinned memory", bytes);
 }
 
-static void copy(Allocator *Py_UNUSED(self), void *target, const void *source, size_t bytes) {
-    memcpy(target, source, bytes);
-}
-
 static struct {
     TableHeader header;
     AllocatorMethods methods;
@@ -52,9 +48,7 @@ static struct {
 
 static void set_up(void) {
     table.header = *libtorch.allocator_table;
-    table.methods = *(const AllocatorMethods *)(libtorch.allocator_table + 1);
-    table.methods.allocate = allocate;
-    table.methods.copy = copy;
+    table.methods = host_allocator_methods(allocate);
     pthread_atfork(lock, unlock, unlock); /* a DataLoader forks while another loader's thread is pinning */
 }
 

@@ -254,8 +254,8 @@ ll_status ll_quant_reduce_scatter(ll_group *group, void *output, ll_quantised in
     LL_TRY(reducer_check_buffers(&job.reducer, output, input, units, error));
     if (units % group->size)
         return ll_fail(error, LL_INVALID, "%zu blocks do not divide among %d ranks", units, group->size);
-    Operand parts[LL_MAX_RANKS];
-    size_t part_units[LL_MAX_RANKS];
+    Operand parts[LL_MAX_RANKS] = {0};
+    size_t part_units[LL_MAX_RANKS] = {0};
     for (int rank = 0; rank < group->size; rank++) {
         part_units[rank] = units / group->size;
         parts[rank] = units ? advance(&job.reducer, input, rank * part_units[rank]) : input;

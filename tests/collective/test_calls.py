@@ -95,7 +95,7 @@ def random_call(rank, size, seed):
     dtype = shared.choice([torch.float32, torch.bfloat16, torch.int64, torch.complex64])
     columns, root = shared.choice([0, 1, 5, 1000, 70001]), shared.randrange(size)
     rows = [[shared.randrange(4) for _ in range(size)] for _ in range(size)]
-    place, async_op = private.choice(["npu", "cpu"]), private.random() < 0.5
+    place, async_op = shared.choice(["npu", "cpu"]), private.random() < 0.5
 
     def piece(sender, receiver=0, count=2):
         return draw(seed * 1000 + sender * 10 + receiver, [count, columns], dtype)
@@ -180,7 +180,7 @@ def sum_reals(rank, size):
         results.append(inputs[rank].to(dtype).npu())
         dist.all_reduce(results[-1])
         in_rank_order = functools.reduce(torch.add, [each.to(dtype).float() for each in inputs]).to(dtype)
-        exact = {"rtol": 0, "atol": 0} if dist.group.WORLD._one_host else {}
+        exact = {"rtol": 0, "atol": 0} if dist.group.WORLD._communicator.one_host else {}
         torch.testing.assert_close(results[-1].cpu(), in_rank_order, equal_nan=True, **exact)
     same(results[0], results[2].cpu())
     return [result.cpu().view(torch.uint8).numpy().tobytes() for result in results]

@@ -9,17 +9,16 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from lowland import device
 from lowland.distributed import parts, settings
-from lowland.distributed.arithmetic import DTYPES, SUM, Reduction, check_reducible, reduction_of
+from lowland.distributed.arithmetic import SUM, Reduction, check_reducible, reduction_of
 from lowland.distributed.communicator import Communicator, Move
+from lowland.distributed.direct import Direct
 from lowland.distributed.errors import ArgumentError
 from lowland.distributed.gpus import nccl_can_reduce
 from lowland.distributed.names import CommName
 from lowland.distributed.staging import Staging, backing, check_tensors
 from lowland.distributed.transport import Collectives, Transport
 from lowland.distributed.work import DONE, Work
-from lowland.ops import formats
 
 # PyTorch's stubs overload each method by argument style; one signature here serves them all.
 _Base: Any = dist.ProcessGroup
@@ -27,7 +26,7 @@ _Base: Any = dist.ProcessGroup
 
 def _single(tensors: Any) -> Any:
     """The interface wraps a tensor, or a list of them, in a list with an entry a device."""
-    if isinstance(tensors, Tensor):
+    if type(tensors) is not list and isinstance(tensors, Tensor):  # the second test alone is slow
         return tensors
     if len(tensors) != 1:
         raise ArgumentError(f"a rank passes one tensor to a call, not {len(tensors)}")
@@ -44,6 +43,10 @@ def _reduction(options: Any, tensor: Tensor) -> Reduction:
         raise NotImplementedError(f"cannot reduce complex numbers with {reduction.name}")
     check_reducible(tensor.dtype.to_real(), reduction)
     return reduction
+
+
+def _blocks(options: Any) -> bool:
+    return not getattr(options, "asyncOp", True)
 
 
 def _backings(*tensors: Tensor) -> list[Tensor]:
@@ -69,38 +72,19 @@ class ProcessGroupHCCL(_Base):
         )
         self._comm_name = CommName(self._communicator, f"group_name_{options.group_id}")
         self._coalesced: list[Work] | None = None
-        self._lane, self._one_host = self._communicator.lane, self._communicator.one_host
-        self._npu_is_host: bool | None = None  # asked at the first npu tensor, since asking may start CUDA
+        host = self._communicator.one_host
+        self._direct = Direct(host, self._communicator.lane) if host else None
 
     # ---- Reductions
 
     def allreduce(self, tensors: Any, opts: Any = None, op: Any = None) -> Work:
-        if type(opts) is dist.AllreduceOptions and not opts.asyncOp and self._reduce_directly(_single(tensors), opts):
+        tensor = _single(tensors)
+        if self._direct and _blocks(opts) and self._direct.all_reduce(tensor, opts.reduceOp):
             return DONE
-        return self.allreduce_coalesced([_single(tensors)], op if opts is None else opts)
-
-    def _reduce_directly(self, tensor: Tensor, options: Any) -> bool:
-        """The common case, without closures or views: a short all-reduce takes less time than making them."""
-        dtype = DTYPES.get(tensor.dtype)
-        if not (self._one_host and dtype is not None and type(tensor) is Tensor and tensor.layout is torch.strided):
-            return False
-        if not (tensor.is_cpu or (self._npu_is_host and tensor.is_npu)):  # type: ignore[attr-defined]
-            return False
-        if not tensor.is_contiguous() or tensor.is_neg() or formats.is_offset_internal(tensor):
-            return False
-        _, code, factor = reduction_of(options.reduceOp)
-        if not self._lane.try_turn():
-            return False
-        try:
-            self._one_host.group.all_reduce(tensor.data_ptr(), tensor.numel(), dtype, code, factor)
-        finally:
-            self._lane.turn.release()
-        return True
+        return self.allreduce_coalesced([tensor], op if opts is None else opts)
 
     def allreduce_coalesced(self, tensors: Sequence[Tensor], opts: Any = None) -> Work:
         calls = [(_backings(tensor)[0], _reduction(opts, tensor)) for tensor in tensors]
-        if self._npu_is_host is None and tensors and tensors[0].device.type == "npu":
-            self._npu_is_host = device.backend() == "cpu"
 
         def move(engine: Collectives, staging: Staging) -> None:
             for values, reduction in calls:
@@ -138,6 +122,8 @@ class ProcessGroupHCCL(_Base):
         return self._call(move, result, [output], opts, nccl_can_reduce(result.dtype, reduction))
 
     def reduce_scatter_single(self, output: Tensor, source: Tensor, opts: Any = None) -> Work:
+        if self._direct and _blocks(opts) and self._direct.reduce_scatter(output, source, opts.reduceOp):
+            return DONE
         return self.reduce_scatter_single_coalesced([output], [source], opts)
 
     def reduce_scatter_single_coalesced(
@@ -172,6 +158,8 @@ class ProcessGroupHCCL(_Base):
 
     def broadcast(self, tensors: Any, opts: Any = None, root: int | None = None) -> Work:
         tensor, root = _single(tensors), self._root(opts, root)
+        if self._direct and _blocks(opts) and self._direct.broadcast(tensor, root):
+            return DONE
         (values,) = _backings(tensor)
 
         def move(engine: Collectives, staging: Staging) -> None:
@@ -199,6 +187,8 @@ class ProcessGroupHCCL(_Base):
         return Work(works, [tensor for each in outputs for tensor in each])
 
     def all_gather_single(self, output: Tensor, source: Tensor, opts: Any = None) -> Work:
+        if self._direct and _blocks(opts) and self._direct.all_gather(output, source):
+            return DONE
         return self.all_gather_single_coalesced([output], [source], opts)
 
     def all_gather_single_coalesced(
@@ -313,7 +303,7 @@ class ProcessGroupHCCL(_Base):
     def _call(
         self, move: Move, sample: Tensor | None, outputs: Sequence[Tensor], opts: Any, nccl_can: bool = False
     ) -> Work:
-        return self._record(self._communicator.call(move, sample, outputs, getattr(opts, "asyncOp", True), nccl_can))
+        return self._record(self._communicator.call(move, sample, outputs, not _blocks(opts), nccl_can))
 
     def _record(self, work: Work) -> Work:
         if self._coalesced is not None:

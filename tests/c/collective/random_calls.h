@@ -149,6 +149,7 @@ static ll_status run_copy(Trial *trial, CopyKind kind, int root, ll_span *output
     bool is_root = trial->rank == root;
     switch (kind) {
     case BROADCAST:
+        CHECK(outputs[root].data && inputs[0].data);
         if (is_root) memcpy(outputs[root].data, inputs[0].data, 2 * inputs[0].count);
         return ll_broadcast(group, outputs[root], LL_U16, root, &trial->error);
     case ALL_GATHER: return ll_all_gather(group, outputs, inputs[0], LL_U16, &trial->error);

@@ -74,7 +74,7 @@ static inline void run_threads(int size, RankMain *rank_main) {
 
 /* Exactly `bytes` long, so that ASan sees any access past the end. Every rank can draw any other's data again. */
 static inline unsigned char *random_bytes(size_t bytes, uint64_t seed) {
-    unsigned char *data = malloc(bytes ? bytes : 1);
+    unsigned char *data = calloc(bytes ? bytes : 1, 1);
     CHECK(data);
     for (size_t at = 0; at < bytes; at += 8) {
         uint64_t bits = next_random(&seed);

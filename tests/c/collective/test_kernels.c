@@ -112,7 +112,7 @@ static bool check_plain(const Kernels *kernels, ll_dtype dtype, ll_reduce_op op,
     Operand operands[MOST_OPERANDS] = {0};
     for (int index = 0; index < MOST_OPERANDS; index++) {
         unsigned char *values = random_bytes(count * width, 1000 * count + (size_t)index);
-        for (size_t at = 0; dtype == LL_BOOL && at < count; at++) values[at] &= 1;
+        for (size_t at = 0; dtype == LL_BOOL && at < count * width; at++) values[at] &= 1;
         operands[index].values = values;
     }
     unsigned char *output = random_bytes(count * width, 0);

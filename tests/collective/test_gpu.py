@@ -1,0 +1,32 @@
+"""What only a GPU can show. With one, the other files run on it too, since it then backs npu."""
+
+import os
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch_npu
+
+pytestmark = pytest.mark.skipif(not (torch.version.cuda and os.path.exists("/dev/nvidiactl")), reason="needs a GPU")
+
+
+def use_streams(rank, size):
+    hcom, side = dist.group.WORLD.get_hccl_comm_name(rank), torch.cuda.Stream()
+    for place in ("npu", "cuda"):
+        for async_op in (False, True):
+            with torch.cuda.stream(side):
+                values = torch.zeros(1 << 20, device=place)
+                torch.cuda._sleep(100_000_000)  # a collective that ignored the stream would see zeros
+                values += rank + 1
+                work = dist.all_reduce(values, async_op=async_op)
+            work.wait() if async_op else side.synchronize()
+            assert values.unique().tolist() == [size * (size + 1) // 2]
+    x, scales = torch.full((size, 128), -7, dtype=torch.int8).npu(), torch.full((size, 1), 0.5).npu()
+    assert torch_npu.npu_quant_all_reduce(x, scales, hcom, size).float().unique().tolist() == [-3.5 * size]
+    return dist.group.WORLD._communicator._gpus is not None
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_calls_follow_the_stream_and_use_nccl_only_with_a_gpu_each(ranks, size):
+    used_nccl = ranks(use_streams, size, environment={"LOWLAND_BACKEND": "cuda"})
+    assert used_nccl == [size <= torch.cuda.device_count()] * size

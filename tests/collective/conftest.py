@@ -13,7 +13,9 @@ from pathlib import Path
 import pytest
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["torch", "torch_npu", "pytest", "torch.testing._comparison"])
+# DistributedDataParallel imports Dynamo, which takes seconds. A server that forks must not risk starting CUDA with it.
+_SLOW_IMPORTS = [] if os.path.exists("/dev/nvidiactl") else ["torch._dynamo", "torch.distributed.tensor"]
+_CONTEXT.set_forkserver_preload(["torch", "torch_npu", "pytest", *_SLOW_IMPORTS])
 
 
 class Ranks:

@@ -16,7 +16,7 @@ from . import numpy_oracle
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
-LENGTHS = [1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 24, 31, 32, 33, 40, 64, 67, 100, 128, 257]
+LENGTHS = [1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 24, 31, 32, 33, 40, 64, 67, 128, 257, 300, 531, 1100]
 MEMORY, LARGEST_TILE = 8192, 1500
 SCALARS = {"one": 1, "two": 2, "back": -1, "few": 5, "some": 19, "many": 70, "huge": 2**31 - 9, "least": -(2**31) + 4}
 

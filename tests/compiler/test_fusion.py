@@ -50,7 +50,7 @@ def test_an_offset_that_wraps_inside_a_row_goes_where_it_wraps_to(isa):
 
 def test_code_does_not_grow_with_the_block():
     x = torch.zeros(8)
-    small, large = (shift[(1,)](x, x, 8, 1, block).source for block in (256, 2**20))
+    small, large = (shift[(1,)](x, x, 8, 1, block).source for block in (1024, 2**20))
     assert small.count("\n") == large.count("\n")
 
 

@@ -38,7 +38,7 @@ Value buffer_read(Lowering *lowering, const Buffer *buffer, const Value *index);
 void buffer_write(Lowering *lowering, const Buffer *buffer, const Value *index, Value element);
 
 /* nests.c */
-typedef enum { IN_ORDER, VECTORISED } LoopKind;
+typedef enum { IN_ORDER, VECTORISED, VECTORISED_BRIEFLY /* in little code, since it seldom runs */ } LoopKind;
 
 typedef struct {
     Value index[IR_MAX_RANK];

@@ -10,8 +10,8 @@ void open_inner_loop(Lowering *lowering, Nest *nest, const Type *type, int axis,
     Function *out = lowering->out;
     int32_t length = type->rank ? type->shape[axis] : 1;
     if (length == 1) return;
-    if (kind == VECTORISED && !lowering->plain && length >= MIN_VECTOR_LENGTH)
-        nest->index[axis] = IR(out, OP_LANES, .imm = {length});
+    if (kind != IN_ORDER && !lowering->plain && length >= MIN_VECTOR_LENGTH)
+        nest->index[axis] = IR(out, OP_LANES, .imm = {length, kind == VECTORISED_BRIEFLY});
     else
         nest->index[axis] = IR(out, OP_FOR, OPERANDS(ir_i32(out, 0), ir_i32(out, length), ir_i32(out, 1)));
     nest->depth++;

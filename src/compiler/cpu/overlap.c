@@ -143,7 +143,7 @@ static Value ends_before(Bounds *bounds, Range first, int size, Range second) {
 
 static void copy_load(Lowering *lowering, Value load) {
     const Buffer *copy = lowering->buffers[load];
-    Nest nest = open_nest(lowering, copy->type, copy->inner_axis, VECTORISED);
+    Nest nest = open_nest(lowering, copy->type, copy->inner_axis, VECTORISED_BRIEFLY);
     buffer_write(lowering, copy, nest.index, element_computed(&lowering->elements, load, nest.index));
     close_loops(lowering, &nest, 0);
 }

@@ -2,18 +2,15 @@
 
 #include "compiler/ir/numbers.h"
 
-/* Partial results that take turns, so that each step need not wait for the one before. */
-enum { MAX_PARTIALS = 4 };
-
 typedef struct {
     Vectors vectors;
     const Function *function;
     const Lane *lanes;
     const Streams *streams;
     Value loop, end;
-    int partials;
-    Value true_mask; /* known to hold wherever the body runs */
-    bool at_edge;    /* only the lanes in `live` count */
+    int copies, copy; /* a trip handles this many vectors, side by side, each with its own partial results */
+    Value true_mask;  /* known to hold wherever the body runs */
+    bool at_edge;     /* only the lanes in `live` count */
 } Loop;
 
 #define SAY(...) arena_printf(loop->vectors.emitter->arena, __VA_ARGS__)
@@ -26,15 +23,20 @@ static const char *step_of(const Loop *loop, Value value) {
     return step_text(loop->vectors.emitter, loop->lanes, value);
 }
 
+static const char *name_of(const Loop *loop, Value value) {
+    return SAY("x%u%s", value, loop->copies > 1 ? SAY("_%d", loop->copy) : "");
+}
+
 static const char *vector(const Loop *loop, Value value) {
-    if (loop->lanes[value].kind != SAME) return SAY("x%u", value);
+    if (loop->lanes[value].kind != SAME) return name_of(loop, value);
     return vector_splat(&loop->vectors, dtype_of(loop, value), scalar(loop, value));
 }
 
 /* A value that is not varied, in the first lane of this vector. */
 static const char *first_lane(const Loop *loop, Value value) {
     if (loop->lanes[value].kind == SAME) return scalar(loop, value);
-    return SAY("v%u + k * %s", value, step_of(loop, value));
+    return SAY("v%u + %s * %s", value, loop->copy ? SAY("(k + %d)", loop->copy * loop->vectors.lanes) : "k",
+               step_of(loop, value));
 }
 
 static Access access_of(const Loop *loop, const Inst *inst) {
@@ -70,9 +72,9 @@ static void emit_access(const Loop *loop, Value value) {
         LINE("%s m%u = %s & live;", type_of(loop, mask), value, lanes);
         lanes = SAY("m%u", value);
     }
-    LINE("%s x%u = %s;", type_of(loop, inst->operands[2]), value, vector(loop, inst->operands[2]));
+    LINE("%s %s = %s;", type_of(loop, inst->operands[2]), name_of(loop, value), vector(loop, inst->operands[2]));
     if (branches) LINE("if (!SELDOM(!%s)) {", scalar(loop, mask));
-    (inst->op == OP_LOAD ? emit_vector_load : emit_vector_store)(&loop->vectors, &access, SAY("x%u", value), lanes);
+    (inst->op == OP_LOAD ? emit_vector_load : emit_vector_store)(&loop->vectors, &access, name_of(loop, value), lanes);
     if (branches) LINE("}");
 }
 
@@ -93,10 +95,9 @@ static void emit_accumulate(const Loop *loop, Value value) {
     const char *type = type_of(loop, inst->operands[1]), *term = vector(loop, inst->operands[1]);
     if (loop->at_edge)
         term = vector_select(&loop->vectors, dtype_of(loop, inst->operands[1]), "live", term, identity(loop, inst));
-    LINE("%s x%u = %s;", type, value, term);
-    LINE("x%u = %s;", value, combine(loop, inst, SAY("p%u_0", value), SAY("x%u", value)));
-    for (int turn = 0; turn + 1 < loop->partials; turn++) LINE("p%u_%d = p%u_%d;", value, turn, value, turn + 1);
-    LINE("p%u_%d = x%u;", value, loop->partials - 1, value);
+    const char *partial = SAY("p%u_%d", value, loop->copy);
+    LINE("%s %s = %s;", type, name_of(loop, value), term);
+    LINE("%s = %s;", partial, combine(loop, inst, partial, name_of(loop, value)));
 }
 
 static void emit_operation(const Loop *loop, Value value) {
@@ -108,43 +109,52 @@ static void emit_operation(const Loop *loop, Value value) {
     else
         expression = vector_operation(&loop->vectors, inst, operands);
     if (expression) {
-        LINE("%s x%u = %s;", type_of(loop, value), value, expression);
+        LINE("%s %s = %s;", type_of(loop, value), name_of(loop, value), expression);
         return;
     }
     for (uint32_t slot = 0; slot < inst->operand_count; slot++) {
         Value operand = inst->operands[slot];
-        operands[slot] = loop->lanes[operand].kind == SAME ? scalar(loop, operand) : SAY("x%u[l]", operand);
+        operands[slot] =
+            loop->lanes[operand].kind == SAME ? scalar(loop, operand) : SAY("%s[l]", name_of(loop, operand));
     }
-    LINE("%s x%u = {};", type_of(loop, value), value);
-    LINE("for (int l = 0; l < %s; l++) x%u[l] = %s;", loop->at_edge ? "run - k" : SAY("%d", loop->vectors.lanes), value,
-         scalar_expression(loop->vectors.emitter, inst, operands));
+    LINE("%s %s = {};", type_of(loop, value), name_of(loop, value));
+    LINE("for (int l = 0; l < %d%s; l++) %s[l] = %s;", loop->vectors.lanes, loop->at_edge ? " && l < run - k" : "",
+         name_of(loop, value), scalar_expression(loop->vectors.emitter, inst, operands));
 }
 
-static void emit_body(const Loop *loop) {
+static void emit_vector(const Loop *loop, Value value) {
+    Op op = ir_inst(loop->function, value)->op;
+    if (loop->lanes[value].kind == VARIED) {
+        (op == OP_LOAD || op == OP_STORE ? emit_access
+         : op == OP_ACCUMULATE           ? emit_accumulate
+                                         : emit_operation)(loop, value);
+        return;
+    }
+    const char *element = ll_dtype_name(dtype_of(loop, value));
+    LINE("%s %s = (%s)(%s) + %s * (%s)%s;", type_of(loop, value), name_of(loop, value), element,
+         first_lane(loop, value), vector_iota(&loop->vectors, dtype_of(loop, value)), element, step_of(loop, value));
+}
+
+static bool needs_vector(const Lane *lane) { return lane->as_vector && lane->kind != SAME; }
+
+static void emit_body(Loop *loop) {
     const Vectors *vectors = &loop->vectors;
     ll_dtype mask = bits_dtype(vectors, LL_BOOL);
-    if (loop->at_edge)
+    if (loop->at_edge) {
+        const char *count =
+            vector_splat(vectors, mask, SAY("run - k < %d ? run - k : %d", vectors->lanes, vectors->lanes));
         LINE("%s live = %s;", vector_type(vectors, mask),
-             vector_compare(vectors, mask, vector_iota(vectors, mask), "<", vector_splat(vectors, mask, "run - k")));
-    for (Value value = loop->loop; value < loop->end; value++) {
-        Op op = ir_inst(loop->function, value)->op;
-        const Lane *lane = &loop->lanes[value];
-        if (!lane->as_vector || lane->kind == SAME) continue;
-        if (lane->kind == STEPPED) {
-            const char *element = ll_dtype_name(dtype_of(loop, value));
-            LINE("%s x%u = (%s)(%s) + %s * (%s)%s;", type_of(loop, value), value, element, first_lane(loop, value),
-                 vector_iota(vectors, dtype_of(loop, value)), element, step_of(loop, value));
-        } else {
-            (op == OP_LOAD || op == OP_STORE ? emit_access
-             : op == OP_ACCUMULATE           ? emit_accumulate
-                                             : emit_operation)(loop, value);
-        }
+             vector_compare(vectors, mask, vector_iota(vectors, mask), "<", count));
     }
+    for (Value value = loop->loop; value < loop->end; value++)
+        for (loop->copy = 0; needs_vector(&loop->lanes[value]) && loop->copy < (loop->at_edge ? 1 : loop->copies);
+             loop->copy++)
+            emit_vector(loop, value);
 }
 
 static void start_partials(const Loop *loop, Value value) {
     const Inst *inst = ir_inst(loop->function, value);
-    for (int turn = 0; turn < loop->partials; turn++)
+    for (int turn = 0; turn < loop->copies; turn++)
         LINE("%s p%u_%d = %s;", type_of(loop, inst->operands[0]), value, turn, identity(loop, inst));
 }
 
@@ -152,12 +162,12 @@ static void finish_partials(const Loop *loop, Value value) {
     const Inst *inst = ir_inst(loop->function, value);
     Value variable = inst->operands[0];
     const char *total = SAY("p%u_0", value), *other = SAY("p%u_1", value);
-    for (int half = loop->partials / 2; half; half /= 2)
+    for (int half = loop->copies / 2; half; half /= 2)
         for (int turn = 0; turn < half; turn++) {
             const char *partial = SAY("p%u_%d", value, turn);
             LINE("%s = %s;", partial, combine(loop, inst, partial, SAY("p%u_%d", value, turn + half)));
         }
-    if (loop->partials == 1) LINE("%s %s;", type_of(loop, variable), other);
+    if (loop->copies == 1) LINE("%s %s;", type_of(loop, variable), other);
     for (int distance = loop->vectors.lanes / 2; distance; distance /= 2) {
         LINE("%s = %s;", other, vector_swap(&loop->vectors, dtype_of(loop, variable), total, distance));
         LINE("%s = %s;", total, combine(loop, inst, total, other));
@@ -190,12 +200,10 @@ static void emit_run(Loop *loop, bool has_whole_vectors, bool has_edge) {
     if (loop->true_mask) LINE("if (%s) {", scalar(loop, loop->true_mask));
     LINE("i64 k = 0;");
     for (int edge = !has_whole_vectors; edge <= has_edge; edge++) {
-        if (edge)
-            LINE("if (k < run) {");
-        else
-            LINE("for (; k < (run & -%d); k += %d) {", loop->vectors.lanes, loop->vectors.lanes);
+        int trip = loop->vectors.lanes * (edge ? 1 : loop->copies);
+        LINE("for (; k < %s; k += %d) {", edge ? "run" : SAY("(run & -%d)", trip), trip);
         loop->at_edge = edge;
-        if (!edge) emit_prefetches(loop->vectors.emitter, loop->streams, loop->lanes, loop->loop);
+        if (!edge) emit_prefetches(loop->vectors.emitter, loop->streams, loop->lanes, loop->loop, trip);
         emit_body(loop);
         LINE("}");
     }
@@ -206,6 +214,18 @@ static Vectors choose_vectors(Emitter *emitter, ll_isa isa, int widest, int leng
     int lanes = isa_vector_bytes(isa) / widest;
     while (lanes > 4 && lanes / 2 >= length) lanes /= 2;
     return (Vectors){emitter, isa, lanes, lanes * widest < 16 ? 16 / lanes : widest};
+}
+
+/* Copies hide the loop's own cost in a short body, and the latency of a long chain of maths. Each costs compile time.
+ */
+static int choose_copies(const Loop *loop, int trips) {
+    int size = 0, functions = 0;
+    for (Value value = loop->loop; value < loop->end; value++) {
+        size += needs_vector(&loop->lanes[value]);
+        functions += needs_vector(&loop->lanes[value]) && ir_inst(loop->function, value)->op == OP_MATH;
+    }
+    if (trips < 32 || size > 24 || functions > 1) return 1;
+    return size <= 8 && !functions ? 4 : 2;
 }
 
 void emit_lanes(Emitter *emitter, ll_isa isa, const Lane *lanes, const Streams *streams, Value opener) {
@@ -221,7 +241,7 @@ void emit_lanes(Emitter *emitter, ll_isa isa, const Lane *lanes, const Streams *
                   1},
          *loop = &state;
     int width = loop->vectors.lanes;
-    while (loop->partials < MAX_PARTIALS && 8 * loop->partials * width <= length) loop->partials *= 2;
+    if (!inst->imm[1]) loop->copies = choose_copies(loop, length / width);
     loop->true_mask = common_mask(loop);
     LINE("{");
     for_accumulators(loop, start_partials);
@@ -241,7 +261,7 @@ void emit_lanes(Emitter *emitter, ll_isa isa, const Lane *lanes, const Streams *
         LINE("} else {");
         LINE("const i64 run = %d;", length);
     }
-    emit_run(loop, length >= width, facts.has_runs || length % width);
+    emit_run(loop, length >= width, facts.has_runs || length % (width * loop->copies));
     if (falls_back || facts.has_runs) LINE("}");
     for_accumulators(loop, finish_partials);
     LINE("}");

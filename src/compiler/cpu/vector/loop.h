@@ -15,7 +15,8 @@ typedef struct {
 Streams find_streams(const Function *function, const Lane *lanes);
 void declare_streams(Emitter *emitter, const Streams *streams);
 void emit_stream_updates(Emitter *emitter, const Streams *streams, const Lane *lanes, Value loop);
-void emit_prefetches(Emitter *emitter, const Streams *streams, const Lane *lanes, Value loop);
+/* For a trip of the loop that covers `elements`. */
+void emit_prefetches(Emitter *emitter, const Streams *streams, const Lane *lanes, Value loop, int elements);
 
 /* loop.c */
 void emit_lanes(Emitter *emitter, ll_isa isa, const Lane *lanes, const Streams *streams, Value loop);

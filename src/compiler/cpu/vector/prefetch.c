@@ -3,7 +3,7 @@
  * fetches from there. A wrong guess costs a little time and nothing else. */
 #include "compiler/cpu/vector/loop.h"
 
-enum { MIN_LOOP_LENGTH = 256 };
+enum { MIN_LOOP_LENGTH = 256, LINE_BYTES = 64 };
 
 static bool is_long(const Function *function, Value loop) {
     return ir_inst(function, loop)->op == OP_LANES && ir_inst(function, loop)->imm[0] >= MIN_LOOP_LENGTH;
@@ -54,10 +54,11 @@ void emit_stream_updates(Emitter *emitter, const Streams *streams, const Lane *l
     }
 }
 
-void emit_prefetches(Emitter *emitter, const Streams *streams, const Lane *lanes, Value loop) {
+void emit_prefetches(Emitter *emitter, const Streams *streams, const Lane *lanes, Value loop, int elements) {
     for (int stream = 0; loop == streams->fetcher && stream < streams->count; stream++) {
-        Value address = ir_inst(emitter->function, streams->accesses[stream])->operands[0];
-        emit_line(emitter, "__builtin_prefetch((void *)(stream%d + (v%u + k) * %d), 0, 2);", stream, loop,
-                  (int)lanes[address].step);
+        int size = (int)lanes[ir_inst(emitter->function, streams->accesses[stream])->operands[0]].step;
+        for (int byte = 0; byte < elements * size; byte += LINE_BYTES)
+            emit_line(emitter, "__builtin_prefetch((void *)(stream%d + (v%u + k) * %d + %d), 0, 2);", stream, loop,
+                      size, byte);
     }
 }

@@ -63,7 +63,9 @@ def test_code_does_not_grow_with_the_tile():
 
 @pytest.mark.parametrize(("arch", "instruction"), [(90, " wgmma("), (80, " mma(")])
 def test_a_loop_of_products_is_pipelined(arch, instruction):
-    source = body(matmul, "*bf16 *bf16 *fp32 I32 I32 I32 I32 I32", 128, 256, 64, "ieee", arch=arch, a_step=1, b_column=1)
+    source = body(
+        matmul, "*bf16 *bf16 *fp32 I32 I32 I32 I32 I32", 128, 256, 64, "ieee", arch=arch, a_step=1, b_column=1
+    )
     loop = pipelined_loop(source)
     assert instruction in loop and "copy_async" in loop and "load_u16" not in loop
     assert loop.count("__syncthreads") == 1

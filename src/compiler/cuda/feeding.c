@@ -162,7 +162,8 @@ static void prime(Lowering *lowering, Feed *feed) {
     EACH_PRODUCT(product) for (int side = 0; side < 2; side++) {
         if (product->factors[side].streamed) new_stage(lowering, product, side, feed->pipeline->stages);
     }
-    /* Or the path that skips the loop would set the sums between a product and its wait, and all products would wait. */
+    /* Or the path that skips the loop would set the sums between a product and its wait, and all products would wait.
+     */
     EACH_PRODUCT(product) {
         if (product->accumulator) await_sums(lowering, lowering->homes[product->accumulator].array);
     }

@@ -29,7 +29,7 @@ typedef struct {
 #define ORDERING(name, instruction) "DEVICE void " name "() { asm volatile(\"" instruction ";\" ::: \"memory\"); }"
 #define AWAIT(name, instruction)                                                                                       \
     "template <int LEFT> DEVICE void " name "() { asm volatile(\"" instruction " %0;\" :: \"n\"(LEFT) : \"memory\"); " \
-                                                                               "}"
+    "}"
 #define MATRIX_LOADS(name, transposition)                                                                              \
     {name "_x2(",                                                                                                      \
      "DEVICE void " name "_x2(const u8 *at, u32 *w) { asm volatile(\"ldmatrix.sync.aligned.m8n8.x2" transposition      \

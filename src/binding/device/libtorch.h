@@ -185,7 +185,7 @@ typedef struct {
     uint64_t (*capability)(const Guard *, Device);
     bool (*stream_is_done)(const Guard *, const Stream *);
     void (*synchronize_stream)(const Guard *, const Stream *);
-    /* From PyTorch 2.13 on, is_capturing comes next. Then a GuardLateMethods. */
+    /* From PyTorch 2.12 on, is_capturing comes next. Then a GuardLateMethods. */
 } GuardMethods;
 
 typedef struct {
@@ -363,7 +363,7 @@ static inline Integers strides_of(const TensorFields *fields) {
 }
 
 static inline const GuardLateMethods *late_methods(const GuardMethods *methods) {
-    return (const GuardLateMethods *)((void *const *)(methods + 1) + (libtorch.minor_version >= 13));
+    return (const GuardLateMethods *)((void *const *)(methods + 1) + (libtorch.minor_version >= 12));
 }
 
 /* Takes over `memory`. It can be resized if it has an allocator. */

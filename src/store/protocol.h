@@ -20,7 +20,7 @@ typedef enum {
     STORE_RESERVE, /* number: the size. Gives a hold on unpublished space */
     STORE_FETCH,   /* number: the size or STORE_ANY_SIZE; argument: the hold's lifetime in ms, or 0. Gives a hold */
     STORE_COMMIT,  /* number: a hold from STORE_RESERVE, which is published and ends */
-    STORE_RELEASE, /* number: a hold, which ends. No reply */
+    STORE_RELEASE, /* number: a hold, which ends. No reply, but for an empty one with STORE_LASTING */
     STORE_REMOVE,
     STORE_CLEAR,
     STORE_SPILL,

@@ -119,7 +119,7 @@ def test_the_meta_service_serves_until_a_signal(write, serve, own_default_socket
     if already_served:
         serve()
     path = write("ock.mmc.meta_service.metrics_url = http://127.0.0.1:0\nock.mmc.meta.lease_ttl_ms = 77")
-    command = [sys.executable, "-c", "import memcache_hybrid as m; print('code', m.MetaService.main())"]
+    command = [sys.executable, "-m", "lowland", "store", "meta-service"]
     environment = os.environ | {"MMC_META_CONFIG_PATH": path}
     with subprocess.Popen(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
@@ -132,5 +132,5 @@ def test_the_meta_service_serves_until_a_signal(write, serve, own_default_socket
                 assert store.status()["lease_ms"] == (10000 if already_served else 77)
         finally:
             service.send_signal(signal.SIGTERM)
-        assert service.stdout.read() == "code 0\n"
+        assert service.wait(30) == 0
     assert not own_default_socket.exists()

@@ -194,6 +194,14 @@ def test_pinned_values_are_never_evicted(store):
     assert store.put("large", bytes(8 * MIB)) and "pinned" not in store
 
 
+def test_space_is_free_as_soon_as_a_pin_ends(store):
+    store.put("0", bytes(5 * MIB))
+    for number in range(30):
+        with store.pinned([str(number)]) as found:
+            assert found == [True]
+        assert store.put(str(number + 1), bytes(5 * MIB))
+
+
 def test_small_holes_serve_a_large_value(store):
     keys = [str(number) for number in range(8192)]
     store.put_many(keys, [key.encode().ljust(1024) for key in keys])

@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 from lowland.store.daemon import PROGRAM, connect
+from lowland.store.memcache.service import MetaService
 
 
 def _size(size: float) -> str:
@@ -40,12 +41,15 @@ def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="lowland store", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("serve", help="run the daemon; see `lowland store serve --help`")
+    commands.add_parser("meta-service", help="run the daemon as MemCache's mmc_meta_service, from its config file")
     status = commands.add_parser("status", help="show sizes and counters")
     status.add_argument("--json", action="store_true")
     stop = commands.add_parser("stop", help="stop the daemon, once it has saved its values to its disk tier")
     for command in (status, stop):
         command.add_argument("--socket", metavar="PATH", help="default: $LOWLAND_STORE, or this user's own socket")
     options = parser.parse_args(arguments)
+    if options.command == "meta-service":
+        return 1 if MetaService.main() else 0
     try:
         with contextlib.closing(connect(options.socket, start=False, timeout=10)) as client:
             text = client.status()

@@ -9,6 +9,8 @@
 #include "base/error.h"
 #include "store/socket.h"
 
+enum { LINGER_MS = 2000 };
+
 ll_status store_connection_fail_lost(const StoreConnection *connection, ll_error *error) {
     return ll_fail(error, LL_PEER_LOST, "the store at %s has gone away", connection->path);
 }
@@ -119,7 +121,9 @@ ll_status store_connection_greet(StoreConnection *connection, const char *name, 
     return LL_OK;
 }
 
-void store_connection_say_goodbye(StoreConnection *connection) {
-    if (connection->pool && !connection->cut_short)
-        send(connection->fd, &(StoreRequest){.op = STORE_GOODBYE}, sizeof(StoreRequest), MSG_DONTWAIT | MSG_NOSIGNAL);
+void store_connection_say_goodbye(StoreConnection *connection, bool linger) {
+    if (!connection->pool || connection->cut_short) return;
+    send(connection->fd, &(StoreRequest){.op = STORE_GOODBYE}, sizeof(StoreRequest), MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (linger && !shutdown(connection->fd, SHUT_WR))
+        poll(&(struct pollfd){.fd = connection->fd, .events = POLLRDHUP}, 1, LINGER_MS);
 }

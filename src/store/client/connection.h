@@ -21,7 +21,8 @@ ll_status store_connection_greet(StoreConnection *connection, const char *name, 
 /* Has the daemon hung up? Safe beside another thread's use. */
 bool store_connection_lost(const StoreConnection *connection);
 ll_status store_connection_fail_lost(const StoreConnection *connection, ll_error *error);
-void store_connection_say_goodbye(StoreConnection *connection);
+/* With `linger`, gives the daemon a moment to end the connection's holds. */
+void store_connection_say_goodbye(StoreConnection *connection, bool linger);
 
 /* Send `request`; store_exchange then puts the whole reply in `reply`. */
 ll_status store_send(StoreConnection *connection, ll_error *error);

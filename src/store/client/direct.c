@@ -31,7 +31,7 @@ static ll_status end_talk(ll_store *store, ll_status status) {
 /* Collects holds to release, under the exclusive lock. */
 static void begin_releases(StoreDirect *direct) {
     pthread_rwlock_wrlock(&direct->lock);
-    store_request_begin(&direct->connection->request, STORE_RELEASE, 0, 0);
+    store_request_begin(&direct->connection->request, STORE_RELEASE, STORE_LASTING, 0);
 }
 
 static void release_claim(StoreDirect *direct, StoreClaims *claims, StoreClaim *claim) {
@@ -39,10 +39,12 @@ static void release_claim(StoreDirect *direct, StoreClaims *claims, StoreClaim *
     store_claims_remove(claims, claim);
 }
 
+/* Waits for the reply: a put does not wait for lasting holds, so the caller's next must not overtake this. */
 static ll_status send_releases(StoreDirect *direct, ll_error *error) {
     pthread_rwlock_unlock(&direct->lock);
     const StoreBuffer *request = &direct->connection->request;
-    return request->bytes == sizeof(StoreRequest) && !request->failed ? LL_OK : store_send(direct->connection, error);
+    return request->bytes == sizeof(StoreRequest) && !request->failed ? LL_OK
+                                                                      : store_exchange(direct->connection, error);
 }
 
 static ll_status sweep(StoreDirect *direct, uint64_t now_ns, ll_error *error) {
@@ -227,7 +229,9 @@ static ll_status copy_claimed(ll_store *store, StoreTransfer *transfer, ll_store
     if (store_connection_lost(direct->connection)) return store_connection_fail_lost(direct->connection, error);
     LL_TRY(store_transfer_run(transfer, direct->connection->pool, store->options.copy_threads, error));
     /* A reader that was stopped in mid-copy may have outlasted its lease, and read another value's bytes. */
+#ifndef __SANITIZE_THREAD__ /* which has no model of a fence */
     atomic_thread_fence(memory_order_seq_cst);
+#endif
     now_ns = monotonic_ns();
     pthread_mutex_lock(&direct->noting);
     for (ll_store_item *item = items; item < items + count; item++) {

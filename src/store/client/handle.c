@@ -47,7 +47,8 @@ static void after_fork_in_child(void) {
 static void watch_forks(void) { pthread_atfork(lock_registry, unlock_registry, after_fork_in_child); }
 
 static void disconnect(StoreConnection *connection) {
-    store_connection_say_goodbye(connection);
+    /* One that is still borrowed, and sound, is the one with the leases, and its handle is being closed. */
+    store_connection_say_goodbye(connection, connection->busy && !connection->broken);
     lock_registry();
     close(connection->fd);
     list_remove(&connection->link);
@@ -108,6 +109,7 @@ static StoreConnection *take_idle(ll_store *store) {
     StoreConnection *idle = NULL;
     lock_registry();
     for (Link *link = store->connections.next; !idle && link != &store->connections; link = link->next)
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the analyser does not see that list_remove changes the head
         if (!LIST_MEMBER(link, StoreConnection, link)->busy) idle = LIST_MEMBER(link, StoreConnection, link);
     if (idle) idle->busy = true;
     unlock_registry();

@@ -102,7 +102,7 @@ static void detach_record(Disk *disk, Entry *entry) {
 }
 
 static bool drop_record(Disk *disk, Entry *entry) {
-    if (!entry->record) return true;
+    if (!disk || !entry->record) return true;
     bool retired = disk_retire(disk, stamp_of(entry));
     if (!retired) fprintf(stderr, "lowland store: cannot remove a file in %s: %s\n", disk->path, strerror(errno));
     detach_record(disk, entry);

@@ -285,7 +285,7 @@ static Progress end_holds(Handling *handling) {
         if (commits) settle(item, cache_commit(handling->cache, hold->entry), hold->entry);
         holds_drop(holds, handling->service, hold);
     }
-    return commits ? answer(handling) : PROGRESS_SILENT;
+    return commits ? answer(handling) : request->header.flags & STORE_LASTING ? PROGRESS_ANSWERED : PROGRESS_SILENT;
 }
 
 static bool removals_synced(const Handling *handling) {

@@ -195,6 +195,7 @@ class LocalConfig(_Config, settings=_LOCAL, variable="MMC_LOCAL_CONFIG_PATH"):
     hbm_size: str
     protocol: str
     client_timeout_seconds: int
+    ubs_io_enable: bool
 
     def _check_together(self, given: dict[str, str]) -> None:
         for name in ("dram_size", "hbm_size"):

@@ -164,10 +164,12 @@ class DistributedObjectStore:
                 config = _Process.config or LocalConfig.from_environment()
                 donated_bytes = config.donated_bytes() if config and init_bm else 0
                 client = connect(donated_bytes=donated_bytes, timeout=(config or LocalConfig()).client_timeout_seconds)
-                _Process.lease_ms = json.loads(client.status())["lease_ms"]
+                status = json.loads(client.status())
             except codes.FAILURES as failure:
                 return codes.explain(failure, FAILED)
-            _Process.client = client
+            if config and config.ubs_io_enable and not status["disk"]:
+                codes.log.warning("lowland store: ubs_io.enable has no effect; use `lowland store serve --disk`")
+            _Process.client, _Process.lease_ms = client, status["lease_ms"]
         return OK
 
     def close(self) -> int:

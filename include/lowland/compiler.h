@@ -85,6 +85,7 @@ typedef struct ll_operand {
  *   sort x i j                j is 1 if descending
  *   histogram x i [y]         dot x y [z] t s     z accumulates; s is a precision, or empty
  *   fold (x..) i              scan (x..) i j      argument region i     yield region (x..)    result region i
+ *   is_arg_reduce region      a constant: whether a closed fold keeps the larger or smaller value with its index
  *   var x                     get variable        set variable x
  *   if x    else    for x y z    loop    block    leave region    end    return
  *   assert x                  print s i (x..)     i is 1 for hexadecimal */

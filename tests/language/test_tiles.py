@@ -113,6 +113,22 @@ def test_a_reduction_whose_function_branches(check):
     check(lambda x: tl.reduce(x, 0, larger_magnitude), x, want=x.gather(0, x.abs().argmax(0)[None])[0])
 
 
+@triton.jit
+def keep_larger(a, a_index, b, b_index):
+    keep = (a > b) | ((a == b) & (a_index < b_index))
+    return tl.where(keep, a, b), tl.where(keep, a_index, b_index)
+
+
+def test_only_on_ascend_does_an_argmax_ignore_its_indices(check):
+    def label_of_largest(x, labels):
+        return tl.reduce((x, labels), 1, keep_larger)[1]
+
+    x, labels = torch.randn(3, 5), torch.randint(100, 200, (3, 5))
+    check(label_of_largest, x, labels, want=labels.gather(1, x.argmax(1, keepdim=True))[:, 0])
+    with pytest.warns(RuntimeWarning, match="position along its axis"):
+        check(label_of_largest, x, labels, want=x.argmax(1), device="npu")
+
+
 def test_map_elementwise_loops_in_each_element(check):
     x = torch.tensor([[1, 6], [7, 27]])
     check(lambda x: tl.map_elementwise(collatz_steps, x), x, want=torch.tensor([[0, 8], [16, 111]], dtype=torch.int32))

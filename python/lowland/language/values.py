@@ -73,7 +73,10 @@ class tensor:
         return float(self._known())
 
     def __index__(self) -> int:
-        return int(operator.index(self._known()))
+        known = self._known()
+        if isinstance(known, float):
+            raise TypeError(f"expected an integer, but got {known}")
+        return int(known)
 
     def __getitem__(self, index: Any) -> tensor:
         index = plain(index)
@@ -104,7 +107,7 @@ class tensor:
     __xor__, __rxor__ = _operator("xor"), _operator("xor", reflected=True)
     __lshift__, __rlshift__ = _operator("shl"), _operator("shl", reflected=True)
     __rshift__, __rrshift__ = _operator("shr"), _operator("shr", reflected=True)
-    __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
+    __eq__, __ne__ = _operator("eq"), _operator("ne")
     __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
     logical_and, logical_or = _operator("logical_and"), _operator("logical_or")
 

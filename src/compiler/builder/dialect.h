@@ -13,6 +13,7 @@
     X(not_is_bitwise,            false,    true)  /* on integers */ \
     X(dot_defaults_to_tf32,      true,     false) \
     X(tile_exchanges_in_order,   false,    true)  /* programs swap or compare-and-swap tiles in their order */ \
+    X(arg_reduce_gives_position, false,    true)  /* a user's argmax or argmin ignores the indices it is given */ \
     X(int8_scales_are_exponents, false,    true)  /* in dot_scaled; otherwise a scale is biased by 127 */ \
     X(ilogb_gives_a_float,       false,    true)
 // clang-format on

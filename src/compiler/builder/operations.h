@@ -88,6 +88,7 @@ enum { CAST_NEAREST, CAST_TOWARD_ZERO, CAST_SATURATING };
     X("argument",        build_argument,   0,                "hi") \
     X("yield",           build_yield,      0,                "hl") \
     X("result",          build_result,     0,                "hi") \
+    X("is_arg_reduce",   build_is_arg,     0,                "h") \
     X("var",             build_var,        0,                "x") \
     X("get",             build_get,        0,                "h") \
     X("set",             build_set,        0,                "hx") \

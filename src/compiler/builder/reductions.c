@@ -188,6 +188,37 @@ static Op built_in_form(const Function *function, const Inst *fold) {
     return step->op;
 }
 
+/* Which argument of a combining function it is, or -1. */
+static int64_t argument_number(const Function *function, Value value) {
+    return ir_inst(function, value)->op == OP_ARGUMENT ? ir_inst(function, value)->imm[0] : -1;
+}
+
+static bool are_the_two_values(const Function *function, const Value *pair) {
+    int64_t first = argument_number(function, pair[0]), second = argument_number(function, pair[1]);
+    return (first == 0 && second == 2) || (first == 2 && second == 0);
+}
+
+static bool is_arg_reduce(const Function *function, Value region) {
+    const Inst *fold = ir_inst(function, region);
+    if (fold->op != OP_FOLD || fold->operand_count != 2 || !fold->end) return false;
+    const Value *yielded = ir_inst(function, fold->end - 1)->operands;
+    const Inst *value = ir_inst(function, yielded[0]), *index = ir_inst(function, yielded[1]);
+    if (value->op != OP_SELECT || index->op != OP_SELECT || value->operands[0] != index->operands[0]) return false;
+    if (!type_is_integer(index->type) || !are_the_two_values(function, &value->operands[1])) return false;
+    for (int side = 1; side < 3; side++)
+        if (argument_number(function, index->operands[side]) != argument_number(function, value->operands[side]) + 1)
+            return false;
+    for (Value step = region + 1; step < fold->end; step++) {
+        const Inst *inst = ir_inst(function, step);
+        if (inst->op == OP_LT && are_the_two_values(function, inst->operands)) return true;
+    }
+    return false;
+}
+
+Value build_is_arg(Builder *builder, NO_VARIANT, const ll_operand *operands) {
+    return ir_bool(builder->function, is_arg_reduce(builder->function, operands[0].as.value));
+}
+
 Value build_result(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     Inst region = combining_region(builder, &operands[0]);
     const Type *type = input_type(builder, &region, operands[1].as.integer, region.operand_count);

@@ -5,6 +5,13 @@ import pkgutil
 import sys
 
 
+def positive(text: str) -> int:
+    """An argparse type for counts."""
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
 def dispatch(package: str, program: str, arguments: list[str]) -> int:
     """Run the module of `package` that the first argument names. Only that one is imported, so start-up is quick."""
     names = sorted(module.name for module in pkgutil.iter_modules(importlib.import_module(package).__path__))

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import lowland
+from lowland.cli import positive
 from lowland.conformance import outcomes, sampling
 from lowland.conformance.outcomes import FAILURES, PASSED, Outcome, Outcomes, file_of
 from lowland.conformance.suite import Suite
@@ -21,24 +22,18 @@ from lowland.conformance.suite import Suite
 _CASES_A_JOB = 400
 
 
-def _positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="lowland conformance", description=__doc__)
     parser.add_argument("folder", type=Path, help="the folder that holds the suite's files")
     parser.add_argument("files", nargs="*", help="run only these of its files")
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--sample", type=_positive, metavar="N", help="N cases, from every file and function in turn")
-    choice.add_argument("--per-function", type=_positive, metavar="N", help="at most N cases of each test function")
+    choice.add_argument("--sample", type=positive, metavar="N", help="N cases, from every file and function in turn")
+    choice.add_argument("--per-function", type=positive, metavar="N", help="at most N cases of each test function")
     choice.add_argument("--rerun", type=Path, metavar="REPORT", help="run a report's failures again, and keep the rest")
     parser.add_argument("--seed", type=int, default=0, help="of the sample and of the cases' random inputs")
     parser.add_argument("--json", type=Path, metavar="REPORT", help="write every case's outcome here")
     parser.add_argument("--rules", type=Path, metavar="TOML", help="how to run the suite, and what does not apply")
-    parser.add_argument("--jobs", type=_positive, default=len(os.sched_getaffinity(0)), help="processes at once")
+    parser.add_argument("--jobs", type=positive, default=len(os.sched_getaffinity(0)), help="processes at once")
     parser.add_argument("--time-limit", type=float, default=300, metavar="SECONDS", help="for an import or a case")
     return parser
 

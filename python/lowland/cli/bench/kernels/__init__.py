@@ -12,15 +12,10 @@ from typing import Any
 from unittest import mock
 
 import lowland
+from lowland.cli import positive
 from lowland.tables import format_table
 
 _CONTENDERS = {"lowland": "lowland", "eager": "eager", "compiled": "torch.compile", "copy": "copy"}
-
-
-def _positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -28,8 +23,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("names", nargs="*", metavar="KERNEL", help="run only these")
     parser.add_argument("--device", choices=["cpu", "cuda", "npu"], default="cpu")
     parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], default="float32")
-    parser.add_argument("--tokens", type=_positive, help="rows of data (default: 512, or 16384 on a GPU)")
-    parser.add_argument("--rounds", type=_positive, default=7, help="turns that each contender takes (default: 7)")
+    parser.add_argument("--tokens", type=positive, help="rows of data (default: 512, or 16384 on a GPU)")
+    parser.add_argument("--rounds", type=positive, default=7, help="turns that each contender takes (default: 7)")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which is slow to start")
     parser.add_argument("--json", action="store_true", help="print one JSON object instead of the table")
     return parser

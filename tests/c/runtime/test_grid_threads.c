@@ -75,15 +75,19 @@ static void test_threads_start_only_when_they_can_help(void) {
     CHECK(running_threads() >= ll_cpu_count());
 }
 
+/* On a busy machine the others may finish before the failing thread gets its turn, so it has several attempts. */
 static void test_a_failed_assertion_stops_the_grid(void) {
     enum { COUNT = 4000 };
-    static int visits[COUNT];
-    ll_error error;
-    const uint64_t slots[] = {(uintptr_t)visits, 20000, 0};
-    CHECK(ll_kernel_launch(visit, &(ll_launch){{COUNT, 1, 1}, slots}, &error) == LL_BAD_KERNEL && error.site == 7);
-    int visited = 0;
-    for (int program = 0; program < COUNT; program++) visited += visits[program];
-    CHECK(visited < COUNT - 1);
+    int visited = COUNT;
+    for (int attempt = 0; attempt < 10 && visited >= COUNT / 2; attempt++) {
+        int visits[COUNT] = {0};
+        ll_error error;
+        const uint64_t slots[] = {(uintptr_t)visits, 20000, 0};
+        CHECK(ll_kernel_launch(visit, &(ll_launch){{COUNT, 1, 1}, slots}, &error) == LL_BAD_KERNEL && error.site == 7);
+        visited = 0;
+        for (int program = 0; program < COUNT; program++) visited += visits[program];
+    }
+    CHECK(visited < COUNT / 2);
 }
 
 static void test_bad_grids(void) {

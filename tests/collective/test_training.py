@@ -39,7 +39,7 @@ def descend(model, inputs):
 def train(rank, size):
     for place, spare, hook in [
         ("npu", False, None),
-        ("cpu", True, None),
+        ("npu", True, None),
         ("npu", False, default_hooks.allreduce_hook),
     ]:
         torch.manual_seed(0)

@@ -196,8 +196,9 @@ def test_the_backward_pass_may_pin_memory():
     x.register_hook(lambda gradient: offloaded.append(gradient.to("cpu", non_blocking=True)))
     x.register_hook(lambda gradient: offloaded.append(torch.empty_like(offloaded[0], pin_memory=True)))
     x.register_hook(lambda gradient: offloaded.append(torch.empty(2, pin_memory=True)))
+    x.register_hook(lambda gradient: offloaded.append([tensor.is_pinned() for tensor in offloaded[1:]]))
     x.sum().backward()
-    assert offloaded[1].is_pinned() and offloaded[2].is_pinned()
+    assert offloaded[-1] == [True, True]
 
 
 @pytest.mark.skipif(backend() != "cpu", reason="CUDA's allocator pools its memory")

@@ -65,7 +65,8 @@ def _install() -> None:
         start=_start,
     )
     if not _machine_has_gpu():
-        native.note_pinning_sites(_try_to_pin)
+        native.note_pinning_sites(_try_to_pin, False)  # a yes would be the device's first use
+        native.note_pinning_sites(sample.is_pinned, True)
 
 
 def register() -> None:

@@ -15,15 +15,15 @@ static OptionalDeviceType accelerator(bool required) {
     return libtorch.accelerator(required);
 }
 
-/* torch.empty(pin_memory=True) asks the way the autograd engine does, but needs the opposite answer. Only the place
+/* Pinning and is_pinned() ask the way the autograd engine does, but need the opposite answer. Only the place
  * that a question comes from tells them apart, so we note those places during a trial run. */
-bool noting_pinning_sites;
+_Thread_local PinningTrial pinning_trial;
 static const void *pinning_sites[8];
 
 static bool is_pinning_site(const void *caller) {
     for (size_t index = 0; index < sizeof pinning_sites / sizeof *pinning_sites; index++) {
-        if (noting_pinning_sites && !pinning_sites[index]) pinning_sites[index] = caller;
-        if (pinning_sites[index] == caller) return !noting_pinning_sites;
+        if (pinning_trial != NO_TRIAL && !pinning_sites[index]) pinning_sites[index] = caller;
+        if (pinning_sites[index] == caller) return pinning_trial != TRIAL_ANSWERING_NO;
     }
     return false;
 }
@@ -34,7 +34,10 @@ static OptionalDeviceType usable_accelerator(bool required) {
     return (OptionalDeviceType){DEVICE_NPU, is_pinning_site(__builtin_return_address(0))};
 }
 
-static bool is_accelerator(int8_t type) { return type == DEVICE_NPU ? !backward_depth : libtorch.is_accelerator(type); }
+static bool is_accelerator(int8_t type) {
+    if (type != DEVICE_NPU) return libtorch.is_accelerator(type);
+    return is_pinning_site(__builtin_return_address(0)) || !backward_depth;
+}
 
 static bool never(void) { return false; }
 

@@ -32,10 +32,13 @@ static PyObject *install(PyObject *Py_UNUSED(module), PyObject *arguments, PyObj
     Py_RETURN_NONE;
 }
 
-static PyObject *note_pinning_sites(PyObject *Py_UNUSED(module), PyObject *trial) {
-    noting_pinning_sites = true;
+static PyObject *note_pinning_sites(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *trial;
+    int answer;
+    if (!PyArg_ParseTuple(arguments, "Op", &trial, &answer)) return NULL;
+    pinning_trial = answer ? TRIAL_ANSWERING_YES : TRIAL_ANSWERING_NO;
     PyObject *result = PyObject_CallNoArgs(trial);
-    noting_pinning_sites = false;
+    pinning_trial = NO_TRIAL;
     return result;
 }
 
@@ -230,7 +233,7 @@ static PyObject *reset_memory(PyObject *Py_UNUSED(module), PyObject *arguments) 
 
 static PyMethodDef functions[] = {
     {"install", WITH_KEYWORDS(install), "Give PyTorch the device's allocator, guard, hooks and fallback."},
-    {"note_pinning_sites", note_pinning_sites, METH_O, "Learn from a trial where PyTorch asks who pins memory."},
+    {"note_pinning_sites", note_pinning_sites, METH_VARARGS, "Learn from a trial where PyTorch asks who pins memory."},
     {"prepare", prepare, METH_VARARGS, "Make so many devices, backed by so many GPUs, or by the CPU if none."},
     {"start", start, METH_NOARGS, "Open the prepared devices to every thread."},
     {"started", started, METH_NOARGS, "Whether the device has been used."},

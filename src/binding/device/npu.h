@@ -43,7 +43,8 @@ void install_hooks(void);
 /* ---- accelerator.c ---- */
 
 extern _Thread_local int backward_depth;
-extern bool noting_pinning_sites;
+typedef enum { NO_TRIAL, TRIAL_ANSWERING_NO, TRIAL_ANSWERING_YES } PinningTrial;
+extern _Thread_local PinningTrial pinning_trial;
 /* Whether PyTorch should take npu for the machine's accelerator, on this thread and at this moment. */
 bool npu_is_accelerator(void);
 bool intercept_accelerator_queries(void);

@@ -1,5 +1,6 @@
 """Small helpers of the `triton` package, for host code and kernels alike."""
 
+import logging
 from typing import Any
 
 from lowland import _core
@@ -30,3 +31,10 @@ def is_power_of_two(n: Any) -> bool:
 def triton_key() -> str:
     """Changes with the compiler, for libraries that keep caches of their own."""
     return f"lowland-{_core.version}"
+
+
+def get_logger(logger_name: str, logger_level_str: str) -> logging.Logger:
+    """A logger at the level of this name, or at INFO if there is none."""
+    logger = logging.getLogger(logger_name)
+    logger.setLevel(logging.getLevelNamesMapping().get(logger_level_str.upper(), logging.INFO))
+    return logger

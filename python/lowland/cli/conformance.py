@@ -41,10 +41,11 @@ def _parser() -> argparse.ArgumentParser:
 def _import_once(suite: Suite) -> None:
     """What every file needs is imported here, before the forks, since it takes seconds."""
     lowland.activate()
-    for name in ("torch", "torch_npu", "triton", "torch.testing._comparison", "numpy.testing"):
+    for name in "torch torch_npu triton lowland.device.startup numpy.random numpy.testing pdb".split():
         importlib.import_module(name)
     importlib.import_module("lowland.conformance.surroundings").prepare(suite.setup, suite.folder)
     gc.freeze()
+    gc.set_threshold(50_000)  # pytest makes dozens of lasting objects for each case that it collects
 
 
 def _run(suite: Suite, options: argparse.Namespace, failed: list[str]) -> Iterator[tuple[str, Outcome]]:

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import logging
 import sys
 import types
 from collections.abc import Callable
@@ -59,6 +60,8 @@ def vllm_ascend(folder: Path) -> None:
     _module("vllm.utils.torch_utils", direct_register_custom_op=register)
     _module("vllm.utils.platform_utils", num_compute_units=vector_cores)
     _module("vllm.v1.attention.backends.utils", PAD_SLOT_ID=-1)
+    _module("vllm.logger", logger=logging.getLogger("vllm"))
+    _module("vllm.v1.outputs", LogprobsTensors=types.SimpleNamespace)
     _module("vllm.forward_context", get_forward_context=_needs_vllm)
     _module("vllm.distributed", get_pcp_group=_needs_vllm)
     _module("vllm.distributed.communication_op", tensor_model_parallel_all_reduce=lambda tensor: tensor)

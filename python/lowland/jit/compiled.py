@@ -105,7 +105,9 @@ class CompiledKernel(launcher.Kernel):
         self, function: JITFunction[Any], descriptions: tuple[Any, ...], options: Options, target: Target
     ) -> None:
         self.function, self.options, self.target = function, options, target
-        session = Session(re.sub(r"\W", "_", function.__name__, flags=re.ASCII), target.ascend, options.debug)
+        self._num_warps = options.num_warps or (32 if target.ascend else 4)
+        name = re.sub(r"\W", "_", function.__name__, flags=re.ASCII)
+        session = Session(name, target.ascend, options.debug, self._num_warps)
         with session.entered():
             arguments = _trace(session, function, descriptions, target)
         self.constants = {param.name: arguments[param.name] for param in function.params if param.is_constexpr}
@@ -135,7 +137,7 @@ class CompiledKernel(launcher.Kernel):
         self.metadata = types.SimpleNamespace(
             name=self.name,
             hash=self.hash,
-            num_warps=options.num_warps or (32 if target.ascend else 4),
+            num_warps=self._num_warps,
             num_stages=options.num_stages or (1 if target.ascend else 3),
             num_ctas=options.num_ctas or 1,
             debug=options.debug,

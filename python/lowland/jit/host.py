@@ -20,6 +20,10 @@ def set_allocator(allocator: Any) -> None:
     """Triton asks it for the memory of descriptors that kernels make. Here they need none."""
 
 
+class NullAllocator:
+    """What a program passes to `set_allocator` to take its own away."""
+
+
 def log2(n: Any) -> int:
     return max(int(n).bit_length() - 1, 0)
 

@@ -1,7 +1,10 @@
 """triton.knobs: Triton's environment variables, as attributes. Setting one sets its variable."""
 
+import contextlib
+import copy
 import os
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Self
 
 from lowland._core.runtime import cache_folder
 from lowland.jit.options import is_switched_on
@@ -9,16 +12,16 @@ from lowland.jit.options import is_switched_on
 
 class _Text:
     def __init__(self, variable: str) -> None:
-        self.variable = variable
+        self.key = variable
 
     def __get__(self, group: object, owner: type | None = None) -> Any:
-        return os.environ.get(self.variable)
+        return os.environ.get(self.key)
 
     def __set__(self, group: object, value: Any) -> None:
         if value is None:
-            os.environ.pop(self.variable, None)
+            os.environ.pop(self.key, None)
         else:
-            os.environ[self.variable] = str(int(value) if isinstance(value, bool) else value)
+            os.environ[self.key] = str(int(value) if isinstance(value, bool) else value)
 
     def __delete__(self, group: object) -> None:
         self.__set__(group, None)
@@ -26,16 +29,45 @@ class _Text:
 
 class _Switch(_Text):
     def __get__(self, group: object, owner: type | None = None) -> bool:
-        return is_switched_on(self.variable)
+        return is_switched_on(self.key)
 
 
 class _CacheFolder(_Text):
     def __get__(self, group: object, owner: type | None = None) -> str:
-        return os.environ.get(self.variable) or cache_folder()
+        return os.environ.get(self.key) or cache_folder()
+
+
+class base_knobs:
+    @property
+    def knob_descriptors(self) -> dict[str, _Text]:
+        return {name: knob for name, knob in vars(type(self)).items() if isinstance(knob, _Text)}
+
+    @property
+    def knobs(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.knob_descriptors}
+
+    def copy(self) -> Self:
+        return copy.copy(self)
+
+    def reset(self) -> Self:
+        vars(self).clear()
+        return self
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Undoes, on leaving, what was set inside."""
+        plain = dict(vars(self))
+        variables = {knob: os.environ.get(knob.key) for knob in self.knob_descriptors.values()}
+        try:
+            yield
+        finally:
+            vars(self.reset()).update(plain)
+            for knob, value in variables.items():
+                knob.__set__(self, value)
 
 
 def _group(**knobs: Any) -> Any:
-    return type("Knobs", (), knobs)()
+    return type("Knobs", (base_knobs,), knobs)()
 
 
 autotuning = _group(print=_Switch("TRITON_PRINT_AUTOTUNING"), cache=_Switch("TRITON_CACHE_AUTOTUNING"))
@@ -51,3 +83,5 @@ runtime = _group(
     jit_post_compile_hook=None,
 )
 nvidia = _group(libdevice_path="")
+compilation = _group(always_compile=False, disable_line_info=False, front_end_debugging=False, listener=None)
+propagate_env = True

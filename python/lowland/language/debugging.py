@@ -62,3 +62,12 @@ def inline_asm_elementwise(*args: Any, **kwargs: Any) -> None:
 
 def dependent_launch_hint() -> None:
     """CUDA's gdc_wait and gdc_launch_dependents. Kernels here never overlap the one before them."""
+
+
+def num_warps() -> int:
+    """The launch's option, whatever the back end makes of it."""
+    return current().num_warps
+
+
+def num_threads() -> int:
+    return 32 * num_warps()

@@ -12,8 +12,11 @@ def _check_eviction(eviction_policy: str) -> None:
 
 
 def _check_ordering(sem: str | None, scope: str | None) -> None:
-    check_choice("the memory semantic", sem, "acquire", "release", "acq_rel", "relaxed")
-    check_choice("the memory scope", scope, "gpu", "cta", "sys")
+    """Programs match on how these messages start, so that is Triton's."""
+    if sem and sem not in ("acquire", "release", "acq_rel", "relaxed"):
+        raise ValueError(f"Memory semantic {sem} not supported; expected acquire, release, acq_rel or relaxed")
+    if scope and scope not in ("gpu", "cta", "sys"):
+        raise ValueError(f"Memory semantic {scope} not supported as a scope; expected gpu, cta or sys")
 
 
 @method

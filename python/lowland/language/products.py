@@ -41,9 +41,15 @@ def _from_e2m1(nibbles: tensor) -> tensor:
 def _decoded(rows: tensor, format: str, packed_along_rows: bool) -> tensor:
     """A factor whose last axis is the one summed over, as fp32."""
     check_choice("the float format", format, "e2m1", *_FORMATS)
+    element = _FORMATS.get(format, uint8)
+    bits = dtypes.get_int_dtype(element.primitive_bitwidth, signed=False)
+    if rows.dtype not in (element, bits):
+        raise TypeError(
+            f"Unexpected dtype {rows.dtype} for the format {format}; expected {element}, or {bits} for bits"
+        )
     if format != "e2m1":
-        return rows.to(_FORMATS[format], bitcast=True).to(float32)
-    packed = (rows if packed_along_rows else trans(rows)).to(uint8, bitcast=True)
+        return rows.to(element, bitcast=True).to(float32)
+    packed = rows if packed_along_rows else trans(rows)
     values = _from_e2m1(interleave(packed & 15, packed >> 4))
     return values if packed_along_rows else trans(values)
 
@@ -52,6 +58,8 @@ def _scaled(rows: tensor, scale: tensor | None) -> tensor:
     """Each scale is a power of two for one run of a row: as E8M0, or on Ascend, if int8, as the exponent itself."""
     if scale is None:
         return rows
+    if scale.dtype not in (int8, uint8, float8e4nv):
+        raise TypeError(f"Unexpected dtype {scale.dtype} for a scale; expected uint8, int8 or fp8e4nv")
     if scale.shape[:-1] != rows.shape[:-1] or rows.shape[-1] % scale.shape[-1]:
         raise ValueError(f"scales of shape {list(scale.shape)} do not fit a factor of {list(rows.shape)} (K last)")
     if scale.dtype.is_floating():
@@ -80,6 +88,8 @@ def dot_scaled(
 ) -> tensor:
     """The product of two microscaled factors, each rounded to bf16 once scaled, or to fp16 if either is fp16."""
     working = float16 if "fp16" in (lhs_format, rhs_format) else bfloat16
-    left = _scaled(_decoded(lhs, lhs_format, lhs_k_pack), lhs_scale).to(working)
-    right = _scaled(_decoded(trans(rhs), rhs_format, rhs_k_pack), rhs_scale).to(working)
+    left, right = _decoded(lhs, lhs_format, lhs_k_pack), _decoded(trans(rhs), rhs_format, rhs_k_pack)
+    if left.shape[-1] != right.shape[-1]:
+        raise ValueError(f"lhs last dimension {left.shape[-1]} must equal rhs penultimate dimension {right.shape[-1]}")
+    left, right = _scaled(left, lhs_scale).to(working), _scaled(right, rhs_scale).to(working)
     return dot(left, trans(right), acc, out_dtype=out_dtype)

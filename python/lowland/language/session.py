@@ -37,9 +37,9 @@ class NeedsPrologue(Restart):
 
 
 class Session:
-    def __init__(self, name: str, ascend: bool, debug: bool) -> None:
+    def __init__(self, name: str, ascend: bool, debug: bool, num_warps: int = 4) -> None:
         self.builder = Builder(name, ascend)
-        self.debug = debug
+        self.debug, self.num_warps = debug, num_warps
         self.source: Any = None
         self.node: Any = None
         self.sites: dict[Site, int] = {}

@@ -3,7 +3,17 @@
 from typing import Any
 
 from lowland.language import dtypes
-from lowland.language.values import as_tuple, build, builtin, method, static_int, static_ints, tensor, to_tensor
+from lowland.language.values import (
+    BroadcastPair,
+    as_tuple,
+    build,
+    builtin,
+    method,
+    static_int,
+    static_ints,
+    tensor,
+    to_tensor,
+)
 
 
 def _listed(values: tuple[Any, ...], role: str) -> tuple[int, ...]:
@@ -51,7 +61,7 @@ def zeros_like(input: Any) -> tensor:
 
 @builtin
 def broadcast(input: Any, other: Any) -> tuple[tensor, tensor]:
-    return build("broadcast", input, other), build("broadcast", other, input)
+    return BroadcastPair(build("broadcast", input, other), build("broadcast", other, input))
 
 
 @method

@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
 from lowland.language import dtypes
 from lowland.language.constant import plain
@@ -132,6 +132,13 @@ class tensor:
         return to_tensor(base) ** self
 
 
+class BroadcastPair(NamedTuple):
+    """Under Triton-Ascend 3.2, `x = tl.broadcast(a, b)` binds the first of the two. So this can stand for its first."""
+
+    input: tensor
+    other: tensor
+
+
 class Bundle:
     """A value made of others, which loops and branches carry one by one. Its attributes are its parts."""
 
@@ -177,6 +184,8 @@ def method(function: Function) -> Function:
 
 @builtin
 def to_tensor(value: Any) -> tensor:
+    if isinstance(value, BroadcastPair):
+        return value.input
     return value if isinstance(value, tensor) else build("value", value)
 
 

@@ -100,7 +100,7 @@ Value build_bitwise(Builder *builder, int op, const ll_operand *operands) {
     promote(builder, operands, FOR_ARITHMETIC, pair);
     const Type *type = type_of(builder, pair[0]);
     if (type_is_float(type))
-        reject(builder, "invalid operands of type %s and %s: bits need integers",
+        reject(builder, "invalid operands of type %s and %s: a float is an unexpected type for bit operations",
                value_text(builder, value_of(builder, &operands[0])),
                value_text(builder, value_of(builder, &operands[1])));
     bool keeps_sign = op == OP_SHR && !is_number(&operands[0]) && !ll_dtype_is_signed(type->dtype) &&

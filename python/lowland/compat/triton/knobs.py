@@ -1,1 +1,1 @@
-from lowland.jit.knobs import autotuning, cache, language, nvidia, runtime
+from lowland.jit.knobs import autotuning, base_knobs, cache, compilation, language, nvidia, propagate_env, runtime

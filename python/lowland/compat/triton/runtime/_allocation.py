@@ -1,0 +1,1 @@
+from lowland.jit.host import NullAllocator, set_allocator

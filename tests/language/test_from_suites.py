@@ -1,0 +1,54 @@
+"""Faults that other projects' suites found."""
+
+import os
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+
+def test_a_broadcast_pair_can_be_stored_as_its_first(check):
+    @triton.jit
+    def stretched(row, column):
+        both = tl.broadcast(row, column)
+        return both
+
+    row = torch.arange(3.0)[None]
+    check(stretched, row, torch.ones(2, 1), want=row.expand(2, 3))
+
+
+@pytest.mark.parametrize(
+    "factor, scale, depth, message",
+    [
+        (tl.bfloat16, tl.uint8, 32, "dtype bf16 for the format fp16"),
+        (tl.float16, tl.float32, 32, "dtype fp32 for a scale"),
+        (tl.float16, tl.uint8, 64, "last dimension 32 must equal .* 64"),
+    ],
+)
+def test_dot_scaled_checks_its_operands(traced, factor, scale, depth, message):
+    def product():
+        left, right = tl.zeros((4, 32), factor), tl.zeros((depth, 4), tl.float16)
+        return tl.dot_scaled(left, tl.zeros((4, 1), scale), "fp16", right, None, "fp16")
+
+    with pytest.raises((TypeError, ValueError), match=message):
+        traced(product)
+
+
+def test_a_kernel_can_read_its_warp_count():
+    @triton.jit
+    def count(out):
+        tl.store(out + tl.arange(0, tl.extra.cuda.num_threads()), tl.extra.cuda.num_warps())
+
+    out = torch.zeros(65, dtype=torch.int32)
+    count[(1,)](out, num_warps=2)
+    assert out.tolist() == [2] * 64 + [0]
+
+
+def test_a_scope_puts_knobs_back(monkeypatch):
+    monkeypatch.delenv("TRITON_DEBUG", raising=False)
+    knobs = triton.knobs.runtime
+    with knobs.scope():
+        knobs.debug, knobs.launch_enter_hook = True, print
+        assert os.environ["TRITON_DEBUG"] == "1"
+    assert "TRITON_DEBUG" not in os.environ and knobs.launch_enter_hook is None

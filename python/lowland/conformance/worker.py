@@ -7,6 +7,7 @@ import runpy
 import signal
 import sys
 import time
+import types
 from collections.abc import Callable, Generator
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -136,6 +137,7 @@ def run(suite: Suite, job: Job, seed: int, parent: Connection, scratch: str) -> 
     if suite.is_script(job.file):
         _run_script(path, reporter)
         return
+    sys.modules["__main__"] = types.ModuleType("__main__")  # or a test's spawned child would run this command again
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     arguments = [str(path), f"--rootdir={suite.folder}", f"--config-file={os.devnull}", f"--basetemp={scratch}/tmp"]
     arguments += [f"--confcutdir={suite.folder.parents[1] if len(suite.folder.parents) > 1 else suite.folder}"]

@@ -93,7 +93,7 @@ def _redirect(module: types.ModuleType, replacements: dict[str, Any]) -> None:
 
 
 def _counterparts(cuda_module: types.ModuleType, npu_module: types.ModuleType) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in vars(npu_module).items():
         if name.startswith("_") or not hasattr(cuda_module, name):
             continue
@@ -136,7 +136,7 @@ def transfer_to_npu() -> None:
     _translate(torch.distributed.device_mesh, "init_device_mesh", first)
     _translate(torch.distributed.device_mesh.DeviceMesh, "__init__", second)
     torch.distributed.init_device_mesh = torch.distributed.device_mesh.init_device_mesh
-    torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(torch.Tensor.to)
+    torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(torch.Tensor.to)  # type: ignore[attr-defined]
 
     torch.Tensor.cuda = torch.nn.Module.cuda = _cuda  # type: ignore[method-assign]
     torch.Tensor.is_cuda = property(_is_cuda)  # type: ignore[assignment]

@@ -36,6 +36,11 @@ def test_proved_alignment_leaves_only_vectors():
     assert source.count("__syncthreads") == 2
 
 
+def test_approximations_need_inexact_data():
+    assert re.findall(r"quick_\w+", body(softmax, "*bf16 *bf16 I32", 4096)) == ["quick_exp2", "quick_divide"]
+    assert "quick_" not in body(softmax, "*fp32 *fp32 I32", 4096)
+
+
 def test_an_odd_length_keeps_its_vectors_behind_a_test():
     assert accesses(body(add, "*bf16 *bf16 *bf16 i32", 1024)) == ["load_u16", "load_x4", "store_u16", "store_x4"]
     assert "load_unaligned" in accesses(body(softmax, "*bf16 *bf16 i32", 4096))

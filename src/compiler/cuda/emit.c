@@ -7,11 +7,6 @@
 
 #define SPELL(...) arena_printf(emitter->arena, __VA_ARGS__)
 
-typedef struct {
-    Emitter emitter;
-    bool has_products;
-} Printer;
-
 static const char *fill_in(Emitter *emitter, const Inst *inst) {
     Text text = {emitter->arena};
     for (const char *rest = inst->string; *rest;) {
@@ -52,11 +47,10 @@ static const char *expression(Emitter *emitter, const Inst *inst, const char *co
     case OP_FMA: return call(emitter, "fma", inst, operands);
     case OP_MULHI: return call(emitter, type_size(inst->type) == 8 ? "__umul64hi" : "__umulhi", inst, operands);
     case OP_MATH:
-        /* Beside tensor cores the other arithmetic is the bottleneck, and the factors have few digits anyway. */
-        if (((Printer *)emitter)->has_products && inst->type->dtype == LL_F32 &&
-            (inst->imm[0] == MATH_EXP || inst->imm[0] == MATH_EXP2))
+        if (inst->imm[1] == APPROXIMATE)
             return SPELL("quick_exp2(%s%s)", operands[0], inst->imm[0] == MATH_EXP ? " * 1.44269504f" : "");
         return call(emitter, math_info[inst->imm[0]].text, inst, operands);
+    case OP_DIV: return inst->imm[1] == APPROXIMATE ? SPELL("quick_divide(%s, %s)", operands[0], operands[1]) : NULL;
     case OP_REM: return is_float ? call(emitter, "fmod", inst, operands) : NULL;
     case OP_MIN: return is_float ? call(emitter, "fmin", inst, operands) : NULL;
     case OP_MAX: return is_float ? call(emitter, "fmax", inst, operands) : NULL;
@@ -98,8 +92,7 @@ static void declare_storage(Emitter *emitter, const Lowering *lowering) {
 
 const char *emit_cuda(const Lowering *lowering, const Function *code, const char *name) {
     static const Dialect dialect = {"static __device__ __forceinline__", statement_of_dialect, expression};
-    Printer printer = {.has_products = lowering->plan->products};
-    Emitter *emitter = &printer.emitter;
+    Emitter state, *emitter = &state;
     emitter_start(emitter, code, &dialect);
     emit_line(emitter, "struct Launch { i32 grid[3], first[3]; u64 scratch, failure%s; };",
               code->param_count ? SAY(lowering, ", arguments[%u]", code->param_count) : "");

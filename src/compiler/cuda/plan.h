@@ -32,6 +32,9 @@ typedef struct {
     struct Product *products;
 } Plan;
 
+enum { APPROXIMATE = 1 }; /* as the second immediate of an exponential or a quotient */
+const Function *mark_approximations(const Function *tiles, int arch);
+
 Plan plan_function(const Function *tiles, const CompileOptions *options, Ambition ambition);
 
 /* The most shared memory that one block may have. */

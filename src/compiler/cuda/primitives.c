@@ -102,6 +102,7 @@ static const Primitive primitives[] = {
     HALF_ATOMIC("f16"),
     HALF_ATOMIC("bf16"),
     {"quick_exp2(", "DEVICE f32 quick_exp2(f32 x) { asm(\"ex2.approx.ftz.f32 %0, %0;\" : \"+f\"(x)); return x; }"},
+    {"quick_divide(", "DEVICE f32 quick_divide(f32 x, f32 y) { asm(\"div.full.f32 %0, %0, %1;\" : \"+f\"(x) : \"f\"(y)); return x; }"},
     {"Shape<", "template <int...> struct Shape {};"},
     {"shared_at(", "DEVICE u32 shared_at(const u8 *at) { return __cvta_generic_to_shared(at); }"},
     {"copy_async(", "DEVICE void copy_async(u8 *to, i64 from, u32 live) { asm volatile(\"cp.async.cg.shared.global [%0], [%1], 16, %2;\""

@@ -5,12 +5,12 @@ enum { MAX_SUMS_A_THREAD = 128 };
 
 static int32_t round_up(int32_t size, int32_t unit) { return (size + unit - 1) / unit * unit; }
 
-/* LL_BOOL if tensor cores cannot take it. f16 holds every fp8 value. */
-static ll_dtype tensor_dtype(const Plan *plan, const Inst *inst) {
-    if (inst->op != OP_DOT || plan->ambition < TENSOR_CORES || plan->arch < 80 || inst->type->rank != 2 ||
+/* f16 holds every fp8 value. */
+ll_dtype tensor_dtype(const Function *tiles, const Inst *inst, int arch) {
+    if (inst->op != OP_DOT || arch < 80 || inst->type->rank != 2 ||
         inst->type->count > 2 * GROUP_THREADS * MAX_SUMS_A_THREAD)
         return LL_BOOL;
-    ll_dtype dtype = ir_type_of(plan->tiles, inst->operands[0])->dtype;
+    ll_dtype dtype = ir_type_of(tiles, inst->operands[0])->dtype;
     if (inst->type->dtype == LL_I32) return dtype == LL_I8 ? LL_I8 : LL_BOOL;
     if (inst->type->dtype != LL_F32 || dtype == LL_F64 || (dtype == LL_F32 && !inst->imm[0])) return LL_BOOL;
     return ll_dtype_size(dtype) == 1 ? LL_F16 : dtype;
@@ -18,9 +18,9 @@ static ll_dtype tensor_dtype(const Plan *plan, const Inst *inst) {
 
 int threads_for_products(const Plan *plan, int hinted_warps) {
     int threads = 0;
-    for (Value value = 1; value < plan->tiles->count; value++) {
+    for (Value value = 1; plan->ambition >= TENSOR_CORES && value < plan->tiles->count; value++) {
         const Inst *inst = ir_inst(plan->tiles, value);
-        if (tensor_dtype(plan, inst) == LL_BOOL || threads > GROUP_THREADS) continue;
+        if (tensor_dtype(plan->tiles, inst, plan->arch) == LL_BOOL || threads > GROUP_THREADS) continue;
         bool two_groups = inst->type->count > GROUP_THREADS * MAX_SUMS_A_THREAD ||
                           (inst->type->shape[0] > GROUP_ROWS && hinted_warps != GROUP_THREADS / WARP_SIZE);
         threads = two_groups ? 2 * GROUP_THREADS : GROUP_THREADS;
@@ -68,8 +68,8 @@ static void spread_over_warps(const Plan *plan, Layout *layout) {
 
 bool plan_product(Plan *plan, Value dot, Layout *layout) {
     const Inst *inst = ir_inst(plan->tiles, dot);
-    Product product = {dot, tensor_dtype(plan, inst), .next = plan->products};
-    if (product.dtype == LL_BOOL) return false;
+    Product product = {dot, tensor_dtype(plan->tiles, inst, plan->arch), .next = plan->products};
+    if (product.dtype == LL_BOOL || plan->ambition < TENSOR_CORES) return false;
     *layout = fragment_layout(inst->type->shape[0], inst->type->shape[1]);
     product.width = spread_over_groups(plan, product.dtype, layout);
     if (!product.width) {

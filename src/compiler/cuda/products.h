@@ -32,6 +32,8 @@ typedef struct Pipeline {
     bool *copied; /* by value */
 } Pipeline;
 
+/* The type in which tensor cores would multiply the factors of a dot; LL_BOOL if they cannot, or it is no dot. */
+ll_dtype tensor_dtype(const Function *tiles, const Inst *inst, int arch);
 /* 0 if no product goes to tensor cores. */
 int threads_for_products(const Plan *plan, int hinted_warps);
 /* False if this product does not go to tensor cores. */

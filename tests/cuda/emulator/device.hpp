@@ -50,6 +50,8 @@ UNARY(exp10) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY
                 BINARY(atan2) BINARY(remainder) BINARY(fmod) BINARY(fmin) BINARY(fmax) BINARY(copysign)
 #define fma __builtin_fma
 #define fmaf __builtin_fmaf
+#define quick_exp2 exp2f
+#define quick_divide(x, y) ((x) / (y))
 #define rsqrt(x) (1 / sqrt(x))
 #define rsqrtf(x) (1 / sqrtf(x))
 #define __umulhi(x, y) ((u32)((u64)(x) * (y) >> 32))

@@ -24,7 +24,6 @@ template <class Work, int CAPACITY> struct Queue {
 };
 
 #define __cvta_generic_to_shared(at) ((const u8 *)(at)-shared)
-#define quick_exp2 exp2f
 #define pin(x) (void)0
 #define fence_for_wgmma() (void)0
 #define begin_wgmma() (void)0

@@ -1,5 +1,8 @@
 """Matrix products. The factors are small integers, so every path must give exactly the same sums."""
 
+import os
+import random
+
 import pytest
 import torch
 import triton
@@ -46,8 +49,8 @@ def factor(rows, columns, dtype, transposed):
     ("dtype", "precision", "sizes", "tile", "transposed"),
     [
         (torch.bfloat16, "ieee", (128, 256, 336), (128, 256, 64), ""),
-        (torch.float16, "ieee", (80, 96, 176), (64, 96, 32), "a"),
-        (torch.float16, "ieee", (130, 45, 75), (128, 32, 16), "b"),
+        (torch.float16, "ieee", (80, 192, 176), (64, 192, 32), "a"),
+        (torch.float16, "ieee", (130, 45, 75), (128, 64, 16), "b"),
         (torch.bfloat16, "ieee", (48, 40, 288), (48, 40, 128), "ab"),
         (torch.bfloat16, "ieee", (16, 128, 160), (16, 128, 32), ""),
         (torch.float16, "ieee", (32, 32, 96), (32, 16, 32), "ab"),
@@ -70,6 +73,23 @@ def test_matmul(gpu, dtype, precision, sizes, tile, transposed):
     grid = triton.cdiv(m, tile[0]), triton.cdiv(n, tile[1])
     gpu.launch(matmul, grid, a, b, out, m, n, k, *a.stride(), *b.stride(), *tile, precision)
     assert torch.equal(out.double(), a.double() @ b.double())
+
+
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("LOWLAND_TEST_SEEDS", "0:4").split(":"))))
+def test_random_matmul(gpu, seed):
+    pick = random.Random(seed).choice
+    tile = [
+        pick([1, 9, 16, 32, 40, 64, 100, 128, 192]),
+        pick([1, 8, 20, 64, 64, 96, 128, 136]),
+        pick([4, 16, 24, 32, 64, 96]),
+    ]
+    unit = pick([1, 16, 16])
+    sizes = [
+        triton.cdiv(int(length * pick(scales)) + 1, unit) * unit
+        for length, scales in zip(tile, [(0.7, 1), (0.7, 1), (0, 1, 4.5)], strict=True)
+    ]
+    dtype = pick([torch.float16, torch.bfloat16, torch.bfloat16, torch.int8, torch.float32, torch.float8_e5m2])
+    test_matmul(gpu, dtype, "tf32", sizes, tile, pick(["", "a", "b", "ab"]))
 
 
 @triton.jit

@@ -166,6 +166,7 @@ static void move_runs(Access *access) {
         !ir_is_constant(lowering->code, tests.aligned, 1))
         more = move_vectors_if(access, tests.regular, false);
     if (more) move_elements(access);
+    if (more && access->stage) publish_writes(lowering);
     close_runs(access, region);
 }
 

@@ -18,8 +18,7 @@ static Buffer *new_stage(Lowering *lowering, const Product *product, int side, i
     return buffer;
 }
 
-/* Warpgroup instructions read shared memory by a path of their own. */
-static void publish_writes(Lowering *lowering) {
+void publish_writes(Lowering *lowering) {
     if (lowering->plan->arch == 90) target_line(lowering, "fence_for_wgmma()");
 }
 
@@ -197,7 +196,6 @@ void cuda_lower_pipelined_loop(Lowering *lowering, Value loop) {
     lowering->feed = feed;
     cuda_lower_scalar(lowering, loop);
     target_line(lowering, SAY(lowering, "await_copies<%d>()", feed->pipeline->ahead - 1));
-    publish_writes(lowering);
     lowering->step = IR(lowering->code, OP_BARRIER, .imm = {ALWAYS_NEEDED});
     select_stage(lowering, feed, var_get(lowering, feed->draining));
     for (Value value = loop + 1, first = value; value <= end; value++) {

@@ -172,6 +172,8 @@ void cuda_lower_print(Lowering *lowering, Value value);
 void cuda_lower_tensor_product(Lowering *lowering, const Product *product);
 void await_sums(Lowering *lowering, const Array *sums);
 Buffer **stage_of(Lowering *lowering, const Product *product, int side);
+/* Follows ordinary stores to a stage, since warpgroup instructions read shared memory by a path of their own. */
+void publish_writes(Lowering *lowering);
 void stage_factor(Lowering *lowering, const Product *product, int side);
 void stage_hoisted_factors(Lowering *lowering, Value source);
 void cuda_lower_pipelined_loop(Lowering *lowering, Value loop);

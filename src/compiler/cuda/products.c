@@ -37,8 +37,8 @@ static Layout fragment_layout(int32_t rows, int32_t columns) {
     return layout;
 }
 
-/* Gives the width of an instruction, or 0. */
-static int spread_over_groups(const Plan *plan, ll_dtype dtype, Layout *layout) {
+/* Gives the width of an instruction, which is whole panels, or 0. */
+static int spread_over_groups(const Plan *plan, Layout *layout) {
     AxisLayout *rows = &layout->axes[0], *columns = &layout->axes[1];
     if (plan->arch != 90 || rows->extent <= GROUP_ROWS / 2) return 0;
     for (int bit = 0; bit < 2; bit++) axis_spread(rows, 4 + bit, WARP_BITS + bit);
@@ -49,9 +49,8 @@ static int spread_over_groups(const Plan *plan, ll_dtype dtype, Layout *layout) 
         for (width = PANEL_COLUMNS; 2 * width < columns->extent && width < MAX_WIDTH;) width *= 2;
         axis_spread(columns, __builtin_ctz((unsigned)width), WARP_BITS + 2);
     }
-    if (width > MAX_WIDTH)
-        width = width % (2 * PANEL_COLUMNS) ? width % PANEL_COLUMNS ? 0 : PANEL_COLUMNS : 2 * PANEL_COLUMNS;
-    return dtype == LL_I8 && width % 16 ? 0 : width;
+    if (width % PANEL_COLUMNS) return 0;
+    return width <= MAX_WIDTH ? width : width % (2 * PANEL_COLUMNS) ? PANEL_COLUMNS : 2 * PANEL_COLUMNS;
 }
 
 /* Rows first where there are several products: whole rows in a warp let one's result feed the next from registers. */
@@ -71,7 +70,7 @@ bool plan_product(Plan *plan, Value dot, Layout *layout) {
     Product product = {dot, tensor_dtype(plan->tiles, inst, plan->arch), .next = plan->products};
     if (product.dtype == LL_BOOL || plan->ambition < TENSOR_CORES) return false;
     *layout = fragment_layout(inst->type->shape[0], inst->type->shape[1]);
-    product.width = spread_over_groups(plan, product.dtype, layout);
+    product.width = spread_over_groups(plan, layout);
     if (!product.width) {
         *layout = fragment_layout(inst->type->shape[0], inst->type->shape[1]);
         spread_over_warps(plan, layout);

@@ -92,8 +92,9 @@ static Value piece_start(const Issue *issue, int side, Value slot, int unit) {
 
 static const char *descriptor(const Issue *issue, int side, int operand) {
     const Buffer *stage = *stage_of(issue->lowering, issue->product, side);
+    bool spans_panels = stage->inner != issue->product->factors[side].depth_axis;
     return SAY(issue->lowering, "describe_panels(%s + $%d, %d)", stage->name, operand,
-               stage->panel_rows * PANEL_ROW_BYTES);
+               spans_panels ? stage->panel_rows * PANEL_ROW_BYTES : 0);
 }
 
 /* Each lane names one 16-byte row of one of the fragment's 8 by 8 matrices. */
@@ -157,6 +158,12 @@ void await_sums(Lowering *lowering, const Array *sums) {
     pin(lowering, sums);
 }
 
+static void read_stages(Lowering *lowering, const Product *product) {
+    begin_step(lowering);
+    for (int side = product->factors[0].in_registers; side < 2; side++)
+        note_access(lowering, *stage_of(lowering, product, side), false);
+}
+
 void cuda_lower_tensor_product(Lowering *lowering, const Product *product) {
     const Factor *left = &product->factors[0];
     Issue issue = {lowering, product, lowering->plan->values[product->dot].home};
@@ -166,9 +173,7 @@ void cuda_lower_tensor_product(Lowering *lowering, const Product *product) {
         const Factor *factor = &product->factors[side];
         if (!factor->in_registers && !factor->hoisted && !factor->streamed) stage_factor(lowering, product, side);
     }
-    begin_step(lowering);
-    for (int side = left->in_registers; side < 2; side++)
-        note_access(lowering, *stage_of(lowering, product, side), false);
+    read_stages(lowering, product);
     if (left->in_registers) issue.left = pack_left(lowering, product);
     if (!product->accumulator) {
         Sweep sweep;
@@ -192,6 +197,9 @@ void cuda_lower_tensor_product(Lowering *lowering, const Product *product) {
         target_line(lowering, "await_wgmma<1>()");
         return;
     }
-    if (product->width) await_sums(lowering, issue.sums);
+    if (product->width) {
+        await_sums(lowering, issue.sums);
+        read_stages(lowering, product); /* they were in use until now */
+    }
     finish_home(lowering, product->dot);
 }

@@ -43,11 +43,12 @@ extern "C" int printf(const char *, ...);
     extern "C" float name##f(float, float);
 UNARY(exp)
 UNARY(exp2)
-UNARY(exp10) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(logb) UNARY(sqrt) UNARY(cbrt)
-    UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh)
-        UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(erf) UNARY(erfc) UNARY(lgamma) UNARY(tgamma) UNARY(j0) UNARY(j1)
-            UNARY(y0) UNARY(y1) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(round) BINARY(pow) BINARY(hypot)
-                BINARY(atan2) BINARY(remainder) BINARY(fmod) BINARY(fmin) BINARY(fmax) BINARY(copysign)
+UNARY(exp10)
+UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(logb) UNARY(sqrt) UNARY(cbrt) UNARY(sin) UNARY(cos)
+    UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh)
+        UNARY(atanh) UNARY(erf) UNARY(erfc) UNARY(lgamma) UNARY(tgamma) UNARY(j0) UNARY(j1) UNARY(y0) UNARY(y1)
+            UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(round) BINARY(pow) BINARY(hypot) BINARY(atan2)
+                BINARY(remainder) BINARY(fmod) BINARY(fmin) BINARY(fmax) BINARY(copysign)
 #define fma __builtin_fma
 #define fmaf __builtin_fmaf
 #define quick_exp2 exp2f
@@ -94,7 +95,8 @@ static inline void move_if(u32 live, void *to, const void *from, i64 at, int byt
     static inline void store_##type(i64 at, u32 live, type x) { move_if(live, (void *)at, &x, at, sizeof x); }
 ELEMENT(u8)
 ELEMENT(u16)
-ELEMENT(u32) ELEMENT(u64)
+ELEMENT(u32)
+ELEMENT(u64)
 
 #define VECTOR(words)                                                                                                  \
     static inline void load_x##words(i64 at, u32 live, u32 *w) { move_if(live, w, (void *)at, at, 4 * words); }        \

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "store/socket.h"
 
-enum { LINGER_MS = 2000 };
+enum { LINGER_MS = 2000, SPIN_NS = 100000, MOST_SPIN_FAILURES = 8 };
 
 ll_status store_connection_fail_lost(const StoreConnection *connection, ll_error *error) {
     return ll_fail(error, LL_PEER_LOST, "the store at %s has gone away", connection->path);
@@ -68,6 +68,23 @@ static ssize_t receive_some(int fd, StoreBuffer *reply, int *passed_fd) {
     return bytes;
 }
 
+/* Waking a sleeper costs as much as answering a hundred keys, so watch for the reply for a moment first. That fails
+ * when the daemon needs this very core, and each failure in a row doubles the number of calls that go straight to
+ * sleep. */
+static void spin_for_reply(StoreConnection *connection) {
+    if (connection->sleeps_owed) {
+        connection->sleeps_owed--;
+        return;
+    }
+    for (uint64_t end_ns = monotonic_ns() + SPIN_NS; monotonic_ns() < end_ns; cpu_relax()) {
+        if (!poll(&(struct pollfd){.fd = connection->fd, .events = POLLIN}, 1, 0)) continue;
+        connection->spin_failures = 0;
+        return;
+    }
+    connection->sleeps_owed = 1U << connection->spin_failures;
+    connection->spin_failures += connection->spin_failures < MOST_SPIN_FAILURES;
+}
+
 static ll_status receive(StoreConnection *connection, int *passed_fd, ll_error *error) {
     StoreBuffer *reply = &connection->reply;
     store_buffer_clear(reply);
@@ -94,6 +111,7 @@ static ll_status receive(StoreConnection *connection, int *passed_fd, ll_error *
 
 ll_status store_exchange(StoreConnection *connection, ll_error *error) {
     LL_TRY(store_send(connection, error));
+    spin_for_reply(connection);
     return receive(connection, NULL, error);
 }
 

@@ -11,6 +11,7 @@ typedef struct {
     uint32_t timeout_ms;
     bool busy, broken;
     bool cut_short; /* part of a request went out, so nothing more may */
+    uint32_t spin_failures, sleeps_owed;
     StorePool *pool;
     StoreBuffer request, reply, grants;
 } StoreConnection;

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import random
 import statistics
 import time
@@ -79,6 +80,12 @@ def report(small: int, large: int) -> None:
     print(f"{'':32}{small:>12,}{large:>12,}{'ratio':>8}")
     with contextlib.ExitStack() as stack:
         stores = [_Filled(stack, small), _Filled(stack, large)]
+        # Left to the scheduler, the times jump as client and daemon come to share a core, which is quicker, or not.
+        cores = sorted(os.sched_getaffinity(0))
+        stack.callback(os.sched_setaffinity, 0, cores)
+        os.sched_setaffinity(0, cores[:1])
+        for store in stores:
+            os.sched_setaffinity(store.pid, cores[-1:])
         for title, (operation, draw, count, code) in OPERATIONS.items():
             samples = defaultdict(list)
             for store in stores * 6:  # in turns, but long ones, so that each has the processor's cache to itself

@@ -91,7 +91,7 @@ def _work(plan: Plan, rank: int, store: str, valkey: str | None) -> Times | None
 def measure(plan: Plan, valkey_program: str | None) -> dict[tuple[str, str], list[float]]:
     """By peer and direction, the GB/s of all processes together in each lap. The first is over fresh memory."""
     total_bytes = plan.processes * plan.calls * plan.batch * plan.workload.value_bytes
-    context = multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("fork")
     with (
         temporary_store("--memory", str(total_bytes)) as store,
         valkey_server(valkey_program) if valkey_program else contextlib.nullcontext() as valkey,

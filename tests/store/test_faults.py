@@ -128,3 +128,14 @@ def test_no_fault_gives_a_wrong_byte(serve, fork, tmp_path, eventually, disk):
         assert [worker.kill() for worker in workers] == [-signal.SIGKILL] * WORKERS
         print(f"{ledger.hits.sum()} values were checked, over {ledger.begun.sum()} puts")
         eventually(lambda: store.status()["held_bytes"] == 0)
+
+
+def test_a_read_that_outlasts_its_lease_does_not_count(serve):
+    size = 128 << 20  # faulting in its target takes far longer than the lease
+    serve(size)
+    source, target = np.zeros(size, np.uint8), np.frombuffer(mmap.mmap(-1, size), np.uint8)
+    with contextlib.closing(connect(threads=1)) as client:
+        client.put(["key"], [source.ctypes.data], [size], 0)
+        ((_, _, address, _),) = client.describe(["key"])
+        assert client.lease(["key"], 3) == bytes([core.DONE])
+        assert client.read([address], [target.ctypes.data], [size], 0) == bytes([core.EXPIRED])

@@ -85,7 +85,8 @@ static ll_status scan(Disk *disk, DiskVisitor *found, void *context, ll_error *e
         if (copy) memcpy(copy, name, strlen(name) + 1);
     }
     closedir(listing);
-    if (names.data) qsort(names.data, names.bytes / RECORD_NAME_BYTES, RECORD_NAME_BYTES, compare_names);
+    if (!names.data) return names.failed ? ll_fail(error, LL_NO_MEMORY, "out of memory") : LL_OK;
+    qsort(names.data, names.bytes / RECORD_NAME_BYTES, RECORD_NAME_BYTES, compare_names);
     ll_status status = names.failed ? ll_fail(error, LL_NO_MEMORY, "out of memory") : LL_OK;
     for (size_t offset = 0; status == LL_OK && offset < names.bytes; offset += RECORD_NAME_BYTES) {
         const char *name = names.data + offset;

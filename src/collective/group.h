@@ -43,7 +43,8 @@ typedef struct {
 
 typedef struct {
     _Atomic uint64_t step;
-    Call call; /* written in a call's first step, as is `counts` where the call has parts */
+    atomic_int core; /* that the rank ran on when it posted */
+    Call call;       /* written in a call's first step, as is `counts` where the call has parts */
     alignas(LINE_BYTES) PartCounts counts[LL_MAX_RANKS];
     alignas(LINE_PAIR_BYTES) unsigned char payload[];
 } Slot;

@@ -1,5 +1,7 @@
 #include "collective/step.h"
 
+#include <sched.h>
+
 #include "collective/wait.h"
 
 ll_status steps_begin(Steps *steps, ll_group *group, Call call, ll_error *error) {
@@ -32,9 +34,19 @@ static RankSet late_ranks(ll_group *group, void *first_unseen) {
     return late;
 }
 
+static bool shares_core(const ll_group *group, int core) {
+    for (int rank = 0; rank < group->size; rank++) {
+        const Slot *last = slot_of(group, rank, group->step - 1);
+        if (rank != group->rank && atomic_load_explicit(&last->core, memory_order_relaxed) == core) return true;
+    }
+    return false;
+}
+
 ll_status step_take(Steps *steps) {
     ll_group *group = steps->group;
     Slot *slot = outgoing_slot(group);
+    int core = sched_getcpu();
+    atomic_store_explicit(&slot->core, core, memory_order_relaxed);
     slot->step = ++group->step;
     int first_unseen = 0;
     Bell *bell = &group->shared->step_bell;
@@ -42,6 +54,7 @@ ll_status step_take(Steps *steps) {
         bell_ring(bell); /* the last rank to post always comes here */
     } else {
         Wait wait = {all_posted, late_ranks, &first_unseen, all_ranks(group), bell, call_name(steps->kind)};
+        wait.shares_core = shares_core(group, core);
         LL_TRY(wait_until(group, &wait, steps->error));
     }
     return steps->taken++ ? LL_OK : check_agreement(group, steps->error);

@@ -68,7 +68,7 @@ ll_status wait_check_patience(ll_group *group, const Wait *wait, Patience *patie
 ll_status wait_until(ll_group *group, const Wait *wait, ll_error *error) {
     if (is_over(group, wait)) return LL_OK;
     uint64_t start_ns = monotonic_ns();
-    while (!group->crowded && monotonic_ns() - start_ns < SPIN_NS) {
+    while (!group->crowded && !wait->shares_core && monotonic_ns() - start_ns < SPIN_NS) {
         for (int spin = 0; spin < SPINS_PER_LOOK; spin++) {
             cpu_relax();
             if (is_over(group, wait)) return LL_OK;

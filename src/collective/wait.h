@@ -12,6 +12,7 @@ typedef struct {
     RankSet needed; /* the loss of any of these ends the wait */
     Bell *bell;
     const char *activity;
+    bool shares_core; /* with a rank that is awaited, which spinning would keep from running */
 } Wait;
 
 static inline bool never_ready(ll_group *group, void *subject) { return (void)group, (void)subject, false; }

@@ -126,7 +126,7 @@ def test_a_killed_rank_is_named_within_two_seconds(ranks, hosts, victim):
 
 def wait_for_stopped_rank(rank, size):
     dist.barrier()
-    dist.group.WORLD.set_timeout(timedelta(seconds=0.5))
+    dist.group.WORLD.set_timeout(timedelta(seconds=1))
     if rank == 1:
         time.sleep(0.1)
         os.kill(os.getpid(), signal.SIGSTOP)
@@ -139,7 +139,7 @@ def wait_for_stopped_rank(rank, size):
 @TOPOLOGIES
 def test_a_stopped_rank_ends_in_the_timeout(ranks, hosts):
     ranks.start(wait_for_stopped_rank, hosts)
-    assert 0.5 <= max(ranks.results(but=[1])) < 20
+    assert 1 <= max(ranks.results(but=[1])) < 20
 
 
 def be_interrupted(rank, size, call):

@@ -65,5 +65,7 @@ bool is_pinned(const void *data) {
     lock();
     bool found = tfind(&(Range){(uintptr_t)data, (uintptr_t)data + 1}, &ranges, compare) != NULL;
     unlock();
-    return found || (backing.gpu_hooks && backing.gpu_hooks->methods->is_pinned(backing.gpu_hooks, data));
+    /* Where there is a GPU, `pin_memory=True` takes CUDA's memory on the CPU back end too. */
+    const Hooks *cuda = libtorch.cuda_hooks();
+    return found || cuda->methods->is_pinned(cuda, data);
 }

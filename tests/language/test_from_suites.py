@@ -58,3 +58,14 @@ def test_a_number_too_large_for_an_npu_tensor_is_cast():
     integers, halves = torch.zeros(2, dtype=torch.int32).npu(), torch.zeros(1, dtype=torch.half).npu()
     integers[0], integers[1], halves[0] = 2**31, 7, 1e30
     assert integers.tolist() == [-(2**31), 7] and halves.item() == torch.inf
+
+
+def test_npu_operators_take_the_dtypes_that_ascends_do():
+    truths = torch.tensor([True, False]).npu()
+    assert (truths // truths[:1]).abs().tolist() == [True, False]
+    assert (torch.tensor([-7, 7]).npu() // 2).abs().tolist() == [4, 3]
+    assert torch.isclose(truths.float(), torch.ones(2).double().npu()).tolist() == [True, False]
+    torch.manual_seed(1)
+    floats = torch.randn(64, device="npu")
+    torch.manual_seed(1)
+    assert torch.equal(torch.randn(64, device="npu", dtype=torch.int32), floats.int())

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from lowland._core import device as native
+from lowland.device import lenient
 from lowland.device.npu.streams import backing_stream
 
 # Their CPU kernels only compute sizes and strides.
@@ -28,7 +29,6 @@ _DECOMPOSED = {
     "is_same_size",
     "lift",
     "resize_as_",
-    "scalar_tensor",
 }
 
 # Arguments that may be on another device than the rest, by operator. A CPU scalar always may.
@@ -77,7 +77,7 @@ def _route_composites(backing_key: str) -> None:
     with_foreign_arguments = {name for name in own if name.partition(".")[0] in _FOREIGN_ARGUMENTS}
     for full_name in explicit | (own & implicit) | with_foreign_arguments:
         name, _, form = full_name.partition(".")
-        if name in _DECOMPOSED or name == "_lazy_clone":
+        if name in _DECOMPOSED or name == "_lazy_clone" or full_name in lenient.KERNELS:
             continue
         schema = torch._C._get_schema(f"aten::{name}", form)
         if _only_changes_geometry(name, schema):
@@ -144,17 +144,6 @@ def _record_stream(tensor: torch.Tensor, stream: torch.Stream) -> None:
         native.as_backing(tensor).record_stream(gpu_stream)
 
 
-def _scalar_tensor(value: Any, dtype: torch.dtype | None = None, device: Any = None, **options: Any) -> torch.Tensor:
-    """What `tensor[i] = number` stores. On Ascend a number that the dtype cannot hold is cast, and is no error."""
-    result = torch.empty((), dtype=dtype, device=device)
-    try:
-        return result.fill_(value)
-    except RuntimeError:
-        if isinstance(value, complex):
-            raise
-        return result.copy_(torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.int64))
-
-
 def _can_take_data(tensor: torch.Tensor, source: torch.Tensor) -> bool:
     """Whether `tensor.data = source` works. Where it does not, `Module.to` unties shared weights."""
     return all(x.layout is torch.strided and not (x.is_meta or x.is_nested or x.is_quantized) for x in (tensor, source))
@@ -176,7 +165,9 @@ def register(backing_key: str) -> None:
     for key in ("AutogradPrivateUse1", "PrivateUse1"):
         _implement("_has_compatible_shallow_copy_type", _can_take_data, key)
     _implement("record_stream", _record_stream)
-    _implement("scalar_tensor", _scalar_tensor)
+    for name, kernel in lenient.KERNELS.items():
+        _implement(name, kernel)
+    _implement("isclose", lenient.KERNELS["isclose"], "AutogradPrivateUse1")
     _implement("_lazy_clone", torch.clone)
     # Saying no keeps nn.TransformerEncoder from packing its batch into a nested tensor.
     _implement("_nested_tensor_from_mask_left_aligned", lambda tensor, mask: False)

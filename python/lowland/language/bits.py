@@ -24,7 +24,7 @@ def floats(name: str, *values: Any) -> list[tensor]:
     for value in values:
         first = build("promote", first, value)
     if not first.dtype.is_floating():
-        raise TypeError(f"Expected dtype fp16, bf16, fp32 or fp64 in {name}, but got {first.dtype}")
+        raise TypeError(f"Expected dtype fp16/fp32/bf16, but got {first.dtype} in {name}; fp64 works too")
     return [build("promote", value, first) for value in values]
 
 

@@ -58,8 +58,8 @@ static ll_dtype common_dtype(Builder *builder, ll_dtype left, ll_dtype right, in
     if (ll_dtype_is_float(left) || ll_dtype_is_float(right))
         reject(builder, "unexpected type %s and %s: cast one to the other's type", dtype_text(left), dtype_text(right));
     if (purpose == FOR_DIVISION && ll_dtype_is_signed(left) != ll_dtype_is_signed(right))
-        reject(builder, "cannot divide %s by %s: they have different signedness; cast one of them", dtype_text(left),
-               dtype_text(right));
+        reject(builder, "Cannot use /, // or %% on %s and %s because they have different signedness; cast one of them",
+               dtype_text(left), dtype_text(right));
     return promote_integers(left, right);
 }
 

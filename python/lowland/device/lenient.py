@@ -1,0 +1,58 @@
+"""Operators that take more on Ascend than PyTorch's own kernels do."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from lowland._core import device as native
+
+
+def _scalar_tensor(value: Any, dtype: torch.dtype | None = None, device: Any = None, **options: Any) -> torch.Tensor:
+    """What `tensor[i] = number` stores. On Ascend a number that the dtype cannot hold is cast, and is no error."""
+    result = torch.empty((), dtype=dtype, device=device)
+    try:
+        return result.fill_(value)
+    except RuntimeError:
+        if isinstance(value, complex):
+            raise
+        return result.copy_(torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.int64))
+
+
+def _random(
+    fill: Callable[..., torch.Tensor], size: Any, dtype: torch.dtype | None = None, **options: Any
+) -> torch.Tensor:
+    """Integers are drawn as floats and cast."""
+    if dtype is None or dtype.is_floating_point or dtype.is_complex:
+        return fill(torch.empty(size, dtype=dtype, **options))
+    return fill(torch.empty(size, dtype=torch.float32, **options)).to(dtype)
+
+
+def _abs(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.dtype is torch.bool:
+        return tensor.clone()
+    return native.as_npu(native.as_backing(tensor).abs(), tensor.device.index)
+
+
+def _floor_divide(dividend: torch.Tensor, divisor: Any) -> torch.Tensor:
+    if torch.result_type(dividend, divisor) is torch.bool:
+        return torch.div(dividend.to(torch.uint8), divisor, rounding_mode="floor").bool()
+    return torch.div(dividend, divisor, rounding_mode="floor")
+
+
+def _isclose(left: torch.Tensor, right: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """Ascend keeps a tensor in fp32 when asked for fp64, so programs compare the two."""
+    if {left.dtype, right.dtype} == {torch.float32, torch.float64}:
+        left, right = left.float(), right.float()
+    return torch.ops.aten.isclose.default.decompose(left, right, *args, **kwargs)
+
+
+KERNELS: dict[str, Callable[..., torch.Tensor]] = {
+    "scalar_tensor": _scalar_tensor,
+    "rand": functools.partial(_random, torch.Tensor.uniform_),
+    "randn": functools.partial(_random, torch.Tensor.normal_),
+    "abs": _abs,
+    "floor_divide": _floor_divide,
+    "isclose": _isclose,
+}

@@ -87,6 +87,7 @@ class profile(torch.profiler.profile):
         wants_device = activities is None or any(each.name != "CPU" for each in activities)
         self._on_gpu = wants_device and backend() == "cuda"
         self._grids: dict[str, collections.deque[int]] = {}
+        self._entries: dict[str, str] = {}  # kernels' names, by the symbols that a GPU reports
         kinds = torch.profiler.ProfilerActivity
         super().__init__(activities=[kinds.CPU, kinds.CUDA] if self._on_gpu else [kinds.CPU], **options)
 
@@ -103,6 +104,7 @@ class profile(torch.profiler.profile):
         tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
         span = torch._C._profiler._RecordFunctionFast(kernel.name, tensors, {"grid": str(grid)})
         self._grids[kernel.name].append(math.prod(grid))
+        self._entries[f"kernel_{kernel.function.__name__}"] = kernel.name
         span.__enter__()
         return lambda: span.__exit__(None, None, None)
 
@@ -115,10 +117,11 @@ class profile(torch.profiler.profile):
                     continue
             elif event.name not in grids and not (_is_operator(event) and _is_outermost(event) and _computes(event)):
                 continue
-            blocks = next(grids.get(event.name, iter(())), "")
+            name = self._entries.get(event.name, event.name)
+            blocks = next(grids.get(name, iter(())), "")
             shapes = ";".join(",".join(map(str, shape)) for shape in event.input_shapes or ())
             times = f"{event.time_range.start:.3f}", f"{event.time_range.elapsed_us():.3f}"
-            yield event.name, event.name.rpartition("::")[2], "GPU" if self._on_gpu else "CPU", *times, blocks, shapes
+            yield name, name.rpartition("::")[2], "GPU" if self._on_gpu else "CPU", *times, blocks, shapes
 
 
 def tensorboard_trace_handler(

@@ -2,11 +2,15 @@ import ctypes
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import triton
 import triton.language as tl
+
+from lowland._core import cuda
+from lowland.jit.arguments import Memory
 
 
 @triton.jit
@@ -100,3 +104,20 @@ def test_a_fault_names_the_kernel(real_gpu, tmp_path):
     (tmp_path / "wild.py").write_text(textwrap.dedent(program))
     command = [sys.executable, "-m", "lowland", "run", tmp_path / "wild.py"]
     assert "the last kernel queued was kernel_wild" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def test_threads_launch_one_kernel_on_several_gpus(gpu):
+    outs = [torch.zeros(50, dtype=torch.int32) for _ in range(4)]
+
+    def work(index):
+        device = f"cuda:{index % cuda.count()}"
+        out = outs[index] if gpu.emulated else outs[index].to(device)
+        for _ in range(20):
+            mark_program[(50,)](Memory(out.data_ptr(), out.dtype, device))
+        return out.cpu()
+
+    with ThreadPoolExecutor(4) as pool:
+        for out in pool.map(work, range(4)):
+            assert torch.equal(out, 20 * torch.arange(1, 51, dtype=torch.int32))
+    with pytest.raises(ValueError, match="there is no GPU 63"):
+        mark_program[(1,)](Memory(outs[0].data_ptr(), torch.int32, "cuda:63"))

@@ -28,7 +28,7 @@ int find_contiguous_axis(const Plan *plan, Value access) {
     for (int axis = type->rank - 1; axis >= 0; axis--) {
         if (type->shape[axis] == 1) continue;
         RunQuery query = run_query_start(scalars, &alignments, 2);
-        Value index[IR_MAX_RANK];
+        Value index[IR_MAX_RANK] = {0};
         for (int other = 0; other < type->rank; other++)
             index[other] = unknown(scalars, ir_scalar_type(scalars, LL_I32), -other, NULL, 0);
         index[axis] =

@@ -8,7 +8,7 @@ AxisLayout axis_whole(int32_t extent) { return (AxisLayout){.extent = extent, .s
 
 void axis_spread(AxisLayout *axis, int position, int thread_bit) {
     while (axis->bit_count < position) axis->source[axis->bit_count++] = FROM_SLOT;
-    axis->source[axis->bit_count++] = (int8_t)thread_bit;
+    axis->source[axis->bit_count++] = (int16_t)thread_bit;
     int32_t spans = ((axis->extent - 1) >> axis->bit_count) + 1;
     axis->slots = spans << (axis->bit_count - thread_bit_count(axis));
 }

@@ -11,8 +11,8 @@ enum { MAX_INDEX_BITS = 20, FROM_SLOT = -1 };
 /* Equal layouts have equal bytes. */
 typedef struct {
     int32_t extent, slots;
-    int32_t bit_count;             /* up to the highest bit that comes from the thread; the slot gives the rest */
-    int8_t source[MAX_INDEX_BITS]; /* a bit of the thread's number, or FROM_SLOT */
+    int32_t bit_count;              /* up to the highest bit that comes from the thread; the slot gives the rest */
+    int16_t source[MAX_INDEX_BITS]; /* a bit of the thread's number, or FROM_SLOT */
 } AxisLayout;
 
 typedef struct {

@@ -118,6 +118,8 @@ static void lower_once(Lowering *lowering, Plan *plan) {
                            .homes = ARENA_NEW(arena, Home, tiles->count),
                            .definitions = {arena}};
     lowering->thread = IR(code, OP_TARGET, .type = scalar_type(lowering, LL_I32), .string = "threadIdx.x");
+    lowering->warp_start =
+        TARGET_READ(lowering, scalar_type(lowering, LL_I32), "__shfl_sync(~0U, $0, 0)", lowering->thread);
     cuda_lower_range(lowering, 1, tiles->count);
 }
 

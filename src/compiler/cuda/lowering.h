@@ -67,7 +67,8 @@ typedef struct {
     Arena *arena;
     Alignments alignments;
     Value thread;
-    Value *scalars; /* by value of `tiles`, as is `homes` */
+    Value warp_start; /* the first thread of its warp, in a form that the assembler knows to be the same across it */
+    Value *scalars;   /* by value of `tiles`, as is `homes` */
     Home *homes;
     Sweep *sweep;
     Value step;

@@ -112,7 +112,7 @@ static const Primitive primitives[] = {
     MATRIX_LOADS("load_matrices", ""),
     MATRIX_LOADS("load_transposed_matrices", ".trans"),
     /* The 128-byte swizzle, with groups of eight rows 1024 bytes apart. */
-    {"describe_panels(", "DEVICE u64 describe_panels(const u8 *at, u32 panel_bytes) { return 0x40000040ULL << 32 | ((panel_bytes << 12) + (shared_at(at) >> 4 & 0x3fff)); }"},
+    {"describe_panels(", "DEVICE u64 describe_panels(const u8 *at, u32 panel_bytes, u32 further) { return 0x40000040ULL << 32 | ((panel_bytes << 12) + (shared_at(at) >> 4 & 0x3fff) + (further >> 4)); }"},
     {"fence_for_wgmma(", ORDERING("fence_for_wgmma", "fence.proxy.async.shared::cta")},
     {"begin_wgmma(", ORDERING("begin_wgmma", "wgmma.fence.sync.aligned")},
     {"commit_wgmma(", ORDERING("commit_wgmma", "wgmma.commit_group.sync.aligned")},

@@ -37,7 +37,7 @@ Value sweep_slot(Lowering *lowering, int inner) {
 /* The slot in which this thread holds the element at `index`; 0 unless every thread holds the one that it wants. */
 static Value held_slot(Lowering *lowering, const Layout *home, int inner, const Value *index) {
     const Sweep *sweep = lowering->sweep;
-    Value slots[IR_MAX_RANK];
+    Value slots[IR_MAX_RANK] = {0};
     for (int axis = 0; axis < home->rank; axis++) {
         slots[axis] = home->axes[axis].extent == 1 && !home->axes[axis].bit_count ? ir_i32(lowering->code, 0) : 0;
         for (int swept = 0; sweep && swept < sweep->layout->rank && !slots[axis]; swept++)

@@ -90,11 +90,22 @@ static Value piece_start(const Issue *issue, int side, Value slot, int unit) {
                          -unit);
 }
 
-static const char *descriptor(const Issue *issue, int side, int operand) {
-    const Buffer *stage = *stage_of(issue->lowering, issue->product, side);
+/* Descriptors live in uniform registers. As a fixed one plus a constant they cost nothing between two instructions. */
+static Value descriptor(const Issue *issue, int side, Value slot, Value depth) {
+    Lowering *lowering = issue->lowering;
+    const Buffer *stage = *stage_of(lowering, issue->product, side);
+    Function *code = lowering->code;
+    Value thread = lowering->thread, zero = ir_i32(code, 0), shift = stage->shift ? stage->shift : zero;
+    lowering->thread = lowering->warp_start;
+    Value start = staged_at(issue, side, piece_start(issue, side, zero, 64), zero);
+    lowering->thread = zero;
+    Value further = ir_binary(code, OP_SUB, staged_at(issue, side, piece_start(issue, side, slot, 64), depth), shift);
+    lowering->thread = thread;
     bool spans_panels = stage->inner != issue->product->factors[side].depth_axis;
-    return SAY(issue->lowering, "describe_panels(%s + $%d, %d)", stage->name, operand,
-               spans_panels ? stage->panel_rows * PANEL_ROW_BYTES : 0);
+    return TARGET_READ(lowering, scalar_type(lowering, LL_U64),
+                       SAY(lowering, "describe_panels(%s + $0, %d, $1)", stage->name,
+                           spans_panels ? stage->panel_rows * PANEL_ROW_BYTES : 0),
+                       start, further);
 }
 
 /* Each lane names one 16-byte row of one of the fragment's 8 by 8 matrices. */
@@ -127,15 +138,15 @@ static void issue_all(const Issue *issue) {
         left = SAY(lowering, "%s + $1, %s + $1 + %d", issue->left->name, issue->left->name, 2 * issue->depth_steps);
         left_at = times_plus(lowering, row, 2 * issue->depth_steps, with_constant(lowering, OP_MUL, step, 2));
     } else if (width) {
-        left = descriptor(issue, 0, 1);
-        left_at = staged_at(issue, 0, piece_start(issue, 0, row, 64), depth);
+        left = "$1";
+        left_at = descriptor(issue, 0, row, depth);
     } else {
         const char *name = load_fragment(issue, 0, row, depth)->name;
         left = SAY(lowering, "%s, %s + 2", name, name);
     }
     Value column = with_constant(lowering, OP_MUL, open_repeat(lowering, column_slots / each, 0), each);
-    if (width) right_at = staged_at(issue, 1, piece_start(issue, 1, column, 8), depth);
-    right = width ? descriptor(issue, 1, 2) : load_fragment(issue, 1, column, depth)->name;
+    if (width) right_at = descriptor(issue, 1, column, depth);
+    right = width ? "$2" : load_fragment(issue, 1, column, depth)->name;
     bool transposed[2];
     const char *sums = issue->sums->name;
     TARGET_DO(lowering,

@@ -1,8 +1,9 @@
 /* The back end from IR text to source, where the sanitizers can see it, and its refusals. */
 #include <string.h>
 
+#include "base/error.h"
 #include "check.h"
-#include "compiler/compile.h"
+#include "lowland/compiler.h"
 #include "lowland/runtime.h"
 
 /* Copies a square tile of side %1$d through a product, a reduction and a sort, in a loop that can be pipelined. */
@@ -36,10 +37,16 @@ static const char kernel[] = "%%x = param *f16 0, 16\n"
                              "%%top = reduce f32 %%rows, max, 0\n"
                              "store %%out, %%yes, %%top\n";
 
-static ll_status generate(Context *context, int side, int arch, ll_source *source, ll_error *error) {
-    IR_GUARD(context, error);
-    const Function *function = ir_parse(context, "k", arena_printf(&context->arena, kernel, side, side * side));
-    *source = compile_function(function, &(CompileOptions){{LL_BACKEND_CUDA, .cuda_arch = arch}}).source;
+/* The source lasts until the next call. */
+static ll_status generate(int side, int arch, ll_source *source, ll_error *error) {
+    static ll_builder *builder;
+    char text[4096];
+    ll_compiled compiled;
+    snprintf(text, sizeof text, kernel, side, side * side);
+    if (builder) ll_builder_free(builder);
+    CHECK_OK(ll_builder_parse("k", text, &builder, error), error);
+    LL_TRY(ll_builder_compile(builder, &(ll_compile_options){{LL_BACKEND_CUDA, .cuda_arch = arch}}, &compiled, error));
+    *source = compiled.source;
     return LL_OK;
 }
 
@@ -49,12 +56,11 @@ int main(void) {
         int arch;
         size_t shared_kibibytes;
     } gpus[] = {{75, 64}, {80, 163}, {89, 99}, {90, 227}, {120, 99}};
-    Context context = {0};
     ll_source source;
     ll_error error;
     for (size_t gpu = 0; gpu < sizeof gpus / sizeof *gpus; gpu++)
         for (size_t side = 0; side < sizeof sides / sizeof *sides; side++) {
-            CHECK_OK(generate(&context, sides[side], gpus[gpu].arch, &source, &error), &error);
+            CHECK_OK(generate(sides[side], gpus[gpu].arch, &source, &error), &error);
             CHECK(source.shared_bytes <= gpus[gpu].shared_kibibytes << 10 && source.threads <= 1024);
             CHECK(sides[side] < 1024 || source.scratch_bytes >= 4 << 20);
             CHECK(sides[side] != 64 || !strstr(source.text, "wgmma.mma_async") == (gpus[gpu].arch != 90));
@@ -64,7 +70,6 @@ int main(void) {
     ll_kernel *loaded = NULL;
     setenv("LOWLAND_NVRTC", "/nonexistent/libnvrtc.so", 1);
     CHECK(ll_kernel_load(&source, &loaded, &error) == LL_UNSUPPORTED && strstr(error.message, "LOWLAND_NVRTC"));
-    CHECK(generate(&context, 8, 70, &source, &error) == LL_UNSUPPORTED && strstr(error.message, "7.5 or later"));
-    arena_free(&context.arena);
+    CHECK(generate(8, 70, &source, &error) == LL_UNSUPPORTED && strstr(error.message, "7.5 or later"));
     return 0;
 }

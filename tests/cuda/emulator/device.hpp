@@ -44,11 +44,12 @@ extern "C" int printf(const char *, ...);
 UNARY(exp)
 UNARY(exp2)
 UNARY(exp10)
-UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(logb) UNARY(sqrt) UNARY(cbrt) UNARY(sin) UNARY(cos)
-    UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh)
-        UNARY(atanh) UNARY(erf) UNARY(erfc) UNARY(lgamma) UNARY(tgamma) UNARY(j0) UNARY(j1) UNARY(y0) UNARY(y1)
-            UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(round) BINARY(pow) BINARY(hypot) BINARY(atan2)
-                BINARY(remainder) BINARY(fmod) BINARY(fmin) BINARY(fmax) BINARY(copysign)
+UNARY(expm1)
+UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(logb) UNARY(sqrt) UNARY(cbrt) UNARY(sin) UNARY(cos) UNARY(tan)
+    UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh)
+        UNARY(erf) UNARY(erfc) UNARY(lgamma) UNARY(tgamma) UNARY(j0) UNARY(j1) UNARY(y0) UNARY(y1) UNARY(floor)
+            UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(round) BINARY(pow) BINARY(hypot) BINARY(atan2) BINARY(remainder)
+                BINARY(fmod) BINARY(fmin) BINARY(fmax) BINARY(copysign)
 #define fma __builtin_fma
 #define fmaf __builtin_fmaf
 #define quick_exp2 exp2f
@@ -80,6 +81,8 @@ template <class T> static T __shfl_xor_sync(u32, T mine, int partner) {
     return *(const T *)emulated_exchange(&mine, sizeof mine)[(threadIdx.x ^ partner) % 32];
 }
 
+static inline int __shfl_sync(u32, int mine, int lane) { return emulated_exchange(&mine, sizeof mine)[lane][0]; }
+
 /* Memory. Fibres never run at the same time, so every update is atomic. */
 #define __cvta_global_to_generic(at) (at)
 
@@ -101,20 +104,21 @@ ELEMENT(u64)
 #define VECTOR(words)                                                                                                  \
     static inline void load_x##words(i64 at, u32 live, u32 *w) { move_if(live, w, (void *)at, at, 4 * words); }        \
     static inline void store_x##words(i64 at, u32 live, const u32 *w) { move_if(live, (void *)at, w, at, 4 * words); }
-    VECTOR(2) VECTOR(4)
+VECTOR(2)
+VECTOR(4)
 
 #define ATOMIC(name, updated)                                                                                          \
     template <class T, class U> static T name(T *at, U operand) {                                                      \
         T old = *at, x = operand;                                                                                      \
         return *at = (updated), old;                                                                                   \
     }
-        ATOMIC(atomicAdd, old + x) ATOMIC(atomicMin, x < old ? x : old) ATOMIC(atomicMax, x > old ? x : old)
-            ATOMIC(atomicExch, x) ATOMIC(atomicAnd, old &x) ATOMIC(atomicOr, old | x) ATOMIC(atomicXor, old ^ x)
-                ATOMIC(atomic_add_f16, f32_to_f16(f16_to_f32(old) + f16_to_f32(x)))
-                    ATOMIC(atomic_add_bf16, f32_to_bf16(widen_bf16(old) + widen_bf16(x)))
+    ATOMIC(atomicAdd, old + x) ATOMIC(atomicMin, x < old ? x : old) ATOMIC(atomicMax, x > old ? x : old)
+        ATOMIC(atomicExch, x) ATOMIC(atomicAnd, old &x) ATOMIC(atomicOr, old | x) ATOMIC(atomicXor, old ^ x)
+            ATOMIC(atomic_add_f16, f32_to_f16(f16_to_f32(old) + f16_to_f32(x)))
+                ATOMIC(atomic_add_bf16, f32_to_bf16(widen_bf16(old) + widen_bf16(x)))
 
-                        template <class T, class U, class V>
-                        static T atomicCAS(T *at, U expected, V wanted) {
+                    template <class T, class U, class V>
+                    static T atomicCAS(T *at, U expected, V wanted) {
     T old = *at;
     return *at = old == expected ? wanted : old, old;
 }

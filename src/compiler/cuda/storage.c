@@ -111,7 +111,7 @@ static int lanes_together(const Lowering *lowering, const Buffer *buffer, const 
 Value buffer_offset(Lowering *lowering, const Buffer *buffer, const Value *index) {
     int lanes = lanes_together(lowering, buffer, index);
     if (lanes == 1) return swizzled_offset(lowering, buffer, index);
-    Value start[IR_MAX_RANK], lane = lowering->sweep->lane;
+    Value start[IR_MAX_RANK] = {0}, lane = lowering->sweep->lane;
     for (int axis = 0; axis < buffer->type->rank; axis++) start[axis] = index[axis];
     start[buffer->inner] =
         ir_binary(lowering->code, OP_ADD, lowering->sweep->run_index, with_constant(lowering, OP_AND, lane, -lanes));

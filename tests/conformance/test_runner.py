@@ -131,6 +131,21 @@ def test_a_sample_touches_every_file_and_outlives_a_hang(tmp_path):
     assert set(kinds(results).values()) == {"passed"} and "test_b.py::test_after" in results
 
 
+def test_an_interrupted_run_goes_on_where_it_stopped(tmp_path):
+    stops = """
+import os, signal, time
+def test_first(): ...
+def test_stops():
+    os.kill(os.getppid(), signal.SIGTERM)
+    time.sleep(1000)
+"""
+    status, results = run(tmp_path, {"test_a.py": stops, "test_b.py": "def test_last(): ..."}, "--jobs", "1")
+    assert status == 1 and set(results) <= {"test_a.py::test_first"}
+    mended = {"test_a.py": "def test_first(): ...\ndef test_stops(): ..."}
+    status, results = run(tmp_path, mended, "--rerun", tmp_path / "report.json")
+    assert status == 0 and len(results) == 3
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_samples_are_nested_and_cover_the_files(seed):
     dice = random.Random(seed)

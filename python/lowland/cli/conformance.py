@@ -9,7 +9,7 @@ import itertools
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 
 import lowland
@@ -18,8 +18,8 @@ from lowland.conformance import outcomes, sampling
 from lowland.conformance.outcomes import FAILURES, PASSED, Outcome, Outcomes, file_of
 from lowland.conformance.suite import Suite
 
-# A long file is shared among processes in parts of this many cases.
-_CASES_A_JOB = 400
+# Listed cases are cut into about this many parts for each process, so that one long file does not run alone.
+_PARTS_A_PROCESS = 8
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -29,7 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--sample", type=positive, metavar="N", help="N cases, from every file and function in turn")
     choice.add_argument("--per-function", type=positive, metavar="N", help="at most N cases of each test function")
-    choice.add_argument("--rerun", type=Path, metavar="REPORT", help="run a report's failures again, and keep the rest")
+    choice.add_argument("--rerun", type=Path, metavar="REPORT", help="run a report's failed and unfinished cases")
     parser.add_argument("--seed", type=int, default=0, help="of the sample and of the cases' random inputs")
     parser.add_argument("--json", type=Path, metavar="REPORT", help="write every case's outcome here")
     parser.add_argument("--rules", type=Path, metavar="TOML", help="how to run the suite, and what does not apply")
@@ -48,7 +48,9 @@ def _import_once(suite: Suite) -> None:
     gc.set_threshold(50_000)  # pytest makes dozens of lasting objects for each case that it collects
 
 
-def _run(suite: Suite, options: argparse.Namespace, failed: list[str]) -> Iterator[tuple[str, Outcome]]:
+def _run(
+    suite: Suite, options: argparse.Namespace, failed: list[str], unfinished: list[str]
+) -> Generator[tuple[str, Outcome], None, None]:
     from lowland.conformance.pool import Pool
     from lowland.conformance.worker import Job
 
@@ -66,10 +68,14 @@ def _run(suite: Suite, options: argparse.Namespace, failed: list[str]) -> Iterat
         files = []
     choose = functools.partial(sampling.per_function, count=options.per_function or sys.maxsize, seed=options.seed)
     jobs = [Job(file, choose=choose) for file in files]
+    size = len(cases) // (_PARTS_A_PROCESS * options.jobs) + 1
     for file, group in itertools.groupby(cases, file_of):
         part = list(group)
-        jobs += [Job(file, part[start : start + _CASES_A_JOB]) for start in range(0, len(part), _CASES_A_JOB)]
-    yield from pool.run(jobs)
+        jobs += [Job(file, part[start : start + size]) for start in range(0, len(part), size)]
+    try:
+        yield from pool.run(jobs)
+    finally:
+        unfinished += pool.unfinished
 
 
 def main(arguments: list[str]) -> int:
@@ -90,25 +96,31 @@ def main(arguments: list[str]) -> int:
             raise ValueError(f"{options.json.parent} is not a folder")
         if options.rerun:
             settings, results = outcomes.load(options.rerun)
-            options.seed = settings["seed"]
+            options.seed, options.per_function = settings["seed"], settings.get("per_function")
         _import_once(suite)
     except (OSError, ValueError) as error:
         parser.error(str(error))
-    failed = [case for case, outcome in results.items() if outcome.kind in FAILURES and file_of(case) in options.files]
+    again = [case for case, outcome in results.items() if outcome.kind in FAILURES] + settings.get("unfinished", [])
+    failed = sorted({case for case in again if file_of(case) in options.files})
+    unfinished = [case for case in settings.get("unfinished", []) if case not in failed]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    settings["complete"], was_complete = False, settings.get("complete", True)
+    run = _run(suite, options, failed, unfinished)
     try:
-        for case, outcome in _run(suite, options, failed):
+        for case, outcome in run:
             if options.rerun and file_of(case) in failed:
                 results.pop(file_of(case), None)  # it could not be imported before
             results[case] = outcome
             if outcome.kind in FAILURES:
                 print(f"{outcome.kind}: {case}: {outcome.message.partition(chr(10))[0][:200]}", flush=True)
-        settings["complete"] = was_complete
     except KeyboardInterrupt:
-        print("interrupted")
+        run.close()
+        if not unfinished:
+            print("interrupted before the cases were chosen", file=sys.stderr)
+            return 1
     if options.json:
-        outcomes.save(options.json, settings, results)
+        outcomes.save(options.json, settings | {"unfinished": unfinished}, results)
     print(outcomes.summary(results))
+    if unfinished:
+        print(f"{len(unfinished)} cases or files have not run; --rerun goes on with them")
     counts = outcomes.counts(results)
-    return 0 if settings["complete"] and counts[PASSED] and not any(counts[kind] for kind in FAILURES) else 1
+    return 0 if counts[PASSED] and not unfinished and not any(counts[kind] for kind in FAILURES) else 1

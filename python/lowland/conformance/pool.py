@@ -91,6 +91,7 @@ class Pool:
     def __init__(self, suite: Suite, seed: int, size: int, time_limit: float) -> None:
         self.suite, self.seed, self.size, self.time_limit = suite, seed, size, time_limit
         self.listed: dict[str, list[str]] = {}  # the applicable cases that each file gave
+        self.unfinished: list[str] = []  # after an interruption: the cases, or whole files, that have no outcome
 
     def run(self, jobs: Iterable[Job]) -> Finished:
         queue = collections.deque(jobs)
@@ -113,6 +114,8 @@ class Pool:
                     if each.waiting:
                         queue.appendleft(Job(each.job.file, list(each.waiting)))
         finally:
+            self.unfinished = [case for job in queue for case in job.cases or [job.file]]
             for each in running:
+                self.unfinished += each.waiting if each.listed else each.job.cases or [each.job.file]
                 each.kill()
                 each.scratch.cleanup()

@@ -111,7 +111,7 @@ def paged_attention(q, k, v, pages, out, count, ROWS: tl.constexpr, PAGE: tl.con
 
 
 @pytest.mark.parametrize(
-    ("rows", "page", "dim", "warps"), [(128, 64, 128, 8), (128, 32, 64, 4), (16, 32, 64, 4), (50, 24, 40, 4)]
+    ("rows", "page", "dim", "warps"), [(128, 128, 128, 8), (128, 64, 64, 4), (16, 32, 64, 4), (50, 24, 40, 4)]
 )
 def test_attention(gpu, rows, page, dim, warps):
     q, k, v = (torch.randn(shape).half() for shape in [(rows, dim), (7, page, dim), (7, page, dim)])

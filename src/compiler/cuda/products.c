@@ -1,7 +1,7 @@
 #include "compiler/cuda/products.h"
 
 enum { GROUP_THREADS = 128, GROUP_ROWS = 64, WARP_ROWS = 16, TILE_COLUMNS = 8, PANEL_COLUMNS = 64, MAX_WIDTH = 256 };
-enum { MAX_SUMS_A_THREAD = 128 };
+enum { MAX_SUMS_A_THREAD = 128, MAX_LIVE_SUMS_A_THREAD = 192 };
 
 static int32_t round_up(int32_t size, int32_t unit) { return (size + unit - 1) / unit * unit; }
 
@@ -17,15 +17,21 @@ ll_dtype tensor_dtype(const Function *tiles, const Inst *inst, int arch) {
 }
 
 int threads_for_products(const Plan *plan, int hinted_warps) {
-    int threads = 0;
+    int64_t products = 0, sums = 0;
+    bool large = false, tall = false;
     for (Value value = 1; plan->ambition >= TENSOR_CORES && value < plan->tiles->count; value++) {
         const Inst *inst = ir_inst(plan->tiles, value);
-        if (tensor_dtype(plan->tiles, inst, plan->arch) == LL_BOOL || threads > GROUP_THREADS) continue;
-        bool two_groups = inst->type->count > GROUP_THREADS * MAX_SUMS_A_THREAD ||
-                          (inst->type->shape[0] > GROUP_ROWS && hinted_warps != GROUP_THREADS / WARP_SIZE);
-        threads = two_groups ? 2 * GROUP_THREADS : GROUP_THREADS;
+        if (tensor_dtype(plan->tiles, inst, plan->arch) == LL_BOOL) continue;
+        products++;
+        sums += inst->type->count;
+        large |= inst->type->count > GROUP_THREADS * MAX_SUMS_A_THREAD;
+        tall |= inst->type->shape[0] > GROUP_ROWS;
     }
-    return threads;
+    if (!products) return 0;
+    /* Two blocks of one group drift apart, so one multiplies while the other does the work between products. */
+    bool one_group =
+        hinted_warps == GROUP_THREADS / WARP_SIZE || (products > 1 && sums <= GROUP_THREADS * MAX_LIVE_SUMS_A_THREAD);
+    return large || (tall && !one_group) ? 2 * GROUP_THREADS : GROUP_THREADS;
 }
 
 /* How a warp holds 16 rows by 8 columns of sums. */

@@ -361,6 +361,9 @@ class RandomKernel:
             self.assign(code("{} + {}", None, target, self.small()), target)
         elif target.dtype == "int32" and self.chance(0.4):
             self.assign(code(f"{{}} {self.pick('+-')} {{}}", None, target, self.small()), target)
+        elif self.chance(0.2):
+            parts = (self.operand(target.shape, target.dtype), target, self.mask(target.shape))
+            self.assign(code("tl.where({2}, {0}, {1})", "np.where({2}, {0}, {1})", *parts), target)
         elif target.shape and self.chance(0.25):
             value = self.product(target) if len(target.shape) == 2 and self.chance(0.5) else self.rearranged(target)
             self.assign(self.converted(value if value.shape == target.shape else target, target.dtype), target)

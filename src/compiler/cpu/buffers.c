@@ -77,5 +77,14 @@ Value buffer_read(Lowering *lowering, const Buffer *buffer, const Value *index) 
 void buffer_write(Lowering *lowering, const Buffer *buffer, const Value *index, Value element) {
     Function *out = lowering->out;
     if (type_is_bool(buffer->type)) element = ir_cast(out, element, LL_I8);
-    IR(out, OP_STORE, OPERANDS(buffer_address(lowering, buffer, index), ir_bool(out, true), element));
+    Value address = buffer_address(lowering, buffer, index), mask = ir_bool(out, true);
+    /* `x = where(c, y, x)` writes only where c holds, so updating a slice of a variable skips its other rows. */
+    const Inst *choice = ir_inst(out, element);
+    const Inst *otherwise = ir_inst(out, choice->op == OP_SELECT ? choice->operands[2] : 0);
+    bool read_in_this_step = ir_inst(out, out->region)->op == OP_LANES && otherwise->region == out->region;
+    if (read_in_this_step && otherwise->op == OP_LOAD && otherwise->operands[0] == address) {
+        mask = choice->operands[0];
+        element = choice->operands[1];
+    }
+    IR(out, OP_STORE, OPERANDS(address, mask, element));
 }

@@ -1,7 +1,7 @@
 /* The tile IR: one flat array of instructions in program order, with regions bracketed by an opener and `end`.
  * An instruction is checked, simplified and deduplicated as it is added.
  *
- * Nothing here returns a status. A mistake or a lack of memory jumps to the innermost IR_GUARD; all memory is in one
+ * Nothing here returns a status. A mistake or a lack of memory jumps to the latest IR_GUARD; all memory is in one
  * arena, so nothing leaks. */
 #pragma once
 
@@ -48,6 +48,7 @@ typedef struct {
     Arena arena;
     const Type *types;
     ll_error *error;
+    jmp_buf guard;
 } Context;
 
 typedef struct {
@@ -64,10 +65,9 @@ typedef struct {
 
 /* First statement of an entry point that returns ll_status: it returns from there when ir_fail is called. */
 #define IR_GUARD(context, error_out)                                                                                   \
-    jmp_buf guard_;                                                                                                    \
-    (context)->arena.on_exhaustion = &guard_;                                                                          \
+    (context)->arena.on_exhaustion = &(context)->guard;                                                                \
     (context)->error = (error_out);                                                                                    \
-    switch (setjmp(guard_)) {                                                                                          \
+    switch (setjmp((context)->guard)) {                                                                                \
     case 0: break;                                                                                                     \
     case 1: return ll_fail((context)->error, LL_NO_MEMORY, "out of memory while compiling");                           \
     default: return (context)->error->status;                                                                          \

@@ -42,13 +42,16 @@ static void compile_damaged_copies(const char *input, uint64_t seed) {
         memcpy(text, input, length + 1);
         for (int edit = 0; edit < copy % 3; edit++) {
             size_t at = next_random(&seed) % length;
-            text[at] = copy % 2 ? input[next_random(&seed) % length] : (char)('0' + next_random(&seed) % 10);
+            const char *letters = copy % 2 ? input : "0123456789";
+            text[at] = letters[next_random(&seed) % strlen(letters)];
         }
         if (copy > 21 && !strcmp(text, input)) continue;
         Context context = {0};
         ll_error error = {0};
-        if (compile_text(&context, text, (uint64_t)copy / 3, &error) == LL_OK) accepted++;
-        else CHECK(copy % 3 && error.message[0]);
+        if (compile_text(&context, text, (uint64_t)copy / 3, &error) == LL_OK)
+            accepted++;
+        else
+            CHECK(copy % 3 && error.message[0]);
         arena_free(&context.arena);
     }
     CHECK(accepted > 7);

@@ -89,6 +89,7 @@ class Autotuner(KernelInterface):
         # The race sets its own pace, so these three are only kept for subclasses to read.
         self.num_warmups, self.num_reps, self.use_cuda_graph = warmup, rep, use_cuda_graph
         self.do_bench = do_bench or testing.do_bench
+        self.user_defined_do_bench = do_bench is not None
         if cache_results is None:  # a caller's own hooks and timer should not be skipped unasked
             cache_results = not (pre_hook or post_hook or do_bench) and os.environ.get("TRITON_CACHE_AUTOTUNING") != "0"
         self.cache_results = cache_results

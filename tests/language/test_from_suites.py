@@ -69,3 +69,13 @@ def test_npu_operators_take_the_dtypes_that_ascends_do():
     floats = torch.randn(64, device="npu")
     torch.manual_seed(1)
     assert torch.equal(torch.randn(64, device="npu", dtype=torch.int32), floats.int())
+
+
+def test_rsqrt_of_a_short_npu_tensor_is_rounded_once():
+    for values in torch.linspace(1, 4, 60, dtype=torch.bfloat16).split(3):
+        assert torch.equal(values.npu().rsqrt().cpu(), values.double().rsqrt().bfloat16())
+
+
+def test_sigmoid_of_bools_asks_for_floats(check):
+    with pytest.raises(triton.CompilationError, match="Expected dtype"):
+        check(tl.sigmoid, torch.ones(2, dtype=torch.bool), want=torch.ones(2), device="npu")

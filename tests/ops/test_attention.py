@@ -19,6 +19,7 @@ LAYOUTS = {
 @pytest.fixture
 def qkv(monkeypatch):
     monkeypatch.setattr(attention, "_SCORES_AT_ONCE", 2 * B * N * SK)
+    monkeypatch.setattr(attention, "_FEWEST_QUERIES", 1)
     torch.manual_seed(0)
     return torch.randn(B, N, SQ, D), torch.randn(B, KV, SK, D), torch.randn(B, KV, SK, D - 2)
 

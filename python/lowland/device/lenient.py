@@ -1,4 +1,4 @@
-"""Operators that take more on Ascend than PyTorch's own kernels do."""
+"""Operators that take more, or round less, on Ascend than PyTorch's own kernels do."""
 
 import functools
 from collections.abc import Callable
@@ -35,6 +35,13 @@ def _abs(tensor: torch.Tensor) -> torch.Tensor:
     return native.as_npu(native.as_backing(tensor).abs(), tensor.device.index)
 
 
+def _rsqrt(tensor: torch.Tensor) -> torch.Tensor:
+    """PyTorch's CPU kernel rounds the root to 16 bits before it divides, in the elements after the last vector."""
+    backing = native.as_backing(tensor)
+    is_half = tensor.dtype in (torch.float16, torch.bfloat16)
+    return native.as_npu(backing.float().rsqrt().to(tensor.dtype) if is_half else backing.rsqrt(), tensor.device.index)
+
+
 def _floor_divide(dividend: torch.Tensor, divisor: Any) -> torch.Tensor:
     if torch.result_type(dividend, divisor) is torch.bool:
         return torch.div(dividend.to(torch.uint8), divisor, rounding_mode="floor").bool()
@@ -53,6 +60,7 @@ KERNELS: dict[str, Callable[..., torch.Tensor]] = {
     "rand": functools.partial(_random, torch.Tensor.uniform_),
     "randn": functools.partial(_random, torch.Tensor.normal_),
     "abs": _abs,
+    "rsqrt": _rsqrt,
     "floor_divide": _floor_divide,
     "isclose": _isclose,
 }

@@ -88,4 +88,4 @@ def widened(x: Any) -> tensor:
 @builtin
 def sigmoid(x: Any) -> tensor:
     """Gives fp32 for the half types, as every division does."""
-    return 1 / (1 + exp(-widened(x)))
+    return 1 / (1 + exp(0 - widened(x)))

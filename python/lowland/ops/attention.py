@@ -4,10 +4,12 @@ import itertools
 from collections.abc import Sequence
 
 import torch
+from torch.utils.checkpoint import checkpoint
 
 _UNLIMITED = 2**31 - 1
 # Queries are taken in runs whose scores are about this many numbers, so memory does not grow with Sq * Skv.
 _SCORES_AT_ONCE = 1 << 22
+_FEWEST_QUERIES = 32  # shorter runs spend their time reading the keys
 # The order that turns each layout, once its heads are split out, into batch, heads, sequence, depth.
 _AXES = {"BNSD": (0, 1, 2, 3), "BSND": (0, 2, 1, 3), "BSH": (0, 2, 1, 3), "SBH": (1, 2, 0, 3), "TND": (0, 2, 1, 3)}
 _ROW_COPIES = 8  # Ascend pads each row's maximum and sum to 32 bytes
@@ -42,10 +44,8 @@ def _attend(
         return query.new_zeros((batch, heads, queries, value.shape[3])), nothing - torch.inf, nothing
     wide = torch.promote_types(query.dtype, torch.float32)
     key, value = (each.to(wide).repeat_interleave(heads // key.shape[1], 1) for each in (key, value))
-    step = max(1, _SCORES_AT_ONCE // max(1, batch * heads * keys))
-    pieces = []
-    for first in range(0, queries, step):
-        rows = slice(first, min(first + step, queries))
+
+    def run_of(rows: slice) -> Results:
         scores = query[:, :, rows].to(wide) @ key.mT
         if bias is not None:
             scores = scores + bias.expand(batch, heads, queries, keys)[:, :, rows]
@@ -53,7 +53,7 @@ def _attend(
         if hidden is not None:
             scores = scores.masked_fill(hidden.expand(batch, heads, queries, keys)[:, :, rows].bool(), -torch.inf)
         if band is not None:
-            ahead = torch.arange(keys, device=key.device) - torch.arange(first, rows.stop, device=key.device)[:, None]
+            ahead = torch.arange(keys, device=key.device) - torch.arange(queries, device=key.device)[rows, None]
             scores = scores.masked_fill((ahead < -band[0]) | (ahead > band[1]), -torch.inf)
         peak = scores.detach().amax(-1, keepdim=True)
         if sink is not None:
@@ -65,8 +65,14 @@ def _attend(
         if sink is not None:
             total = total + (sink.view(heads, 1, 1) - shift).exp()
         output = torch.dropout(weights, 1 - keep_prob, True) @ value / total.masked_fill(total == 0, 1)
-        pieces.append((output.to(query.dtype), peak.float(), total.detach().float()))
-    return _joined(pieces)
+        return output.to(query.dtype), peak.float(), total.detach().float()
+
+    step = max(_FEWEST_QUERIES, _SCORES_AT_ONCE // max(1, batch * heads * keys))
+    runs = [slice(first, first + step) for first in range(0, queries, step)]
+    if len(runs) > 1 and torch.is_grad_enabled() and any(each.requires_grad for each in (query, key, value)):
+        # Autograd would otherwise keep every run's weights.
+        return _joined([checkpoint(run_of, rows, use_reentrant=False) for rows in runs])
+    return _joined(list(map(run_of, runs)))
 
 
 def _joined(pieces: list[Results]) -> Results:

@@ -79,3 +79,16 @@ def test_rsqrt_of_a_short_npu_tensor_is_rounded_once():
 def test_sigmoid_of_bools_asks_for_floats(check):
     with pytest.raises(triton.CompilationError, match="Expected dtype"):
         check(tl.sigmoid, torch.ones(2, dtype=torch.bool), want=torch.ones(2), device="npu")
+
+
+@pytest.mark.parametrize("four, one", [(tl.rand4x, tl.rand), (tl.randn4x, tl.randn), (tl.randint4x, tl.randint)])
+def test_four_random_tiles_can_be_stored_as_their_first(four, one):
+    @triton.jit
+    def draw(out, function: tl.constexpr):
+        numbers = function(5, tl.arange(0, 8))
+        tl.store(out + tl.arange(0, 8), numbers)
+
+    got, want = torch.zeros(2, 8)
+    draw[(1,)](got, four)
+    draw[(1,)](want, one)
+    assert torch.equal(got, want) and want.all()

@@ -6,7 +6,7 @@ from lowland.language import math
 from lowland.language.dtypes import get_int_dtype, uint32, uint64
 from lowland.language.elementwise import maximum, where
 from lowland.language.shapes import full, zeros_like
-from lowland.language.values import builtin, static_int, tensor, to_tensor
+from lowland.language.values import Alternatives, builtin, static_int, tensor, to_tensor
 
 N_ROUNDS_DEFAULT = 10
 Four = tuple[tensor, ...]
@@ -51,7 +51,7 @@ def randint4x(seed: Any, offset: Any, n_rounds: int = N_ROUNDS_DEFAULT) -> Four:
     lower = offset.to(uint32)
     zero = zeros_like(lower)
     upper = (offset >> 32).to(uint32) if offset.dtype.primitive_bitwidth > 32 else zero
-    return philox(seed, lower, upper, zero, zero, n_rounds)
+    return Alternatives(philox(seed, lower, upper, zero, zero, n_rounds))
 
 
 @builtin
@@ -70,7 +70,7 @@ def uint_to_uniform_float(x: tensor) -> tensor:
 
 @builtin
 def rand4x(seed: Any, offsets: Any, n_rounds: int = N_ROUNDS_DEFAULT) -> Four:
-    return tuple(map(uint_to_uniform_float, randint4x(seed, offsets, n_rounds)))
+    return Alternatives(map(uint_to_uniform_float, randint4x(seed, offsets, n_rounds)))
 
 
 @builtin
@@ -89,7 +89,7 @@ def pair_uniform_to_normal(u1: tensor, u2: tensor) -> tuple[tensor, tensor]:
 @builtin
 def randn4x(seed: Any, offset: Any, n_rounds: int = N_ROUNDS_DEFAULT) -> Four:
     uniform = rand4x(seed, offset, n_rounds)
-    return pair_uniform_to_normal(uniform[0], uniform[1]) + pair_uniform_to_normal(uniform[2], uniform[3])
+    return Alternatives(pair_uniform_to_normal(*uniform[:2]) + pair_uniform_to_normal(*uniform[2:]))
 
 
 @builtin

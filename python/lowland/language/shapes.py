@@ -4,7 +4,7 @@ from typing import Any
 
 from lowland.language import dtypes
 from lowland.language.values import (
-    BroadcastPair,
+    Alternatives,
     as_tuple,
     build,
     builtin,
@@ -61,7 +61,7 @@ def zeros_like(input: Any) -> tensor:
 
 @builtin
 def broadcast(input: Any, other: Any) -> tuple[tensor, tensor]:
-    return BroadcastPair(build("broadcast", input, other), build("broadcast", other, input))
+    return Alternatives((build("broadcast", input, other), build("broadcast", other, input)))
 
 
 @method

@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
 from lowland.language import dtypes
 from lowland.language.constant import plain
@@ -132,11 +132,10 @@ class tensor:
         return to_tensor(base) ** self
 
 
-class BroadcastPair(NamedTuple):
-    """Under Triton-Ascend 3.2, `x = tl.broadcast(a, b)` binds the first of the two. So this can stand for its first."""
+class Alternatives(tuple[Any, ...]):
+    """Results that can be stored as their first. In Triton-Ascend 3.2, `x = f()` binds only the first of several."""
 
-    input: tensor
-    other: tensor
+    _fields = ()  # so that `tuple_like` keeps the class
 
 
 class Bundle:
@@ -184,8 +183,8 @@ def method(function: Function) -> Function:
 
 @builtin
 def to_tensor(value: Any) -> tensor:
-    if isinstance(value, BroadcastPair):
-        return value.input
+    if isinstance(value, Alternatives):
+        return value[0]
     return value if isinstance(value, tensor) else build("value", value)
 
 

@@ -92,3 +92,12 @@ def test_four_random_tiles_can_be_stored_as_their_first(four, one):
     draw[(1,)](got, four)
     draw[(1,)](want, one)
     assert torch.equal(got, want) and want.all()
+
+
+def test_unpacking_drops_spare_items(check):
+    @triton.jit
+    def difference(x):
+        first, second = 3 * x, x, 0
+        return first - second
+
+    check(difference, torch.ones(2), want=torch.full((2,), 2.0))

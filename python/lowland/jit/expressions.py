@@ -95,9 +95,10 @@ class Evaluator:
         if isinstance(target, ast.Name):
             self.scope[target.id] = value
         elif isinstance(target, (ast.Tuple, ast.List)):
-            if not isinstance(value, tuple) or len(value) != len(target.elts):
+            if not isinstance(value, tuple) or len(value) < len(target.elts):
                 raise ValueError(f"cannot unpack {value!r} into {len(target.elts)} names")
-            for part, item in zip(target.elts, value, strict=True):
+            # As in Triton, items beyond the names are dropped.
+            for part, item in zip(target.elts, value, strict=False):
                 self.assign(part, item)
         elif isinstance(target, ast.Subscript) and isinstance(whole := self.visit(target.value), tuple):
             items = list(whole)

@@ -209,3 +209,17 @@ def test_host_memory_has_room_for_a_kernel_to_overrun():
         assert usable_bytes(ctypes.c_void_p(tensor.data_ptr())) > 4096
     for plain in (torch.ones(3), x.cpu()):
         assert usable_bytes(ctypes.c_void_p(plain.data_ptr())) < 4096
+
+
+def test_cann_describes_the_chip(monkeypatch):
+    from tbe.common.platform import get_soc_spec, set_current_compile_soc_info
+
+    monkeypatch.setattr("lowland.device.chip._chosen", None)
+    monkeypatch.setenv("LOWLAND_SOC", "Ascend950")
+    assert get_soc_spec("UB_SIZE") == 248 * 1024
+    set_current_compile_soc_info("Ascend910_9391")
+    assert (get_soc_spec("UB_SIZE"), get_soc_spec("VECTOR_CORE_CNT")) == (192 * 1024, 48)
+    with pytest.raises(ValueError, match="the chip is 'Kirin'"):
+        set_current_compile_soc_info("Kirin")
+    with pytest.raises(NotImplementedError, match="L0A_SIZE"):
+        get_soc_spec("L0A_SIZE")

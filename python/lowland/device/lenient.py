@@ -55,6 +55,16 @@ def _isclose(left: torch.Tensor, right: torch.Tensor, *args: Any, **kwargs: Any)
     return torch.ops.aten.isclose.default.decompose(left, right, *args, **kwargs)
 
 
+SUBTRACTIONS = ("sub.Tensor", "sub.out", "sub_.Tensor")
+
+
+def subtract(operator: torch._ops.OpOverload, left: torch.Tensor, right: Any, **options: Any) -> torch.Tensor:
+    """The difference of two bools is true where it is not zero."""
+    if torch.result_type(left, right) is not torch.bool or options.get("alpha", 1) != 1:
+        return operator(left, right, **options)
+    return left.ne_(right) if operator._opname == "sub_" else torch.ne(left, right, out=options.get("out"))
+
+
 KERNELS: dict[str, Callable[..., torch.Tensor]] = {
     "scalar_tensor": _scalar_tensor,
     "rand": functools.partial(_random, torch.Tensor.uniform_),

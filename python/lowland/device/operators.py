@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from lowland._core import device as native
-from lowland.device import lenient
+from lowland.device import half_products, lenient
 from lowland.device.npu.streams import backing_stream
 
 # Their CPU kernels only compute sizes and strides.
@@ -49,6 +49,7 @@ _CHOOSE_BY_DEVICE = (
 )
 
 _library = torch.library.Library("aten", "IMPL")
+_substitutes = torch.library.Library("lowland", "FRAGMENT")
 
 
 def overload(name: str) -> torch._ops.OpOverload:
@@ -68,7 +69,7 @@ def _only_changes_geometry(name: str, schema: torch.FunctionSchema) -> bool:
     return any(result.alias_info and not result.alias_info.is_write for result in schema.returns)
 
 
-def _route_composites(backing_key: str) -> None:
+def _route_composites(backing_key: str, taken: set[str]) -> None:
     own = names_with_kernel(backing_key)
     explicit = names_with_kernel("CompositeExplicitAutograd") | names_with_kernel(
         "CompositeExplicitAutogradNonFunctional"
@@ -77,7 +78,7 @@ def _route_composites(backing_key: str) -> None:
     with_foreign_arguments = {name for name in own if name.partition(".")[0] in _FOREIGN_ARGUMENTS}
     for full_name in explicit | (own & implicit) | with_foreign_arguments:
         name, _, form = full_name.partition(".")
-        if name in _DECOMPOSED or name == "_lazy_clone" or full_name in lenient.KERNELS:
+        if name in _DECOMPOSED or name == "_lazy_clone" or full_name in taken:
             continue
         schema = torch._C._get_schema(f"aten::{name}", form)
         if _only_changes_geometry(name, schema):
@@ -153,8 +154,24 @@ def _implement(name: str, kernel: Callable[..., Any], key: str = "PrivateUse1") 
     _library.impl(name, kernel, key)
 
 
+def _divert(full_name: str, dtypes: list[torch.dtype], kernel: Callable[..., Any]) -> None:
+    """`kernel` gets the operator and the backing tensors if the first is of `dtypes`. Others never enter Python."""
+    name, _, form = full_name.partition(".")
+    operator = overload(full_name)
+    _substitutes.define(str(operator._schema).removeprefix("aten::"))
+    _substitutes.impl(full_name, functools.partial(kernel, operator), "CompositeExplicitAutograd")
+    samples = [torch.empty(0, dtype=dtype, device="cpu") for dtype in dtypes]
+    native.divert(f"aten::{name}", form, f"lowland::{name}", samples)
+
+
 def register(backing_key: str) -> None:
-    _route_composites(backing_key)
+    diverted: dict[str, tuple[list[torch.dtype], Callable[..., Any]]] = {}
+    diverted |= dict.fromkeys(lenient.SUBTRACTIONS, ([torch.bool], lenient.subtract))
+    if backing_key == "CPU" and (slow := half_products.slow_dtypes()):
+        diverted |= dict.fromkeys(half_products.OPERATORS, (slow, half_products.product))
+    _route_composites(backing_key, {*lenient.KERNELS, *diverted})
+    for name, (dtypes, substitute) in diverted.items():
+        _divert(name, dtypes, substitute)
     for name in _VIEWS:
         native.share(f"aten::{name}", "")
     # On the CPU back end the extension shows attention its fused kernel more cheaply.

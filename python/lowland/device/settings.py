@@ -51,6 +51,11 @@ class Soc(NamedTuple):
     version: int  # what torch.npu.get_soc_version() gives
     chosen: bool  # whether LOWLAND_SOC was set
 
+    @property
+    def unified_buffer_bytes(self) -> int:
+        """The on-chip memory of one vector core."""
+        return 1024 * (248 if self.version >= 260 else 192 if self.version >= 220 else 256)
+
 
 # Name: cube cores, vector cores, version. The first of each family is the one that the family's name selects.
 _CHIPS = {
@@ -74,10 +79,11 @@ _CHIPS = {
 }
 
 
-def soc() -> Soc:
-    """The chip that `LOWLAND_SOC` names, in full or by family (`Ascend910B`, `Ascend910_93`, `Ascend950`)."""
-    asked = os.environ.get("LOWLAND_SOC", "").strip()
+def soc(wanted: str | None = None) -> Soc:
+    """The chip named by `wanted` or `LOWLAND_SOC`, in full or by family (`Ascend910B`, `Ascend910_93`, `Ascend950`)."""
+    asked = (os.environ.get("LOWLAND_SOC", "") if wanted is None else wanted).strip()
     for name, (cube_cores, vector_cores, version) in _CHIPS.items():
         if name.lower().startswith(asked.lower()):
             return Soc(name, cube_cores, vector_cores, version, bool(asked))
-    raise ValueError(f"LOWLAND_SOC is {asked!r}; expected one of {', '.join(sorted(_CHIPS))}, or the start of one")
+    source = "LOWLAND_SOC" if wanted is None else "the chip"
+    raise ValueError(f"{source} is {asked!r}; expected one of {', '.join(sorted(_CHIPS))}, or the start of one")

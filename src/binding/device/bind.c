@@ -140,6 +140,19 @@ static bool is_npu_tensor(PyObject *object) {
            fields_of(unwrap(object))->device.type == DEVICE_NPU;
 }
 
+static PyObject *divert(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *name, *overload, *substitute;
+    PyObject *samples;
+    if (!PyArg_ParseTuple(arguments, "sssO!", &name, &overload, &substitute, &PyList_Type, &samples)) return NULL;
+    uint64_t dtypes = 0;
+    for (Py_ssize_t index = 0; index < PyList_Size(samples); index++) {
+        Tensor *sample = tensor_in(PyList_GetItem(samples, index));
+        if (!sample) return NULL;
+        dtypes |= UINT64_C(1) << fields_of(sample)->dtype % 64;
+    }
+    return is_installed() && divert_dtypes(name, overload, substitute, dtypes) ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *is_npu(PyObject *Py_UNUSED(module), PyObject *object) {
     return PyBool_FromLong(is_npu_tensor(object));
 }
@@ -242,6 +255,7 @@ static PyMethodDef functions[] = {
     {"set_stream", set_stream, METH_VARARGS, "Choose this thread's stream on a device."},
     {"set_default_generator", set_default_generator, METH_O, "Make an npu generator its device's default."},
     {"route", route, METH_VARARGS, "Run an operator whole on the backing device."},
+    {"divert", divert, METH_VARARGS, "Route an operator, but give the dtypes of some tensors to a substitute."},
     {"share", share, METH_VARARGS, "Use an operator's CPU kernel on npu tensors as they are."},
     {"as_backing", as_backing, METH_O,
      "An npu tensor's memory as a CPU or CUDA tensor. Anything else is returned as it is."},

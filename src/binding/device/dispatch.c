@@ -8,6 +8,8 @@
 typedef struct {
     Counted counted;
     uint64_t foreign_arguments;
+    uint64_t diverted_dtypes; /* a bit for each dtype of the first argument that goes to the substitute */
+    OperatorHandle substitute;
 } Route;
 
 static size_t argument_bytes; /* the size of one argument in a schema */
@@ -15,14 +17,20 @@ static size_t kernel_offset;  /* of the backing's kernel, in an operator's table
 
 static const DispatchKey *backing_key(void) { return backing.type == DEVICE_CPU ? &settings.cpu : &settings.cuda; }
 
+static bool is_diverted(const Route *route, const Value *first) {
+    if (!route->diverted_dtypes || first->tag != TAG_TENSOR) return false;
+    uint16_t dtype = fields_of(first->tensor)->dtype;
+    return dtype < 64 && (route->diverted_dtypes >> dtype & 1);
+}
+
 static void run(Counted *state, const OperatorHandle *handle, uint64_t Py_UNUSED(keys), Values *stack) {
     ensure_started();
-    const Operator *entry = handle->entry;
-    const Kernel *kernel = (const Kernel *)((const char *)entry + kernel_offset);
-    if (!kernel->boxed) libtorch.throw_missing_kernel(entry, backing_key()->number);
-    size_t argument_count = (size_t)(entry->arguments_end - entry->arguments_begin) / argument_bytes;
-    call_on_backing(kernel, handle, backing_key()->set, stack, argument_count,
-                    state ? ((Route *)state)->foreign_arguments : 0);
+    const Route *route = (const Route *)state;
+    size_t argument_count = (size_t)(handle->entry->arguments_end - handle->entry->arguments_begin) / argument_bytes;
+    if (route && is_diverted(route, stack->end - argument_count)) handle = &route->substitute;
+    const Kernel *kernel = (const Kernel *)((const char *)handle->entry + kernel_offset);
+    if (!kernel->boxed) libtorch.throw_missing_kernel(handle->entry, backing_key()->number);
+    call_on_backing(kernel, handle, backing_key()->set, stack, argument_count, route ? route->foreign_arguments : 0);
 }
 
 /* For a callee that copies the text and leaves the original to its caller. */
@@ -30,10 +38,15 @@ static OperatorName borrowed_name(const char *name, const char *overload) {
     return (OperatorName){{name, strlen(name)}, {overload, strlen(overload)}};
 }
 
-static const Operator *find_operator(const char *name, const char *overload) {
+static OperatorHandle find_handle(const char *name, const char *overload) {
     OperatorName wanted = borrowed_name(name, overload);
     OperatorHandle handle = libtorch.find_operator(libtorch.dispatcher(), &wanted);
     if (!handle.found) PyErr_Format(PyExc_RuntimeError, "PyTorch has no operator %s.%s", name, overload);
+    return handle;
+}
+
+static const Operator *find_operator(const char *name, const char *overload) {
+    OperatorHandle handle = find_handle(name, overload);
     return handle.found ? handle.entry : NULL;
 }
 
@@ -73,13 +86,22 @@ bool select_backing_kernels(void) {
     return false;
 }
 
+static Counted *lasting_route(Route contents) {
+    Route *route = libtorch.allocate_object(sizeof *route);
+    *route = contents;
+    route->counted = (Counted){NULL, SOLE_OWNER + 1}; /* one reference is never given up */
+    return &route->counted;
+}
+
 bool route_to_backing(const char *name, const char *overload, uint64_t foreign_arguments) {
-    Route *route = NULL;
-    if (foreign_arguments) {
-        route = libtorch.allocate_object(sizeof *route);
-        *route = (Route){{NULL, SOLE_OWNER + 1}, foreign_arguments}; /* one reference is never given up */
-    }
-    return register_kernel(name, overload, (Kernel){.state = (Counted *)route, .boxed = run});
+    Counted *state = foreign_arguments ? lasting_route((Route){.foreign_arguments = foreign_arguments}) : NULL;
+    return register_kernel(name, overload, (Kernel){.state = state, .boxed = run});
+}
+
+bool divert_dtypes(const char *name, const char *overload, const char *substitute, uint64_t dtypes) {
+    Route route = {.diverted_dtypes = dtypes, .substitute = find_handle(substitute, overload)};
+    return route.substitute.found &&
+           register_kernel(name, overload, (Kernel){.state = lasting_route(route), .boxed = run});
 }
 
 bool share_cpu_kernel(const char *name, const char *overload) {

@@ -121,5 +121,7 @@ bool select_backing_kernels(void);
 /* Lets scaled_dot_product_attention choose the CPU's fused kernel for npu tensors. */
 bool share_cpu_attention_choice(void);
 bool route_to_backing(const char *name, const char *overload, uint64_t foreign_arguments);
+/* The same, but a first argument of one of `dtypes` goes to `substitute`, an operator with the same schema. */
+bool divert_dtypes(const char *name, const char *overload, const char *substitute, uint64_t dtypes);
 /* For an operator that only rewrites sizes and strides, whose CPU kernel serves any device. */
 bool share_cpu_kernel(const char *name, const char *overload);

@@ -1,0 +1,1 @@
+from tbe import common

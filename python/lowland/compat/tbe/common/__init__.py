@@ -1,0 +1,1 @@
+from tbe.common import platform

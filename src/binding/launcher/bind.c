@@ -2,7 +2,8 @@
 
 Hooks hooks;
 Names names;
-PyObject *absent, *observer;
+PyObject *absent, *observer, *checker;
+uint64_t checker_number;
 
 static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Hooks given;
@@ -19,7 +20,17 @@ static PyObject *observe(PyObject *Py_UNUSED(module), PyObject *function) {
     Py_RETURN_NONE;
 }
 
+static PyObject *set_checker(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *function;
+    unsigned number;
+    if (!PyArg_ParseTuple(arguments, "OI", &function, &number)) return NULL;
+    checker_number = number;
+    Py_XSETREF(checker, number ? Py_NewRef(function) : NULL);
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
+    {"set_checker", set_checker, METH_VARARGS, "Set `checker` and `checker_number` of launcher.h; 0 clears both."},
     {"observe", observe, METH_O, "Set or clear the profiler: see `observer` in launcher.h."},
     {"configure", configure, METH_VARARGS, "Say how to read arguments: see Hooks in launcher.h."},
     {NULL},

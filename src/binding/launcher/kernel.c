@@ -45,6 +45,22 @@ int kernel_launch(KernelObject *kernel, const int32_t grid[3], const Encoding *e
     return -1;
 }
 
+static PyObject *launch_slots(KernelObject *self, PyObject *arguments) {
+    int32_t grid[3];
+    const char *slots;
+    Py_ssize_t size;
+    PyObject *place;
+    if (!PyArg_ParseTuple(arguments, "(iii)y#O!", &grid[0], &grid[1], &grid[2], &slots, &size, &PyTuple_Type, &place))
+        return NULL;
+    Encoding encoding;
+    if ((size_t)size > sizeof encoding.slots || PyTuple_GET_SIZE(place) < 4)
+        return PyErr_Format(PyExc_ValueError, "expected at most %d slots, and a Place", MAX_SLOTS);
+    encoding_start(&encoding, NULL);
+    encoding.slot_count = (int)(size / (Py_ssize_t)sizeof *encoding.slots);
+    memcpy(encoding.slots, slots, size);
+    return kernel_launch(self, grid, &encoding, place) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
 static PyObject *load(KernelObject *self, PyObject *arguments) {
     BuilderObject *builder;
     if (!PyArg_ParseTuple(arguments, "O!", &builder_type, &builder)) return NULL;
@@ -96,6 +112,7 @@ static void destroy(KernelObject *self) {
 }
 
 static PyMethodDef methods[] = {
+    {"_launch", (PyCFunction)launch_slots, METH_VARARGS, "Launch with (grid, the slots as bytes, place)."},
     {"_load", (PyCFunction)load, METH_VARARGS, "Load what a builder compiled, through the kernel cache."},
     {"_watch", (PyCFunction)watch, METH_VARARGS, "Name the globals whose change makes this kernel stale."},
     {NULL},

@@ -117,8 +117,8 @@ static PyObject *encode_call(Launcher *self, const Call *call, Encoding *encodin
     bool is_ascend = PyTuple_GET_ITEM(*place, 0) == Py_True, is_cuda = PyTuple_GET_ITEM(*place, 1) == Py_True;
     for (int word = 0; is_cuda && 64 * word < encoding->slot_count; word++)
         if (encode_word(encoding, encoding->aligned[word]) < 0) return NULL;
-    if (encode_word(encoding, PyLong_AsLong(PyTuple_GET_ITEM(*place, 2)) << 2 | is_cuda << 1 | is_ascend) < 0)
-        return NULL;
+    uint64_t where = PyLong_AsLong(PyTuple_GET_ITEM(*place, 2)) << 2 | is_cuda << 1 | is_ascend;
+    if (encode_word(encoding, checker_number << 32 | where) < 0) return NULL;
     return PyBytes_FromStringAndSize((const char *)encoding->key,
                                      encoding->key_count * (Py_ssize_t)sizeof *encoding->key);
 }
@@ -194,6 +194,17 @@ static int run_hooks(Launcher *self, const Call *call) {
     return PyErr_Occurred() ? -1 : 0;
 }
 
+static int carry_out(const Launcher *self, const Call *call, PyObject *kernel, const int32_t sizes[3],
+                     const Encoding *encoding, PyObject *place) {
+    if (!checker) return kernel_launch((KernelObject *)kernel, sizes, encoding, place);
+    PyObject *held = Py_NewRef(checker);
+    Py_XDECREF(PyObject_CallFunction(held, "O(iii)NNy#O", kernel, sizes[0], sizes[1], sizes[2],
+                                     tuple_of(call->values, self->count), options_of(call), encoding->slots,
+                                     encoding->slot_count * (Py_ssize_t)sizeof *encoding->slots, place));
+    Py_DECREF(held);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
 static int launch_observed(Launcher *self, const Call *call, PyObject *kernel, const int32_t sizes[3],
                            Encoding *encoding, PyObject *place) {
     PyObject *held = Py_NewRef(observer);
@@ -201,7 +212,7 @@ static int launch_observed(Launcher *self, const Call *call, PyObject *kernel, c
                                              tuple_of(call->values, self->count));
     Py_DECREF(held);
     if (!finish) return -1;
-    int status = kernel_launch((KernelObject *)kernel, sizes, encoding, place);
+    int status = carry_out(self, call, kernel, sizes, encoding, place);
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     PyObject *result = PyObject_CallNoArgs(finish);
@@ -231,7 +242,7 @@ static PyObject *launch(Launcher *self, PyObject *grid, PyObject *const *argumen
     PyObject *place = NULL, *kernel = find_kernel(self, &call, &encoding, &place);
     if (kernel && !only_compiles) {
         int status = observer ? launch_observed(self, &call, kernel, sizes, &encoding, place)
-                              : kernel_launch((KernelObject *)kernel, sizes, &encoding, place);
+                              : carry_out(self, &call, kernel, sizes, &encoding, place);
         if (status < 0) Py_CLEAR(kernel);
     }
     Py_XDECREF(place);

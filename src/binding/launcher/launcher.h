@@ -24,6 +24,11 @@ extern Hooks hooks;
 /* NULL, or a profiler: (kernel, grid, arguments) before each launch, giving what to call after it. */
 extern PyObject *observer;
 
+/* NULL, or what carries out every launch: (kernel, grid, arguments, options, the slots as bytes, place). Kernels are
+ * filed under `checker_number`, which is 0 without one, so a checker never meets a kernel that was made for another. */
+extern PyObject *checker;
+extern uint64_t checker_number;
+
 typedef struct {
     PyObject *data_ptr, *device, *dtype, *grid, *run, *value, *warmup;
 } Names;

@@ -126,6 +126,7 @@ static void lower_inst(Lowering *lowering) {
     case OP_STORE: lower_store(lowering, inst); break;
     case OP_ASSERT: lower_assert(lowering, inst->operands[0]); break;
     case OP_PRINT: lower_print(lowering, inst); break;
+    case OP_HOST: lower_host_call(lowering); break;
     case OP_REDUCE: lower_reduce(lowering); break;
     case OP_DOT: lower_dot(lowering); break;
     case OP_SORT: lower_sort(lowering); break;

@@ -83,3 +83,5 @@ void lower_dot(Lowering *lowering);
 void lower_sort(Lowering *lowering);
 void lower_histogram(Lowering *lowering);
 void lower_transposed(Lowering *lowering);
+/* host_call.c */
+void lower_host_call(Lowering *lowering);

@@ -222,6 +222,12 @@ void emit_statement(Emitter *emitter, Value value) {
     case OP_LEAVE: emit_line(emitter, "goto after%u;", ir_inst(emitter->function, inst->operands[0])->end); break;
     case OP_END: emit_line(emitter, "}"); break;
     case OP_RETURN: emit_line(emitter, "goto done;"); break;
+    case OP_HOST: {
+        Text list = {emitter->arena};
+        for (uint32_t slot = 1; slot < inst->operand_count; slot++) text_printf(&list, "(void *)%s, ", operands[slot]);
+        emit_line(emitter, "((void (*)(void *const *))%s)((void *const[]){%s});", operands[0], text_string(&list));
+        break;
+    }
     case OP_CALL: {
         Text list = {emitter->arena};
         for (uint32_t slot = 0; slot < inst->operand_count; slot++)

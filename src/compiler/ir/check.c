@@ -253,6 +253,11 @@ static const Type *implied_type(Checking at) {
     case OP_ACCUMULATE: check_combiner(at, operand(at, 1)); /* fall through */
     case OP_SET: EXPECT(variable_type(at) == operand(at, 1), "a value of the variable's type"); return NULL;
     case OP_ASSERT: EXPECT(type_is_bool(operand(at, 0)), "a bool"); return NULL;
+    case OP_HOST:
+        EXPECT(operand(at, 0) == ir_scalar_type(function, LL_I64), "a function's address");
+        for (uint32_t slot = 1; slot < inst->operand_count; slot++) operand(at, slot);
+        EXPECT(stated_type(at)->rank <= 1, "a result of rank 0 or 1");
+        return inst->type;
     case OP_PRINT:
     case OP_TARGET_DO:
     case OP_CALL:

@@ -92,6 +92,9 @@ enum { ANY_COUNT = -1 };
     X(RETURN,       "return",       0,         "",   EFFECT) \
     X(ASSERT,       "assert",       1,         "",   EFFECT)                  /* on a false element the launch fails with this site */ \
     X(PRINT,        "print",        ANY_COUNT, "ns", EFFECT)                  /* a line an element of each operand, after the string; 1 for hexadecimal */ \
+    /* CPU only. Calls the `void (void *const *)` at the first operand with the addresses of its result, of rank 0 or 1, and \
+     * of a row-major copy of each other operand. If it writes memory, a `barrier` must follow. */ \
+    X(HOST,         "host",         ANY_COUNT, "",   EFFECT | TYPED) \
     /* Only in lowered code, where every value is a scalar */ \
     X(SCRATCH,      "scratch",      0,         "n",  PURE | TYPED)            /* a pointer into the program's own memory, at this byte */ \
     X(LANES,        "lanes",        0,         "nn", OPENS | EFFECT | TYPED)  /* a loop of so many independent steps; 1 if seldom run */ \

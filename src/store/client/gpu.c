@@ -156,7 +156,7 @@ static uint64_t pin_chunk(StorePool *pool, int device, uint64_t chunk) {
     uint64_t offset = chunk * POOL_CHUNK_BYTES, address = 0;
     if (atomic_load(&pool->chunk_pins[chunk]) == UNPINNED) {
         uint64_t bytes = pool->bytes - offset < POOL_CHUNK_BYTES ? pool->bytes - offset : POOL_CHUNK_BYTES;
-        store_pool_prefault(pool, offset, bytes);
+        store_pages_prefault(pool->base, pool->steps_mapped, offset, bytes);
         pthread_mutex_lock(&lock);
         if (atomic_load(&pool->chunk_pins[chunk]) == UNPINNED) {
             int result = cuda.host_register(pool->base + offset, bytes, CUDA_HOST_PORTABLE | CUDA_HOST_MAPPED);

@@ -49,7 +49,7 @@ typedef struct {
 static void copy_span(const Work *work, const StoreSpan *span) {
     char *pooled = work->pool->base + span->offset;
     char *target = work->to_pool ? pooled : span->memory, *source = work->to_pool ? span->memory : pooled;
-    if (work->to_pool) store_pool_prefault(work->pool, span->offset, span->bytes);
+    if (work->to_pool) store_pages_prefault(work->pool->base, work->pool->steps_mapped, span->offset, span->bytes);
     size_t done = 0;
     if (work->stream && span->bytes >= STREAMED_SPAN_BYTES) {
         size_t head = -(uintptr_t)target % LINE_BYTES, lines = (span->bytes - head) / LINE_BYTES * LINE_BYTES;

@@ -4,9 +4,10 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
+#include "store/pages.h"
 #include "store/protocol.h"
 
-enum { POOL_STEP_BYTES = 2 << 20, POOL_CHUNK_BYTES = 32 << 20 };
+enum { POOL_CHUNK_BYTES = 32 << 20 };
 
 typedef struct {
     char *base;
@@ -19,5 +20,3 @@ typedef struct {
 /* The mapping is not inherited by a child of fork. */
 ll_status store_pool_map(int fd, const StoreWelcome *welcome, StorePool **pool, ll_error *error);
 void store_pool_unmap(StorePool *pool);
-/* Before a write. One call for a step's pages costs far less than a fault for each. */
-void store_pool_prefault(StorePool *pool, uint64_t offset, uint64_t bytes);

@@ -18,7 +18,6 @@
 #define LAST_ADDRESS ((UINT64_C(1) << 63) - 2 * LL_STORE_MAX_VALUE_BYTES)
 
 enum {
-    MAPPING_UNIT = 2 << 20,
     MAX_DISK_JOBS = 1024,
     /* A value is normally cut into few, long runs, which copy at full speed. It is cut finer only when that would
      * leave more than a sixteenth of the pool unused, or when nothing else can be done. */
@@ -336,17 +335,15 @@ static bool restore(void *context, const RecordHead *head) {
 
 /* Pages are committed when first written. The seals stop a client from cutting the file short under the others. */
 static ll_status make_pool(Cache *cache, uint64_t bytes, ll_error *error) {
-    bytes = (bytes + MAPPING_UNIT - 1) / MAPPING_UNIT * MAPPING_UNIT;
-    void *pool = MAP_FAILED;
+    bytes = (bytes + POOL_STEP_BYTES - 1) / POOL_STEP_BYTES * POOL_STEP_BYTES;
     if ((cache->pool_fd = memfd_create("lowland-store", MFD_CLOEXEC | MFD_ALLOW_SEALING)) < 0 ||
         ftruncate(cache->pool_fd, (off_t)bytes) < 0 ||
         fcntl(cache->pool_fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0 ||
-        (pool = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, cache->pool_fd, 0)) == MAP_FAILED)
+        !(cache->pool = store_pages_map(cache->pool_fd, bytes)))
         return ll_fail_errno(error, errno, "cannot make a pool of %.0f MiB", (double)bytes / (1 << 20));
-    madvise(pool, bytes, MADV_DONTDUMP);
-    cache->pool = pool;
     cache->mapped_bytes = bytes;
-    return LL_OK;
+    cache->steps_mapped = calloc(bytes / POOL_STEP_BYTES + 1, sizeof *cache->steps_mapped);
+    return cache->steps_mapped ? LL_OK : ll_fail(error, LL_NO_MEMORY, "out of memory");
 }
 
 ll_status cache_open(Cache *cache, const CacheOptions *options, ll_error *error) {
@@ -358,7 +355,10 @@ ll_status cache_open(Cache *cache, const CacheOptions *options, ll_error *error)
     cache->instance = noise[1];
     cache->next_address = FIRST_ADDRESS + (noise[2] >> 14 << 12);
     LL_TRY(make_pool(cache, options->max_memory_bytes, error));
-    if (options->commit) memset(cache->pool, 0, options->memory_bytes);
+    if (options->commit) {
+        store_pages_prefault(cache->pool, cache->steps_mapped, 0, options->memory_bytes);
+        memset(cache->pool, 0, options->memory_bytes);
+    }
     if (!table_init(&cache->stored) || !table_init(&cache->reserved) ||
         !heap_grow(&cache->heap, options->memory_bytes) ||
         (options->disk_path && !(cache->disk = malloc(sizeof *cache->disk))))
@@ -382,6 +382,7 @@ void cache_close(Cache *cache) {
     policy_destroy(&cache->policy);
     slab_destroy(&cache->entries);
     heap_destroy(&cache->heap);
+    free(cache->steps_mapped);
     if (cache->pool) munmap(cache->pool, cache->mapped_bytes);
     if (cache->pool_fd >= 0) close(cache->pool_fd);
 }

@@ -7,6 +7,7 @@
 #include "store/daemon/policy.h"
 #include "store/daemon/slab.h"
 #include "store/daemon/table.h"
+#include "store/pages.h"
 
 typedef struct {
     uint64_t memory_bytes, max_memory_bytes;
@@ -19,6 +20,7 @@ typedef struct {
     int pool_fd;
     char *pool;
     uint64_t mapped_bytes;
+    atomic_bool *steps_mapped;
     Heap heap;
     Slab entries;
     Table stored, reserved;

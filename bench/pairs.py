@@ -1,0 +1,52 @@
+"""Checks and times kernels beside their PyTorch references. The scripts in this folder supply the cases."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+Pair = tuple[Callable[[], Any], Callable[[], Any]]
+
+
+def _error(got: Any, want: Any) -> float:
+    if isinstance(want, (tuple, list)):
+        return max(_error(*both) for both in zip(got, want, strict=False) if both[1] is not None)
+    got, want = got.cpu().double().flatten(), want.cpu().double().flatten()
+    return float((got - want).norm() / want.norm())
+
+
+def _seconds(work: Callable[[], Any], calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        work()
+    return (time.perf_counter() - start) / calls
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--only", nargs="+", default=[""], metavar="PREFIX", help="the cases whose names start so")
+    parser.add_argument("--rounds", type=int, default=5)
+
+
+def compare(cases: dict[str, Callable[[], Pair]], options: argparse.Namespace, tolerance: float) -> None:
+    ratios = []
+    print(f"{'':28} {'first call, ms':>14} {'kernel, us':>11} {'PyTorch, us':>12} {'gain':>7}")
+    for name, build in cases.items():
+        if not name.startswith(tuple(options.only)):
+            continue
+        torch.manual_seed(0)
+        pair = kernel, reference = build()
+        want = reference()
+        start = time.perf_counter()
+        got = kernel()
+        first = time.perf_counter() - start
+        if not _error(got, want) <= tolerance:
+            raise SystemExit(f"{name}: wrong result, relative error {_error(got, want):.3g}")
+        counts = [max(1, int(0.01 / _seconds(work, 1))) for work in pair]
+        turns = [list(map(_seconds, pair, counts)) for _ in range(options.rounds)]
+        ours, theirs = map(statistics.median, zip(*turns, strict=True))
+        ratios.append(theirs / ours)
+        print(f"{name:28} {first * 1e3:14.0f} {ours * 1e6:11.0f} {theirs * 1e6:12.0f} {ratios[-1]:6.2f}x", flush=True)
+    print(f"geometric mean {statistics.geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x")

@@ -99,3 +99,32 @@ def test_dropout_keeps_the_mean():
 def test_a_refusal_names_the_argument(qkv, options, error):
     with pytest.raises(error, match=next(iter(options))):
         torch_npu.npu_fusion_attention(*qkv, **{"head_num": N, "input_layout": "BNSD", **options})
+
+
+@pytest.mark.parametrize("layout, softmax_layout", [("BSND", ""), ("TND", ""), ("TND", "TND")])
+def test_the_gradient_operator_agrees_with_autograd(layout, softmax_layout):
+    lead = [9] if layout == "TND" else [2, 9]
+    leaves = [
+        torch.randn(*shape, device="npu", requires_grad=True)
+        for shape in ([*lead, 4, 8], [*lead, 2, 8], [*lead, 2, 8], [4])
+    ]
+    options = {"sink": leaves[3], "atten_mask": torch.ones(9, 9, device="npu").triu(1).bool(), "sparse_mode": 3}
+    if layout == "TND":
+        options |= {"actual_seq_qlen": [4, 9], "actual_seq_kvlen": [2, 9], "softmax_layout": softmax_layout}
+    out, peak, total, *_ = torch_npu.npu_fusion_attention(*leaves[:3], 4, layout, scale=0.3, **options)
+    slope, saved = torch.randn_like(out), {"softmax_max": peak, "softmax_sum": total, "attention_in": out}
+    with torch.inference_mode():
+        found = torch.ops.npu.npu_fusion_attention_grad(
+            *leaves[:3], slope, 4, layout, scale_value=0.3, **saved, **options
+        )
+    torch.testing.assert_close((*found[:3], found[4]), torch.autograd.grad(out, leaves, slope))
+
+
+def test_the_gradient_of_some_keys_uses_the_whole_softmax():
+    leaves = query, key, value = [torch.randn(1, 2, 6, 8, device="npu", requires_grad=True) for _ in range(3)]
+    out, peak, total, *_ = torch_npu.npu_fusion_attention(query, key, value, 2, "BNSD")
+    slope, saved = torch.randn_like(out), {"softmax_max": peak, "softmax_sum": total, "attention_in": out}
+    halves = zip(key.chunk(2, 2), value.chunk(2, 2), strict=True)
+    first, second = (torch_npu.npu_fusion_attention_grad(query, *half, slope, 2, "BNSD", **saved) for half in halves)
+    joined = first[0] + second[0], *(torch.cat((first[part], second[part]), 2) for part in (1, 2))
+    torch.testing.assert_close(joined, torch.autograd.grad(out, leaves, slope), rtol=1e-4, atol=1e-4)

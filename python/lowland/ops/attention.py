@@ -1,4 +1,4 @@
-"""npu_fusion_attention, in PyTorch's own operators, so autograd follows it."""
+"""npu_fusion_attention and its gradient, in PyTorch's own operators, so autograd follows it."""
 
 import itertools
 from collections.abc import Sequence
@@ -6,7 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch.utils.checkpoint import checkpoint
 
-_UNLIMITED = 2**31 - 1
+from lowland.ops.arguments import not_built, refuses
+
+UNLIMITED = 2**31 - 1
 # Queries are taken in runs whose scores are about this many numbers, so memory does not grow with Sq * Skv.
 _SCORES_AT_ONCE = 1 << 22
 _FEWEST_QUERIES = 32  # shorter runs spend their time reading the keys
@@ -18,11 +20,11 @@ Band = tuple[int, int]  # query i sees the keys i - before to i + after
 Results = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
 
-def _band(sparse_mode: int, before: int, after: int, queries: int, keys: int) -> Band:
+def band_of(sparse_mode: int, before: int, after: int, queries: int, keys: int) -> Band:
     """Modes 3 and 4 count from the last query and key, the others from the first."""
     extra = keys - queries
-    bands = {0: (before, after), 2: (_UNLIMITED, 0), 3: (_UNLIMITED, extra), 4: (before - extra, after + extra)}
-    return bands.get(sparse_mode, (_UNLIMITED, _UNLIMITED))
+    bands = {0: (before, after), 2: (UNLIMITED, 0), 3: (UNLIMITED, extra), 4: (before - extra, after + extra)}
+    return bands.get(sparse_mode, (UNLIMITED, UNLIMITED))
 
 
 def _attend(
@@ -65,7 +67,7 @@ def _attend(
         if sink is not None:
             total = total + (sink.view(heads, 1, 1) - shift).exp()
         output = torch.dropout(weights, 1 - keep_prob, True) @ value / total.masked_fill(total == 0, 1)
-        return output.to(query.dtype), peak.float(), total.detach().float()
+        return output.to(query.dtype), peak.float(), total.float()
 
     step = max(_FEWEST_QUERIES, _SCORES_AT_ONCE // max(1, batch * heads * keys))
     runs = [slice(first, first + step) for first in range(0, queries, step)]
@@ -111,6 +113,65 @@ def _sequences(name: str, ends: Sequence[int] | None, tokens: int) -> list[slice
     return [slice(start, stop) for start, stop in itertools.pairwise([0, *totals, tokens])]
 
 
+def _attend_all(
+    operands: Sequence[torch.Tensor],
+    head_num: int,
+    input_layout: str,
+    pse: torch.Tensor | None,
+    atten_mask: torch.Tensor | None,
+    sink: torch.Tensor | None,
+    scale: float,
+    keep_prob: float,
+    window: tuple[int, int, int],
+    ends: tuple[Sequence[int] | None, Sequence[int] | None],
+    softmax_layout: str,
+) -> list[Results]:
+    """The results of each packed sequence, or of the whole batch. `window` is the sparse mode and its two edges."""
+    (query, key, value), layout, sparse_mode = operands, input_layout.upper(), window[0]
+    packed = layout == "TND"
+    _refuse(
+        {
+            "pse in layout TND": packed and pse is not None,
+            f"sparse_mode {sparse_mode}": sparse_mode not in range(5),
+            f"softmax_layout {softmax_layout!r}": softmax_layout not in ("", "TND"),
+        }
+    )
+    if layout not in _AXES:
+        raise ValueError(f"input_layout is {input_layout!r}; expected one of {', '.join(_AXES)}")
+    if not 0 < keep_prob <= 1:
+        raise ValueError(f"keep_prob is {keep_prob}; expected more than 0 and at most 1")
+    if not query.is_floating_point() or not query.dtype == key.dtype == value.dtype:
+        raise TypeError(f"query, key and value need one float dtype, not {query.dtype}, {key.dtype}, {value.dtype}")
+    query, key, value = _heads_first((query, key, value), layout, head_num)
+    if pse is not None and (pse.dim() != 4 or pse.shape[2] not in (1, query.shape[2])):
+        raise not_built("npu_fusion_attention", f"a compressed pse, {tuple(pse.shape)},")
+
+    def attend(rows: slice, columns: slice) -> Results:
+        queries, keys = rows.stop - rows.start, columns.stop - columns.start
+        # From mode 2 on, the mask is a fixed triangle that only stands for the band.
+        hidden = atten_mask if sparse_mode < 2 else None
+        if packed and hidden is not None:
+            hidden = hidden[:queries, :keys]
+        band = None if atten_mask is None else band_of(*window, queries, keys)
+        operands = query[:, :, rows], key[:, :, columns], value[:, :, columns]
+        return _attend(*operands, pse, hidden, band, sink, scale, keep_prob)
+
+    if not packed:
+        return [attend(slice(0, query.shape[2]), slice(0, key.shape[2]))]
+    spans = _sequences("actual_seq_qlen", ends[0], query.shape[2])
+    key_spans = _sequences("actual_seq_kvlen", ends[1], key.shape[2])
+    if len(spans) != len(key_spans):
+        raise ValueError("actual_seq_qlen and actual_seq_kvlen must be of one length")
+    key_spans[-1] = slice(0, 0)  # tokens after the last sequence see nothing
+    return list(map(attend, spans, key_spans))
+
+
+def _refuse(uses: dict[str, bool]) -> None:
+    for name, given in uses.items():
+        if given:
+            raise not_built("npu_fusion_attention", name)
+
+
 def npu_fusion_attention(
     query: torch.Tensor,
     key: torch.Tensor,
@@ -122,8 +183,8 @@ def npu_fusion_attention(
     atten_mask: torch.Tensor | None = None,
     scale: float = 1.0,
     keep_prob: float = 1.0,
-    pre_tockens: int = _UNLIMITED,
-    next_tockens: int = _UNLIMITED,
+    pre_tockens: int = UNLIMITED,
+    next_tockens: int = UNLIMITED,
     inner_precise: int = 0,
     prefix: Sequence[int] | None = None,
     actual_seq_qlen: Sequence[int] | None = None,
@@ -141,55 +202,111 @@ def npu_fusion_attention(
 
     Returns the output, each row's largest score and sum of weights, and four unused items.
     """
-    layout = input_layout.upper()
-    packed = layout == "TND"
-    not_built = {
-        "padding_mask": padding_mask is not None,
-        "prefix": bool(prefix),
-        "dropout_mask": dropout_mask is not None,
-        "seed": seed != 0,
-        "offset": offset != 0,
-        "pse in layout TND": packed and pse is not None,
-        f"sparse_mode {sparse_mode}": sparse_mode not in range(5),
-        f"softmax_layout {softmax_layout!r}": softmax_layout not in ("", "TND"),
-    }
-    for name, given in not_built.items():
-        if given:
-            raise NotImplementedError(f"npu_fusion_attention: {name} is not supported")
-    if layout not in _AXES:
-        raise ValueError(f"input_layout is {input_layout!r}; expected one of {', '.join(_AXES)}")
-    if not 0 < keep_prob <= 1:
-        raise ValueError(f"keep_prob is {keep_prob}; expected more than 0 and at most 1")
-    if not query.is_floating_point() or not query.dtype == key.dtype == value.dtype:
-        raise TypeError(f"query, key and value need one float dtype, not {query.dtype}, {key.dtype}, {value.dtype}")
-    query, key, value = _heads_first((query, key, value), layout, head_num)
-    if pse is not None and (pse.dim() != 4 or pse.shape[2] not in (1, query.shape[2])):
-        raise NotImplementedError(f"npu_fusion_attention: a compressed pse, {tuple(pse.shape)}, is not supported")
-
-    def attend(rows: slice, columns: slice) -> Results:
-        queries, keys = rows.stop - rows.start, columns.stop - columns.start
-        # From mode 2 on, the mask is a fixed triangle that only stands for the band.
-        hidden = atten_mask if sparse_mode < 2 else None
-        if packed and hidden is not None:
-            hidden = hidden[:queries, :keys]
-        band = None if atten_mask is None else _band(sparse_mode, pre_tockens, next_tockens, queries, keys)
-        operands = query[:, :, rows], key[:, :, columns], value[:, :, columns]
-        return _attend(*operands, pse, hidden, band, sink, scale, keep_prob)
-
-    if packed:
-        spans = _sequences("actual_seq_qlen", actual_seq_qlen, query.shape[2])
-        key_spans = _sequences("actual_seq_kvlen", actual_seq_kvlen, key.shape[2])
-        if len(spans) != len(key_spans):
-            raise ValueError("actual_seq_qlen and actual_seq_kvlen must be of one length")
-        key_spans[-1] = slice(0, 0)  # tokens after the last sequence see nothing
-        pieces = list(map(attend, spans, key_spans))
+    _refuse({"padding_mask": padding_mask is not None, "dropout_mask": dropout_mask is not None})
+    _refuse({"prefix": bool(prefix), "seed": seed != 0, "offset": offset != 0})
+    layout, window, ends = (
+        input_layout.upper(),
+        (sparse_mode, pre_tockens, next_tockens),
+        (actual_seq_qlen, actual_seq_kvlen),
+    )
+    settings = scale, keep_prob, window, ends, softmax_layout
+    pieces = _attend_all((query, key, value), head_num, input_layout, pse, atten_mask, sink, *settings)
+    if layout == "TND":
         output, peak, total = (each[0].transpose(0, 1) for each in _joined(pieces))
         if not softmax_layout:
             # Ascend's default keeps the shape but stores each sequence's rows head by head.
             peak, total = (torch.cat([each[part].flatten() for each in pieces]).view(peak.shape) for part in (1, 2))
     else:
-        output, peak, total = attend(slice(0, query.shape[2]), slice(0, key.shape[2]))
+        output, peak, total = pieces[0]
         output = output.permute([_AXES[layout].index(axis) for axis in range(4)])
         output = output.flatten(2) if "H" in layout else output
-    peak, total = (each.repeat_interleave(_ROW_COPIES, -1) for each in (peak, total))
+    peak, total = (each.detach().repeat_interleave(_ROW_COPIES, -1) for each in (peak, total))
     return output.contiguous(), peak, total, output.new_empty(0), 0, 0, 0
+
+
+def _saved_rows(saved: torch.Tensor, pieces: list[Results], layout: str, softmax_layout: str) -> torch.Tensor:
+    """A maximum or sum that the forward pass returned, as batch, heads, sequence, 1."""
+    rows = saved[..., :1]
+    if layout != "TND":
+        return rows
+    if softmax_layout:
+        return rows.transpose(0, 1)[None]
+    parts = rows.flatten().split([peak.numel() for _, peak, _ in pieces])
+    return torch.cat([part.view(peak.shape) for part, (_, peak, _) in zip(parts, pieces, strict=True)], 2)
+
+
+@refuses(tensors="padding_mask", lists="prefix")
+def npu_fusion_attention_grad(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    dy: torch.Tensor,
+    head_num: int,
+    input_layout: str,
+    *,
+    pse: torch.Tensor | None = None,
+    atten_mask: torch.Tensor | None = None,
+    softmax_max: torch.Tensor | None = None,
+    softmax_sum: torch.Tensor | None = None,
+    softmax_in: torch.Tensor | None = None,
+    attention_in: torch.Tensor | None = None,
+    scale_value: float = 1.0,
+    keep_prob: float = 1.0,
+    pre_tockens: int = UNLIMITED,
+    next_tockens: int = UNLIMITED,
+    inner_precise: int = 0,
+    seed: int = 0,
+    offset: int = 0,
+    numels: int = 0,
+    actual_seq_qlen: Sequence[int] | None = None,
+    actual_seq_kvlen: Sequence[int] | None = None,
+    sparse_mode: int = 0,
+    gen_mask_parallel: bool = True,
+    sync: bool = False,
+    softmax_layout: str = "",
+    sink: torch.Tensor | None = None,
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The gradients of query, key, value, pse and sink.
+
+    The saved results may come from attention over more keys than these, as in ring attention.
+    """
+    if keep_prob != 1 or (softmax_in is not None and softmax_in.numel()):
+        raise not_built("npu_fusion_attention_grad", "keep_prob below 1" if keep_prob != 1 else "softmax_in")
+    if softmax_max is None or softmax_sum is None or attention_in is None:
+        raise ValueError("npu_fusion_attention_grad needs the forward pass's softmax_max, softmax_sum and attention_in")
+    if dy.shape != attention_in.shape or dy.shape[:-1] != query.shape[:-1]:
+        raise ValueError(f"dy of {tuple(dy.shape)} and attention_in of {tuple(attention_in.shape)} must fit the query")
+    layout, window, ends = (
+        input_layout.upper(),
+        (sparse_mode, pre_tockens, next_tockens),
+        (actual_seq_qlen, actual_seq_kvlen),
+    )
+    given = {"query": query, "key": key, "value": value, "pse": pse, "sink": sink}
+    with torch.inference_mode(False), torch.enable_grad():
+        leaves = {
+            name: each.detach().to(torch.promote_types(each.dtype, torch.float32), copy=True).requires_grad_()
+            for name, each in given.items()
+            if each is not None
+        }
+        operands = leaves["query"], leaves["key"], leaves["value"]
+        extras = leaves.get("pse"), None if atten_mask is None else atten_mask.clone(), leaves.get("sink")
+        pieces = _attend_all(operands, head_num, layout, *extras, scale_value, 1.0, window, ends, softmax_layout)
+        output, peak, total = _joined(pieces)
+        whole_peak, whole_total = (
+            _saved_rows(each, pieces, layout, softmax_layout) for each in (softmax_max, softmax_sum)
+        )
+        slope, whole, _ = (
+            each.detach().float().clone() for each in _heads_first((dy, attention_in, dy), layout, head_num)
+        )
+        # These keys' share of each row's weight. The sum below has the gradient of the whole attention.
+        share = total * ((peak - whole_peak).exp() / whole_total).detach().masked_fill(peak == -torch.inf, 0)
+        loss = (share * (slope * (output - whole)).sum(-1, keepdim=True)).sum()
+        found = {name: torch.zeros_like(leaf) for name, leaf in leaves.items()}
+        if loss.requires_grad:
+            found.update(
+                zip(leaves, torch.autograd.grad(loss, [*leaves.values()], materialize_grads=True), strict=True)
+            )
+    dq, dk, dv, dpse, dsink = (
+        dy.new_empty(0) if each is None else found[name].to(each.dtype) for name, each in given.items()
+    )
+    return dq, dk, dv, dpse, dsink

@@ -15,7 +15,11 @@ _TORCH_NUMBERS = {
     6: "float32",
     7: "float64",
     11: "bool",
+    12: "int8",  # qint8, quint8 and qint32: Ascend gives plain integers for them
+    13: "uint8",
+    14: "int32",
     15: "bfloat16",
+    16: "int4",  # quint4x2
     23: "float8_e5m2",
     24: "float8_e4m3fn",
     44: "float8_e8m0fnu",
@@ -45,13 +49,14 @@ ACL_CODES = {
     "float4_e1m2fn_x2": 297,
 }
 _NAMES = _TORCH_NUMBERS | {code: name for name, code in ACL_CODES.items()}
+_QUANTISED = {torch.qint8: "int8", torch.quint8: "uint8", torch.qint32: "int32", torch.quint4x2: "int4"}
 
 DtypeCode = int | torch.dtype | None
 
 
 def name_of(code: int | torch.dtype, argument: str) -> str:
     if isinstance(code, torch.dtype):
-        return dtype_name(code)
+        return _QUANTISED.get(code) or dtype_name(code)
     if code not in _NAMES:
         raise ArgumentError(f"{argument} is {code!r}, which names no dtype")
     return _NAMES[code]

@@ -10,10 +10,8 @@ from lowland.distributed.names import find_communicator
 from lowland.distributed.staging import Staging, backing, check_tensors, labelled_like
 from lowland.distributed.transport import Collectives
 from lowland.ops.dtype_codes import DtypeCode, element_kind, float_output
+from lowland.ops.products import FLOAT8, FLOATS, check_is_quantised, restore_weights, scaled_product, vector
 from lowland.ops.quant_collectives import check_is_sum, rows_per_rank
-
-_FLOATS = ("float16", "bfloat16", "float32")
-_FLOAT8 = ("float8_e4m3fn", "float8_e5m2", "hifloat8")
 
 
 def npu_mm_all_reduce_base(
@@ -60,19 +58,19 @@ def npu_mm_all_reduce_base(
     if x3 is not None and x3.shape != shape:
         raise ArgumentError(f"x3 has shape {list(x3.shape)}; expected {list(shape)}")
 
-    if left_kind in _FLOATS and right_kind in ("int8", *_FLOAT8):
+    if left_kind in FLOATS and right_kind in ("int8", *FLOAT8):
         if antiquant_scale is None:
             raise ArgumentError(f"x2 of {right_kind} with x1 of {left_kind} needs antiquant_scale")
-        right = _restore_weights(decode(right, right_kind), antiquant_scale, antiquant_offset, antiquant_group_size).to(
+        right = restore_weights(decode(right, right_kind), antiquant_scale, antiquant_offset, antiquant_group_size).to(
             left.dtype
         )
         right_kind = left_kind
     elif antiquant_scale is not None or antiquant_offset is not None:
         raise ArgumentError(f"antiquant_scale and antiquant_offset do not apply to {left_kind} @ {right_kind}")
     scaled_default = torch.bfloat16 if "bfloat16" in scale_kinds else torch.float16
-    dtype = float_output(y_dtype, x1.dtype if left_kind in _FLOATS else scaled_default, "y_dtype")
+    dtype = float_output(y_dtype, x1.dtype if left_kind in FLOATS else scaled_default, "y_dtype")
 
-    total = _product(left, left_kind, right, right_kind, bias, pertoken_scale, dequant_scale).view(shape)
+    total = scaled_product(left, left_kind, right, right_kind, bias, pertoken_scale, dequant_scale).view(shape)
     if x3 is not None:
         total += backing(x3)
 
@@ -105,11 +103,11 @@ def npu_all_gather_base_mm(
         raise ArgumentError(f"gather_index is {gather_index}; only x1, which is 0, can be gathered")
     dtype, kinds = _output_dtype(x1, output_dtype), (dtype_name(x1.dtype), dtype_name(x2.dtype))
     # A product of no rows makes every check before any data moves.
-    _product(backing(x1)[:0], kinds[0], backing(x2), kinds[1], bias, None, x2_scale)
+    scaled_product(backing(x1)[:0], kinds[0], backing(x2), kinds[1], bias, None, x2_scale)
     pieces = [backing(x1)]
     if x1_scale is not None:
-        _check_is_quantised(kinds[0])
-        pieces.append(_vector(x1_scale, len(x1), "the scale of x1").expand(len(x1)))
+        check_is_quantised(kinds[0])
+        pieces.append(vector(x1_scale, len(x1), "the scale of x1").expand(len(x1)))
     gathered = [piece.new_empty(world_size * len(piece), *piece.shape[1:]) for piece in pieces]
 
     def move(engine: Collectives, staging: Staging) -> None:
@@ -118,7 +116,7 @@ def npu_all_gather_base_mm(
 
     communicator.call(move, pieces[0], [], asynchronous=False, nccl_can=True)
     row_scale = gathered[1] if x1_scale is not None else None
-    product = _product(gathered[0], kinds[0], backing(x2), kinds[1], bias, row_scale, x2_scale)
+    product = scaled_product(gathered[0], kinds[0], backing(x2), kinds[1], bias, row_scale, x2_scale)
     return labelled_like(product.to(dtype), x1), labelled_like(
         gathered[0] if gather_output else gathered[0].new_empty(0), x1
     )
@@ -143,7 +141,9 @@ def npu_mm_reduce_scatter_base(
     check_is_sum(reduce_op)
     _check_operands(x1, x2, (2,), bias, x1_scale, x2_scale)
     rows, dtype = rows_per_rank(len(x1), communicator), _output_dtype(x1, output_dtype)
-    product = _product(backing(x1), dtype_name(x1.dtype), backing(x2), dtype_name(x2.dtype), bias, x1_scale, x2_scale)
+    product = scaled_product(
+        backing(x1), dtype_name(x1.dtype), backing(x2), dtype_name(x2.dtype), bias, x1_scale, x2_scale
+    )
     total = product.new_empty(rows, x2.shape[1])
 
     def move(engine: Collectives, staging: Staging) -> None:
@@ -159,78 +159,5 @@ def _check_operands(x1: Tensor, x2: Tensor, x1_dimensions: tuple[int, ...], *opt
         raise ArgumentError(f"cannot multiply x1 of shape {list(x1.shape)} by x2 of shape {list(x2.shape)}")
 
 
-def _check_is_quantised(kind: str) -> None:
-    if kind in _FLOATS:
-        raise ArgumentError(f"scales of the product apply to 8-bit operands, and x1 is {kind}")
-
-
 def _output_dtype(x1: Tensor, code: DtypeCode) -> torch.dtype:
-    return float_output(code, x1.dtype if dtype_name(x1.dtype) in _FLOATS else torch.bfloat16, "output_dtype")
-
-
-def _vector(tensor: Tensor, length: int, role: str) -> Tensor:
-    """A float32 vector of `length` values, or of one for all."""
-    if tensor.numel() not in (1, length) or sum(extent != 1 for extent in tensor.shape) > 1:
-        raise ArgumentError(f"{role} has shape {list(tensor.shape)}; expected {length} values, or one")
-    flat = backing(tensor).reshape(-1)
-    if flat.dtype in (torch.int64, torch.uint64):  # Ascend's packed scale: a float32 in the low half
-        return flat.view(torch.int64).to(torch.int32).view(torch.float32)
-    return flat.float()
-
-
-def _restore_weights(weights: Tensor, scale: Tensor, offset: Tensor | None, group_size: int) -> Tensor:
-    depth, width = weights.shape
-
-    def for_each_weight(tensor: Tensor, role: str) -> Tensor:
-        if group_size <= 0:
-            return _vector(tensor, width, role)
-        expected = [-(-depth // group_size), width]
-        if list(tensor.shape) != expected:
-            raise ArgumentError(f"{role} has shape {list(tensor.shape)}; expected {expected}")
-        return backing(tensor).repeat_interleave(group_size, dim=0)[:depth]
-
-    if offset is not None:
-        weights += for_each_weight(offset, "antiquant_offset")
-    return weights.mul_(for_each_weight(scale, "antiquant_scale"))
-
-
-def _multiply(left: Tensor, left_kind: str, right: Tensor, right_kind: str) -> Tensor:
-    if left_kind == right_kind == "int8":
-        return left.double() @ right.double()  # exact, and on every device
-    if left_kind in _FLOAT8 and right_kind in _FLOAT8:
-        return decode(left, left_kind) @ decode(right, right_kind)
-    if left_kind != right_kind or left_kind not in _FLOATS:
-        raise ArgumentError(f"cannot multiply x1 of {left_kind} by x2 of {right_kind}")
-    if left.is_cuda and left_kind != "float32":
-        return torch.mm(left, right, out_dtype=torch.float32)
-    return left.float() @ right.float()
-
-
-def _product(
-    left: Tensor,
-    left_kind: str,
-    right: Tensor,
-    right_kind: str,
-    bias: Tensor | None,
-    row_scale: Tensor | None,
-    column_scale: Tensor | None,
-) -> Tensor:
-    """An integer bias is added before the scales, and a floating one after."""
-    if left_kind == "int8" and column_scale is None:
-        raise ArgumentError("int8 operands need a scale for x2 (dequant_scale or x2_scale)")
-    if bias is not None and bias.shape != right.shape[1:]:
-        raise ArgumentError(f"bias has shape {list(bias.shape)}; expected [{right.shape[1]}]")
-    with torch.autocast(left.device.type, enabled=False):
-        product = _multiply(left, left_kind, right, right_kind)
-    if bias is not None and not bias.is_floating_point():
-        product += backing(bias)
-    product = product.float()
-    if column_scale is not None:
-        _check_is_quantised(left_kind)
-        product *= _vector(column_scale, right.shape[1], "the scale of x2")
-    if row_scale is not None:
-        _check_is_quantised(left_kind)
-        product *= _vector(row_scale, len(left), "the scale of x1")[:, None]
-    if bias is not None and bias.is_floating_point():
-        product += backing(bias)
-    return product
+    return float_output(code, x1.dtype if dtype_name(x1.dtype) in FLOATS else torch.bfloat16, "output_dtype")

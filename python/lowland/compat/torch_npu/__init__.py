@@ -7,17 +7,9 @@ import torch as _torch
 import lowland.device as _device
 import lowland.distributed as _hccl
 import lowland.ops.library as _library
-from lowland.ops.attention import npu_fusion_attention as npu_fusion_attention
 from lowland.ops.dtype_codes import ACL_CODES as _ACL_CODES
 from lowland.ops.formats import Format as Format
-from lowland.ops.formats import get_npu_format as get_npu_format
-from lowland.ops.formats import npu_format_cast as npu_format_cast
 from lowland.ops.formats import npu_format_cast_ as npu_format_cast_
-from lowland.ops.matmul_collectives import npu_all_gather_base_mm as npu_all_gather_base_mm
-from lowland.ops.matmul_collectives import npu_mm_all_reduce_base as npu_mm_all_reduce_base
-from lowland.ops.matmul_collectives import npu_mm_reduce_scatter_base as npu_mm_reduce_scatter_base
-from lowland.ops.quant_collectives import npu_quant_all_reduce as npu_quant_all_reduce
-from lowland.ops.quant_collectives import npu_quant_reduce_scatter as npu_quant_reduce_scatter
 from torch_npu import _C as _C
 from torch_npu import distributed as distributed
 from torch_npu import profiler as profiler
@@ -31,7 +23,14 @@ __version__ = _torch.__version__.partition("+")[0]
 
 _hccl.register()
 _library.register()
-globals().update(_ACL_CODES)
+globals().update(_ACL_CODES | _library.BY_NAME)
+
+
+def __getattr__(name: str) -> object:
+    if name.lstrip("_").startswith("npu_"):
+        raise AttributeError(f"the operator torch_npu.{name} is not built in lowland", name=name)
+    raise AttributeError(f"module 'torch_npu' has no attribute {name!r}", name=name)
+
 
 if _os.environ.get("TORCH_TRANSFER_TO_NPU") == "1":
     import torch_npu.contrib.transfer_to_npu

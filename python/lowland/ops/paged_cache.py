@@ -1,0 +1,142 @@
+"""Copies between tokens and the slots of a paged KV cache."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import lowland.language
+from lowland.device import as_backing
+from lowland.distributed.errors import ArgumentError
+from lowland.jit import jit
+from lowland.ops.arguments import check_indices, check_shape, padded, refuses, writes
+from lowland.ops.formats import Format, get_npu_format
+
+tl: Any = lowland.language
+
+
+@jit
+def _move_tokens(
+    tokens: Any,
+    cache: Any,
+    slots: Any,
+    token_strides: Any,
+    cache_strides: Any,
+    cache_shape: Any,
+    TO_CACHE: tl.constexpr,
+    PADDED: tl.constexpr,
+) -> None:
+    pages, page_size, runs, run_length = cache_shape
+    token = tl.program_id(0).to(tl.int64)
+    slot = tl.load(slots + token).to(tl.int64)
+    tl.device_assert(slot // page_size < pages, "a slot is beyond the cache")
+    is_cached = (slot >= 0) & (slot // page_size < pages)
+    at = tl.arange(0, PADDED)
+    in_tokens = tokens + token * token_strides[0] + at * token_strides[2]
+    in_cache = (
+        cache + slot // page_size * cache_strides[0] + slot % page_size * cache_strides[1] + at * cache_strides[3]
+    )
+    for _ in range(runs):
+        if TO_CACHE:
+            tl.store(in_cache, tl.load(in_tokens, at < run_length), is_cached & (at < run_length))
+        else:
+            tl.store(in_tokens, tl.load(in_cache, is_cached & (at < run_length), 0), at < run_length)
+        in_tokens += token_strides[1]
+        in_cache += cache_strides[2]
+
+
+def _by_slot(operator: str, tokens: Tensor, cache: Tensor, mode: str | None) -> Tensor:
+    """A cache as pages, slots, runs and a run's elements. The NZ layout has its runs before its slots."""
+    if cache.dim() == 4 and tokens.dim() in (2, 3) and cache.dtype is tokens.dtype:
+        width = tokens.shape[1:].numel()
+        fits_plain = cache.shape[2:] == tokens.shape[1:] if tokens.dim() == 3 else cache.shape[2:].numel() == width
+        fits_nz = mode == "PA_NZ" and cache.shape[1] * cache.shape[3] == width
+        if fits_nz and not (fits_plain and _is_plain_format(cache)):
+            return cache.transpose(1, 2)
+        if fits_plain:
+            return cache
+    found = f"tokens of {tokens.dtype} {list(tokens.shape)} do not fit a cache of {cache.dtype} {list(cache.shape)}"
+    raise ArgumentError(f"{operator}: {found}")
+
+
+def _is_plain_format(cache: Tensor) -> bool:
+    return cache.device.type != "npu" or get_npu_format(cache) != Format.FRACTAL_NZ
+
+
+def _move(tokens: Tensor, cache: Tensor, slots: Tensor, to_cache: bool) -> None:
+    runs = tokens.reshape(len(tokens), *cache.shape[2:])
+    geometry = runs.stride(), cache.stride(), tuple(cache.shape)
+    # On a GPU an assertion would make every launch wait.
+    checked = as_backing(slots).is_cpu
+    _move_tokens[(len(slots),)](runs, cache, slots, *geometry, to_cache, padded(cache.shape[3]), debug=checked)
+    if not to_cache and runs.data_ptr() != tokens.data_ptr():
+        tokens.copy_(runs.view(tokens.shape))
+
+
+def _scatter(operator: str, pairs: list[tuple[Tensor, Tensor]], slots: Tensor, mode: str | None) -> None:
+    check_indices(operator, "the slots", slots, 1)
+    caches = [_by_slot(operator, tokens, cache, mode) for tokens, cache in pairs]
+    for tokens, _ in pairs:
+        check_shape(operator, "the slots", slots, len(tokens))
+    for (tokens, _), cache in zip(pairs, caches, strict=True):
+        _move(tokens, cache, slots.contiguous(), to_cache=True)
+
+
+@writes("key_cache", "value_cache")
+@refuses(tensors="compress_lens compress_seq_offsets seq_lens")
+def npu_scatter_pa_kv_cache(
+    key: Tensor,
+    value: Tensor,
+    key_cache: Tensor,
+    value_cache: Tensor,
+    slot_mapping: Tensor,
+    *,
+    cache_mode: str | None = "PA_NZ",
+) -> None:
+    """Puts token i in slot `slot_mapping[i]` of both caches. A negative slot skips it."""
+    if cache_mode not in (None, "Norm", "PA_NZ"):
+        raise ArgumentError(f"npu_scatter_pa_kv_cache: cache_mode is {cache_mode!r}; expected 'Norm' or 'PA_NZ'")
+    _scatter("npu_scatter_pa_kv_cache", [(key, key_cache), (value, value_cache)], slot_mapping, cache_mode)
+
+
+@writes("key_cache", "value_cache")
+def _npu_reshape_and_cache(
+    key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tensor, slot_indices: Tensor
+) -> None:
+    """The older name of `npu_scatter_pa_kv_cache`."""
+    _scatter("_npu_reshape_and_cache", [(key, key_cache), (value, value_cache)], slot_indices, "PA_NZ")
+
+
+@writes("key", "value")
+def npu_gather_pa_kv_cache(
+    key_cache: Tensor,
+    value_cache: Tensor,
+    block_tables: Tensor,
+    seq_lens: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    seq_offset: Tensor | None = None,
+    is_seq_lens_cumsum: bool = False,
+) -> None:
+    """Copies the sequences, end to end, into `key` and `value`. A page that the cache lacks gives zeros."""
+    operator = "npu_gather_pa_kv_cache"
+    check_indices(operator, "block_tables", block_tables, 2)
+    check_indices(operator, "seq_lens", seq_lens, 1)
+    check_shape(operator, "seq_lens", seq_lens, len(block_tables) + is_seq_lens_cumsum)
+    if seq_offset is not None:
+        check_shape(operator, "seq_offset", seq_offset, len(block_tables))
+    pairs = [
+        (key, _by_slot(operator, key, key_cache, "PA_NZ")),
+        (value, _by_slot(operator, value, value_cache, "PA_NZ")),
+    ]
+    lengths = (seq_lens.diff() if is_seq_lens_cumsum else seq_lens).long()
+    sequence = torch.repeat_interleave(lengths)
+    position = torch.arange(len(sequence), device=key.device) - (lengths.cumsum(0) - lengths)[sequence]
+    tables = torch.nn.functional.pad(block_tables.long(), (0, 1), value=-1)
+    for tokens, cache in pairs:
+        pages, page_size = cache.shape[:2]
+        entry = position // page_size + (0 if seq_offset is None else seq_offset[sequence] // page_size)
+        page = tables[sequence, entry.clamp(-1, tables.shape[1] - 1)]
+        slots = (page * page_size + position % page_size).masked_fill((page < 0) | (page >= pages), -1)
+        _move(tokens[: len(slots)], cache, slots[: len(tokens)], to_cache=False)

@@ -1,0 +1,93 @@
+import random
+
+import pytest
+import torch
+import torch_npu
+from torch.testing import assert_close
+
+
+def codes(*shape, limit=128):
+    return torch.randint(-limit, limit, shape, dtype=torch.int8)
+
+
+def on_npu(**values):
+    return {
+        name: [each.npu() for each in value] if isinstance(value, list) else value.npu()
+        for name, value in values.items()
+    }
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_quant_matmul(seed):
+    choose = random.Random(seed)
+    torch.manual_seed(seed)
+    rows, depth, columns = choose.choice([1, 7, 150]), choose.randint(2, 2100), choose.randint(2, 90)
+    x1, x2 = codes(*[[], [2], [3, 1]][seed % 3], rows, depth), codes(*[2] * (seed % 4 == 1), depth, columns)
+    x2 = x2.mT.contiguous().mT if seed < 4 else x2
+    scale, pertoken = torch.rand(columns) / 1000, torch.rand(rows)
+    bias = torch.randn(columns) if seed % 2 else torch.randint(-9999, 9999, (columns,), dtype=torch.int32)
+    product = x1.double() @ x2.double()
+    expected = product * scale * pertoken[:, None] + bias if seed % 2 else (product + bias) * scale * pertoken[:, None]
+    arguments = on_npu(x1=x1, x2=x2, scale=scale)
+    options = on_npu(pertoken_scale=pertoken, bias=bias)
+    result = torch_npu.npu_quant_matmul(**arguments, **options, output_dtype=torch.float32)
+    assert result.is_npu
+    assert_close(result.cpu(), expected.float())
+    assert torch.equal(torch.ops.npu.npu_quant_matmul(**arguments, output_dtype=3).cpu(), product.int())
+
+
+def test_packed_scales_and_int4():
+    x1, x2, one = codes(5, 16, limit=8), codes(24, 16, limit=8), torch.ones(1, device="npu")
+    left, right = (torch_npu.npu_quantize(each.float().npu(), one, None, torch.quint4x2, -1) for each in (x1, x2))
+    packed = torch_npu.npu_trans_quant_param(one * 0.75, one * -20)
+    expected = (x1.float() @ x2.float().T * 0.75 - 20).round().clamp(-128, 127).to(torch.int8)
+    assert left.shape == (5, 2) and torch.equal(torch_npu.npu_quant_matmul(left, right.T, packed).cpu(), expected)
+
+
+@pytest.mark.parametrize("list_type", [0, 1, 2])
+@pytest.mark.parametrize("kind", ["floats", "codes", "weight codes"])
+def test_grouped_matmul(kind, list_type):
+    sizes = torch.tensor([3, 0, 5, 1])
+    group_list = [sizes.cumsum(0), sizes, torch.tensor([[0, 3], [2, 5], [3, 1], [0, 0]])][list_type]
+    groups = torch.repeat_interleave(sizes)
+    x, weight, steps, bias = torch.randn(11, 20), codes(4, 20, 6), torch.rand(4, 6) / 100, torch.randn(4, 6)
+    restored, row_scale = weight * steps[:, None], torch.ones(11)
+    if kind == "floats":
+        arguments = on_npu(x=[x], weight=list(restored), bias=list(bias))
+    elif kind == "codes":
+        x, row_scale = codes(11, 20), torch.rand(11) / 100
+        arguments = on_npu(x=[x], weight=[weight], bias=[bias], scale=[steps], per_token_scale=[row_scale])
+    else:
+        restored = (weight + 2.0) * steps[:, None]
+        arguments = on_npu(
+            x=[x], weight=[weight], bias=[bias], antiquant_scale=[steps], antiquant_offset=[0 * steps + 2]
+        )
+    expected = (torch.einsum("mk,mkn->mn", (x * row_scale[:, None])[:9], restored[groups]) + bias[groups]).relu()
+    options = {"group_list": group_list.npu(), "group_list_type": list_type, "group_type": 0, "act_type": 1}
+    (result,) = torch_npu.npu_grouped_matmul(**arguments, **options, split_item=3, output_dtype=torch.float32)
+    assert_close(result.cpu(), torch.cat((expected, torch.zeros(2, 6))), rtol=1e-4, atol=1e-4)
+
+
+def test_grouped_matmul_of_separate_tensors_and_along_depth():
+    x, weight = (
+        [torch.randn(2, 3, 4).npu(), torch.randn(5, 6).npu()],
+        [torch.randn(4, 7).npu(), torch.randn(6, 2).npu()],
+    )
+    assert_close(torch.ops.npu.npu_grouped_matmul(x, weight, group_type=-1), [x[0] @ weight[0], x[1] @ weight[1]])
+    ends = torch.tensor([2, 6], device="npu")
+    (result,) = torch_npu.npu_grouped_matmul(x[1:], weight[1:], group_list=ends, group_type=2, split_item=3)
+    assert_close(result, torch.stack((x[1][:, :2] @ weight[1][:2], x[1][:, 2:] @ weight[1][2:])))
+
+
+def test_mistakes_are_named():
+    x, one = codes(4, 4).npu(), torch.ones(1, device="npu")
+    with pytest.raises(NotImplementedError, match="npu_quant_matmul: group_sizes"):
+        torch_npu.npu_quant_matmul(x, x, one, group_sizes=[1, 1, 2])
+    with pytest.raises(NotImplementedError, match="npu_quant_matmul: y_scale"):
+        torch.ops.npu.npu_quant_matmul(x, x, one, y_scale=one)
+    with pytest.raises(TypeError, match="scales"):
+        torch_npu.npu_quant_matmul(x, x, one, scales=one)
+    with pytest.raises(RuntimeError, match="cannot multiply"):
+        torch_npu.npu_quant_matmul(x, x[:3], one)
+    with pytest.raises(RuntimeError, match="rising ends up to 4"):
+        torch_npu.npu_grouped_matmul([x.float()], [x.float()] * 2, group_list=[3, 5])

@@ -54,7 +54,9 @@ def product(dtype: torch.dtype, m: int, n: int, k: int, tile: tuple[int, int, in
     b = b.T if turned else b
     out = torch.empty(m, n, dtype=torch.int32 if dtype == torch.int8 else torch.float32)
     grid = triton.cdiv(m, tile[0]), triton.cdiv(n, tile[1])
-    return launch(matmul, grid, out, a, b, m, n, k, *b.stride(), *tile), functools.partial(torch.mm, a.float(), b.float())
+    return launch(matmul, grid, out, a, b, m, n, k, *b.stride(), *tile), functools.partial(
+        torch.mm, a.float(), b.float()
+    )
 
 
 @cases("dot", torch.float32, torch.float16, torch.bfloat16, torch.int8)

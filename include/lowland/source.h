@@ -15,8 +15,9 @@ typedef enum { LL_BACKEND_CPU, LL_BACKEND_CUDA } ll_backend;
 
 typedef struct {
     ll_backend backend;
-    ll_isa isa;    /* CPU */
-    int cuda_arch; /* CUDA: the compute capability times ten */
+    ll_isa isa;           /* CPU */
+    int cuda_arch;        /* CUDA: the compute capability times ten */
+    ll_products products; /* CPU */
 } ll_target;
 
 typedef struct {

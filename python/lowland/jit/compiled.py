@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lowland import language as tl
-from lowland._core import cuda, launcher
+from lowland._core import cpu, cuda, launcher
 from lowland.jit.arguments import POINTER_TYPES, ByValue, DescriptorParts, Place
 from lowland.jit.errors import CompilationError, KernelAssertionError, UnsupportedLanguageConstruct
 from lowland.jit.options import Options, is_switched_on
@@ -116,6 +116,7 @@ class CompiledKernel(launcher.Kernel):
         self._sites = [None, *session.sites]
         self._builder: Any = session.builder
         self._watch(tuple(session.guards.values()))
+        self._products = "" if target.cuda_arch else cpu.products()
         self._generate()
 
     def _generate(self) -> None:
@@ -123,7 +124,7 @@ class CompiledKernel(launcher.Kernel):
         self.asm = {"ttir": self._builder.text()}
         try:
             source, optimised, lowered, scratch, shared = self._builder.compile(
-                target.cuda_arch, options.lowering == "plain", options.num_warps or 0
+                target.cuda_arch, options.lowering == "plain", options.num_warps or 0, self._products
             )
         except (ValueError, NotImplementedError) as error:
             self._dump(self.asm["ttir"])
@@ -173,6 +174,10 @@ class CompiledKernel(launcher.Kernel):
         except RuntimeError as error:
             if self.target.cuda_arch or self.options.lowering == "plain":
                 raise
+            if self._products:  # older assemblers lack these instructions
+                self._products = ""
+                self._generate()
+                return self._init_handles()
             # C compilers have bugs in their vector code, which the plain lowering does not use.
             self.options = self.options._replace(lowering="plain")
             self._generate()

@@ -157,9 +157,12 @@ static PyObject *text(BuilderObject *self, PyObject *Py_UNUSED(none)) {
 
 static PyObject *compile(BuilderObject *self, PyObject *arguments) {
     int cuda_arch, plain, num_warps;
-    if (!PyArg_ParseTuple(arguments, "ipi", &cuda_arch, &plain, &num_warps)) return NULL;
+    const char *products = "";
+    if (!PyArg_ParseTuple(arguments, "ipi|s", &cuda_arch, &plain, &num_warps, &products)) return NULL;
     ll_target target =
         cuda_arch ? (ll_target){LL_BACKEND_CUDA, .cuda_arch = cuda_arch} : (ll_target){LL_BACKEND_CPU, ll_cpu_isa()};
+    for (ll_products level = LL_PRODUCTS_BASIC; level <= LL_PRODUCTS_AMX; level++)
+        if (!strcmp(products, ll_products_name(level))) target.products = level;
     ll_error error;
     if (ll_builder_compile(self->builder, &(ll_compile_options){target, plain, num_warps}, &self->compiled, &error) !=
         LL_OK)

@@ -49,6 +49,10 @@ const Buffer *new_buffer(Lowering *lowering, const Type *type, int inner_axis, V
     return buffer;
 }
 
+const Buffer *temporary_buffer(Lowering *lowering, const Type *type, int inner_axis) {
+    return new_buffer(lowering, type, inner_axis, lowering->position, lowering->position);
+}
+
 /* A bool is kept as a byte. */
 static const Type *stored_type(const Function *out, const Buffer *buffer) {
     return type_is_bool(buffer->type) ? ir_scalar_type(out, LL_I8) : ir_element_type(out, buffer->type);

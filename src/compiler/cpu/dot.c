@@ -1,84 +1,173 @@
 /* sum += left @ right, a tile of registers at a time. */
 #include "compiler/cpu/routines.h"
-#include "compiler/cpu/vector/vectors.h"
+
+enum { MAX_HEIGHT = 8, MAX_WIDTH = 8, LINE_BYTES = 64 };
 
 typedef struct {
+    Routine *routine;
+    Vectors vectors;
     ll_dtype dtype;
-    int left_stride, right_stride, sum_stride, rows, columns, depth;
+    bool by_words;
+    int rows, columns, size, right_size;
+    const char *type;
+    bool in_place; /* the instruction adds to its register, which GCC would shuffle and spill unless told which it is */
 } Product;
 
-static const char *multiply_add(const Vectors *vectors, ll_dtype dtype, const char *sum, const char *left,
-                                const char *right) {
-    if (!ll_dtype_is_float(dtype)) return VSAY("%s + %s * %s", sum, left, right);
-    return VSAY("%s(%s, %s, %s)", vector_fma_helper(vectors, dtype), left, right, sum);
+static int whole_parts(int count, int part) { return (count + part - 1) / part; }
+
+void write_prefetches(Routine *routine, int64_t turns) {
+    for (int slot = DOT_AHEAD, block = 0; slot < (int)routine->call->operand_count; slot += AHEAD_SLOTS, block++) {
+        int64_t rows = routine_constant(routine, slot + AHEAD_ROWS);
+        WRITE("      for (int n = 0; n < %d && fetched%d < ahead%d_rows; n++) {\n"
+              "        char *row = ahead%d + fetched%d++ * ahead%d_stride;\n"
+              "        _Pragma(\"GCC unroll 8\") for (i64 at = 0; at < ahead%d_bytes; at += %d) __builtin_prefetch(row "
+              "+ at, 0, 2);\n"
+              "      }\n",
+              whole_parts((int)rows, (int)turns), block, block, block, block, block, block, LINE_BYTES);
+    }
 }
 
-/* Rows `first` to `end`, `height` at a time, of the `width` vectors from column j. */
-static void print_tiles(Text *text, const Vectors *vectors, Product product, int first, int end, int height,
-                        int width) {
+/* A statement. */
+static const char *multiply_add(const Product *product, int sum, const char *left, const char *right) {
+    const Vectors *vectors = &product->vectors;
+    if (product->in_place)
+        return VSAY("__asm__(\"%s %%2, %%1, %%0\" : \"+v\"(c%d) : \"v\"(%s), \"v\"(%s))",
+                    product->dtype == LL_F32 ? "vdpbf16ps" : "vpdpwssd", sum, left, right);
+    if (product->by_words) {
+        const char *helper =
+            vector_helper(vectors, "pairs", product->dtype, VSAY("%s a, %s b", product->type, product->type),
+                          "__asm__(\"vpmaddwd %2, %1, %0\" : \"=v\"(a) : \"v\"(a), \"v\"(b)); return a;");
+        return VSAY("c%d += %s(%s, %s)", sum, helper, left, right);
+    }
+    if (!ll_dtype_is_float(product->dtype)) return VSAY("c%d += %s * %s", sum, left, right);
+    return VSAY("c%d = %s(%s, %s, c%d)", sum, vector_fma_helper(vectors, product->dtype), left, right, sum);
+}
+
+/* A vector of `right`, in the sum's type. */
+static const char *right_vector(const Product *product, const char *address) {
+    const Vectors *vectors = &product->vectors;
+    ll_dtype stored = product->by_words ? product->dtype : routine_type(product->routine, DOT_RIGHT)->dtype;
+    const char *loaded = VSAY("*(%s *)(%s)", vector_type(vectors, stored), address);
+    if (stored == product->dtype) return loaded;
+    if (stored != LL_BF16) return vector_cast(vectors, stored, product->dtype, loaded);
+    return VSAY("(%s)(%s << 16)", product->type, vector_cast(vectors, LL_U16, LL_U32, loaded));
+}
+
+/* `height` rows from i, and `width` vectors from each column `first` to `end`. The last vector stops at the last
+ * column, so it may overlap the one beside it, and both then compute the same. */
+static void write_tiles(const Product *product, int height, int width, int first, int end, int turns) {
+    Routine *routine = product->routine;
+    const Vectors *vectors = &product->vectors;
+    const char *type = product->type, *columns[MAX_WIDTH];
+    int lanes = vectors->lanes, last = (width - 1) * lanes;
     if (first == end) return;
-    const char *type = vector_type(vectors, product.dtype), *element = ll_dtype_name(product.dtype);
-    int lanes = vectors->lanes;
-    text_printf(text, "    for (i64 i = %d; i < %d; i += %d) {\n", first, end, height);
-    text_printf(text, "      %s *a = left + i * %d, *b = right + j, *c = sum + i * %d + j;\n", element,
-                product.left_stride, product.sum_stride);
+    WRITE("    for (i64 j = %d; j < %d; j += %d) {\n", first, end, width * lanes);
+    write_prefetches(routine, turns);
+    for (int column = 0; column < width; column++) columns[column] = VSAY("%d", column * lanes);
+    if (end > product->columns) {
+        WRITE("      i64 last = j + %d > columns ? columns - %d - j : %d;\n", width * lanes, lanes, last);
+        columns[width - 1] = "last";
+    }
+    WRITE("      char *b = right + j * %d, *c = sum + i * sum_stride + j * %d;\n", product->right_size, product->size);
     for (int at = 0; at < height * width; at++)
-        text_printf(text, "      %s c%d = *(%s *)(c + %d);\n", type, at, type,
-                    at / width * product.sum_stride + at % width * lanes);
-    text_printf(text, "      for (%s *stop = a + %d; a != stop; a++, b += %d) {\n        %s x", element, product.depth,
-                product.right_stride, type);
+        WRITE("      %s *to%d = (%s *)(c + %d * sum_stride + %s * %d); register %s c%d%s = %s;\n", type, at, type,
+              at / width, columns[at % width], product->size, type, at,
+              product->in_place ? VSAY(" __asm__(\"xmm%d\")", 8 + at) : "",
+              routine_constant(routine, DOT_FRESH) ? "{}" : VSAY("*to%d", at));
+    int step = product->by_words ? 2 : 1;
+    WRITE("      for (i64 p = 0; p != depth * left_step; p += %d * left_step, b += right_stride) {\n        %s x", step,
+          type);
     for (int column = 0; column < width; column++)
-        text_printf(text, ", b%d = *(%s *)(b + %d)", column, type, column * lanes);
+        WRITE(", b%d = %s", column, right_vector(product, VSAY("b + %s * %d", columns[column], product->right_size)));
     for (int at = 0; at < height * width; at++) {
+        const char *element =
+            VSAY("*(%s *)(a%d + p)", product->by_words ? "i32" : ll_dtype_name(product->dtype), at / width);
         if (at % width == 0)
-            text_printf(text, ";\n        x = %s",
-                        vector_splat(vectors, product.dtype, VSAY("a[%d]", at / width * product.left_stride)));
-        text_printf(text, "; c%d = %s", at,
-                    multiply_add(vectors, product.dtype, VSAY("c%d", at), "x", VSAY("b%d", at % width)));
+            WRITE(";\n        x = (%s)%s", type,
+                  vector_splat(vectors, product->by_words ? LL_I32 : product->dtype, element));
+        WRITE("; %s", multiply_add(product, at, "x", VSAY("b%d", at % width)));
     }
-    text_printf(text, ";\n      }\n");
-    for (int at = 0; at < height * width; at++)
-        text_printf(text, "      *(%s *)(c + %d) = c%d;\n", type, at / width * product.sum_stride + at % width * lanes,
-                    at);
-    text_printf(text, "    }\n");
+    WRITE(";\n      }\n     ");
+    for (int at = 0; at < height * width; at++) WRITE(" *to%d = c%d;", at, at);
+    WRITE("\n    }\n");
 }
 
-/* Takes the widest panels first and narrows them for what is left, so no column needs a mask. */
-static void print_panels(Text *text, Emitter *emitter, ll_isa isa, Product product) {
-    Vectors vectors = {emitter, isa, isa_vector_bytes(isa) / (int)ll_dtype_size(product.dtype)};
-    int width = isa == LL_ISA_AVX512 ? 4 : 2, height = product.rows < 6 ? product.rows : 6;
-    for (int done = 0; done < product.columns; *(width > 1 ? &width : &vectors.lanes) /= 2) {
-        int panel = width * vectors.lanes, end = product.columns - (product.columns - done) % panel;
-        if (end == done) continue;
-        int whole_rows = product.rows / height * height, rest = product.rows - whole_rows;
-        /* Two middling tiles keep the multipliers busy, where a tall one and a sliver would not. */
-        if (rest == 2 && whole_rows) whole_rows -= height, rest = 4;
-        text_printf(text, "  for (i64 j = %d; j < %d; j += %d) {\n", done, end, panel);
-        print_tiles(text, &vectors, product, 0, whole_rows, height, width);
-        print_tiles(text, &vectors, product, whole_rows, product.rows, rest, width);
-        text_printf(text, "  }\n");
-        done = end;
+/* A few rows of `left` stay in the nearest cache while `right` passes, so `left` need not be packed. */
+static void write_rows(const Product *product, int accumulators) {
+    Routine *routine = product->routine;
+    int lanes = product->vectors.lanes, count = whole_parts(product->columns, lanes), width = accumulators / 6;
+    while (2 * width * product->rows <= accumulators && width < MAX_WIDTH) width *= 2;
+    if (width > count) width = count;
+    int tallest = accumulators / width < MAX_HEIGHT ? accumulators / width : MAX_HEIGHT;
+    /* Heights differ by one at most, since a sliver would leave the multipliers idle. */
+    int groups = whole_parts(product->rows, tallest), height = whole_parts(product->rows, groups);
+    int tall_rows = (product->rows - groups * (height - 1)) * height, narrow = count % width;
+    for (int first = 0, end = tall_rows; first < product->rows; first = end, end = product->rows, height--) {
+        WRITE("  for (i64 i = %d; i < %d; i += %d) {\n    char *a0 = left + i * left_stride", first, end, height);
+        for (int row = 1; row < height; row++) WRITE(", *a%d = a%d + left_stride", row, row - 1);
+        WRITE(";\n");
+        int turns = groups * whole_parts(count, width);
+        write_tiles(product, height, narrow, 0, narrow * lanes, turns);
+        write_tiles(product, height, width, narrow * lanes, count * lanes, turns);
+        WRITE("  }\n");
     }
 }
 
-const char *define_dot(Emitter *emitter, ll_isa isa, const Inst *call) {
-    int numbers[6];
-    for (int slot = 0; slot < 6; slot++)
-        numbers[slot] = (int)ir_inst(emitter->function, call->operands[slot + 3])->imm[0];
-    Product product = {ir_type_of(emitter->function, call->operands[0])->dtype,
-                       numbers[0],
-                       numbers[1],
-                       numbers[2],
-                       numbers[3],
-                       numbers[4],
-                       numbers[5]};
-    const char *element = ll_dtype_name(product.dtype);
-    const char *name = arena_printf(emitter->arena, "dot_%s_%dx%dx%d_%d_%d_%d", element, product.rows, product.columns,
-                                    product.depth, product.left_stride, product.right_stride, product.sum_stride);
-    if (!emitter_needs(emitter, name)) return name;
-    Text body = {emitter->arena};
-    print_panels(&body, emitter, isa, product);
-    text_printf(&emitter->helpers, "static __attribute__((noinline)) void %s(%s *left, %s *right, %s *sum) {\n%s}\n",
-                name, element, element, element, text_string(&body));
-    return name;
+/* Sums a vector along each column of `right`, then folds as many of those as there are lanes into one. */
+static void write_columns(const Product *product) {
+    Routine *routine = product->routine;
+    const Vectors *vectors = &product->vectors;
+    const char *type = product->type;
+    int lanes = vectors->lanes, chains = routine_constant(routine, DOT_DEPTH) / lanes % 2 ? 1 : 2;
+    WRITE("  for (i64 j = 0; j < columns; j += %d) for (i64 i = 0; i < rows; i++) {\n    %s parts[%d];\n"
+          "    for (i64 column = 0; column < %d; column++) {\n",
+          lanes, type, lanes, lanes);
+    write_prefetches(routine, (int64_t)product->rows * product->columns);
+    WRITE("      char *a = left + i * left_stride, *b = right + (j + column) * right_stride;\n      %s c0 = {}, c1 = "
+          "{};\n"
+          "      for (i64 p = 0; p < depth; p += %d) {\n",
+          type, chains * lanes);
+    for (int chain = 0; chain < chains; chain++)
+        WRITE("        %s;\n",
+              multiply_add(product, chain, VSAY("*(%s *)(a + (p + %d) * %d)", type, chain * lanes, product->size),
+                           right_vector(product, VSAY("b + (p + %d) * %d", chain * lanes, product->right_size))));
+    WRITE("      }\n      parts[column] = c0 + c1;\n    }\n");
+    for (int half = lanes / 2; half; half /= 2)
+        WRITE("    for (int n = 0; n < %d; n++) parts[n] = %s + %s;\n", half,
+              vector_merge(vectors, product->dtype, "parts[n]", VSAY("parts[n + %d]", half), half, false),
+              vector_merge(vectors, product->dtype, "parts[n]", VSAY("parts[n + %d]", half), half, true));
+    WRITE("    *(%s *)(sum + i * sum_stride + j * %d) %s parts[0];\n  }\n", type, product->size,
+          routine_constant(routine, DOT_FRESH) ? "=" : "+=");
+}
+
+void write_dot(Routine *routine) {
+    Engine engine = (Engine)routine_constant(routine, DOT_ENGINE);
+    ll_dtype dtype = routine_type(routine, DOT_SUM)->dtype;
+    int size = (int)ll_dtype_size(dtype);
+    ll_isa isa = routine->target.isa;
+    Product product = {routine,
+                       {routine->emitter, isa, isa_vector_bytes(isa) / size},
+                       dtype,
+                       engine == ENGINE_WORDS,
+                       (int)routine_constant(routine, DOT_ROWS),
+                       (int)routine_constant(routine, DOT_COLUMNS),
+                       size,
+                       type_pointee_size(routine_type(routine, DOT_RIGHT))};
+    while (product.vectors.lanes > product.columns) product.vectors.lanes /= 2;
+    product.type = vector_type(&product.vectors, dtype);
+    product.in_place = product.by_words && isa == LL_ISA_AVX512 && routine->target.products >= LL_PRODUCTS_VNNI;
+    WRITE("  i64 fetched0 = 0, fetched1 = 0;\n");
+    if (engine == ENGINE_MATRICES) {
+        write_matrix_dot(routine);
+    } else if (engine == ENGINE_COLUMNS) {
+        write_columns(&product);
+    } else if (isa != LL_ISA_PORTABLE) {
+        write_rows(&product, isa == LL_ISA_AVX512 ? 24 : 12);
+    } else {
+        WRITE("#ifdef __aarch64__\n");
+        write_rows(&product, 24);
+        WRITE("#else\n");
+        write_rows(&product, 12);
+        WRITE("#endif\n");
+    }
 }

@@ -11,7 +11,7 @@
 
 typedef struct {
     Emitter emitter; /* first, so that the dialect's functions find the rest */
-    ll_isa isa;
+    ll_target target;
     const Lane *lanes;
     Streams streams;
 } CpuEmitter;
@@ -46,7 +46,7 @@ static const char *call_libm(Emitter *emitter, const char *stem, const Inst *ins
 
 /* Through the vector form, so that each conversion is written once. */
 static const char *cast_half(Emitter *emitter, ll_dtype from, ll_dtype to, const char *operand) {
-    Vectors vectors = {emitter, ((CpuEmitter *)emitter)->isa, 4, 4};
+    Vectors vectors = {emitter, ((CpuEmitter *)emitter)->target.isa, 4, 4};
     return SAY("(%s)[0]", vector_cast(&vectors, from, to, SAY("(%s){%s}", vector_type(&vectors, from), operand)));
 }
 
@@ -127,27 +127,11 @@ static void emit_print(Emitter *emitter, const Inst *inst) {
               quoted_format(emitter, inst->string), conversion, text_string(&arguments));
 }
 
-static void emit_call(CpuEmitter *cpu, const Inst *call) {
-    Emitter *emitter = &cpu->emitter;
-    bool is_dot = !strcmp(call->string, "dot");
-    const char *name = is_dot                          ? define_dot(emitter, cpu->isa, call)
-                       : !strcmp(call->string, "sort") ? define_sort(emitter, call)
-                                                       : define_transpose(emitter, call);
-    Text arguments = {emitter->arena};
-    for (uint32_t slot = 0; slot < (is_dot ? 3 : call->operand_count); slot++) {
-        Value operand = call->operands[slot];
-        text_printf(&arguments, "%s%s%s", slot ? ", " : "",
-                    ir_type_of(emitter->function, operand)->pointer_depth ? "(void *)" : "",
-                    scalar_name(emitter, operand));
-    }
-    emit_line(emitter, "%s(%s);", name, text_string(&arguments));
-}
-
 static Value statement(Emitter *emitter, Value value) {
     CpuEmitter *cpu = (CpuEmitter *)emitter;
     const Inst *inst = ir_inst(emitter->function, value);
     switch (inst->op) {
-    case OP_LANES: emit_lanes(emitter, cpu->isa, cpu->lanes, &cpu->streams, value); return inst->end;
+    case OP_LANES: emit_lanes(emitter, cpu->target.isa, cpu->lanes, &cpu->streams, value); return inst->end;
     case OP_ATOMIC:
     case OP_CAS: emit_atomic(emitter, value); break;
     case OP_BARRIER: emit_line(emitter, "__asm__ volatile(\"\" ::: \"memory\");"); break;
@@ -156,15 +140,15 @@ static Value statement(Emitter *emitter, Value value) {
                   inst->site ? inst->site : UINT32_MAX);
         break;
     case OP_PRINT: emit_print(emitter, inst); break;
-    case OP_CALL: emit_call(cpu, inst); break;
+    case OP_CALL: emit_routine_call(emitter, cpu->target, inst); break;
     default: return 0;
     }
     return value;
 }
 
-static const char *emit_source(const Function *function, const char *name, ll_isa isa) {
+static const char *emit_source(const Function *function, const char *name, ll_target target) {
     static const Dialect dialect = {"INLINE", statement, expression};
-    CpuEmitter cpu = {.isa = isa, .lanes = classify_lanes(function, isa_vector_bytes(isa) / 4)};
+    CpuEmitter cpu = {.target = target, .lanes = classify_lanes(function, isa_vector_bytes(target.isa) / 4)};
     cpu.streams = find_streams(function, cpu.lanes);
     Emitter *emitter = &cpu.emitter;
     emitter_start(emitter, function, &dialect);
@@ -186,10 +170,10 @@ static const char *emit_source(const Function *function, const char *name, ll_is
 
 Compiled compile_for_cpu(const Function *function, const CompileOptions *options) {
     Compiled compiled = {{options->target, entry_name(function), .argument_count = function->param_count}};
-    const Function *loops = lower_to_loops(function, options->plain, &compiled.source.scratch_bytes);
+    const Function *loops = lower_to_loops(function, options, &compiled.source.scratch_bytes);
     loops = remove_dead_values(expand_bf16_casts(expand_atomics(loops)));
     compiled.lowered_ir = ir_print(loops);
     compiled.source.text =
-        emit_source(loops, compiled.source.name, options->plain ? LL_ISA_PORTABLE : options->target.isa);
+        emit_source(loops, compiled.source.name, options->plain ? (ll_target){LL_BACKEND_CPU} : options->target);
     return compiled;
 }

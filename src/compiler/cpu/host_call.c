@@ -6,7 +6,7 @@ static const Buffer *dense_copy(Lowering *lowering, Value value) {
     Function *out = lowering->out;
     const Type *type = ir_type_of(lowering->tiles, value);
     const Type *row = ir_type(out, type->dtype, type->pointer_depth, 1, &type->count);
-    const Buffer *copy = new_buffer(lowering, row, 0, lowering->position, lowering->position);
+    const Buffer *copy = temporary_buffer(lowering, row, 0);
     Nest nest = open_nest(lowering, type, inner_axis_of(lowering, value), VECTORISED_BRIEFLY);
     Value position = flat_index(out, type, nest.index);
     buffer_write(lowering, copy, &position, element_at(&lowering->elements, value, nest.index));

@@ -158,20 +158,23 @@ void lower_range(Lowering *lowering, Value first, Value end) {
         const Inst *inst = ir_inst(lowering->tiles, value);
         lowering->position = value;
         lowering->out->site = inst->site;
+        if (inst->op == OP_FOR) start_batches(lowering);
         lower_inst(lowering);
+        if (inst->op == OP_END) finish_batches(lowering);
         if (inst->op == OP_FOLD || inst->op == OP_SCAN) value = inst->end;
     }
 }
 
-Function *lower_to_loops(const Function *function, bool plain, size_t *scratch_bytes) {
+Function *lower_to_loops(const Function *function, const CompileOptions *options, size_t *scratch_bytes) {
     Arena *arena = &function->context->arena;
     Function *out = ir_function(function->context, function->name);
     Lowering lowering = {
         .elements = {function, out, kept_element},
         .tiles = function,
         .out = out,
-        .plans = plan_tiles(function, plain),
-        .plain = plain,
+        .plans = plan_tiles(function, options->plain),
+        .plain = options->plain,
+        .target = options->target,
         .scalars = ARENA_NEW(arena, Value, function->count),
         .buffers = ARENA_NEW(arena, const Buffer *, function->count),
         .results = ARENA_NEW(arena, const Buffer **, function->count),

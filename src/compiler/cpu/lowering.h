@@ -1,6 +1,7 @@
 /* Lowers tile IR to loop nests over scalars. Shared by the files that do it. */
 #pragma once
 
+#include "compiler/compile.h"
 #include "compiler/cpu/plan.h"
 #include "compiler/emit/elements.h"
 
@@ -20,19 +21,23 @@ typedef struct {
     Function *out;
     const TilePlan *plans;
     bool plain;
+    ll_target target;
     Value position;          /* the instruction being lowered */
     Value *scalars;          /* by value: the lowered form of a scalar; of a guarded load, whether it was copied */
     const Buffer **buffers;  /* by value */
     const Buffer ***results; /* by fold or scan */
+    struct Batch *batches;   /* of the dots whose loops are open */
     Buffer *allocated;
     size_t scratch_bytes;
 } Lowering;
 
 /* `scratch_bytes` gets the memory that one program needs. */
-Function *lower_to_loops(const Function *function, bool plain, size_t *scratch_bytes);
+Function *lower_to_loops(const Function *function, const CompileOptions *options, size_t *scratch_bytes);
 
 /* buffers.c */
 const Buffer *new_buffer(Lowering *lowering, const Type *type, int inner_axis, Value live_from, Value live_until);
+/* One that lasts for the instruction being lowered. */
+const Buffer *temporary_buffer(Lowering *lowering, const Type *type, int inner_axis);
 Value buffer_address(Lowering *lowering, const Buffer *buffer, const Value *index);
 Value buffer_read(Lowering *lowering, const Buffer *buffer, const Value *index);
 void buffer_write(Lowering *lowering, const Buffer *buffer, const Value *index, Value element);
@@ -49,6 +54,7 @@ typedef struct {
     Value at[IR_MAX_RANK];
 } Index;
 
+Index first_index(Lowering *lowering);
 Index index_without_axis(const Value *index, int rank, int axis);
 Index index_replacing(const Value *index, int axis, Value position);
 const Type *with_unit_axis(const Function *function, const Type *type, int axis);
@@ -64,6 +70,8 @@ static inline int inner_axis_of(const Lowering *lowering, Value value) {
 }
 /* Stores every element of `value`, cast to the buffer's type. */
 void fill_buffer(Lowering *lowering, const Buffer *buffer, Value value);
+/* In little code, for a path that seldom runs. */
+void copy_load(Lowering *lowering, const Buffer *buffer, Value load);
 void fill_buffer_with(Lowering *lowering, const Buffer *buffer, Value scalar);
 /* A scalar variable, set to the identity of `op`. */
 Value new_accumulator(Lowering *lowering, Op op, const Type *type);
@@ -76,12 +84,16 @@ const Buffer *result_buffer(Lowering *lowering, int inner_axis);
 /* overlap.c: copies the loads that the store being lowered guards, if it may overwrite them. */
 void guard_loads(Lowering *lowering);
 
-/* whole_tiles.c and combining.c: each lowers the instruction at `position`. */
+/* Each of these lowers the instruction at `position`. */
 void lower_reduce(Lowering *lowering);
 void lower_fold_or_scan(Lowering *lowering);
 void lower_dot(Lowering *lowering);
 void lower_sort(Lowering *lowering);
 void lower_histogram(Lowering *lowering);
 void lower_transposed(Lowering *lowering);
+
+/* products.c: before the `for` at `position`, and after the `end` there. */
+void start_batches(Lowering *lowering);
+void finish_batches(Lowering *lowering);
 /* host_call.c */
 void lower_host_call(Lowering *lowering);

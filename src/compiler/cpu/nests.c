@@ -47,6 +47,12 @@ void fill_buffer(Lowering *lowering, const Buffer *buffer, Value value) {
     close_loops(lowering, &nest, 0);
 }
 
+void copy_load(Lowering *lowering, const Buffer *buffer, Value load) {
+    Nest nest = open_nest(lowering, buffer->type, buffer->inner_axis, VECTORISED_BRIEFLY);
+    buffer_write(lowering, buffer, nest.index, element_computed(&lowering->elements, load, nest.index));
+    close_loops(lowering, &nest, 0);
+}
+
 void fill_buffer_with(Lowering *lowering, const Buffer *buffer, Value scalar) {
     Nest nest = open_nest(lowering, buffer->type, buffer->inner_axis, VECTORISED);
     buffer_write(lowering, buffer, nest.index, scalar);
@@ -58,6 +64,12 @@ Value new_accumulator(Lowering *lowering, Op op, const Type *type) {
     Value variable = IR(out, OP_VAR, .type = ir_element_type(out, type));
     ir_binary(out, OP_SET, variable, ir_identity(out, op, ir_element_type(out, type)));
     return variable;
+}
+
+Index first_index(Lowering *lowering) {
+    Index first;
+    for (int axis = 0; axis < IR_MAX_RANK; axis++) first.at[axis] = ir_i32(lowering->out, 0);
+    return first;
 }
 
 Index index_without_axis(const Value *index, int rank, int axis) {

@@ -92,7 +92,8 @@ static void decide(const Planner *planner, Value value) {
     bool is_free = plan->index_cost || (is_view(inst->op) && inst->op != OP_TAKE);
     bool is_deep = plan->depth > MAX_FUSED_DEPTH;
     plan->kept = !is_free && (shared || in_later_loop || plan->repeated || is_deep);
-    plan->transposed = (plan->kept || inst->op == OP_LOAD) && is_worth_transposing(planner, value);
+    bool feeds_dot = ir_inst(planner->function, plan->first_sink)->op == OP_DOT; /* which turns it only if it must */
+    plan->transposed = (plan->kept || (inst->op == OP_LOAD && !feeds_dot)) && is_worth_transposing(planner, value);
     plan->kept |= plan->transposed;
     if (plan->kept && !plan->transposed && !is_deep && plan->first_sink != plan->last_sink &&
         first_sink_can_fill(planner, value))

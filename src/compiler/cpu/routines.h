@@ -1,12 +1,67 @@
-/* The helpers that lowered code calls by name. Each function defines one and returns the name of that definition. */
+/* The helpers that lowered code calls by name. Strides are in bytes. */
 #pragma once
 
-#include "compiler/emit/scalar.h"
-#include "lowland/cpu.h"
+#include "compiler/cpu/vector/vectors.h"
+#include "lowland/source.h"
 
-/* dot(left, right, sum), with the call's constant row strides and sizes built in. */
-const char *define_dot(Emitter *emitter, ll_isa isa, const Inst *call);
-/* sort(row, spare row, length, descending) */
-const char *define_sort(Emitter *emitter, const Inst *call);
-/* transpose(from, to, from's row stride, to's row stride, from's rows, from's columns); both at least 16 bytes long */
-const char *define_transpose(Emitter *emitter, const Inst *call);
+/* "transpose": from, to, from's row stride, to's row stride, from's rows, from's columns; at least this many of both.
+ */
+static inline int transposed_side(int element_size) { return 16 / element_size; }
+
+/* "sort": row, spare row, length, descending. */
+
+/* "dot": sum += left @ right. The pointers' types tell the engine what it multiplies. */
+typedef enum {
+    ENGINE_VECTORS, /* `right` has contiguous rows, and may be of a narrower type */
+    ENGINE_COLUMNS, /* `right` has contiguous columns instead; depth and columns are whole vectors */
+    ENGINE_WORDS,   /* `right` is 32-bit words, each of neighbouring elements of a column; `left` has contiguous rows */
+    ENGINE_MATRICES, /* the same, in whole tiles of AMX */
+} Engine;
+
+/* A block of memory to prefetch meanwhile. */
+enum { AHEAD_ADDRESS, AHEAD_STRIDE, AHEAD_ROWS, AHEAD_BYTES, AHEAD_SLOTS };
+
+enum {
+    DOT_LEFT,
+    DOT_RIGHT,
+    DOT_SUM,
+    DOT_LEFT_STRIDE,
+    DOT_RIGHT_STRIDE,
+    DOT_DEPTH,
+    /* Constants: */
+    DOT_LEFT_STEP, /* along the depth */
+    DOT_SUM_STRIDE,
+    DOT_ROWS,
+    DOT_COLUMNS,
+    DOT_FRESH,      /* the sum starts from 0, whatever its memory holds */
+    DOT_TILE_DEPTH, /* of one of AMX's tiles */
+    DOT_ENGINE,
+    DOT_AHEAD, /* up to two blocks */
+    DOT_MAX_OPERANDS = DOT_AHEAD + 2 * AHEAD_SLOTS
+};
+
+/* Prints a call, and its routine the first time. */
+void emit_routine_call(Emitter *emitter, ll_target target, const Inst *call);
+
+/* For the files that write a routine's body. Its operands are named variables; pointers are to char. */
+typedef struct {
+    Emitter *emitter;
+    ll_target target;
+    const Inst *call;
+    Text body;
+} Routine;
+
+static inline int64_t routine_constant(const Routine *routine, int slot) {
+    return ir_inst(routine->emitter->function, routine->call->operands[slot])->imm[0];
+}
+static inline const Type *routine_type(const Routine *routine, int slot) {
+    return ir_type_of(routine->emitter->function, routine->call->operands[slot]);
+}
+#define WRITE(...) text_printf(&routine->body, __VA_ARGS__)
+
+void write_dot(Routine *routine);
+void write_matrix_dot(Routine *routine);
+/* The share of the prefetches that falls to one of `turns`. */
+void write_prefetches(Routine *routine, int64_t turns);
+void write_sort(Routine *routine);
+void write_transpose(Routine *routine);

@@ -2,7 +2,7 @@
 
 /* Merges runs of doubling length between the row and its spare, with no branch on the data. */
 static const char merge_sort[] =
-    "  T *from = row, *to = spare;\n"
+    "  T *from = (T *)row, *to = (T *)spare;\n"
     "  for (i64 width = 1; width < length; width *= 2) {\n"
     "    for (i64 start = 0; start < length; start += 2 * width) {\n"
     "      i64 middle = start + width < length ? start + width : length;\n"
@@ -20,15 +20,9 @@ static const char merge_sort[] =
     "  }\n"
     "  for (i64 i = 0, j = length - 1; i <= j; i++, j--) {\n"
     "    T a = from[i], b = from[j];\n"
-    "    row[i] = descending ? b : a, row[j] = descending ? a : b;\n"
+    "    ((T *)row)[i] = descending ? b : a, ((T *)row)[j] = descending ? a : b;\n"
     "  }\n";
 
-const char *define_sort(Emitter *emitter, const Inst *call) {
-    const char *element = ll_dtype_name(ir_type_of(emitter->function, call->operands[0])->dtype);
-    const char *name = arena_printf(emitter->arena, "sort_%s", element);
-    if (emitter_needs(emitter, name))
-        text_printf(&emitter->helpers,
-                    "static void %s(%s *row, %s *spare, i64 length, i1 descending) {\n  typedef %s T;\n%s}\n", name,
-                    element, element, element, merge_sort);
-    return name;
+void write_sort(Routine *routine) {
+    WRITE("  typedef %s T;\n%s", ll_dtype_name(routine_type(routine, 0)->dtype), merge_sort);
 }

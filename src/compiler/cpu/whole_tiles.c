@@ -2,10 +2,6 @@
 #include "compiler/cpu/lowering.h"
 #include "compiler/passes/passes.h"
 
-static const Buffer *temporary(Lowering *lowering, const Type *type, int inner_axis) {
-    return new_buffer(lowering, type, inner_axis, lowering->position, lowering->position);
-}
-
 static void reduce_along_rows(Lowering *lowering, Op op, Value tile, int axis) {
     Function *out = lowering->out;
     Value value = lowering->position;
@@ -44,55 +40,13 @@ void lower_reduce(Lowering *lowering) {
     close_loops(lowering, &nest, 0);
 }
 
-/* A factor as rows of the sum's element type, apart from the sum's own memory. */
-static const Buffer *dot_factor(Lowering *lowering, Value factor, const Buffer *sum) {
-    const Type *type = ir_with_dtype(lowering->out, ir_type_of(lowering->tiles, factor), sum->type->dtype);
-    const Buffer *kept = lowering->plans[factor].kept ? lowering->buffers[factor] : NULL;
-    if (kept && kept != sum && kept->type == type && kept->inner_axis == type->rank - 1) return kept;
-    const Buffer *copy = temporary(lowering, type, type->rank - 1);
-    fill_buffer(lowering, copy, factor);
-    return copy;
-}
-
-static void multiply_plainly(Lowering *lowering, const Buffer *left, const Buffer *right, const Buffer *sum) {
-    Function *out = lowering->out;
-    int column = sum->type->rank - 1;
-    Nest nest = open_outer_loops(lowering, sum->type, -1);
-    Value depth = IR(out, OP_FOR, OPERANDS(ir_i32(out, 0), ir_i32(out, left->type->shape[column]), ir_i32(out, 1)));
-    Value product = ir_binary(out, OP_MUL, buffer_read(lowering, left, index_replacing(nest.index, column, depth).at),
-                              buffer_read(lowering, right, index_replacing(nest.index, column - 1, depth).at));
-    buffer_write(lowering, sum, nest.index, ir_binary(out, OP_ADD, buffer_read(lowering, sum, nest.index), product));
-    IR(out, OP_END);
-    close_loops(lowering, &nest, 0);
-}
-
-void lower_dot(Lowering *lowering) {
-    Function *out = lowering->out;
-    const Inst *inst = ir_inst(lowering->tiles, lowering->position);
-    int column = inst->type->rank - 1, row = column - 1;
-    const Buffer *sum = result_buffer(lowering, column);
-    const Buffer *left = dot_factor(lowering, inst->operands[0], sum),
-                 *right = dot_factor(lowering, inst->operands[1], sum);
-    if (lowering->buffers[inst->operands[2]] != sum) fill_buffer(lowering, sum, inst->operands[2]);
-    if (lowering->plain) {
-        multiply_plainly(lowering, left, right, sum);
-        return;
-    }
-    Nest nest = open_outer_loops(lowering, with_unit_axis(out, inst->type, row), column);
-    IR(out, OP_CALL, .string = "dot",
-       OPERANDS(buffer_address(lowering, left, nest.index), buffer_address(lowering, right, nest.index),
-                buffer_address(lowering, sum, nest.index), ir_i32(out, left->strides[row]),
-                ir_i32(out, right->strides[row]), ir_i32(out, sum->strides[row]), ir_i32(out, inst->type->shape[row]),
-                ir_i32(out, inst->type->shape[column]), ir_i32(out, left->type->shape[column])));
-    close_loops(lowering, &nest, 0);
-}
-
 void lower_sort(Lowering *lowering) {
     Function *out = lowering->out;
     const Inst *inst = ir_inst(lowering->tiles, lowering->position);
     int axis = (int)inst->imm[0];
     const Buffer *result = result_buffer(lowering, axis);
-    const Buffer *spare = temporary(lowering, ir_type(out, inst->type->dtype, 0, 1, &inst->type->shape[axis]), 0);
+    const Buffer *spare =
+        temporary_buffer(lowering, ir_type(out, inst->type->dtype, 0, 1, &inst->type->shape[axis]), 0);
     fill_buffer(lowering, result, inst->operands[0]);
     Nest nest = open_outer_loops(lowering, inst->type, axis);
     IR(out, OP_CALL, .string = "sort",
@@ -114,20 +68,5 @@ void lower_histogram(Lowering *lowering) {
              ir_binary(out, OP_AND, in_range, element_at(&lowering->elements, inst->operands[1], nest.index)));
     buffer_write(lowering, bins, &bin, ir_binary(out, OP_ADD, buffer_read(lowering, bins, &bin), ir_i32(out, 1)));
     IR(out, OP_END);
-    close_loops(lowering, &nest, 0);
-}
-
-void lower_transposed(Lowering *lowering) {
-    Function *out = lowering->out;
-    Value value = lowering->position;
-    const Type *type = ir_type_of(lowering->tiles, value);
-    int made = inner_axis_of(lowering, value), read = __builtin_ctz(lowering->plans[value].read_along);
-    const Buffer *result = result_buffer(lowering, read), *first = temporary(lowering, type, made);
-    fill_buffer(lowering, first, value);
-    Nest nest = open_outer_loops(lowering, with_unit_axis(out, type, made), read);
-    IR(out, OP_CALL, .string = "transpose",
-       OPERANDS(buffer_address(lowering, first, nest.index), buffer_address(lowering, result, nest.index),
-                ir_i32(out, first->strides[read]), ir_i32(out, result->strides[made]), ir_i32(out, type->shape[read]),
-                ir_i32(out, type->shape[made])));
     close_loops(lowering, &nest, 0);
 }

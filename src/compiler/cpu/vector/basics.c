@@ -44,6 +44,15 @@ const char *vector_swap(const Vectors *vectors, ll_dtype dtype, const char *vect
                 lane_numbers(vectors, distance));
 }
 
+const char *vector_merge(const Vectors *vectors, ll_dtype dtype, const char *low, const char *high, int distance,
+                         bool swapped) {
+    Text order = {vectors->emitter->arena};
+    for (int lane = 0; lane < vectors->lanes; lane++)
+        text_printf(&order, ", %d", (swapped ? lane ^ distance : lane) + (lane & distance ? vectors->lanes : 0));
+    return VSAY("SHUFFLE(%s, %s, %s%s)", vector_type(vectors, bits_dtype(vectors, dtype)), low, high,
+                text_string(&order));
+}
+
 const char *vector_helper(const Vectors *vectors, const char *stem, ll_dtype result, const char *parameters,
                           const char *body) {
     const char *type = vector_type(vectors, result), *name = VSAY("%s_%s", stem, type);
@@ -64,8 +73,12 @@ const char *float_instruction(const Vectors *vectors, const char *mnemonic, ll_d
 /* Not assembly: the compiler must be free to choose which operand is overwritten. Where there is no such instruction it
  * rounds twice, which the maths functions allow for. */
 const char *vector_fma_helper(const Vectors *vectors, ll_dtype dtype) {
-    const char *type = vector_type(vectors, dtype), *body = "return a * b + c;";
+    const char *type = vector_type(vectors, dtype), *body = "return a * b + c;", *shape = dtype == LL_F32 ? "4s" : "2d";
     int bytes = vector_bytes(vectors, dtype);
+    if (bytes == 16)
+        body = VSAY("\n#ifdef __aarch64__\n  __asm__(\"fmla %%0.%s, %%1.%s, %%2.%s\" : \"+w\"(c) : \"w\"(a), "
+                    "\"w\"(b)); return c;\n#endif\n  %s",
+                    shape, shape, shape, body);
     if (fits_assembly(vectors, dtype))
         body = VSAY("return FMA(__builtin_ia32_vfmaddp%c%s);", dtype == LL_F32 ? 's' : 'd',
                     bytes == 64   ? "512_mask(a, b, c, -1, 4)"

@@ -44,7 +44,8 @@ static Lane *find_bounds(const Function *function) {
         Lane lane = bounds_of(inst, lanes);
         lane.bounded &=
             lane.low >= (ll_dtype_is_signed(type_storage(inst->type)) ? INT32_MIN : 0) && lane.high <= INT32_MAX;
-        lane.in_scratch = inst->op == OP_SCRATCH || (inst->op == OP_ADDPTR && lanes[inst->operands[0]].in_scratch);
+        lane.in_scratch = inst->op == OP_SCRATCH ||
+                          ((inst->op == OP_ADDPTR || inst->op == OP_BITCAST) && lanes[inst->operands[0]].in_scratch);
         lanes[value] = lane;
     }
     return lanes;

@@ -47,6 +47,9 @@ const char *vector_select(const Vectors *vectors, ll_dtype dtype, const char *ma
 const char *vector_all_helper(const Vectors *vectors, ll_dtype dtype);
 /* Lane i gets lane i ^ distance. */
 const char *vector_swap(const Vectors *vectors, ll_dtype dtype, const char *vector, int distance);
+/* Lanes whose number lacks the bit `distance` come from `low`, and the others from `high`; swapped first if asked. */
+const char *vector_merge(const Vectors *vectors, ll_dtype dtype, const char *low, const char *high, int distance,
+                         bool swapped);
 
 /* casts.c */
 const char *vector_cast(const Vectors *vectors, ll_dtype from, ll_dtype to, const char *vector);

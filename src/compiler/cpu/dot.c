@@ -72,7 +72,7 @@ static void write_tiles(const Product *product, int height, int width, int first
     for (int at = 0; at < height * width; at++)
         WRITE("      %s *to%d = (%s *)(c + %d * sum_stride + %s * %d); register %s c%d%s = %s;\n", type, at, type,
               at / width, columns[at % width], product->size, type, at,
-              product->in_place ? VSAY(" __asm__(\"xmm%d\")", 8 + at) : "",
+              product->in_place ? VSAY(" __asm__(\"%cmm%d\")", "xyz"[lanes / 8], 8 + at) : "",
               routine_constant(routine, DOT_FRESH) ? "{}" : VSAY("*to%d", at));
     int step = product->by_words ? 2 : 1;
     WRITE("      for (i64 p = 0; p != depth * left_step; p += %d * left_step, b += right_stride) {\n        %s x", step,

@@ -20,6 +20,17 @@ typedef struct {
     ll_products products; /* CPU */
 } ll_target;
 
+enum { LL_CUDA_MAX_TILE_MAPS = 8 };
+
+/* Tells Hopper's copy engine of tiles that lie somewhere past a pointer, as `rows` rows of `panels` times 128 bytes. */
+typedef struct {
+    uint32_t pointer; /* the argument's number */
+    uint32_t rows, panels;
+    /* The bytes from row to row should be the constant times these arguments, read as int32_t. The kernel checks. */
+    int64_t stride_constant;
+    uint32_t stride_arguments[2], stride_argument_count;
+} ll_cuda_tile_map;
+
 typedef struct {
     ll_target target;
     const char *name; /* of the entry point */
@@ -30,6 +41,9 @@ typedef struct {
     size_t shared_bytes;  /* CUDA: dynamic shared memory */
     bool reports;         /* CUDA: it asserts or prints, so a launch waits for it */
     bool in_order;        /* CPU: its programs must run one after the other */
+    bool starts_early;    /* CUDA: it waits for the stream's earlier work itself, so it may be started before that ends */
+    uint32_t tile_map_count;
+    ll_cuda_tile_map tile_maps[LL_CUDA_MAX_TILE_MAPS];
 } ll_source;
 
 /* A CPU kernel's entry point. Runs programs `first` to `end - 1`, numbered with axis 0 fastest. Each argument sits in
@@ -38,7 +52,8 @@ typedef uint32_t ll_cpu_entry(const uint64_t *arguments, const int32_t grid[3], 
                               void *scratch);
 
 /* A CUDA kernel takes one parameter: this, followed by the arguments' slots. One launch may cover only a box of the
- * grid, which starts at `first`. */
+ * grid, which starts at `first`. One with tile maps takes a second: for each its CUtensorMap, then for each the stride
+ * that it was made with as an int64_t, which is -1 if it could not be made. */
 typedef struct {
     int32_t grid[3], first[3];
     uint64_t scratch; /* `scratch_bytes` for each block of the launch */

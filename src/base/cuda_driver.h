@@ -15,6 +15,19 @@ enum { CUDA_DEVICE_PROCESSORS = 16, CUDA_DEVICE_MAJOR = 75, CUDA_DEVICE_MINOR = 
 enum { CUDA_HOST_PORTABLE = 1, CUDA_HOST_MAPPED = 2 };
 enum { CUDA_POINTER_MEMORY_TYPE = 2, CUDA_POINTER_DEVICE = 9 };
 
+/* CUlaunchAttribute and CUlaunchConfig */
+typedef struct {
+    int id;
+    _Alignas(8) int value[16];
+} CudaLaunchAttribute;
+
+typedef struct {
+    unsigned grid[3], block[3], shared_bytes;
+    void *stream;
+    const CudaLaunchAttribute *attributes;
+    unsigned attribute_count;
+} CudaLaunch;
+
 /* Each returns a CUresult. Handles are `void *`, and an address on a GPU is a uint64_t. */
 // clang-format off
 /*    member, symbol, parameters */
@@ -39,6 +52,10 @@ enum { CUDA_POINTER_MEMORY_TYPE = 2, CUDA_POINTER_DEVICE = 9 };
     X(launch,              "cuLaunchKernel",            (void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, \
                                                          unsigned block_x, unsigned block_y, unsigned block_z, \
                                                          unsigned shared_bytes, void *stream, void **parameters, void **extra)) \
+    X(launch_configured,   "cuLaunchKernelEx",          (const CudaLaunch *launch, void *function, void **parameters, void **extra)) \
+    X(encode_tile_map,     "cuTensorMapEncodeTiled",    (void *map, int dtype, uint32_t rank, uint64_t address, const uint64_t *shape, \
+                                                         const uint64_t *strides, const uint32_t *box, const uint32_t *steps, \
+                                                         int interleave, int swizzle, int promotion, int fill)) \
     X(stream_create,       "cuStreamCreate",            (void **stream, unsigned flags)) \
     X(stream_wait_event,   "cuStreamWaitEvent",         (void *stream, void *event, unsigned flags)) \
     X(event_create,        "cuEventCreate",             (void **event, unsigned flags)) \

@@ -160,3 +160,82 @@ def batched(a, b, out, B: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.
 def test_batches(gpu):
     a, b = factor(3 * 9, 20, torch.float16, False), factor(3 * 20, 17, torch.float16, False)
     gpu.agree(batched, (1,), a, b, torch.zeros(3, 9, 17), 3, 9, 17, 20)
+
+
+@triton.jit
+def causal_attention(q, k, v, out, length, ROWS: tl.constexpr, KEYS: tl.constexpr, DIM: tl.constexpr):
+    head = (tl.program_id(1) * tl.num_programs(2) + tl.program_id(2)) * length * DIM
+    i, d = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, DIM)[None, :]
+    query = tl.load(q + head + i * DIM + d, mask=i < length, other=0)
+    top = tl.full((ROWS,), float("-inf"), tl.float32)
+    total = tl.zeros((ROWS,), tl.float32)
+    mixed = tl.zeros((ROWS, DIM), tl.float32)
+    for start in range(0, tl.minimum((tl.program_id(0) + 1) * ROWS, length), KEYS):
+        j = start + tl.arange(0, KEYS)
+        at, live = head + j[:, None] * DIM + d, j[:, None] < length
+        score = tl.dot(query, tl.trans(tl.load(k + at, mask=live, other=0))) * 0.125
+        score += tl.where((i >= j[None, :]) & (j[None, :] < length), 0, -1e30)
+        new_top = tl.maximum(top, tl.max(score, 1))
+        weight, fade = tl.exp(score - new_top[:, None]), tl.exp(top - new_top)
+        total = total * fade + tl.sum(weight, 1)
+        mixed = tl.dot(weight.to(query.dtype), tl.load(v + at, mask=live, other=0), mixed * fade[:, None])
+        top = new_top
+    tl.store(out + head + i * DIM + d, mixed / total[:, None], mask=i < length)
+
+
+@pytest.mark.parametrize(("heads", "length", "rows"), [((1, 1), 300, 128), ((2, 1), 129, 64)])
+def test_causal_attention(gpu, heads, length, rows):
+    q, k, v = (torch.randn(*heads, length, 64).half() for _ in range(3))
+    out = torch.zeros(q.shape)
+    gpu.launch(causal_attention, (triton.cdiv(length, rows), *heads), q, k, v, out, length, rows, 64, 64)
+    want = torch.nn.functional.scaled_dot_product_attention(q.float(), k.float(), v.float(), is_causal=True)
+    torch.testing.assert_close(out, want, rtol=0, atol=2e-3)
+
+
+@triton.jit
+def visit(x, seen, SHAPE: tl.constexpr):
+    i, j, k = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    at = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    total = tl.zeros((16, 16), tl.float32)
+    for _ in range(j // 4 if SHAPE == "falling" else 0, (k + 4) // 4 if SHAPE == "rising" else 1):
+        total = tl.dot(tl.load(x + at + i % 2), tl.load(x + at + j % 2), total)
+    place = seen + (k * tl.num_programs(1) + j) * tl.num_programs(0) + i
+    tl.store(place, tl.load(place) + 1 + tl.max(total).to(tl.int32))
+
+
+@pytest.mark.parametrize(("shape", "grid"), [("rising", (47, 3, 4)), ("falling", (5, 130, 1)), ("square", (19, 3, 2))])
+def test_reordered_programs_each_run_once(gpu, shape, grid):
+    seen = torch.zeros(grid, dtype=torch.int32)
+    assert "place_in_bands" in gpu.launch(visit, grid, torch.zeros(257).half(), seen, shape).source
+    assert torch.equal(seen, torch.ones_like(seen))
+
+
+@triton.jit
+def windows(x, out, first, stride, jump, limit, period, rounds):
+    i, j = tl.arange(0, 64)[:, None], tl.arange(0, 64)[None, :]
+    total = tl.zeros((64, 64), tl.float32)
+    for turn in range(rounds):
+        for step in range(turn + 2):
+            rows = (first + step * jump + i) % period
+            left = tl.load(x + rows * stride + j, mask=rows <= limit, other=0)
+            total = tl.dot(left, tl.load(x + (step - 1) * 72 + i * 64 + j), total)
+        tl.store(x + i * 64 + j, tl.load(x + i * 64 + j) * -1)
+    tl.store(out + i * 64 + j, total)
+
+
+@pytest.mark.parametrize(
+    ("first", "stride", "jump", "limit", "period"),
+    [
+        (0, 64, 16, 1008, 1008),
+        (0, 80, 16, 96, 1008),  # masked in the last trips
+        (16, 16, 32, 1008, 112),  # rows that overlap, then wrap round
+        (0, -64, 16, 1008, 1008),
+        (0, 0, 16, 1008, 1008),
+        (2**31 - 80, 64, 16, 1008, 64),  # the index overflows
+        (0, 68, 17, 80, 1008),
+    ],
+)
+def test_tiles_that_are_plain_rectangles_in_some_trips(gpu, first, stride, jump, limit, period):
+    x = factor(1, 1 << 15, torch.float16, False)[0, 1 << 14 :]
+    compiled = gpu.agree(windows, (1,), x, torch.ones(64, 64), first, stride, jump, limit, period, 3)
+    assert ("copy_tile" in compiled.source) == ("wgmma" in compiled.source)

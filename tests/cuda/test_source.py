@@ -72,6 +72,7 @@ def test_a_loop_of_products_is_pipelined(arch, instruction):
         matmul, "*bf16 *bf16 *fp32 I32 I32 I32 I32 I32", 128, 256, 64, "ieee", arch=arch, a_step=1, b_column=1
     )
     loop = pipelined_loop(source)
+    assert ("copy_tile" in loop) == (arch == 90)
     assert instruction in loop and "copy_async" in loop and "load_u16" not in loop
     assert loop.count("__syncthreads") == 1
     assert ("await_wgmma<1>" in loop) == (arch == 90)
@@ -79,5 +80,5 @@ def test_a_loop_of_products_is_pipelined(arch, instruction):
 
 def test_attention_keeps_its_weights_and_sums_in_registers():
     source = body(paged_attention, "*fp16 *fp16 *fp16 *i64 *fp32 i32", 128, 64, 128)
-    assert source.count("shared +") == 3  # the query, and the rings of keys and values
+    assert source.count("shared +") == 4  # the query, the rings of keys and values, and the rings' barriers
     assert pipelined_loop(source).count("__syncthreads") == 1

@@ -55,24 +55,26 @@ static void mark_ranges(Buffer *const *buffers, size_t count) {
     }
 }
 
-static int priority(const Buffer *buffer) { return buffer->panel_rows ? 0 : buffer->bytes <= SMALL_BYTES ? 1 : 2; }
+static int priority(const Buffer *buffer) {
+    return buffer->panel_rows ? 0 : buffer->is_reserved ? 1 : buffer->bytes <= SMALL_BYTES ? 2 : 3;
+}
 
 bool allocate_buffers(Lowering *lowering) {
     size_t count = 0, unshared_bytes = 0;
     Buffer **placed = ARENA_NEW(lowering->arena, Buffer *, lowering->name_count);
-    for (int turn = 0; turn < 3; turn++)
+    for (int turn = 0; turn < 4; turn++)
         for (Buffer *buffer = lowering->buffers; buffer; buffer = buffer->older) {
             if (priority(buffer) != turn || !buffer->first) continue;
             extend_over_loops(lowering->code, buffer);
             /* Sharing can cost a barrier, which a small buffer is not worth. */
-            if (turn == 1 && (unshared_bytes += buffer->bytes) <= UNSHARED_BUDGET_BYTES) {
+            if (buffer->is_reserved || (turn == 2 && (unshared_bytes += buffer->bytes) <= UNSHARED_BUDGET_BYTES)) {
                 buffer->first = 1;
                 buffer->last = lowering->code->count;
             }
             place(buffer, true, placed, count);
             if (buffer->offset + buffer->bytes > shared_limit(lowering->plan->arch))
                 place(buffer, false, placed, count);
-            if (buffer->panel_rows && !buffer->is_shared) return false;
+            if (turn < 2 && !buffer->is_shared) return false;
             size_t *total = buffer->is_shared ? &lowering->shared_bytes : &lowering->scratch_bytes;
             if (buffer->offset + buffer->bytes > *total) *total = buffer->offset + buffer->bytes;
             placed[count++] = buffer;

@@ -1,5 +1,6 @@
-/* Finds an access's contiguous axis by computing one of its addresses in a function that is thrown away. */
+/* Finds how an access lies in memory, by computing one of its addresses in a function that is thrown away. */
 #include "compiler/cuda/plan.h"
+#include "compiler/cuda/planes.h"
 #include "compiler/emit/elements.h"
 
 typedef struct {
@@ -37,4 +38,70 @@ int find_contiguous_axis(const Plan *plan, Value access) {
         if (run.found && run.step == accessed_size(plan->tiles, inst)) return axis;
     }
     return NO_AXIS;
+}
+
+static bool reads_kept(const Plan *plan, Value value, bool *seen) {
+    const Inst *inst = ir_inst(plan->tiles, value);
+    if (!inst->type->rank || seen[value]) return false;
+    seen[value] = true;
+    if (plan->values[value].kept) return true;
+    for (uint32_t slot = 0; slot < inst->operand_count; slot++)
+        if (reads_kept(plan, inst->operands[slot], seen)) return true;
+    return false;
+}
+
+bool is_computed_from_indices(const Plan *plan, Value tile) {
+    return !reads_kept(plan, tile, ARENA_NEW(&plan->tiles->context->arena, bool, plan->tiles->count));
+}
+
+static Value unknown_unless_arithmetic(Elements *elements, Value value, const Value *index) {
+    const Inst *inst = ir_inst(elements->tiles, value);
+    bool computed = inst->type->rank || inst->op == OP_CONST || inst->op == OP_PARAM || op_is(inst->op, MAP);
+    return computed ? 0 : unknown(elements->scalars, inst->type, value, index, 0);
+}
+
+/* The parameter from which a pointer was first derived, or 0. */
+static Value origin_of(const Function *tiles, Value pointer) {
+    const Inst *inst = ir_inst(tiles, pointer);
+    if (!inst->type->pointer_depth || inst->op == OP_LOAD || inst->op == OP_PARAM)
+        return inst->op == OP_PARAM ? pointer : 0;
+    for (Value other = 1; inst->op == OP_GET && other < pointer; other++) {
+        const Inst *write = ir_inst(tiles, other);
+        if (write->op == OP_SET && write->operands[0] == inst->operands[0]) return origin_of(tiles, write->operands[1]);
+    }
+    return inst->operand_count ? origin_of(tiles, inst->operands[0]) : 0;
+}
+
+static bool add_stride_factors(const Function *scalars, Value value, ll_cuda_tile_map *map) {
+    const Inst *inst = ir_inst(scalars, value);
+    switch (inst->op) {
+    case OP_CONST: return !__builtin_mul_overflow(map->stride_constant, inst->imm[0], &map->stride_constant);
+    case OP_CAST: return add_stride_factors(scalars, inst->operands[0], map);
+    case OP_MUL:
+        return add_stride_factors(scalars, inst->operands[0], map) &&
+               add_stride_factors(scalars, inst->operands[1], map);
+    case OP_PARAM:
+        if (map->stride_argument_count == 2) return false;
+        map->stride_arguments[map->stride_argument_count++] = (uint32_t)inst->imm[0];
+        return true;
+    default: return false;
+    }
+}
+
+bool find_row_stride(const Plan *plan, Value load, ll_cuda_tile_map *map) {
+    const Inst *inst = ir_inst(plan->tiles, load);
+    Value origin = origin_of(plan->tiles, inst->operands[0]);
+    if (!origin || !is_computed_from_indices(plan, inst->operands[0]) ||
+        !is_computed_from_indices(plan, inst->operands[1]))
+        return false;
+    Function *scalars = ir_function(plan->tiles->context, "probe");
+    Elements elements = {plan->tiles, scalars, unknown_unless_arithmetic};
+    Alignments alignments = {scalars};
+    PlaneQuery query = plane_query_start(scalars, &alignments, inst->type);
+    Plane addresses = plane_of(&query, element_at(&elements, inst->operands[0], query.index));
+    Value live = true_everywhere(&query, element_at(&elements, inst->operands[1], query.index));
+    map->pointer = (uint32_t)ir_inst(plan->tiles, origin)->imm[0];
+    map->stride_constant = 1;
+    return addresses.found && !ir_is_constant(scalars, live, 0) &&
+           add_stride_factors(scalars, addresses.steps[1 - plan->values[load].contiguous_axis], map);
 }

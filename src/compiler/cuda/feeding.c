@@ -51,6 +51,7 @@ void stage_hoisted_factors(Lowering *lowering, Value source) {
 struct Feed {
     Value loop;
     const Pipeline *pipeline;
+    const Arrivals *arrivals;
     Value *scalars;
     Value counter, stop, step, filling, draining;
 };
@@ -73,22 +74,68 @@ static void select_stage(Lowering *lowering, const Feed *feed, Value stage) {
     }
 }
 
-static void advance(Lowering *lowering, const Feed *feed, Value variable) {
+/* Gives whether it went round. */
+static Value advance(Lowering *lowering, const Feed *feed, Value variable) {
     Value next = with_constant(lowering, OP_ADD, var_get(lowering, variable), 1);
     Value wraps = with_constant(lowering, OP_EQ, next, feed->pipeline->stages);
     var_set(lowering, variable, ir_select(lowering->code, wraps, ir_i32(lowering->code, 0), next));
+    return wraps;
 }
 
 static void *copy_of(Lowering *lowering, const void *by_value, size_t size) {
     return memcpy(arena_alloc(lowering->arena, lowering->tiles->count, size), by_value, lowering->tiles->count * size);
 }
 
-static Buffer *streamed_to(Lowering *lowering, const Feed *feed, Value value) {
+static bool is_streamed(const Lowering *lowering, const Feed *feed, Value value) {
     EACH_PRODUCT(product) for (int side = 0; side < 2; side++) {
-        if (product->factors[side].streamed && product->factors[side].source == value)
-            return *stage_of(lowering, product, side);
+        if (product->factors[side].streamed && product->factors[side].source == value) return true;
     }
-    return NULL;
+    return false;
+}
+
+static void copy_by_threads(Lowering *lowering, const Feed *feed, bool mapped) {
+    EACH_PRODUCT(product) for (int side = 0; side < 2; side++) {
+        const Factor *factor = &product->factors[side];
+        if (factor->streamed && !factor->map != mapped)
+            cuda_lower_copy(lowering, factor->source, *stage_of(lowering, product, side));
+    }
+}
+
+/* One thread tells the stage's barrier how many bytes will come, and that may be none. */
+static void announce(Lowering *lowering, const Feed *feed, Value stage, size_t bytes) {
+    only_if(lowering, with_constant(lowering, OP_EQ, lowering->warp_start, 0));
+    only_if(lowering, IR(lowering->code, OP_TARGET_READ, .type = scalar_type(lowering, LL_BOOL), .string = "elected()"));
+    TARGET_DO(lowering, SAY(lowering, "announce_bytes(%s + 8 * $0, %zu)", feed->arrivals->barriers->name, bytes), stage);
+}
+
+static void copy_in_bulk(Lowering *lowering, const Feed *feed, Value stage) {
+    BulkCopy copies[LL_CUDA_MAX_TILE_MAPS];
+    Value possible = ir_bool(lowering->code, true), thread = lowering->thread;
+    size_t bytes = 0;
+    begin_step(lowering);
+    note_access(lowering, NULL, false);
+    EACH_PRODUCT(product) for (int side = 0; side < 2; side++) {
+        const Factor *factor = &product->factors[side];
+        if (!factor->map) continue;
+        copies[factor->map - 1] = test_bulk_copy(lowering, factor);
+        possible = both_true(lowering, possible, copies[factor->map - 1].possible);
+        bytes += factor_bytes(product, factor);
+    }
+    Value branch = ir_unary(lowering->code, OP_IF, possible);
+    announce(lowering, feed, stage, bytes);
+    EACH_PRODUCT(product) for (int side = 0; side < 2; side++) {
+        const Factor *factor = &product->factors[side];
+        if (!factor->map) continue;
+        issue_bulk_copy(lowering, factor, *stage_of(lowering, product, side), copies[factor->map - 1], feed->arrivals,
+                        stage);
+    }
+    close_to(lowering, branch);
+    IR(lowering->code, OP_ELSE);
+    /* So that this rare path's addresses are not computed before the loop, and held in registers through it. */
+    lowering->thread = TARGET_READ(lowering, scalar_type(lowering, LL_I32), "opaque($0)", thread);
+    copy_by_threads(lowering, feed, true);
+    lowering->thread = thread;
+    announce(lowering, feed, stage, 0);
 }
 
 /* Issues the copies of the next trip that has none yet. They form one group, which is empty past the last trip. */
@@ -104,18 +151,17 @@ static void fill_next_stage(Lowering *lowering, const Feed *feed) {
         both_true(lowering, ir_binary(code, OP_LT, zero, feed->step), ir_binary(code, OP_LT, counter, feed->stop));
     Value falls =
         both_true(lowering, ir_binary(code, OP_LT, feed->step, zero), ir_binary(code, OP_LT, feed->stop, counter));
-    select_stage(lowering, feed, var_get(lowering, feed->filling));
+    Value stage = var_get(lowering, feed->filling);
+    select_stage(lowering, feed, stage);
     only_if(lowering, ir_binary(code, OP_OR, rises, falls));
     lowering->scalars[feed->loop] = ir_cast(code, counter, loop->type->dtype);
     for (Value value = feed->loop + 1; value < loop->end; value++) {
         if (!feed->pipeline->copied[value]) continue;
         lowering->homes[value] = (Home){0};
-        Buffer *stage = streamed_to(lowering, feed, value);
-        if (stage)
-            cuda_lower_copy(lowering, value, stage);
-        else
-            cuda_lower_range(lowering, value, value + 1);
+        if (!is_streamed(lowering, feed, value)) cuda_lower_range(lowering, value, value + 1);
     }
+    copy_by_threads(lowering, feed, false);
+    if (feed->arrivals) copy_in_bulk(lowering, feed, stage);
     close_to(lowering, region);
     target_line(lowering, "commit_copies()");
     var_set(lowering, feed->counter, ir_binary(code, OP_ADD, counter, feed->step));
@@ -150,8 +196,8 @@ static void prime(Lowering *lowering, Feed *feed) {
     feed->counter = shadow(lowering, loop_bound(lowering, feed->loop, 0), feed->loop);
     feed->stop = loop_bound(lowering, feed->loop, 1);
     feed->step = loop_bound(lowering, feed->loop, 2);
-    feed->filling = var_new(lowering, zero);
-    feed->draining = var_new(lowering, zero);
+    feed->draining = feed->arrivals ? feed->arrivals->stage : var_new(lowering, zero);
+    feed->filling = var_new(lowering, var_get(lowering, feed->draining));
     for (Value value = feed->loop + 1; value < ir_inst(lowering->tiles, feed->loop)->end; value++) {
         const Inst *inst = ir_inst(lowering->tiles, value);
         if (inst->op != OP_SET || !feed->pipeline->copied[value]) continue;
@@ -165,6 +211,10 @@ static void prime(Lowering *lowering, Feed *feed) {
      */
     EACH_PRODUCT(product) {
         if (product->accumulator) await_sums(lowering, lowering->homes[product->accumulator].array);
+    }
+    if (feed->arrivals) { /* the copy engine must see all that the threads have written */
+        target_line(lowering, "fence_for_bulk_copies()");
+        IR(lowering->code, OP_BARRIER, .imm = {ALWAYS_NEEDED});
     }
     touch_stages(lowering, feed, true);
     open_repeat(lowering, feed->pipeline->ahead, 1);
@@ -184,12 +234,12 @@ static bool is_absorbed(Lowering *lowering, const Feed *feed, Value value) {
     EACH_PRODUCT(product) {
         if ((inst->op == OP_GET || inst->op == OP_SET) && inst->operands[0] == product->accumulator) return true;
     }
-    return streamed_to(lowering, feed, value);
+    return is_streamed(lowering, feed, value);
 }
 
 /* The one barrier of a trip says both that its stage is full and that an older one is free. */
 void cuda_lower_pipelined_loop(Lowering *lowering, Value loop) {
-    Feed state = {loop, lowering->plan->values[loop].pipeline}, *feed = &state;
+    Feed state = {loop, lowering->plan->values[loop].pipeline, lowering->homes[loop].arrivals}, *feed = &state;
     const Feed *outer = lowering->feed;
     Value region = lowering->code->region, end = ir_inst(lowering->tiles, loop)->end;
     prime(lowering, feed);
@@ -197,13 +247,20 @@ void cuda_lower_pipelined_loop(Lowering *lowering, Value loop) {
     cuda_lower_scalar(lowering, loop);
     target_line(lowering, SAY(lowering, "await_copies<%d>()", feed->pipeline->ahead - 1));
     lowering->step = IR(lowering->code, OP_BARRIER, .imm = {ALWAYS_NEEDED});
+    const Arrivals *arrivals = feed->arrivals;
+    if (arrivals)
+        TARGET_DO(lowering, SAY(lowering, "await_arrival(%s + 8 * $0, $1)", arrivals->barriers->name),
+                  var_get(lowering, arrivals->stage), var_get(lowering, arrivals->phase));
     select_stage(lowering, feed, var_get(lowering, feed->draining));
     for (Value value = loop + 1, first = value; value <= end; value++) {
         if (value < end && !is_absorbed(lowering, feed, value)) continue;
         cuda_lower_range(lowering, first, value);
         first = value + 1;
     }
-    advance(lowering, feed, feed->draining);
+    Value went_round = ir_cast(lowering->code, advance(lowering, feed, feed->draining), LL_I32);
+    if (arrivals)
+        var_set(lowering, arrivals->phase,
+                ir_binary(lowering->code, OP_XOR, var_get(lowering, arrivals->phase), went_round));
     close_to(lowering, region);
     lowering->feed = outer;
     EACH_PRODUCT(product) {

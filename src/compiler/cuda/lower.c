@@ -1,14 +1,27 @@
+#include <string.h>
+
 #include "compiler/cuda/cuda.h"
 #include "compiler/cuda/lowering.h"
+#include "compiler/cuda/planes.h"
 #include "compiler/emit/scalar.h"
 #include "compiler/passes/passes.h"
 
-enum { OLDEST_ARCH = 75 };
+enum { OLDEST_ARCH = 75, OLDEST_ARCH_TO_START_EARLY = 90, MASK_SEARCH_DEPTH = 4 };
 
-/* Computes `source` in the layout of `target`, and keeps it there. */
-static void materialise(Lowering *lowering, Value target, Value source) {
+/* A condition on indices alone, on which the elements of a matrix between two products depend; or 0. */
+static Value find_mask(const Lowering *lowering, Value value, int depth) {
+    const Inst *inst = ir_inst(lowering->tiles, value);
+    if (!op_is(inst->op, MAP) || !depth) return 0;
+    if (inst->op == OP_SELECT && is_computed_from_indices(lowering->plan, inst->operands[0])) return inst->operands[0];
+    Value mask = 0;
+    for (uint32_t slot = 0; slot < inst->operand_count && !mask; slot++)
+        if (!lowering->plan->values[inst->operands[slot]].kept)
+            mask = find_mask(lowering, inst->operands[slot], depth - 1);
+    return mask;
+}
+
+static void compute_home(Lowering *lowering, Value target, Value source) {
     Sweep sweep;
-    begin_step(lowering);
     sweep_all(lowering, &sweep, lowering->plan->values[target].sweep);
     const Inst *inst = ir_inst(lowering->tiles, source);
     Value computed = source != target     ? swept_element(lowering, source)
@@ -16,6 +29,30 @@ static void materialise(Lowering *lowering, Value target, Value source) {
                                           : element_computed(&lowering->elements, source, sweep.index);
     write_home(lowering, target, sweep.index, computed);
     sweep_end(lowering);
+}
+
+/* Computes `source` in the layout of `target`, and keeps it there. Most tiles of a causal mask, or of one for the end
+ * of a sequence, are true everywhere, and one test saves a comparison and a choice for each element. */
+static void materialise(Lowering *lowering, Value target, Value source) {
+    Function *code = lowering->code;
+    const Type *type = ir_type_of(lowering->tiles, source);
+    bool between_products = source == target && type->rank == 2 && lowering->plan->products &&
+                            ir_inst(lowering->tiles, source)->region && lowering->homes[target].array;
+    Value mask = between_products ? find_mask(lowering, source, MASK_SEARCH_DEPTH) : 0, region = code->region;
+    begin_step(lowering);
+    if (mask) {
+        PlaneQuery query = plane_query_start(code, &lowering->alignments, type);
+        Value unmasked = true_everywhere(&query, element_at(&lowering->elements, mask, query.index));
+        if (!ir_is_constant(code, unmasked, 0)) {
+            ir_unary(code, OP_IF, unmasked);
+            lowering->assumed = mask;
+            compute_home(lowering, target, source);
+            lowering->assumed = 0;
+            IR(code, OP_ELSE);
+        }
+    }
+    compute_home(lowering, target, source);
+    close_to(lowering, region);
     finish_home(lowering, target);
 }
 
@@ -31,6 +68,10 @@ void cuda_lower_scalar(Lowering *lowering, Value value) {
     if (inst.op >= OP_BROADCAST && inst.op <= OP_TAKE) {
         begin_step(lowering);
         lowering->scalars[value] = element_computed(&lowering->elements, value, NULL);
+        return;
+    }
+    if (inst.op == OP_PROGRAM_ID && lowering->program_ids[inst.imm[0]]) {
+        lowering->scalars[value] = lowering->program_ids[inst.imm[0]];
         return;
     }
     Value *operands = ARENA_NEW(lowering->arena, Value, inst.operand_count);
@@ -120,6 +161,9 @@ static void lower_once(Lowering *lowering, Plan *plan) {
     lowering->thread = IR(code, OP_TARGET, .type = scalar_type(lowering, LL_I32), .string = "threadIdx.x");
     lowering->warp_start =
         TARGET_READ(lowering, scalar_type(lowering, LL_I32), "__shfl_sync(~0U, $0, 0)", lowering->thread);
+    order_programs(lowering);
+    make_arrivals(lowering);
+    if (plan->arch >= OLDEST_ARCH_TO_START_EARLY) target_line(lowering, "await_earlier_kernels()");
     cuda_lower_range(lowering, 1, tiles->count);
 }
 
@@ -147,6 +191,9 @@ Compiled compile_for_cuda(const Function *tiles, const CompileOptions *options) 
                         lowering.scratch_bytes,
                         plan.threads,
                         lowering.shared_bytes,
-                        lowering.reports};
+                        lowering.reports,
+                        .starts_early = arch >= OLDEST_ARCH_TO_START_EARLY,
+                        .tile_map_count = plan.tile_map_count};
+    memcpy(source.tile_maps, plan.tile_maps, sizeof plan.tile_maps);
     return (Compiled){source, .lowered_ir = ir_print(code)};
 }

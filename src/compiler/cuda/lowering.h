@@ -15,6 +15,7 @@ typedef struct Buffer {
     int32_t panel_rows; /* not 0 for a factor that tensor cores read, which must be in shared memory */
     Value shift;        /* in a ring of such: the offset of the current one */
     bool is_variable;   /* its contents last from one trip of a loop to the next */
+    bool is_reserved;   /* it has shared memory to itself for the whole kernel */
     Value first, last;  /* the steps between which it is in use */
     bool is_shared;
     size_t offset;
@@ -36,9 +37,23 @@ typedef struct {
     const Array *array;
     Buffer *buffer;
     Buffer *stages[2]; /* of a product's factors */
+    const struct Arrivals *arrivals; /* of a loop */
 } Home;
 
 typedef struct Feed Feed;
+
+/* The barriers in shared memory at which bulk copies arrive, one for each stage of a ring. They are made once, so the
+ * variables last from one run of the loop to the next. */
+typedef struct Arrivals {
+    Buffer *barriers;
+    Value stage, phase; /* to wait for next */
+} Arrivals;
+
+/* One tile, by the copy engine. */
+typedef struct {
+    Value possible; /* the same in all threads */
+    Value position;
+} BulkCopy;
 
 enum { ALWAYS_NEEDED = 1 }; /* as a barrier's immediate */
 
@@ -74,6 +89,8 @@ typedef struct {
     Value step;
     const Value *arguments; /* inside a user's combining function, where threads go their own ways */
     const Feed *feed;
+    Value program_ids[3]; /* if they are not the block's own place in the grid */
+    Value assumed;        /* a tile of truths that has been tested, and is true everywhere */
     Text definitions; /* of the helpers made for this kernel */
     const Array *arrays;
     Buffer *buffers;
@@ -181,6 +198,16 @@ void cuda_lower_pipelined_loop(Lowering *lowering, Value loop);
 void feed_while_multiplying(Lowering *lowering, Value dot);
 /* A load that goes straight to a stage, and lands when its group of copies is awaited. */
 void cuda_lower_copy(Lowering *lowering, Value value, Buffer *stage);
+
+/* bulk.c */
+/* At the start of the kernel. */
+void make_arrivals(Lowering *lowering);
+BulkCopy test_bulk_copy(Lowering *lowering, const Factor *factor);
+void issue_bulk_copy(Lowering *lowering, const Factor *factor, const Buffer *stage, BulkCopy copy,
+                     const Arrivals *arrivals, Value stage_number);
+
+/* order.c: at the start of the kernel, chooses which program each block runs. */
+void order_programs(Lowering *lowering);
 
 /* After lowering */
 /* False if the factors of products do not fit in shared memory. */

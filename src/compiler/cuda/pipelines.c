@@ -2,7 +2,7 @@
  * and twice, changes nothing. */
 #include "compiler/cuda/products.h"
 
-enum { MAX_STAGES = 4, SPARE_BYTES = 4096 };
+enum { MAX_STAGES = 4, SPARE_BYTES = 4096, MAX_BULK_ROWS = 256 };
 
 static bool runs_straight_through(const Function *tiles, Value loop) {
     const Inst *opener = ir_inst(tiles, loop);
@@ -81,6 +81,19 @@ static int count_stages(const Plan *plan, size_t fixed_bytes, size_t stage_bytes
     return stages < MAX_STAGES ? (int)stages : MAX_STAGES;
 }
 
+static bool plan_bulk_copy(Plan *plan, const Product *product, Factor *factor) {
+    const Type *type = ir_type_of(plan->tiles, factor->source);
+    int32_t rows = type->shape[1 - factor->inner], row_bytes = type->shape[factor->inner] * type_size(type);
+    ll_cuda_tile_map map = {.rows = (uint32_t)rows, .panels = (uint32_t)row_bytes / PANEL_ROW_BYTES};
+    if (!factor->streamed || !product->width || plan->tile_map_count == LL_CUDA_MAX_TILE_MAPS ||
+        rows != factor->padded[1 - factor->inner] || rows > MAX_BULK_ROWS || row_bytes % PANEL_ROW_BYTES ||
+        !find_row_stride(plan, factor->source, &map))
+        return false;
+    plan->tile_maps[plan->tile_map_count] = map;
+    factor->map = (int)++plan->tile_map_count;
+    return true;
+}
+
 static void plan_pipeline(Plan *plan, Value loop) {
     Arena *arena = &plan->tiles->context->arena;
     Pipeline pipeline = {.copied = ARENA_NEW(arena, bool, plan->tiles->count)};
@@ -100,6 +113,7 @@ static void plan_pipeline(Plan *plan, Value loop) {
     for (Product *product = plan->products; product; product = product->next) {
         if (ir_inst(plan->tiles, product->dot)->region != loop) continue;
         if (pipeline.stages < 2) product->factors[0].streamed = product->factors[1].streamed = false;
+        for (int side = 0; side < 2; side++) pipeline.in_bulk |= plan_bulk_copy(plan, product, &product->factors[side]);
         /* A product in flight still reads the stage of the trip before. */
         if (pipeline.stages > 2 && (product->accumulator = find_accumulator(plan, product)))
             pipeline.ahead = pipeline.stages - 2;

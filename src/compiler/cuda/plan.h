@@ -30,6 +30,8 @@ typedef struct {
     Placement *values;
     Alignments alignments;
     struct Product *products;
+    uint32_t tile_map_count;
+    ll_cuda_tile_map tile_maps[LL_CUDA_MAX_TILE_MAPS];
 } Plan;
 
 enum { APPROXIMATE = 1 }; /* as the second immediate of an exponential or a quotient */
@@ -44,6 +46,11 @@ size_t shared_limit(int arch);
 bool plan_unrolls(const Plan *plan, const Layout *layout);
 /* The size of the elements that a load or store moves. */
 int accessed_size(const Function *tiles, const Inst *inst);
+
+/* Whether a tile is made of indices and scalars alone, so that any thread can compute any element of it. */
+bool is_computed_from_indices(const Plan *plan, Value tile);
+/* Fills in the pointer and the stride of a load's map. False unless its rows seem evenly spaced, and wholly live. */
+bool find_row_stride(const Plan *plan, Value load, ll_cuda_tile_map *map);
 
 /* The axis along which the addresses of a load or store are consecutive, at least for most values of the scalars. */
 int find_contiguous_axis(const Plan *plan, Value access);

@@ -102,13 +102,45 @@ static const Primitive primitives[] = {
     HALF_ATOMIC("f16"),
     HALF_ATOMIC("bf16"),
     {"quick_exp2(", "DEVICE f32 quick_exp2(f32 x) { asm(\"ex2.approx.ftz.f32 %0, %0;\" : \"+f\"(x)); return x; }"},
-    {"quick_divide(", "DEVICE f32 quick_divide(f32 x, f32 y) { asm(\"div.full.f32 %0, %0, %1;\" : \"+f\"(x) : \"f\"(y)); return x; }"},
+    {"quick_reciprocal(", "DEVICE f32 quick_reciprocal(f32 x) { asm(\"rcp.approx.ftz.f32 %0, %0;\" : \"+f\"(x)); return x; }"},
+    /* All but two multiplications are shared by the elements that have one divisor. */
+    {"quick_divide(",
+     "DEVICE f32 quick_divide(f32 x, f32 y) {\n"
+     "  f32 scale = fabsf(y) < 0x1p-126f ? 0x1p24f : fabsf(y) > 0x1p126f ? 0.25f : 1.0f;\n"
+     "  return x * scale * quick_reciprocal(y * scale);\n"
+     "}"},
+    /* Counts from the end, so that the one band that is narrower comes first. */
+    {"place_in_bands<",
+     "template <int SLOWEST, bool DESCENDING> DEVICE void place_in_bands(u32 width, i32 *place) {\n"
+     "  u32 size[3] = {gridDim.x, gridDim.y, gridDim.z}, length = size[SLOWEST], near = size[!SLOWEST], far = size[SLOWEST < 2 ? 2 : 1];\n"
+     "  place[0] = blockIdx.x, place[1] = blockIdx.y, place[2] = blockIdx.z;\n"
+     "  if ((u64)length * near * far >> 27) return;\n"
+     "  u32 back = length * near * far - 1 - (blockIdx.x + size[0] * (blockIdx.y + size[1] * blockIdx.z));\n"
+     "  u32 before = back / (width * length) * width, within = back - before * length;\n"
+     "  if (width > near * far - before) width = near * far - before;\n"
+     "  u32 along = within / width, across = near * far - 1 - (before + within - along * width);\n"
+     "  place[SLOWEST] = DESCENDING ? along : length - 1 - along;\n"
+     "  place[!SLOWEST] = across % near, place[SLOWEST < 2 ? 2 : 1] = across / near;\n"
+     "}"},
     {"Shape<", "template <int...> struct Shape {};"},
     {"shared_at(", "DEVICE u32 shared_at(const u8 *at) { return __cvta_generic_to_shared(at); }"},
     {"copy_async(", "DEVICE void copy_async(u8 *to, i64 from, u32 live) { asm volatile(\"cp.async.cg.shared.global [%0], [%1], 16, %2;\""
                     " :: \"r\"(shared_at(to)), \"l\"(from), \"r\"(live ? 16 : 0) : \"memory\"); }"},
     {"commit_copies(", ORDERING("commit_copies", "cp.async.commit_group")},
     {"await_copies<", AWAIT("await_copies", "cp.async.wait_group")},
+    {"TileMap ", "struct __align__(64) TileMap { u64 words[16]; };"},
+    {"opaque(", "DEVICE i32 opaque(i32 x) { asm volatile(\"\" : \"+r\"(x)); return x; }"},
+    {"elected(", "DEVICE u32 elected() { u32 x; asm volatile(\"{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }\" : \"=r\"(x)); return x; }"},
+    {"make_arrival(", "DEVICE void make_arrival(u8 *at) { asm volatile(\"mbarrier.init.shared::cta.b64 [%0], 1;\" :: \"r\"(shared_at(at)) : \"memory\"); }"},
+    {"announce_bytes(", "DEVICE void announce_bytes(u8 *at, u32 bytes) { asm volatile(\"mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;\""
+                        " :: \"r\"(shared_at(at)), \"r\"(bytes) : \"memory\"); }"},
+    {"copy_tile(", "DEVICE void copy_tile(u8 *to, const TileMap &map, i32 position, u8 *arrival) { asm volatile(\"cp.async.bulk.tensor.4d.shared::cluster.global"
+                   ".mbarrier::complete_tx::bytes [%0], [%1, {0, 0, 0, %2}], [%3];\" :: \"r\"(shared_at(to)), \"l\"(&map), \"r\"(position), \"r\"(shared_at(arrival)) : \"memory\"); }"},
+    {"await_arrival(", "DEVICE void await_arrival(u8 *at, u32 phase) { asm volatile(\"{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
+                       " @!p bra again; }\" :: \"r\"(shared_at(at)), \"r\"(phase) : \"memory\"); }"},
+    {"fence_for_bulk_copies(", ORDERING("fence_for_bulk_copies", "fence.proxy.async")},
+    {"await_earlier_kernels(", ORDERING("await_earlier_kernels", "griddepcontrol.wait")},
+    {"admit_next_kernel(", ORDERING("admit_next_kernel", "griddepcontrol.launch_dependents")},
     MATRIX_LOADS("load_matrices", ""),
     MATRIX_LOADS("load_transposed_matrices", ".trans"),
     /* The 128-byte swizzle, with groups of eight rows 1024 bytes apart. */

@@ -82,15 +82,20 @@ static Value panel_offset(Lowering *lowering, const Buffer *buffer, const Value 
 static Value swizzled_offset(Lowering *lowering, const Buffer *buffer, const Value *index) {
     if (buffer->panel_rows) return panel_offset(lowering, buffer, index);
     const Type *type = buffer->type;
+    Function *code = lowering->code;
     Value offset = with_constant(lowering, OP_MUL, flat_index(lowering->code, type, index), type_size(type));
     int32_t row = type->rank ? type->shape[type->rank - 1] * type_size(type) : 0;
     if (type->rank < 2 || row == type->count * type_size(type) || row % VECTOR_BYTES) return offset;
-    Value line = ir_cast(lowering->code, offset, LL_U32);
-    line = ir_cast(lowering->code, with_constant(lowering, OP_DIV, line, row % BANK_ROW_BYTES ? BANK_ROW_BYTES : row),
-                   LL_I32);
-    Value turn = ir_binary(lowering->code, OP_XOR, line, with_constant(lowering, OP_SHR, line, 3));
+    Value line = with_constant(lowering, OP_SHR, offset, __builtin_ctz(BANK_ROW_BYTES)), start = ir_i32(code, 0);
+    if (row % BANK_ROW_BYTES == 0) { /* kept apart, so that most of an unrolled access's offset is a constant */
+        line = flat_index(code, ir_without_axis(code, type, type->rank - 1), index);
+        offset = with_constant(lowering, OP_MUL, index[type->rank - 1], type_size(type));
+        start = times_plus(lowering, line, row, with_constant(lowering, OP_AND, offset, -BANK_ROW_BYTES));
+        offset = with_constant(lowering, OP_AND, offset, BANK_ROW_BYTES - 1);
+    }
+    Value turn = ir_binary(code, OP_XOR, line, with_constant(lowering, OP_SHR, line, 3));
     turn = with_constant(lowering, OP_MUL, with_constant(lowering, OP_AND, turn, 7), VECTOR_BYTES);
-    return ir_binary(lowering->code, OP_XOR, offset, turn);
+    return ir_binary(code, OP_ADD, start, ir_binary(code, OP_XOR, offset, turn));
 }
 
 /* How many lanes of the sweep's run lie together in the buffer, aligned. */
@@ -222,6 +227,7 @@ Value home_element(Elements *elements, Value value, const Value *index) {
     Lowering *lowering = (Lowering *)elements;
     const Inst *inst = ir_inst(lowering->tiles, value);
     if (!inst->type->rank) return inst->op == OP_CONST ? 0 : lowering->scalars[value];
+    if (value == lowering->assumed) return ir_bool(lowering->code, true);
     if (!lowering->plan->values[value].kept) return 0;
     Value read = read_home(lowering, value, index);
     alignments_assume(&lowering->alignments, read, low_zeros(&lowering->plan->alignments, value));

@@ -8,10 +8,13 @@
 #include "base/cuda_driver.h"
 #include "base/error.h"
 #include "runtime/cuda/nvrtc.h"
+#include "runtime/cuda/tile_maps.h"
 #include "runtime/kernel.h"
 
 enum { MAX_ARGUMENTS = 500, MAX_GRID_YZ = 65535, SCRATCH_BUDGET_BYTES = 1 << 29 };
 enum { FUNCTION_SHARED_LIMIT = 8, CAPTURE_RELAXED = 2, FIRST_FAULT = 700, LAST_FAULT = 719, LAUNCH_TOO_LARGE = 701 };
+/* Older drivers cannot capture a launch that starts early in a graph. */
+enum { START_EARLY = 6, OLDEST_DRIVER_TO_START_EARLY = 12030 };
 
 typedef struct {
     ll_kernel base;
@@ -51,6 +54,8 @@ static ll_status check(const CudaKernel *kernel, int result, ll_error *error) {
 
 static int load_function(CudaKernel *kernel, void **function) {
     void *module = NULL;
+    int version = 0;
+    if (cuda.version(&version) || version < OLDEST_DRIVER_TO_START_EARLY) kernel->source.starts_early = false;
     int result = cuda.module_load(&module, kernel->cubin.data);
     if (!result) result = cuda.module_function(function, module, kernel->name);
     if (!result) result = cuda.function_set(*function, FUNCTION_SHARED_LIMIT, (int)kernel->source.shared_bytes);
@@ -88,15 +93,19 @@ static void choose_box(const int32_t grid[3], size_t scratch_bytes, int64_t box[
 
 static int queue_boxes(const CudaKernel *kernel, void *function, const int64_t box[3], Parameter *parameter,
                        void *stream) {
+    static const CudaLaunchAttribute early = {START_EARLY, {1}};
+    TileMaps maps;
+    encode_tile_maps(&kernel->source, parameter->arguments, &maps);
     const int32_t *grid = parameter->header.grid;
     int result = CUDA_OK;
     for (int64_t z = 0; z < grid[2] && !result; z += box[2])
         for (int64_t y = 0; y < grid[1] && !result; y += box[1])
             for (int64_t x = 0; x < grid[0] && !result; x += box[0]) {
                 memcpy(parameter->header.first, (int32_t[]){(int32_t)x, (int32_t)y, (int32_t)z}, 3 * sizeof(int32_t));
-                result = cuda.launch(function, least(box[0], grid[0] - x), least(box[1], grid[1] - y),
-                                     least(box[2], grid[2] - z), kernel->source.threads, 1, 1,
-                                     kernel->source.shared_bytes, stream, (void *[]){parameter}, NULL);
+                CudaLaunch launch = {{least(box[0], grid[0] - x), least(box[1], grid[1] - y), least(box[2], grid[2] - z)},
+                                     {kernel->source.threads, 1, 1}, kernel->source.shared_bytes, stream, &early,
+                                     kernel->source.starts_early && !kernel->source.scratch_bytes};
+                result = cuda.launch_configured(&launch, function, (void *[]){parameter, &maps}, NULL);
             }
     return result;
 }
@@ -158,6 +167,7 @@ ll_status cuda_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error
     if (source->argument_count > MAX_ARGUMENTS)
         return ll_fail(error, LL_UNSUPPORTED, "the kernel has %u arguments; a GPU takes at most %d",
                        source->argument_count, MAX_ARGUMENTS);
+    LL_TRY(check_tile_maps(source, error));
     Bytes cubin = {0};
     LL_TRY(nvrtc_build(source, &cubin, error));
     size_t name_size = strlen(source->name) + 1;

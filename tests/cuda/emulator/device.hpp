@@ -17,8 +17,16 @@ typedef long long i64;
 #define EMULATED_ENTRY(kernel)                                                                                         \
     extern "C" {                                                                                                       \
     void *emulated_record[4];                                                                                          \
-    void emulated_entry(const void *parameter) { kernel(*(const Launch *)parameter); }                                 \
+    void emulated_entry(void *const *parameters) { call_with(kernel, parameters); }                                    \
     }
+#define __grid_constant__
+
+template <class First> static void call_with(void (*kernel)(First), void *const *parameters) {
+    kernel(*(const First *)parameters[0]);
+}
+template <class First, class Second> static void call_with(void (*kernel)(First, Second), void *const *parameters) {
+    kernel(*(const First *)parameters[0], *(const Second *)parameters[1]);
+}
 
 struct alignas(8) uint2 {
     u32 x, y;
@@ -53,7 +61,8 @@ UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(logb) UNARY(sqrt) UNARY(c
 #define fma __builtin_fma
 #define fmaf __builtin_fmaf
 #define quick_exp2 exp2f
-#define quick_divide(x, y) ((x) / (y))
+#define quick_reciprocal(x) (1 / (x))
+#define fabsf __builtin_fabsf
 #define rsqrt(x) (1 / sqrt(x))
 #define rsqrtf(x) (1 / sqrtf(x))
 #define __umulhi(x, y) ((u32)((u64)(x) * (y) >> 32))
@@ -76,6 +85,10 @@ template <class = void> static u16 f32_to_bf16(float x) {
 #define __syncthreads() emulated_barrier(0)
 #define __syncthreads_or emulated_barrier
 #define __threadfence() (void)0
+#define await_earlier_kernels() (void)0
+#define admit_next_kernel() (void)0
+#define elected() (threadIdx.x % 32 == 0)
+#define opaque(x) (x)
 
 template <class T> static T __shfl_xor_sync(u32, T mine, int partner) {
     return *(const T *)emulated_exchange(&mine, sizeof mine)[(threadIdx.x ^ partner) % 32];

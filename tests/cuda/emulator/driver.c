@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/cuda_driver.h"
 #include "emulator.h"
 
 enum { OK = 0, INVALID = 1, NO_MEMORY = 2, BAD_IMAGE = 200, NO_CONTEXT = 201, FAULT = 700 };
@@ -83,16 +84,34 @@ EXPORTED int cuFuncSetAttribute(Kernel *kernel, int attribute, int bytes) {
     return attribute == SHARED_LIMIT && bytes <= most ? (kernel->shared_limit = bytes, OK) : INVALID;
 }
 
-EXPORTED int cuLaunchKernel(const Kernel *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                            unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream, void **parameters,
-                            void **extra) {
-    (void)stream;
+EXPORTED int cuTensorMapEncodeTiled(EmulatedMap *map, int dtype, uint32_t rank, uint64_t address, const uint64_t *shape,
+                                    const uint64_t *strides, const uint32_t *box, const uint32_t *steps, int interleave,
+                                    int swizzle) {
+    enum { UINT32 = 2, SWIZZLE_128 = 3 };
+    if ((uintptr_t)map % 64 || dtype != UINT32 || rank != 4 || address % 16 || interleave || swizzle != SWIZZLE_128 ||
+        box[0] != 32)
+        return INVALID;
+    map->address = address;
+    for (int axis = 0; axis < 4; axis++) {
+        map->shape[axis] = shape[axis];
+        map->strides[axis] = axis ? strides[axis - 1] : 4;
+        map->box[axis] = box[axis];
+        if (box[axis] - 1 >= 256 || steps[axis] != 1 || (axis && (strides[axis - 1] % 16 || strides[axis - 1] >> 40)))
+            return INVALID;
+    }
+    return OK;
+}
+
+EXPORTED int cuLaunchKernelEx(const CudaLaunch *launch, const Kernel *kernel, void **parameters, void **extra) {
+    Triple grid = {launch->grid[0], launch->grid[1], launch->grid[2]};
+    const unsigned *block = launch->block;
     if (!current || kernel->context != current) return NO_CONTEXT;
-    if (!grid_x || !grid_y || !grid_z || grid_y > MAX_GRID_YZ || grid_z > MAX_GRID_YZ || !block_x || block_x > 1024 ||
-        block_y * block_z != 1 || shared_bytes > kernel->shared_limit || extra)
+    if (!grid.x || !grid.y || !grid.z || grid.y > MAX_GRID_YZ || grid.z > MAX_GRID_YZ || !block[0] || block[0] > 1024 ||
+        block[1] * block[2] != 1 || launch->shared_bytes > kernel->shared_limit || extra ||
+        (launch->attribute_count && arch() < 90))
         return INVALID;
     pthread_mutex_lock(&lock);
-    const char *fault = run_grid(kernel->entry, parameters[0], (Triple){grid_x, grid_y, grid_z}, block_x, shared_bytes);
+    const char *fault = run_grid(kernel->entry, parameters, grid, block[0], launch->shared_bytes);
     pthread_mutex_unlock(&lock);
     if (fault) fprintf(stderr, "emulated GPU: %s\n", fault);
     fflush(stdout);

@@ -16,6 +16,12 @@ typedef struct {
 enum { EXCHANGE_WORDS = 8 };
 typedef unsigned Exchanged[EXCHANGE_WORDS];
 
+/* What stands in a CUtensorMap. Strides are in bytes. */
+typedef struct {
+    unsigned long long address, shape[4], strides[4];
+    unsigned box[4];
+} EmulatedMap;
+
 /* For kernels */
 extern EXPORTED Triple threadIdx, blockIdx, gridDim;
 extern EXPORTED unsigned char (*emulated_shared)[];
@@ -26,8 +32,8 @@ EXPORTED const Exchanged *emulated_exchange(const void *mine, unsigned long byte
 EXPORTED __attribute__((noreturn)) void emulated_fault(const char *what);
 
 /* For the driver. Null, or what went wrong. */
-typedef void Entry(const void *parameter);
-const char *run_grid(Entry *entry, const void *parameter, Triple grid, unsigned threads, unsigned shared_bytes);
+typedef void Entry(void *const *parameters);
+const char *run_grid(Entry *entry, void *const *parameters, Triple grid, unsigned threads, unsigned shared_bytes);
 
 #ifdef __cplusplus
 }

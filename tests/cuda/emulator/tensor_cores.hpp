@@ -40,6 +40,60 @@ struct Copy {
 #define commit_copies() COPIES.commit()
 template <int LEFT, class Work = Copy> static void await_copies() { Queue<Work, 256>::mine().await(LEFT); }
 
+/* A barrier for bulk copies. The copies happen when a thread first waits for their phase. */
+struct Arrival {
+    struct TileCopy {
+        u8 *to;
+        EmulatedMap map;
+        int position;
+    } copies[8];
+    u32 count, phase;
+    bool announced;
+    i64 missing_bytes;
+
+    static Arrival &at(const u8 *address) {
+        static Arrival arrivals[64];
+        if (*(const u64 *)address != (u64)address) emulated_fault("a barrier that was never made, or was overwritten");
+        return arrivals[(u64)address / 8 % 64];
+    }
+};
+
+#define fence_for_bulk_copies() (void)0
+static inline void make_arrival(u8 *at) { *(u64 *)at = (u64)at, Arrival::at(at) = {}; }
+
+static inline void announce_bytes(u8 *at, u32 bytes) {
+    Arrival &arrival = Arrival::at(at);
+    if (arrival.announced) emulated_fault("a phase of a barrier that nobody waited for");
+    arrival.announced = true;
+    arrival.missing_bytes += bytes;
+}
+
+template <class Map> static void copy_tile(u8 *to, const Map &encoded, int position, u8 *at) {
+    const EmulatedMap &map = *(const EmulatedMap *)&encoded;
+    Arrival &arrival = Arrival::at(at);
+    if ((u64)to % 1024 || (u64)position >= map.shape[3]) emulated_fault("a bad bulk copy");
+    __builtin_memset(to, 0xff, 128 * map.box[1] * map.box[2]);
+    arrival.missing_bytes -= 128 * map.box[1] * map.box[2];
+    arrival.copies[arrival.count++] = {to, map, position};
+}
+
+static inline void await_arrival(u8 *at, u32 phase) {
+    Arrival &arrival = Arrival::at(at);
+    if (arrival.phase != phase) return;
+    if (!arrival.announced || arrival.missing_bytes) emulated_fault("a wait for bytes that never come");
+    for (u32 index = 0; index < arrival.count; index++) {
+        const auto &[to, map, position] = arrival.copies[index];
+        for (u32 piece = 0; piece < 8 * map.box[1] * map.box[2]; piece++) {
+            u32 line = piece / 8;
+            u64 from = map.address + position * map.strides[3] + line / map.box[1] * map.strides[2] +
+                       line % map.box[1] * map.strides[1] + piece % 8 * 16;
+            ((uint4 *)to)[piece ^ line % 8] = *(const uint4 *)from;
+        }
+    }
+    arrival.count = arrival.announced = 0;
+    arrival.phase ^= 1;
+}
+
 template <int COUNT, bool TRANSPOSED> static void load_matrices(const u8 *at, u32 *words) {
     if ((u64)at % 16) emulated_fault("a misaligned matrix row");
     const Exchanged *lanes = emulated_exchange(&at, sizeof at);

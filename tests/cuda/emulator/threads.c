@@ -36,7 +36,7 @@ static Fibre fibres[MAX_THREADS];
 static Exchanged tables[MAX_THREADS / WARP][2][WARP];
 static jmp_buf scheduler;
 static Entry *current_entry;
-static const void *current_parameter;
+static void *const *current_parameters;
 static const char *fault;
 static int votes, vote_result;
 static uint32_t shuffle_state = 1;
@@ -68,7 +68,7 @@ void emulated_fault(const char *what) {
 
 static void fibre_main(void) {
     for (;;) {
-        current_entry(current_parameter);
+        current_entry(current_parameters);
         pause_as(DONE, NULL);
     }
 }
@@ -115,7 +115,7 @@ static void run_block(unsigned threads) {
     } while (!fault && fibres[0].state != DONE);
 }
 
-const char *run_grid(Entry *entry, const void *parameter, Triple grid, unsigned threads, unsigned shared_bytes) {
+const char *run_grid(Entry *entry, void *const *parameters, Triple grid, unsigned threads, unsigned shared_bytes) {
     static unsigned char *shared_end;
     if (!shared_end) {
         shared_end =
@@ -127,7 +127,7 @@ const char *run_grid(Entry *entry, const void *parameter, Triple grid, unsigned 
     unsigned char *shared = shared_end - mapped;
     emulated_shared = (unsigned char(*)[])shared;
     current_entry = entry;
-    current_parameter = parameter;
+    current_parameters = parameters;
     gridDim = grid;
     fault = NULL;
     for (blockIdx.z = 0; blockIdx.z < grid.z; blockIdx.z++)

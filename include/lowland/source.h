@@ -41,7 +41,7 @@ typedef struct {
     size_t shared_bytes;  /* CUDA: dynamic shared memory */
     bool reports;         /* CUDA: it asserts or prints, so a launch waits for it */
     bool in_order;        /* CPU: its programs must run one after the other */
-    bool starts_early;    /* CUDA: it waits for the stream's earlier work itself, so it may be started before that ends */
+    bool starts_early; /* CUDA: it waits for the stream's earlier work itself, so it may be started before that ends */
     uint32_t tile_map_count;
     ll_cuda_tile_map tile_maps[LL_CUDA_MAX_TILE_MAPS];
 } ll_source;

@@ -88,6 +88,35 @@ def test_launches_follow_the_stream_into_a_graph(real_gpu, n):
     assert (x == 2).all()
 
 
+def test_compiled_functions_run_around_kernels(real_gpu):
+    def work(x):
+        y = x * 2
+        reverse[(1,)](y, N=16)
+        return y.sin()
+
+    x = torch.arange(16.0, device="cuda")
+    with pytest.warns(UserWarning, match="needs upstream Triton"):
+        torch.testing.assert_close(torch.compile(work)(x), (x.flip(0) * 2 + 1).sin())
+
+
+def test_launches_that_start_early_see_earlier_work(real_gpu):
+    x = torch.randint(100, (1000, 4096), dtype=torch.int32, device="cuda")
+    want = x + 300
+    for _ in range(50):
+        for length in 4096, 1024, 1024, 4096:
+            reverse[(x.numel() // length,)](x, N=length)
+        x += 2
+    assert torch.equal(x, want)
+
+
+def test_reported_cores_fill_the_gpu(real_gpu, monkeypatch):
+    processors = cuda.describe(0)[2]
+    assert torch.npu.get_device_properties().vector_core_num == 8 * processors
+    assert triton.runtime.driver.active.utils.get_aicore_num() == 2 * processors
+    monkeypatch.setenv("LOWLAND_SOC", "Ascend910B1")
+    assert torch.npu.get_device_properties().vector_core_num == 48
+
+
 def test_a_fault_names_the_kernel(real_gpu, tmp_path):
     program = """
         import time, torch, triton, triton.language as tl

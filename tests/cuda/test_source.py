@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
@@ -82,3 +83,12 @@ def test_attention_keeps_its_weights_and_sums_in_registers():
     source = body(paged_attention, "*fp16 *fp16 *fp16 *i64 *fp32 i32", 128, 64, 128)
     assert source.count("shared +") == 4  # the query, the rings of keys and values, and the rings' barriers
     assert pipelined_loop(source).count("__syncthreads") == 1
+
+
+def test_inductor_is_not_asked_for_cuda_code():
+    with torch._subclasses.FakeTensorMode():
+        example = torch.empty(4, device="cuda")
+    module = torch.fx.symbolic_trace(lambda x: x + 1)
+    next(iter(module.graph.nodes)).meta["example_value"] = example
+    with pytest.warns(UserWarning, match="needs upstream Triton"):
+        assert torch._TorchCompileInductorWrapper(None, None, None)(module, [example])(2) == 3

@@ -43,7 +43,7 @@ def _import_once(suite: Suite) -> None:
     lowland.activate()
     for name in "torch torch_npu triton lowland.device.startup numpy.random numpy.testing pdb".split():
         importlib.import_module(name)
-    importlib.import_module("lowland.conformance.surroundings").prepare(suite.setup, suite.folder)
+    importlib.import_module("lowland.conformance.surroundings").prepare(suite.setup, suite.folder, forked=False)
     gc.freeze()
     gc.set_threshold(50_000)  # pytest makes dozens of lasting objects for each case that it collects
 

@@ -75,8 +75,9 @@ def vllm_ascend(folder: Path) -> None:
         importlib.import_module(f"vllm_ascend.ops.triton.linearnorm.{name}")
 
 
-def prepare(name: str, folder: Path) -> None:
-    if not name:
+def prepare(name: str, folder: Path, forked: bool) -> None:
+    """Called before and after the fork. A setup may start CUDA, which a forked process could then not use."""
+    if not name or forked != bool(torch.version.cuda):
         return
     if name not in (upstream.__name__, vllm_ascend.__name__):
         raise ValueError(f"there is no setup named {name!r}")

@@ -17,7 +17,7 @@ import numpy
 import pytest
 import torch
 
-from lowland.conformance import outcomes
+from lowland.conformance import outcomes, surroundings
 from lowland.conformance.outcomes import NOT_APPLICABLE, PASSED, Outcome, function_of
 from lowland.conformance.sampling import draw
 from lowland.conformance.suite import Suite
@@ -133,6 +133,7 @@ def run(suite: Suite, job: Job, seed: int, parent: Connection, scratch: str) -> 
     faulthandler.enable(output, all_threads=False)
     reporter = Reporter(suite, job, seed, parent)
     reporter.start(job.file)
+    surroundings.prepare(suite.setup, suite.folder, forked=True)
     path = suite.folder / job.file
     if suite.is_script(job.file):
         _run_script(path, reporter)

@@ -1,6 +1,6 @@
 """What CANN's `tbe.common.platform` says about the chip. Kernel libraries size their tiles by it."""
 
-from lowland.device.settings import Soc, soc
+from lowland.device.settings import Soc, core_counts, soc
 
 _chosen: Soc | None = None
 
@@ -16,12 +16,13 @@ def set_current_compile_soc_info(soc_version: str, core_type: str | None = "AiCo
 
 def get_soc_spec(key: str) -> int | str:
     chip = _chosen or soc()
+    cube_cores, vector_cores = (chip.cube_cores, chip.vector_cores) if _chosen else core_counts()
     facts: dict[str, int | str] = {
         "UB_SIZE": chip.unified_buffer_bytes,
         "FULL_SOC_VERSION": chip.name,
-        "CORE_NUM": chip.cube_cores,
-        "CUBE_CORE_CNT": chip.cube_cores,
-        "VECTOR_CORE_CNT": chip.vector_cores,
+        "CORE_NUM": cube_cores,
+        "CUBE_CORE_CNT": cube_cores,
+        "VECTOR_CORE_CNT": vector_cores,
     }
     if key not in facts:
         raise NotImplementedError(f"get_soc_spec: {key!r} is not supported; there are {', '.join(facts)}")

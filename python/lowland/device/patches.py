@@ -1,7 +1,9 @@
 """Places in PyTorch's Python code that name the devices they know. Each is left as it was for other devices."""
 
 import functools
+import importlib.util
 import warnings
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -28,9 +30,15 @@ def _patch_dlpack() -> None:
     torch.Tensor.__dlpack_device__ = dlpack_device  # type: ignore[method-assign]
 
 
-def _uses_npu(graph_module: Any) -> bool:
+def _why_inductor_cannot(graph_module: Any) -> str | None:
     values = (node.meta.get("example_value") for node in graph_module.graph.nodes)
-    return any(isinstance(value, torch.Tensor) and value.device.type == "npu" for value in values)
+    kinds = {value.device.type for value in values if isinstance(value, torch.Tensor)}
+    if "npu" in kinds:
+        return "Inductor generates no code for npu tensors"
+    triton = importlib.util.find_spec("triton") if "cuda" in kinds else None
+    if triton and Path(triton.origin or "").is_relative_to(Path(__file__).parents[1]):
+        return "Inductor needs upstream Triton for CUDA tensors, and lowland has taken its name"
+    return None
 
 
 def _patch_inductor() -> None:
@@ -38,9 +46,9 @@ def _patch_inductor() -> None:
 
     @functools.wraps(original)
     def compile_graph(self: Any, graph_module: Any, *arguments: Any, **options: Any) -> Any:
-        if not _uses_npu(graph_module):
+        if not (cause := _why_inductor_cannot(graph_module)):
             return original(self, graph_module, *arguments, **options)
-        warnings.warn("Inductor generates no code for npu tensors: this graph runs operator by operator", stacklevel=1)
+        warnings.warn(f"{cause}: this graph runs operator by operator", stacklevel=1)
         return graph_module.forward
 
     torch._TorchCompileInductorWrapper.__call__ = compile_graph  # type: ignore[method-assign, assignment]

@@ -87,3 +87,14 @@ def soc(wanted: str | None = None) -> Soc:
             return Soc(name, cube_cores, vector_cores, version, bool(asked))
     source = "LOWLAND_SOC" if wanted is None else "the chip"
     raise ValueError(f"{source} is {asked!r}; expected one of {', '.join(sorted(_CHIPS))}, or the start of one")
+
+
+def core_counts() -> tuple[int, int]:
+    """Cube and vector cores. Ascend kernels launch one program a core, so a GPU reports as many as fill it."""
+    chip = soc()
+    if chip.chosen or backend() == "cpu":
+        return chip.cube_cores, chip.vector_cores
+    import torch
+
+    processors = torch.cuda.get_device_properties(0).multi_processor_count
+    return 2 * processors, 8 * processors

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lowland._core import cuda, runtime
-from lowland.device import soc
+from lowland.device.settings import core_counts, soc
 from lowland.jit.ahead import GPUTarget
 from lowland.jit.arguments import default_device, default_place
 
@@ -26,10 +26,10 @@ class Utils:
         return soc_name()
 
     def get_aicore_num(self) -> int:
-        return soc().cube_cores
+        return core_counts()[0]
 
     def get_aivector_core_num(self) -> int:
-        return soc().vector_cores
+        return core_counts()[1]
 
     def get_device_properties(self, device: Any = None) -> dict[str, int]:
         if _kind() == "npu":

@@ -104,8 +104,10 @@ static void copy_by_threads(Lowering *lowering, const Feed *feed, bool mapped) {
 /* One thread tells the stage's barrier how many bytes will come, and that may be none. */
 static void announce(Lowering *lowering, const Feed *feed, Value stage, size_t bytes) {
     only_if(lowering, with_constant(lowering, OP_EQ, lowering->warp_start, 0));
-    only_if(lowering, IR(lowering->code, OP_TARGET_READ, .type = scalar_type(lowering, LL_BOOL), .string = "elected()"));
-    TARGET_DO(lowering, SAY(lowering, "announce_bytes(%s + 8 * $0, %zu)", feed->arrivals->barriers->name, bytes), stage);
+    only_if(lowering,
+            IR(lowering->code, OP_TARGET_READ, .type = scalar_type(lowering, LL_BOOL), .string = "elected()"));
+    TARGET_DO(lowering, SAY(lowering, "announce_bytes(%s + 8 * $0, %zu)", feed->arrivals->barriers->name, bytes),
+              stage);
 }
 
 static void copy_in_bulk(Lowering *lowering, const Feed *feed, Value stage) {

@@ -36,7 +36,7 @@ typedef struct Array {
 typedef struct {
     const Array *array;
     Buffer *buffer;
-    Buffer *stages[2]; /* of a product's factors */
+    Buffer *stages[2];               /* of a product's factors */
     const struct Arrivals *arrivals; /* of a loop */
 } Home;
 
@@ -91,7 +91,7 @@ typedef struct {
     const Feed *feed;
     Value program_ids[3]; /* if they are not the block's own place in the grid */
     Value assumed;        /* a tile of truths that has been tested, and is true everywhere */
-    Text definitions; /* of the helpers made for this kernel */
+    Text definitions;     /* of the helpers made for this kernel */
     const Array *arrays;
     Buffer *buffers;
     const Touch *touches;

@@ -44,11 +44,12 @@ static bool may_communicate(const Function *tiles) {
 static void renumber(Lowering *lowering, int slowest, bool descending, int width) {
     const Type *type = scalar_type(lowering, LL_I32);
     const Array *place = new_array(lowering, type, 3, false, NO_AXIS);
-    const char *band = width ? SAY(lowering, "%d", width) : SAY(lowering, "%d / gridDim.%c + 1", PROGRAMS_A_BAND - 1, 'x' + slowest);
+    const char *band =
+        width ? SAY(lowering, "%d", width) : SAY(lowering, "%d / gridDim.%c + 1", PROGRAMS_A_BAND - 1, 'x' + slowest);
     target_line(lowering, SAY(lowering, "place_in_bands<%d, %d>(%s, %s)", slowest, descending, band, place->name));
     for (int axis = 0; axis < 3; axis++)
-        lowering->program_ids[axis] = TARGET_READ(lowering, type, SAY(lowering, "launch.first[$0] + %s[$0]", place->name),
-                                                  ir_i32(lowering->code, axis));
+        lowering->program_ids[axis] = TARGET_READ(
+            lowering, type, SAY(lowering, "launch.first[$0] + %s[$0]", place->name), ir_i32(lowering->code, axis));
 }
 
 void order_programs(Lowering *lowering) {

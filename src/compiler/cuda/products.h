@@ -13,7 +13,7 @@ typedef struct {
     bool in_registers; /* it already lies as the instruction wants it */
     bool hoisted;      /* it is staged where it is made, outside the product's region */
     bool streamed;     /* it is a load that a pipeline copies straight to shared memory */
-    int map; /* its number from 1, if the copy engine can do that, in trips where the tile is regular */
+    int map;           /* its number from 1, if the copy engine can do that, in trips where the tile is regular */
 } Factor;
 
 typedef struct Product {

@@ -102,9 +102,13 @@ static int queue_boxes(const CudaKernel *kernel, void *function, const int64_t b
         for (int64_t y = 0; y < grid[1] && !result; y += box[1])
             for (int64_t x = 0; x < grid[0] && !result; x += box[0]) {
                 memcpy(parameter->header.first, (int32_t[]){(int32_t)x, (int32_t)y, (int32_t)z}, 3 * sizeof(int32_t));
-                CudaLaunch launch = {{least(box[0], grid[0] - x), least(box[1], grid[1] - y), least(box[2], grid[2] - z)},
-                                     {kernel->source.threads, 1, 1}, kernel->source.shared_bytes, stream, &early,
-                                     kernel->source.starts_early && !kernel->source.scratch_bytes};
+                CudaLaunch launch = {
+                    {least(box[0], grid[0] - x), least(box[1], grid[1] - y), least(box[2], grid[2] - z)},
+                    {kernel->source.threads, 1, 1},
+                    kernel->source.shared_bytes,
+                    stream,
+                    &early,
+                    kernel->source.starts_early && !kernel->source.scratch_bytes};
                 result = cuda.launch_configured(&launch, function, (void *[]){parameter, &maps}, NULL);
             }
     return result;

@@ -26,8 +26,8 @@ static int64_t encode(const ll_cuda_tile_map *map, const uint64_t *arguments, vo
     const uint32_t box[] = {PANEL_ROW_BYTES / WORD_BYTES, map->rows, map->panels, 1}, steps[] = {1, 1, 1, 1};
     const uint64_t shape[] = {box[0], box[1], box[2], UINT64_C(1) << 31};
     const uint64_t strides[] = {stride, PANEL_ROW_BYTES, UNIT_BYTES};
-    int result =
-        cuda.encode_tile_map(encoded, OF_UINT32, 4, pointer, shape, strides, box, steps, 0, SWIZZLE_128, PROMOTE_128, 0);
+    int result = cuda.encode_tile_map(encoded, OF_UINT32, 4, pointer, shape, strides, box, steps, 0, SWIZZLE_128,
+                                      PROMOTE_128, 0);
     return result ? -1 : (int64_t)stride;
 }
 

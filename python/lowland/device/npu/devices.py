@@ -113,7 +113,7 @@ def host_memory_bytes() -> int:
 
 @dataclasses.dataclass(frozen=True)
 class DeviceProperties:
-    """The name and core counts are those of the reported chip. The memory is the back end's."""
+    """The name is that of the reported chip. The memory is the back end's."""
 
     name: str
     cube_core_num: int
@@ -131,8 +131,7 @@ class DeviceProperties:
 
 
 def get_device_properties(device: Device = None) -> DeviceProperties:
-    chip = settings.soc()
-    return DeviceProperties(chip.name, chip.cube_cores, chip.vector_cores, device_index(device))
+    return DeviceProperties(settings.soc().name, *settings.core_counts(), device_index(device))
 
 
 def get_device_name(device: Device = None) -> str:

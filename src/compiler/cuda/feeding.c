@@ -192,6 +192,16 @@ static void touch_stages(Lowering *lowering, const Feed *feed, bool writes) {
     }
 }
 
+/* To global memory, whose fence is much slower than the one for shared memory alone. */
+static bool follows_writes(const Function *tiles, Value loop) {
+    while (ir_inst(tiles, loop)->region) loop = ir_inst(tiles, loop)->region;
+    Value end = loop;
+    while (ir_inst(tiles, end)->op != OP_END) end = ir_inst(tiles, end)->end;
+    for (Value value = 1; value < end; value++)
+        if (op_is(ir_inst(tiles, value)->op, WRITES)) return true;
+    return false;
+}
+
 static void prime(Lowering *lowering, Feed *feed) {
     Value zero = ir_i32(lowering->code, 0), region = lowering->code->region;
     feed->scalars = copy_of(lowering, lowering->scalars, sizeof(Value));
@@ -215,7 +225,7 @@ static void prime(Lowering *lowering, Feed *feed) {
         if (product->accumulator) await_sums(lowering, lowering->homes[product->accumulator].array);
     }
     if (feed->arrivals) { /* the copy engine must see all that the threads have written */
-        target_line(lowering, "fence_for_bulk_copies()");
+        target_line(lowering, follows_writes(lowering->tiles, feed->loop) ? "fence_for_bulk_copies()" : "fence_for_wgmma()");
         IR(lowering->code, OP_BARRIER, .imm = {ALWAYS_NEEDED});
     }
     touch_stages(lowering, feed, true);

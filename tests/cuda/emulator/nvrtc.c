@@ -48,7 +48,7 @@ static bool write_host_source(const char *path, const char *text) {
         fprintf(file, "%.*s\n", is_assembly ? 0 : (int)length, line);
         line += length + (line[length] != 0);
     }
-    entry = strchr(entry, ' ') + 1;
+    entry = strchr(entry, ')') + 2;
     fprintf(file, "EMULATED_ENTRY(%.*s)\n", (int)strcspn(entry, "("), entry);
     return !fclose(file);
 }

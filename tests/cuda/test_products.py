@@ -49,6 +49,8 @@ def factor(rows, columns, dtype, transposed):
     ("dtype", "precision", "sizes", "tile", "transposed"),
     [
         (torch.bfloat16, "ieee", (128, 256, 336), (128, 256, 64), ""),
+        (torch.bfloat16, "ieee", (128, 256, 592), (128, 256, 256), "b"),
+        (torch.float16, "ieee", (60, 64, 1000), (64, 64, 384), "a"),
         (torch.float16, "ieee", (80, 192, 176), (64, 192, 32), "a"),
         (torch.float16, "ieee", (130, 45, 75), (128, 64, 16), "b"),
         (torch.bfloat16, "ieee", (48, 40, 288), (48, 40, 128), "ab"),
@@ -90,6 +92,21 @@ def test_random_matmul(gpu, seed):
     ]
     dtype = pick([torch.float16, torch.bfloat16, torch.bfloat16, torch.int8, torch.float32, torch.float8_e5m2])
     test_matmul(gpu, dtype, "tf32", sizes, tile, pick(["", "a", "b", "ab"]))
+
+
+@triton.jit
+def linear(x, weight, out, first, k, BK: tl.constexpr):
+    i, total = tl.arange(0, 64), tl.zeros((64, 64), tl.float32)
+    for start in range(first, k, BK):
+        at = i[:, None] * k + (start + tl.arange(0, BK))[None, :]
+        total += tl.dot(tl.load(x + at), tl.trans(tl.load(weight + at)))
+    tl.store(out + i[:, None] * 64 + i[None, :], total)
+
+
+@pytest.mark.parametrize("first", [16, 1040, 2048])
+def test_deep_factors_are_taken_in_parts(gpu, first):
+    x, weight = (factor(64, 1040, torch.float16, False) for _ in range(2))
+    gpu.agree(linear, (1,), x, weight, torch.ones(64, 64), first, 1040, BK=512)
 
 
 @triton.jit

@@ -67,10 +67,11 @@ def test_code_does_not_grow_with_the_tile():
     assert max(lines) < 2 * min(lines)
 
 
+@pytest.mark.parametrize("depth", [64, 256])
 @pytest.mark.parametrize(("arch", "instruction"), [(90, " wgmma("), (80, " mma(")])
-def test_a_loop_of_products_is_pipelined(arch, instruction):
+def test_a_loop_of_products_is_pipelined(arch, instruction, depth):
     source = body(
-        matmul, "*bf16 *bf16 *fp32 I32 I32 I32 I32 I32", 128, 256, 64, "ieee", arch=arch, a_step=1, b_column=1
+        matmul, "*bf16 *bf16 *fp32 I32 I32 I32 I32 I32", 128, 256, depth, "ieee", arch=arch, a_step=1, b_column=1
     )
     loop = pipelined_loop(source)
     assert ("copy_tile" in loop) == (arch == 90)

@@ -225,7 +225,8 @@ static void prime(Lowering *lowering, Feed *feed) {
         if (product->accumulator) await_sums(lowering, lowering->homes[product->accumulator].array);
     }
     if (feed->arrivals) { /* the copy engine must see all that the threads have written */
-        target_line(lowering, follows_writes(lowering->tiles, feed->loop) ? "fence_for_bulk_copies()" : "fence_for_wgmma()");
+        target_line(lowering,
+                    follows_writes(lowering->tiles, feed->loop) ? "fence_for_bulk_copies()" : "fence_for_wgmma()");
         IR(lowering->code, OP_BARRIER, .imm = {ALWAYS_NEEDED});
     }
     touch_stages(lowering, feed, true);

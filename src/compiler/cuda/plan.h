@@ -36,6 +36,7 @@ typedef struct {
 
 enum { APPROXIMATE = 1 }; /* as the second immediate of an exponential or a quotient */
 const Function *mark_approximations(const Function *tiles, int arch);
+const Function *split_deep_products(const Function *tiles, int arch);
 
 Plan plan_function(const Function *tiles, const CompileOptions *options, Ambition ambition);
 

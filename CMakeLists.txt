@@ -41,8 +41,7 @@ foreach(part ${parts})
     add_subdirectory(${folder})
 endforeach()
 
-install(TARGETS lowland COMPONENT c)
-install(DIRECTORY include/lowland TYPE INCLUDE COMPONENT c)
+include(cmake/install.cmake)
 
 if(LOWLAND_TESTS)
     enable_testing()

@@ -21,6 +21,11 @@ def test_bools_subtract():
         left - right.float()
 
 
+def test_integers_are_counted():
+    counts = torch.histc(torch.tensor([0, 3, 3, 1, 9], dtype=torch.int32, device="npu"), bins=4, min=0, max=3)
+    assert counts.dtype is torch.int32 and counts.tolist() == [1, 1, 0, 2]
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_half_products_round_once(seed, monkeypatch):
     """Small integers sum exactly in float32, so any second rounding shows."""

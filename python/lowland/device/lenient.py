@@ -65,6 +65,14 @@ def subtract(operator: torch._ops.OpOverload, left: torch.Tensor, right: Any, **
     return left.ne_(right) if operator._opname == "sub_" else torch.ne(left, right, out=options.get("out"))
 
 
+INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+
+
+def histogram(operator: torch._ops.OpOverload, integers: torch.Tensor, *arguments: Any) -> torch.Tensor:
+    """`histc`, with counts in the integers' own dtype, as on a GPU."""
+    return operator(integers.double(), *arguments).to(integers.dtype)
+
+
 KERNELS: dict[str, Callable[..., torch.Tensor]] = {
     "scalar_tensor": _scalar_tensor,
     "rand": functools.partial(_random, torch.Tensor.uniform_),

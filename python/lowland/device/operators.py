@@ -167,8 +167,9 @@ def _divert(full_name: str, dtypes: list[torch.dtype], kernel: Callable[..., Any
 def register(backing_key: str) -> None:
     diverted: dict[str, tuple[list[torch.dtype], Callable[..., Any]]] = {}
     diverted |= dict.fromkeys(lenient.SUBTRACTIONS, ([torch.bool], lenient.subtract))
-    if backing_key == "CPU" and (slow := half_products.slow_dtypes()):
-        diverted |= dict.fromkeys(half_products.OPERATORS, (slow, half_products.product))
+    if backing_key == "CPU":
+        diverted["histc"] = lenient.INTEGERS, lenient.histogram
+        diverted |= dict.fromkeys(half_products.OPERATORS, (half_products.slow_dtypes(), half_products.product))
     _route_composites(backing_key, {*lenient.KERNELS, *diverted})
     for name, (dtypes, substitute) in diverted.items():
         _divert(name, dtypes, substitute)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lowland.distributed.errors import ArgumentError
 from lowland.ops.arguments import check_indices, check_shape, not_built
-from lowland.ops.dtype_codes import DtypeCode, element_kind
+from lowland.ops.dtype_codes import DtypeCode, element_kind, name_of
 from lowland.ops.quantisation import npu_dynamic_quant, rounded_to
 
 
@@ -60,6 +60,8 @@ def npu_moe_init_routing_v2(
     _check_tokens(operator, x, expert_idx, 2)
     if quant_mode not in (-1, 0, 1):
         raise not_built(operator, f"quant_mode {quant_mode}")
+    if x_dtype is not None and name_of(x_dtype, "x_dtype") == "int4":
+        raise not_built(operator, "x_dtype int4, which goes with quant_mode=13,")
     element_kind(x, x_dtype, "x_dtype")
     first, stop = active_expert_range or (0, expert_num)
     if drop_pad_mode not in (0, 1) or row_idx_type not in (0, 1) or expert_tokens_num_type not in (0, 1, 2):
@@ -73,8 +75,9 @@ def npu_moe_init_routing_v2(
 
     active = stop - first
     chosen = expert_idx.flatten().long() - first
-    # The other experts' tokens go last, as if to one more expert.
-    experts, order = chosen.masked_fill((chosen < 0) | (chosen >= active), active).sort(stable=True)
+    # The other experts' tokens go last, and from here on belong to one more expert.
+    experts, order = chosen.masked_fill(chosen < 0, torch.iinfo(torch.int64).max).sort(stable=True)
+    experts = experts.clamp(max=active)
     starts = torch.searchsorted(experts, torch.arange(active + 1, device=x.device))
     place = torch.arange(len(order), device=x.device)
     is_kept = experts < active

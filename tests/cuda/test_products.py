@@ -256,3 +256,25 @@ def test_tiles_that_are_plain_rectangles_in_some_trips(gpu, first, stride, jump,
     x = factor(1, 1 << 15, torch.float16, False)[0, 1 << 14 :]
     compiled = gpu.agree(windows, (1,), x, torch.ones(64, 64), first, stride, jump, limit, period, 3)
     assert ("copy_tile" in compiled.source) == ("wgmma" in compiled.source)
+
+
+@triton.jit
+def masked_products(x, terms, out, rounds):
+    i, j = tl.arange(0, 16)[:, None], tl.arange(0, 16)[None, :]
+    square = tl.load(x + i * 16 + j)
+    for turn in range(rounds):
+        at = terms + 6 * turn
+        left = tl.load(at) + i * tl.load(at + 1) - j * tl.load(at + 2)
+        right = (tl.load(at + 3) + j * tl.load(at + 4)) % tl.load(at + 5)
+        kept = tl.where((left < right) | (left.to(tl.int64) > 2**30), tl.dot(square, square), 0.5)
+        tl.store(out + turn * 256 + i * 16 + j, kept)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int32, torch.int64])
+def test_masks_are_skipped_only_where_they_hold(gpu, dtype):
+    pick, top = random.Random(0).choice, torch.iinfo(dtype).max
+    starts = [0, 1, -1, 15, 16, 40, -40, -100, top, top - 15, top - 14, -top, 14 - top]
+    steps = [0, 0, 1, 1, -1, 2, top // 15, top // 7, -top]
+    terms = [[pick(each) for each in (starts, steps, steps, starts, steps, starts)] for _ in range(600)]
+    x, out = factor(16, 16, torch.float16, False), torch.zeros(len(terms), 16, 16)
+    gpu.agree(masked_products, (1,), x, torch.tensor(terms, dtype=dtype), out, len(terms))

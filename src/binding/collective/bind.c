@@ -1,6 +1,6 @@
-#include <sys/mman.h>
-
 #include "binding/collective/collective.h"
+
+#include "base/huge_pages.h"
 
 int to_address(PyObject *object, void *address) {
     *(void **)address = PyLong_AsVoidPtr(object);
@@ -78,12 +78,9 @@ static PyObject *quant_sum_buffers(PyObject *Py_UNUSED(module), PyObject *argume
 }
 
 static PyObject *advise_huge_pages(PyObject *Py_UNUSED(module), PyObject *bytes) {
-    enum { HUGE_PAGE_BYTES = 2 << 20 };
     ll_span span;
     if (!to_span(bytes, &span)) return NULL;
-    uintptr_t first = ((uintptr_t)span.data + HUGE_PAGE_BYTES - 1) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
-    uintptr_t end = ((uintptr_t)span.data + span.count) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
-    if (first < end) madvise((void *)first, end - first, MADV_HUGEPAGE);
+    prefer_huge_pages(span.data, span.count);
     Py_RETURN_NONE;
 }
 

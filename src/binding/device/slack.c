@@ -2,13 +2,17 @@
  * On the heap it would corrupt a neighbour, so host memory for npu tensors has room to spare. */
 #include "npu.h"
 
-enum { SLACK_BYTES = 4096 };
+#include "base/huge_pages.h"
+
+enum { SLACK_BYTES = 4096, HUGE_FROM_BYTES = 4 << 20 };
 
 static Allocator *plain_allocator(void) { return libtorch.allocator(&(int8_t){DEVICE_CPU}); }
 
 static DataPtr allocate(Allocator *Py_UNUSED(self), size_t bytes) {
     Allocator *plain = plain_allocator();
-    return plain->methods->allocate(plain, bytes == 0 || bytes > SIZE_MAX / 2 ? bytes : bytes + SLACK_BYTES);
+    DataPtr memory = plain->methods->allocate(plain, bytes == 0 || bytes > SIZE_MAX / 2 ? bytes : bytes + SLACK_BYTES);
+    if (bytes >= HUGE_FROM_BYTES) prefer_huge_pages(memory.data, bytes);
+    return memory;
 }
 
 static void *raw_deleter(Allocator *Py_UNUSED(self)) {

@@ -51,6 +51,11 @@ typedef struct {
 typedef uint32_t ll_cpu_entry(const uint64_t *arguments, const int32_t grid[3], int64_t first, int64_t end,
                               void *scratch);
 
+/* Atomics work under a lock for each 4 KiB of memory, chosen by hash. A CPU kernel that has atomics exports
+ * `uint32_t *atomic_locks`. Pointing it at a common table, zeroed and of 64 bytes a lock, makes kernels atomic to each
+ * other. */
+enum { LL_LOCKED_BYTES = 4096, LL_LOCK_BITS = 10 };
+
 /* A CUDA kernel takes one parameter: this, followed by the arguments' slots. One launch may cover only a box of the
  * grid, which starts at `first`. One with tile maps takes a second: for each its CUtensorMap, then for each the stride
  * that it was made with as an int64_t, which is -1 if it could not be made. */

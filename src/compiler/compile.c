@@ -13,6 +13,7 @@ Compiled compile_function(const Function *function, const CompileOptions *option
     if (!options->plain) prepared = simplify_variables(prepared);
     prepared = remove_dead_values(widen_narrow_floats(prepared));
     if (!options->plain) prepared = remove_dead_values(add_inside_dots(prepared));
+    if (!options->plain && !for_gpu) prepared = remove_dead_values(reduce_inside_loops(prepared));
     Compiled compiled = for_gpu ? compile_for_cuda(prepared, options) : compile_for_cpu(prepared, options);
     compiled.optimised_ir = ir_print(prepared);
     return compiled;

@@ -1,5 +1,8 @@
 #include <dlfcn.h>
+#include <pthread.h>
+#include <stdalign.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "runtime/c_compiler.h"
@@ -13,6 +16,20 @@ typedef struct {
     void *library;
     CpuProgram program;
 } CpuKernel;
+
+static alignas(64) uint32_t atomic_locks[16 << LL_LOCK_BITS];
+
+/* The threads that held them are not in a forked child. */
+static void release_locks(void) { memset(atomic_locks, 0, sizeof atomic_locks); }
+static void watch_for_forks(void) { pthread_atfork(NULL, NULL, release_locks); }
+
+static void share_locks(void *library) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    uint32_t **table = dlsym(library, "atomic_locks");
+    if (!table) return;
+    pthread_once(&once, watch_for_forks);
+    *table = atomic_locks;
+}
 
 static ll_status launch_on_cpu(ll_kernel *kernel, const ll_launch *launch, ll_error *error) {
     return grid_run(&((CpuKernel *)kernel)->program, launch, error);
@@ -44,6 +61,7 @@ ll_status cpu_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error 
                           library,
                           {.entry = entry, .scratch_bytes = source->scratch_bytes, .in_order = source->in_order}};
     *kernel = &loaded->base;
+    share_locks(library);
     torch_threads_find();
     return LL_OK;
 }

@@ -13,7 +13,10 @@
 #include "base/error.h"
 
 /* Kernels are linked against nothing, and look for maths functions among the process's global symbols. */
-static void share_libm(void) { dlopen("libm.so.6", RTLD_LAZY | RTLD_GLOBAL); }
+static void share_libm(void) {
+    dlopen("libm.so.6", RTLD_LAZY | RTLD_GLOBAL);
+    dlopen("libmvec.so.1", RTLD_LAZY | RTLD_GLOBAL);
+}
 
 /* dlopen hands back any loaded object of the same name, and descriptor numbers come round again. So each load spells
  * its path differently, with the bits of its serial number as "/" and "/.". */

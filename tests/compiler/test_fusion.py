@@ -37,6 +37,41 @@ def test_overlap_is_seen_through_loaded_rows_and_across_element_sizes():
     np.testing.assert_array_equal(memory.view(np.int32)[:160].reshape(4, 40), want)
 
 
+@pytest.mark.parametrize("rows", [1, 5])
+def test_stores_that_share_their_loops_still_happen_in_order(rows, isa):
+    @triton.jit
+    def rotate(x, high, first, second, stride, live, ROWS: tl.constexpr, WIDTH: tl.constexpr):
+        j = tl.arange(0, WIDTH)[None, :]
+        at = x + tl.arange(0, ROWS)[:, None] * stride + j
+        a, b = tl.load(at, j < live, 3), tl.load(at + high)
+        tl.store(at + first, a - 2 * b, j < live)
+        tl.store(at + second, a + 3 * b)
+
+    draw, width = np.random.default_rng(0), 70
+    for _ in range(400):
+        stride, live = draw.choice([70, 71, 139, 140, 141, 300, -140]), draw.choice([70, 61])
+        high, first, second = draw.choice([0, 0, 0, 70, 70, -70, 1, -1, 69, 71, 140, 2000, -2000], 3)
+        memory = draw.integers(100, size=8000).astype(np.int32)
+        want, at = memory.copy(), 4000 + np.arange(rows)[:, None] * stride + np.arange(width)
+        a, b = np.where(np.arange(width) < live, memory[at], 3), memory[at + high]
+        want[(at + first)[:, :live]] = (a - 2 * b)[:, :live]
+        want[at + second] = a + 3 * b
+        rotate[(1,)](memory[4000:], *map(int, (high, first, second, stride, live)), rows, width)
+        np.testing.assert_array_equal(memory, want)
+
+
+def test_a_comparison_for_equality_picks_one_lane_of_a_long_row(isa):
+    @triton.jit
+    def mark(out, chosen, STEP: tl.constexpr):
+        i = tl.arange(0, 300)
+        tl.store(out + i, (i.to(tl.int64) * STEP == chosen) + 2 * (chosen != i).to(tl.int32))
+
+    for step, chosen in [(1, 0), (1, 299), (1, 300), (1, -1), (1, 77), (-3, -6), (-3, -7), (-3, 5)]:
+        out, i = np.zeros(300, np.int32), np.arange(300)
+        mark[(1,)](out, chosen, step)
+        np.testing.assert_array_equal(out, (i * step == chosen) + 2 * (chosen != i))
+
+
 def test_an_offset_that_wraps_inside_a_row_goes_where_it_wraps_to(isa):
     @triton.jit
     def pick(x, out, start, BLOCK: tl.constexpr):

@@ -49,6 +49,38 @@ def test_error_is_within_its_bound(name, isa):
     assert worst_error(name, every_kind_of_float(4099)) <= BOUNDS[name]
 
 
+@pytest.mark.parametrize(
+    "name, dtype",
+    [("tan", torch.float32), ("asinh", torch.float32), ("exp", torch.float64), ("log", torch.float64)],
+)
+def test_functions_of_the_c_library(name, dtype, isa):
+    x = every_kind_of_float(40009).to(dtype)
+    got, want = elementwise(getattr(tl.extra.libdevice, name), x, dtype), getattr(torch, name)(x.double()).to(dtype)
+    limits = torch.finfo(dtype)
+    torch.testing.assert_close(got, want, rtol=5 * limits.eps, atol=limits.tiny * limits.eps, equal_nan=True)
+
+
+@triton.jit
+def whole_power(x):
+    return tl.extra.libdevice.pow(tl.floor(x / 16), x % 16)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_whole_powers_and_their_logarithms_are_exact(dtype, isa):
+    """Kernels cast these to integers, where a last place too low would lose one."""
+    x = torch.tensor(
+        [16 * base + power for base in range(200) for power in range(16) if base**power < 2**24], dtype=dtype
+    )
+    assert elementwise(whole_power, x, dtype).tolist() == [(n // 16) ** (n % 16) for n in x.long().tolist()]
+    steps, functions = torch.arange(11, dtype=dtype), tl.extra.libdevice
+    for function, x, want in [
+        (functions.log10, 10**steps, steps),
+        (functions.log2, 2**steps, steps),
+        (functions.exp2, steps, 2**steps),
+    ]:
+        assert elementwise(function, x, dtype).tolist() == want.tolist()
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_round_takes_halves_away_from_zero(dtype, isa):
     halves = torch.arange(-40, 40, dtype=dtype) + 0.5

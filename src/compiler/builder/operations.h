@@ -66,7 +66,8 @@ enum { CAST_NEAREST, CAST_TOWARD_ZERO, CAST_SATURATING };
     X("load",            build_load,       false,            "xXX") \
     X("load_volatile",   build_load,       true,             "xXX") \
     X("store",           build_store,      0,                "xXx") \
-    X("atomic",          build_atomic,     0,                "sxXx") \
+    X("atomic",          build_atomic,     false,            "sxXx") \
+    X("atomic_system",   build_atomic,     true,             "sxXx") \
     X("cas",             build_cas,        0,                "xxx") \
     X("barrier",         build_bare,       OP_BARRIER,       "") \
     X("sum",             build_sum,        0,                "xiT") \

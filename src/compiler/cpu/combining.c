@@ -100,6 +100,37 @@ static void combine_rows(const Combining *work) {
     close_loops(work->lowering, &nest, 0);
 }
 
+/* If the function of a scan is one operation that may be done in any order: that. */
+static Op sole_operation(const Function *tiles, Value opener) {
+    const Inst *scan = ir_inst(tiles, opener), *result = ir_inst(tiles, ir_inst(tiles, scan->end - 1)->operands[0]);
+    bool associates = result->op == OP_ADD || result->op == OP_MUL || (result->op >= OP_AND && result->op <= OP_XOR) ||
+                      (result->op >= OP_MIN && result->op <= OP_MAX_NAN);
+    if (scan->op != OP_SCAN || scan->operand_count != 1 || !associates || type_is_bool(result->type) ||
+        !is_straight_line(tiles, opener) || result->operands[0] == result->operands[1])
+        return OP_NONE;
+    return ir_inst(tiles, result->operands[0])->op == OP_ARGUMENT &&
+                   ir_inst(tiles, result->operands[1])->op == OP_ARGUMENT
+               ? result->op
+               : OP_NONE;
+}
+
+/* The axis of the scan fills the vectors. */
+static void scan_rows(const Combining *work, Op op) {
+    Lowering *lowering = work->lowering;
+    Function *out = lowering->out;
+    Nest nest = open_outer_loops(lowering, work->type, work->axis);
+    Value total = new_accumulator(lowering, op, work->type);
+    if (op == OP_ADD)
+        ir_binary(out, OP_SET, total, ir_float(out, ir_type_of(out, total), -0.0)); /* keeps a first -0.0 */
+    open_inner_loop(lowering, &nest, work->type, work->axis, VECTORISED);
+    Value position =
+        ir_with_int(out, OP_ADD, ir_with_int(out, OP_MUL, nest.index[work->axis], work->step), work->first);
+    read_elements(work, &nest, position, work->arguments);
+    work->arguments[0] = IR(out, OP_RUNNING, OPERANDS(total, work->arguments[0]), .imm = {op});
+    write_results(work, &nest, position);
+    close_loops(lowering, &nest, 0);
+}
+
 void lower_fold_or_scan(Lowering *lowering) {
     Function *out = lowering->out;
     Value opener = lowering->position;
@@ -117,7 +148,10 @@ void lower_fold_or_scan(Lowering *lowering) {
     }
     const Type *slice = with_unit_axis(out, type, axis);
     int inner = choose_inner_axis(slice, layout);
-    if (slice->shape[inner] >= 8 && !lowering->plain && is_straight_line(lowering->tiles, opener))
+    Op op = lowering->plain || layout != axis ? OP_NONE : sole_operation(lowering->tiles, opener);
+    if (op)
+        scan_rows(&work, op);
+    else if (slice->shape[inner] >= 8 && !lowering->plain && is_straight_line(lowering->tiles, opener))
         combine_slices(&work, slice, inner);
     else
         combine_rows(&work);

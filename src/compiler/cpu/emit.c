@@ -1,6 +1,7 @@
 /* The C dialect: how lowered code is spelled for a CPU, and the entry point around it. */
 #include <string.h>
 
+#include "compiler/cpu/atomics.h"
 #include "compiler/cpu/cpu.h"
 #include "compiler/cpu/lowering.h"
 #include "compiler/cpu/routines.h"
@@ -74,24 +75,6 @@ static const char *expression(Emitter *emitter, const Inst *inst, const char *co
     }
 }
 
-static void emit_atomic(Emitter *emitter, Value value) {
-    static const char *const builtins[ATOMIC_COUNT] = {
-        [ATOMIC_ADD] = "fetch_add", [ATOMIC_AND] = "fetch_and", [ATOMIC_OR] = "fetch_or", [ATOMIC_XOR] = "fetch_xor"};
-    const Inst *inst = ir_inst(emitter->function, value);
-    const char *type = c_type(inst->type), *address = SAY("(%s *)%s", type, scalar_name(emitter, inst->operands[0]));
-    const char *second = scalar_name(emitter, inst->operands[1]), *operand = scalar_name(emitter, inst->operands[2]);
-    emit_line(emitter, "%s v%u = %s, new%u = %s;", type, value, inst->op == OP_CAS ? second : "0", value, operand);
-    if (inst->op == OP_CAS)
-        emit_line(emitter, "__atomic_compare_exchange(%s, &v%u, &new%u, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);",
-                  address, value, value);
-    else if (inst->imm[0] == ATOMIC_XCHG)
-        emit_line(emitter, "if (%s) __atomic_exchange(%s, &new%u, &v%u, __ATOMIC_SEQ_CST);", second, address, value,
-                  value);
-    else
-        emit_line(emitter, "if (%s) v%u = __atomic_%s(%s, new%u, __ATOMIC_SEQ_CST);", second, value,
-                  builtins[inst->imm[0]], address, value);
-}
-
 static const char *quoted_format(Emitter *emitter, const char *string) {
     Text text = {emitter->arena};
     for (const unsigned char *byte = (const unsigned char *)string; *byte; byte++) {
@@ -131,7 +114,11 @@ static Value statement(Emitter *emitter, Value value) {
     CpuEmitter *cpu = (CpuEmitter *)emitter;
     const Inst *inst = ir_inst(emitter->function, value);
     switch (inst->op) {
-    case OP_LANES: emit_lanes(emitter, cpu->target.isa, cpu->lanes, &cpu->streams, value); return inst->end;
+    case OP_LANES:
+        if (cpu->lanes[value].is_scalar) return 0;
+        emit_lanes(emitter, cpu->target.isa, cpu->lanes, &cpu->streams, value);
+        return inst->end;
+    case OP_HOLD: emit_hold(emitter, inst); break;
     case OP_ATOMIC:
     case OP_CAS: emit_atomic(emitter, value); break;
     case OP_BARRIER: emit_line(emitter, "__asm__ volatile(\"\" ::: \"memory\");"); break;
@@ -157,6 +144,7 @@ static const char *emit_source(const Function *function, const char *name, ll_ta
     emit_line(emitter, "i32 id0 = first, id1 = 0, id2 = 0;");
     emit_line(emitter, "if (first >= grid[0]) id0 = first %% grid[0], id1 = first / grid[0] %% grid[1], id2 = first / "
                        "grid[0] / grid[1];");
+    emit_line(emitter, "u32 *held = 0;");
     declare_streams(emitter, &cpu.streams);
     emit_line(emitter, "for (; first < end; first++) {");
     emit_function_body(emitter);
@@ -171,6 +159,7 @@ static const char *emit_source(const Function *function, const char *name, ll_ta
 Compiled compile_for_cpu(const Function *function, const CompileOptions *options) {
     Compiled compiled = {{options->target, entry_name(function), .argument_count = function->param_count}};
     const Function *loops = lower_to_loops(function, options, &compiled.source.scratch_bytes);
+    if (!options->plain) loops = decide_comparisons(loops);
     loops = remove_dead_values(expand_bf16_casts(expand_atomics(loops)));
     compiled.lowered_ir = ir_print(loops);
     compiled.source.text =

@@ -106,8 +106,14 @@ static void find_facts(const Function *function, TilePlan *plans, Value value) {
     case OP_BROADCAST:
     case OP_RESHAPE:
     case OP_PERMUTE: facts_of_view(inst, ir_type_of(function, inst->operands[0]), first, plan); break;
+    case OP_ATOMIC:
     case OP_LOAD: plan->inner_axis = contiguous_axis(first); break;
     case OP_GET: plan->inner_axis = first->inner_axis; break;
+    case OP_RESULT: {
+        const Inst *opener = ir_inst(function, inst->operands[0]);
+        if (opener->op == OP_SCAN) plan->inner_axis = plans[opener->operands[0]].inner_axis;
+        break;
+    }
     case OP_DOT: plan->inner_axis = inst->type->rank - 1; break;
     case OP_REDUCE:
         if (first->inner_axis != inst->imm[1])

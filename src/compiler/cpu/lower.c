@@ -1,5 +1,6 @@
 /* Walks the tile IR in order. Scalars and control flow are copied; each sink becomes a loop nest. */
 #include "compiler/cpu/lowering.h"
+#include "compiler/passes/passes.h"
 
 /* Reads a guarded load from its copy where one had to be made, and otherwise from memory. */
 static Value guarded_element(Lowering *lowering, Value value, const Value *index) {
@@ -33,20 +34,31 @@ const Buffer *result_buffer(Lowering *lowering, int inner_axis) {
                new_buffer(lowering, ir_type_of(lowering->tiles, value), inner_axis, value, plan->live_until);
 }
 
-static void lower_store(Lowering *lowering, const Inst *store) {
-    const Type *type = ir_type_of(lowering->tiles, store->operands[0]);
-    guard_loads(lowering);
-    Nest nest = open_nest(lowering, type, inner_axis_of(lowering, lowering->position), VECTORISED);
-    element_computed(&lowering->elements, lowering->position, nest.index);
-    close_loops(lowering, &nest, 0);
+/* Under the lock, a plain load and store will do. */
+static Value locked_update(Lowering *lowering, const Inst *atomic, const Value *index) {
+    Function *out = lowering->out;
+    Value operands[3];
+    for (int slot = 0; slot < 3; slot++)
+        operands[slot] = element_at(&lowering->elements, atomic->operands[slot], index);
+    ir_unary(out, OP_HOLD, operands[0]);
+    Value old = IR(out, OP_LOAD, OPERANDS(operands[0], operands[1], ir_int(out, ir_type_of(out, operands[2]), 0)));
+    IR(out, OP_STORE,
+       OPERANDS(operands[0], operands[1], atomic_result(out, (AtomicKind)atomic->imm[0], old, operands[2])));
+    return old;
 }
 
 static void lower_atomic(Lowering *lowering, const Inst *atomic) {
-    const Buffer *old = result_buffer(lowering, inner_axis_of(lowering, lowering->position));
-    Nest nest = open_outer_loops(lowering, atomic->type, -1);
-    Value element = element_computed(&lowering->elements, lowering->position, nest.index);
-    if (lowering->plans[lowering->position].uses) buffer_write(lowering, old, nest.index, element);
+    Value value = lowering->position;
+    const Buffer *old = result_buffer(lowering, inner_axis_of(lowering, value));
+    /* Other processes know nothing of our locks, and an exchange keeps the order of its lanes. */
+    bool by_lock = !lowering->plain && atomic->op == OP_ATOMIC && atomic->imm[0] != ATOMIC_XCHG && !atomic->imm[1];
+    Nest nest = by_lock ? open_nest(lowering, atomic->type, old->inner_axis, VECTORISED)
+                        : open_outer_loops(lowering, atomic->type, -1);
+    Value element = by_lock ? locked_update(lowering, atomic, nest.index)
+                            : element_computed(&lowering->elements, value, nest.index);
+    if (lowering->plans[value].uses) buffer_write(lowering, old, nest.index, element);
     close_loops(lowering, &nest, 0);
+    if (by_lock) ir_unary(lowering->out, OP_HOLD, ir_i64(lowering->out, 0));
 }
 
 static void lower_assert(Lowering *lowering, Value condition) {
@@ -123,7 +135,7 @@ static void lower_inst(Lowering *lowering) {
     Value value = lowering->position;
     const Inst *inst = ir_inst(lowering->tiles, value);
     switch (inst->op) {
-    case OP_STORE: lower_store(lowering, inst); break;
+    case OP_STORE: lower_stores(lowering); break;
     case OP_ASSERT: lower_assert(lowering, inst->operands[0]); break;
     case OP_PRINT: lower_print(lowering, inst); break;
     case OP_HOST: lower_host_call(lowering); break;

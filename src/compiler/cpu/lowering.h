@@ -81,10 +81,8 @@ void lower_range(Lowering *lowering, Value first, Value end);
 /* Memory for the value being lowered. */
 const Buffer *result_buffer(Lowering *lowering, int inner_axis);
 
-/* overlap.c: copies the loads that the store being lowered guards, if it may overwrite them. */
-void guard_loads(Lowering *lowering);
-
 /* Each of these lowers the instruction at `position`. */
+void lower_stores(Lowering *lowering);
 void lower_reduce(Lowering *lowering);
 void lower_fold_or_scan(Lowering *lowering);
 void lower_dot(Lowering *lowering);

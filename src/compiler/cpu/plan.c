@@ -128,7 +128,7 @@ static void pass_to_operands(const Planner *planner, Value value) {
     const Inst *inst = ir_inst(function, value);
     const TilePlan *plan = &planner->plans[value];
     bool lazy = is_tile(inst->type) && !plan->kept, moved = lazy || (plan->kept && plan->filled_at != value);
-    Value place = plan->kept ? plan->filled_at : value;
+    Value place = plan->joins ? plan->joins : plan->kept ? plan->filled_at : value;
     int unused[IR_MAX_RANK];
     for (uint32_t slot = 0; slot < inst->operand_count; slot++) {
         const Type *type = ir_type_of(function, inst->operands[slot]);
@@ -182,9 +182,11 @@ const TilePlan *plan_tiles(const Function *function, bool plain) {
     Planner planner = {function, ARENA_NEW(arena, TilePlan, function->count),
                        ARENA_NEW(arena, uint32_t, function->count), plain};
     find_tile_facts(function, planner.plans);
+    if (!plain) join_stores(function, planner.plans);
     for (Value value = 1; value < function->count; value++)
         planner.writes_before[value] =
-            planner.writes_before[value - 1] + op_is(ir_inst(function, value - 1)->op, WRITES);
+            planner.writes_before[value - 1] +
+            (op_is(ir_inst(function, value - 1)->op, WRITES) && !planner.plans[value - 1].joins);
     for (Value value = function->count; value-- > 1;) {
         const Inst *inst = ir_inst(function, value);
         TilePlan *plan = &planner.plans[value];

@@ -21,12 +21,17 @@ typedef struct {
     bool kept;
     Value filled_at;  /* a kept tile: itself, or the first sink, whose loops store it on the way */
     Value guarded_by; /* a load: the store whose loops read it, unless at run time the two may overlap */
+    Value joins;      /* a store: the later one whose loops carry it out */
     Value home;       /* the variable whose memory it uses */
     Value live_from, live_until;
 } TilePlan;
 
 /* By value. With `plain`, every tile is kept. */
 const TilePlan *plan_tiles(const Function *function, bool plain);
+
+enum { MAX_JOINED_STORES = 4 };
+/* Fills `joins`, for neighbouring stores that need the same tile, which then need not be kept. */
+void join_stores(const Function *function, TilePlan *plans);
 
 /* Fills the fields that come from operands. */
 void find_tile_facts(const Function *function, TilePlan *plans);

@@ -136,6 +136,9 @@ Value ranges_apart(Bounds *bounds, Range first, int first_size, Range second, in
                      ends_before(bounds, second, second_size, first));
 }
 
+/* These give false if no test can tell. This one: that a tile is its first element plus a step along each axis. */
+static bool require_affine(Bounds *bounds, Value value);
+
 /* That the comparison holds between every element of one tile and every element of the other. */
 static bool require_ordered(Bounds *bounds, Op comparison, Value left, Value right) {
     const Type *type = ir_type_of(bounds->lowering->tiles, left);
@@ -149,7 +152,7 @@ static bool require_ordered(Bounds *bounds, Op comparison, Value left, Value rig
     return true;
 }
 
-bool require_true(Bounds *bounds, Value mask) {
+static bool require_true(Bounds *bounds, Value mask) {
     const Inst *inst = ir_inst(bounds->lowering->tiles, mask);
     if (!is_tile(inst->type)) {
         bounds->trusted = ir_binary(bounds->out, OP_AND, bounds->trusted, bounds->lowering->scalars[mask]);
@@ -174,7 +177,7 @@ static bool equals_affine(Bounds *bounds, Value value, Value same) {
     return true;
 }
 
-bool require_affine(Bounds *bounds, Value value) {
+static bool require_affine(Bounds *bounds, Value value) {
     const Function *tiles = bounds->lowering->tiles;
     const Inst *inst = ir_inst(tiles, value);
     if (!is_tile(inst->type) || inst->op == OP_IOTA) return true;
@@ -207,4 +210,24 @@ bool require_affine(Bounds *bounds, Value value) {
     case OP_SELECT: return require_true(bounds, first) && equals_affine(bounds, value, inst->operands[1]);
     default: return false;
     }
+}
+
+bool find_block(Lowering *lowering, Value addresses, int inner_axis, Value mask, Block *block) {
+    Function *out = lowering->out;
+    const Type *type = ir_type_of(lowering->tiles, addresses);
+    Bounds bounds = start_bounds(lowering);
+    if (contiguous_axis(&lowering->plans[addresses]) != inner_axis || !require_affine(&bounds, addresses) ||
+        (mask && !require_true(&bounds, mask)))
+        return false;
+    elements_forget(&lowering->elements);
+    Index origin = first_index(lowering);
+    *block = (Block){.first = as_integer(&bounds, element_at(&lowering->elements, addresses, origin.at))};
+    for (int axis = 0; axis < type->rank; axis++) {
+        Index next = index_replacing(origin.at, axis, ir_i32(out, type->shape[axis] > 1));
+        Value address = as_integer(&bounds, element_at(&lowering->elements, addresses, next.at));
+        block->strides[axis] = ir_binary(out, OP_SUB, address, block->first);
+    }
+    require(&bounds, OP_EQ, block->strides[inner_axis], ir_i64(out, type_pointee_size(type)));
+    block->holds = bounds.trusted;
+    return true;
 }

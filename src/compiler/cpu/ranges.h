@@ -20,7 +20,11 @@ Range range_of(Bounds *bounds, Value value);
 /* Whether the bytes of two ranges of addresses, whose elements have these sizes, are apart. */
 Value ranges_apart(Bounds *bounds, Range first, int first_size, Range second, int second_size);
 
-/* These give false if no test can tell. */
-/* That the tile is its first element plus a fixed step along each axis. */
-bool require_affine(Bounds *bounds, Value value);
-bool require_true(Bounds *bounds, Value mask);
+/* A tile of addresses as its first one and a fixed step along each axis. */
+typedef struct {
+    Value holds; /* at run time: it is such a tile, contiguous along the inner axis, and all of the mask is true */
+    Value first, strides[IR_MAX_RANK]; /* i64, in bytes */
+} Block;
+
+/* False if no test can tell. `mask` may be 0. */
+bool find_block(Lowering *lowering, Value addresses, int inner_axis, Value mask, Block *block);

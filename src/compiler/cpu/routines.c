@@ -12,6 +12,7 @@ static const struct {
                         "engine",        "ahead0",      "ahead0_stride", "ahead0_rows", "ahead0_bytes", "ahead1",
                         "ahead1_stride", "ahead1_rows", "ahead1_bytes"}},
     {"sort", write_sort, {"row", "spare", "length", "descending"}},
+    {"sort_keys", write_sort_keys, {"keys", "count", "length"}},
     {"transpose", write_transpose, {"from", "to", "from_stride", "to_stride", "rows", "columns"}},
 };
 

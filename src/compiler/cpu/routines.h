@@ -8,7 +8,8 @@
  */
 static inline int transposed_side(int element_size) { return 16 / element_size; }
 
-/* "sort": row, spare row, length, descending. */
+/* "sort": row, spare row, length, descending.
+ * "sort_keys": signed integers, how many, and the length of a row, which is a power of two. Ascending. */
 
 /* "dot": sum += left @ right. The pointers' types tell the engine what it multiplies. */
 typedef enum {
@@ -64,4 +65,5 @@ void write_matrix_dot(Routine *routine);
 /* The share of the prefetches that falls to one of `turns`. */
 void write_prefetches(Routine *routine, int64_t turns);
 void write_sort(Routine *routine);
+void write_sort_keys(Routine *routine);
 void write_transpose(Routine *routine);

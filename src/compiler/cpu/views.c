@@ -41,36 +41,22 @@ void view_write(Lowering *lowering, const View *view, const Value *index, Value 
     IR(out, OP_STORE, OPERANDS(view_address(lowering, view, index), ir_bool(out, true), element));
 }
 
-static Value address_bits(Lowering *lowering, Value addresses, const Value *index) {
-    return ir_bitcast(lowering->out, element_at(&lowering->elements, addresses, index), LL_I64);
-}
-
 /* The load's own memory if, at run time, it is a whole strided block. Otherwise it is copied to `spare`. */
 static bool view_in_place(Lowering *lowering, Value load, const Buffer *spare, View *view) {
     Function *out = lowering->out;
     const Inst *inst = ir_inst(lowering->tiles, load);
-    Value addresses = inst->operands[0];
+    Block block;
     if (inst->imm[0] || inst->type->count < MIN_VIEWED_ELEMENTS ||
         !ir_splat_source(lowering->tiles, inst->operands[2]) ||
-        contiguous_axis(&lowering->plans[addresses]) != spare->inner_axis)
+        !find_block(lowering, inst->operands[0], spare->inner_axis, inst->operands[1], &block))
         return false;
-    Bounds bounds = start_bounds(lowering);
-    if (!require_affine(&bounds, addresses) || !require_true(&bounds, inst->operands[1])) return false;
-    elements_forget(&lowering->elements);
-    Index origin = first_index(lowering);
-    Value strides[IR_MAX_RANK] = {0}, start = address_bits(lowering, addresses, origin.at);
-    for (int axis = 0; axis < inst->type->rank; axis++) {
-        Index next = index_replacing(origin.at, axis, ir_i32(out, inst->type->shape[axis] > 1));
-        strides[axis] = ir_binary(out, OP_SUB, address_bits(lowering, addresses, next.at), start);
-    }
-    Value is_block = ir_binary(out, OP_AND, bounds.trusted,
-                               ir_with_int(out, OP_EQ, strides[spare->inner_axis], type_size(inst->type)));
-    view->first = ir_select(out, is_block, element_at(&lowering->elements, addresses, origin.at), view->first);
+    Value first = IR(out, OP_BITCAST, .type = ir_type_of(out, view->first), OPERANDS(block.first));
+    view->first = ir_select(out, block.holds, first, view->first);
     for (int axis = 0; axis < inst->type->rank; axis++)
         if (axis != view->inner_axis)
-            view->strides[axis] = ir_select(out, is_block, strides[axis], view->strides[axis]);
+            view->strides[axis] = ir_select(out, block.holds, block.strides[axis], view->strides[axis]);
     view->buffer = NULL;
-    ir_unary(out, OP_IF, ir_not(out, is_block));
+    ir_unary(out, OP_IF, ir_not(out, block.holds));
     copy_load(lowering, spare, load);
     IR(out, OP_END);
     return true;

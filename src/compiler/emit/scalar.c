@@ -202,9 +202,11 @@ void emit_statement(Emitter *emitter, Value value) {
     case OP_CONST:
     case OP_VAR: break;
     case OP_SET: emit_line(emitter, "%s = %s;", operands[0], operands[1]); break;
+    case OP_RUNNING:
     case OP_ACCUMULATE: {
         Inst combine = {(Op)inst->imm[0], ir_type_of(emitter->function, inst->operands[0]), 2, inst->operands};
         emit_line(emitter, "%s = %s;", operands[0], scalar_expression(emitter, &combine, operands));
+        if (inst->type) emit_line(emitter, "%s v%u = %s;", c_type(inst->type), value, operands[0]);
         break;
     }
     case OP_STORE:

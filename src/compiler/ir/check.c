@@ -250,8 +250,11 @@ static const Type *implied_type(Checking at) {
     case OP_RESULT: return check_combining_part(at);
     case OP_VAR: return stated_type(at);
     case OP_GET: return variable_type(at);
+    case OP_RUNNING:
     case OP_ACCUMULATE: check_combiner(at, operand(at, 1)); /* fall through */
-    case OP_SET: EXPECT(variable_type(at) == operand(at, 1), "a value of the variable's type"); return NULL;
+    case OP_SET:
+        EXPECT(variable_type(at) == operand(at, 1), "a value of the variable's type");
+        return inst->op == OP_RUNNING ? operand(at, 1) : NULL;
     case OP_ASSERT: EXPECT(type_is_bool(operand(at, 0)), "a bool"); return NULL;
     case OP_HOST:
         EXPECT(operand(at, 0) == ir_scalar_type(function, LL_I64), "a function's address");
@@ -279,7 +282,8 @@ const Type *ir_check(const Function *function, const Inst *inst) {
     Checking at = {function, inst};
     int expected_count = op_info[inst->op].operand_count;
     EXPECT(expected_count == ANY_COUNT || expected_count == (int)inst->operand_count, "another number of operands");
-    bool takes_variable = inst->op == OP_GET || inst->op == OP_SET || inst->op == OP_ACCUMULATE;
+    bool takes_variable =
+        inst->op == OP_GET || inst->op == OP_SET || inst->op == OP_ACCUMULATE || inst->op == OP_RUNNING;
     for (uint32_t slot = 0; slot < inst->operand_count; slot++) {
         Value value = inst->operands[slot];
         EXPECT(value && value < function->count && ir_visible(function, value), "operands that are in scope");

@@ -14,8 +14,9 @@ enum {
 
 enum { ANY_COUNT = -1 };
 
-/* Immediates: n a number, k a constant, o an operation, m a maths function, a an atomic kind; then l a list of axes and
- * s a string. Typing is strict: nothing is promoted or broadcast implicitly. Integers wrap. */
+/* Immediates: n a number, k a constant, o an operation, m a maths function, a an atomic kind, f a flag that is left
+ * out when 0; then l a list of axes and s a string. Typing is strict: nothing is promoted or broadcast implicitly.
+ * Integers wrap. */
 // clang-format off
 /*    id            text            operands   immediates  flags */
 #define IR_OPS(X) \
@@ -62,7 +63,7 @@ enum { ANY_COUNT = -1 };
     /* Memory. A lane whose mask is false touches none. Pointers to bool are not accessed: bitcast them to i8. */ \
     X(LOAD,         "load",         3,         "n",  ELEMENTWISE | TYPED)     /* pointer, mask, other; 1 if volatile */ \
     X(STORE,        "store",        3,         "",   ELEMENTWISE | EFFECT | WRITES)         /* pointer, mask, value */ \
-    X(ATOMIC,       "atomic",       3,         "a",  ELEMENTWISE | EFFECT | WRITES | TYPED) /* pointer, mask, value; gives the old value, or 0 */ \
+    X(ATOMIC,       "atomic",       3,         "af", ELEMENTWISE | EFFECT | WRITES | TYPED) /* pointer, mask, value; gives the old value, or 0; 1 if other processes take part */ \
     X(CAS,          "cas",          3,         "",   ELEMENTWISE | EFFECT | WRITES | TYPED) /* pointer, expected, value */ \
     X(BARRIER,      "barrier",      0,         "",   EFFECT | WRITES) \
     /* Whole tiles */ \
@@ -99,6 +100,8 @@ enum { ANY_COUNT = -1 };
     X(SCRATCH,      "scratch",      0,         "n",  PURE | TYPED)            /* a pointer into the program's own memory, at this byte */ \
     X(LANES,        "lanes",        0,         "nn", OPENS | EFFECT | TYPED)  /* a loop of so many independent steps; 1 if seldom run */ \
     X(ACCUMULATE,   "accumulate",   2,         "o",  EFFECT)                  /* variable, value: combines them, in any order */ \
+    X(RUNNING,      "running",      2,         "o",  EFFECT | TYPED)          /* the same, and gives the total so far */ \
+    X(HOLD,         "hold",         1,         "",   EFFECT)                  /* an address, whose lock takes the place of the one held; 0 for none */ \
     X(CALL,         "call",         ANY_COUNT, "s",  EFFECT | WRITES)         /* a helper that the back end defines */ \
     X(REPEAT,       "repeat",       0,         "nn", OPENS | EFFECT | TYPED)  /* a loop of so many steps in order; how many to unroll, 0 for all */ \
     /* Text in the target's language, where $0 to $9 stand for the operands */ \

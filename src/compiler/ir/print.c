@@ -59,6 +59,7 @@ const char *ir_print(const Function *function) {
         for (uint32_t slot = 0; slot < inst->operand_count; slot++)
             text_printf(&text, "%s %%%u", slot ? "," : "", names[inst->operands[slot]]);
         for (int position = 0; op_info[inst->op].immediates[position]; position++) {
+            if (op_info[inst->op].immediates[position] == 'f' && !inst->imm[position]) continue;
             text_printf(&text, position || inst->operand_count ? ", " : " ");
             print_immediate(&text, inst, position);
         }

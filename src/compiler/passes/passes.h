@@ -21,11 +21,28 @@ Value cast_through_f32(Function *function, Value value, ll_dtype to);
 /* Turns `x + dot(a, b, 0)` into `dot(a, b, x)`, as Triton does, where nothing else uses the product. */
 Function *add_inside_dots(const Function *function);
 
+/* Where a variable is only added to and finally summed, sums each term instead, so that the variable is smaller. The
+ * same for the other reductions. */
+Function *reduce_inside_loops(const Function *function);
+
 /* Spells the casts between f32 and bf16 in integer operations, for processors that have no instruction for them. */
 Function *expand_bf16_casts(const Function *function);
 
-/* In lowered code: turns the atomics that processors lack (min, max, and adding floats) into loops around `cas`. */
+/* In lowered code: puts each atomic under its address's lock, and turns those that processors lack (min, max, and
+ * adding floats) into loops around `cas`. */
 Function *expand_atomics(const Function *function);
+/* What an atomic of this kind leaves in memory. */
+Value atomic_result(Function *function, AtomicKind kind, Value old, Value operand);
+
+/* In lowered code: an integer is always within these, with no wrapping on the way. */
+typedef struct {
+    bool known;
+    int64_t low, high;
+} Interval;
+
+const Interval *find_intervals(const Function *function);
+/* Drops the comparisons, clamps and remainders that the intervals decide, such as the masks of constant sizes. */
+Function *decide_comparisons(const Function *function);
 
 /* For writing passes. */
 typedef struct {

@@ -14,6 +14,7 @@ static const char marker[] = "; expect:\n";
 static Function *run_named_pass(const Function *function, const char *text) {
     if (strstr(text, "pass: simplify-variables")) return simplify_variables(function);
     if (strstr(text, "pass: add-inside-dots")) return add_inside_dots(function);
+    if (strstr(text, "pass: reduce-inside-loops")) return reduce_inside_loops(function);
     if (strstr(text, "pass: widen-narrow-floats")) return widen_narrow_floats(function);
     CHECK(strstr(text, "pass: remove-dead-values"));
     return remove_dead_values(function);

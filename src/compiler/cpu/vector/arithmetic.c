@@ -15,14 +15,26 @@ static const char *on_bools(const Vectors *vectors, Op op, const char *left, con
     }
 }
 
+const char *integer_extremum(const Vectors *vectors, ll_dtype dtype, bool is_min, const char *left, const char *right) {
+    const char *type = vector_type(vectors, dtype);
+    const char *body = VSAY("return %s(%s, a, b);", vector_blend_helper(vectors, dtype),
+                            vector_compare(vectors, dtype, "a", is_min ? "<" : ">", "b"));
+    if (fits_assembly(vectors, dtype) && (ll_dtype_size(dtype) < 8 || vectors->isa == LL_ISA_AVX512))
+        body = VSAY("__asm__(\"vp%s%c%c %%2, %%1, %%0\" : \"=v\"(a) : \"v\"(a), \"v\"(b)); return a;",
+                    is_min ? "min" : "max", ll_dtype_is_signed(dtype) ? 's' : 'u', size_letter(dtype));
+    return VSAY("%s(%s, %s)",
+                vector_helper(vectors, is_min ? "min" : "max", dtype, VSAY("%s a, %s b", type, type), body), left,
+                right);
+}
+
 static const char *extremum(const Vectors *vectors, const Inst *inst, ll_dtype dtype, const char *left,
                             const char *right) {
     bool is_min = inst->op == OP_MIN || inst->op == OP_MIN_NAN, nan_wins = inst->op >= OP_MIN_NAN;
+    if (!ll_dtype_is_float(dtype)) return integer_extremum(vectors, dtype, is_min, left, right);
     const char *blend = vector_blend_helper(vectors, dtype);
     /* Gives the right operand if either is NaN. */
     const char *plain =
         VSAY("%s(%s, %s, %s)", blend, vector_compare(vectors, dtype, left, is_min ? "<" : ">", right), left, right);
-    if (!ll_dtype_is_float(dtype)) return plain;
     if (fits_assembly(vectors, dtype))
         plain = VSAY("%s(%s, %s)", float_instruction(vectors, is_min ? "vmin" : "vmax", dtype, 2), left, right);
     int64_t bits = 0;
@@ -73,6 +85,22 @@ static const char *absolute(const Vectors *vectors, ll_dtype dtype, const char *
     return VSAY("(%s ^ %s) - %s", vector, negative, negative);
 }
 
+/* A quotient of 32-bit integers is never so near a whole number that a double would round it to one. */
+static const char *divide_through_doubles(const Vectors *vectors, Op op, const char *left, const char *right) {
+    Vectors half = {vectors->emitter, vectors->isa, vectors->lanes / 2, 4};
+    const char *type = vector_type(vectors, LL_I32);
+    const char *body =
+        VSAY("union { %s whole; %s halves[2]; } x = {a}, y = {b};\n"
+             "  _Pragma(\"GCC unroll 2\") for (int h = 0; h < 2; h++) {\n    %s p, q;\n"
+             "    __asm__(\"vcvtdq2pd %%3, %%1; vcvtdq2pd %%4, %%2; vdivpd %%2, %%1, %%1; vcvttpd2dq %%1, %%0\"\n"
+             "            : \"=v\"(x.halves[h]), \"=&v\"(p), \"=&v\"(q) : \"v\"(x.halves[h]), \"v\"(y.halves[h]));\n"
+             "  }\n  return x.whole & (%s)(b != 0);",
+             type, vector_type(&half, LL_I32), vector_type(&half, LL_F64), type);
+    const char *quotient =
+        VSAY("%s(%s, %s)", vector_helper(vectors, "divide", LL_I32, VSAY("%s a, %s b", type, type), body), left, right);
+    return op == OP_DIV ? quotient : VSAY("%s - %s * %s", left, quotient, right);
+}
+
 const char *vector_operation(const Vectors *vectors, const Inst *inst, const char *const *operands) {
     const Function *function = vectors->emitter->function;
     ll_dtype dtype = type_storage(ir_type_of(function, inst->operands[0])), result = type_storage(inst->type);
@@ -89,8 +117,11 @@ const char *vector_operation(const Vectors *vectors, const Inst *inst, const cha
     case OP_DIV:
     case OP_REM:
         if (ll_dtype_is_float(dtype)) return inst->op == OP_DIV ? VSAY("%s / %s", left, right) : NULL;
-        if (!ir_constant(function, inst->operands[1], &divisor) || divisor <= 0) return NULL;
-        return VSAY("%s %s %s", left, c_operator(inst->op), right);
+        if (ir_constant(function, inst->operands[1], &divisor) && divisor > 0)
+            return VSAY("%s %s %s", left, c_operator(inst->op), right);
+        return dtype == LL_I32 && vector_bytes(vectors, dtype) >= 32
+                   ? divide_through_doubles(vectors, inst->op, left, right)
+                   : NULL;
     case OP_MULHI: return dtype == LL_U32 && fits_assembly(vectors, dtype) ? high_product(vectors, left, right) : NULL;
     case OP_FMA:
         return fits_assembly(vectors, dtype)
@@ -110,7 +141,8 @@ const char *vector_operation(const Vectors *vectors, const Inst *inst, const cha
                            vector_compare(vectors, dtype, left, c_operator(inst->op), right));
     case OP_MATH: {
         const char *helper = vector_math_helper(vectors, (Math)inst->imm[0], dtype);
-        return helper ? VSAY("%s(%s)", helper, left) : NULL;
+        if (!helper) return NULL;
+        return inst->operand_count > 1 ? VSAY("%s(%s, %s)", helper, left, right) : VSAY("%s(%s)", helper, left);
     }
     default: return VSAY("%s %s %s", left, c_operator(inst->op), right);
     }

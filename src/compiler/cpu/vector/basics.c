@@ -53,6 +53,15 @@ const char *vector_merge(const Vectors *vectors, ll_dtype dtype, const char *low
                 text_string(&order));
 }
 
+const char *vector_shift_in(const Vectors *vectors, ll_dtype dtype, const char *low, const char *high, int count,
+                            int shift) {
+    Text order = {vectors->emitter->arena};
+    for (int lane = 0; lane < vectors->lanes; lane++)
+        text_printf(&order, ", %d", lane < count ? lane : vectors->lanes + lane - shift);
+    return VSAY("SHUFFLE(%s, %s, %s%s)", vector_type(vectors, bits_dtype(vectors, dtype)), low, high,
+                text_string(&order));
+}
+
 const char *vector_helper(const Vectors *vectors, const char *stem, ll_dtype result, const char *parameters,
                           const char *body) {
     const char *type = vector_type(vectors, result), *name = VSAY("%s_%s", stem, type);

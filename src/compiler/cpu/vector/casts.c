@@ -17,8 +17,6 @@ static const char *convert(const Vectors *vectors, const char *vector, ll_dtype 
     return VSAY("__builtin_convertvector(%s, %s)", vector, vector_type(vectors, to));
 }
 
-static char size_letter(ll_dtype dtype) { return "bw d   q"[ll_dtype_size(dtype) - 1]; }
-
 /* One instruction from `a` to `r`. A vector smaller than a register rides in the low bytes of one. */
 static const char *convert_by(const Vectors *vectors, const char *instruction, ll_dtype from, ll_dtype to,
                               const char *vector) {
@@ -81,5 +79,14 @@ const char *vector_cast(const Vectors *vectors, ll_dtype from, ll_dtype to, cons
     }
     if (from == LL_F16 || to == LL_F16) return cast_half(vectors, from, to, vector);
     if (!ll_dtype_is_float(from) && !ll_dtype_is_float(to)) return resize(vectors, from, to, vector);
+    if (to == LL_I64 && vectors->isa == LL_ISA_AVX2 && fits_assembly(vectors, LL_I32)) {
+        /* AVX2 converts only to 32 bits, and gives the lowest integer for what does not fit. */
+        const char *body =
+            VSAY("%s low = %s;\n  return SELDOM(!%s(low != -0x7fffffff - 1)) ? %s : %s;", vector_type(vectors, LL_I32),
+                 convert_by(vectors, from == LL_F32 ? "vcvttps2dq %1, %0" : "vcvttpd2dq %1, %0", from, LL_I32, "a"),
+                 vector_all_helper(vectors, LL_I32), convert(vectors, "a", to), resize(vectors, LL_I32, to, "low"));
+        const char *stem = VSAY("%s_to", ll_dtype_name(from));
+        return VSAY("%s(%s)", vector_helper(vectors, stem, to, VSAY("%s a", vector_type(vectors, from)), body), vector);
+    }
     return convert(vectors, ll_dtype_size(from) < 4 ? resize(vectors, from, LL_I32, vector) : vector, to);
 }

@@ -1,52 +1,33 @@
 #include "compiler/cpu/vector/lanes.h"
 
 #include "compiler/ir/numbers.h"
+#include "compiler/passes/passes.h"
 
 /* Keeps a step times a loop's length well inside 64 bits. */
 static const int64_t largest_step = INT64_C(1) << 31;
 
-static int64_t least(int64_t left, int64_t right) { return left < right ? left : right; }
+/* In a shorter loop, comparing all lanes costs less than ending a run. */
+enum { MIN_LENGTH_CUT_BY_VALUES = 256, MIN_LENGTH_CUT_BY_MASKS = 17 };
+
 static int64_t most(int64_t left, int64_t right) { return left > right ? left : right; }
-
-static Lane between(int64_t low, int64_t high) { return (Lane){.bounded = true, .low = low, .high = high}; }
-
-static Lane bounds_of(const Inst *inst, const Lane *lanes) {
-    if (inst->op == OP_CONST) return between(inst->imm[0], inst->imm[0]);
-    if (inst->op == OP_LANES) return between(0, inst->imm[0] - 1);
-    if (!inst->operand_count) return (Lane){0};
-    Lane left = lanes[inst->operands[0]], right = lanes[inst->operands[inst->operand_count > 1]];
-    if (!left.bounded || !right.bounded) return (Lane){0};
-    switch (inst->op) {
-    case OP_CAST: return between(left.low, left.high);
-    case OP_FOR:
-    case OP_MIN:
-    case OP_MAX: return between(least(left.low, right.low), most(left.high, right.high));
-    case OP_ADD: return between(left.low + right.low, left.high + right.high);
-    case OP_SUB: return between(left.low - right.high, left.high - right.low);
-    case OP_MUL: {
-        int64_t a = left.low * right.low, b = left.low * right.high, c = left.high * right.low,
-                d = left.high * right.high;
-        return between(least(least(a, b), least(c, d)), most(most(a, b), most(c, d)));
-    }
-    case OP_DIV: return left.low >= 0 && right.low > 0 ? between(0, left.high / right.low) : (Lane){0};
-    case OP_REM: return left.low >= 0 && right.low > 0 ? between(0, right.high - 1) : (Lane){0};
-    default: return (Lane){0};
-    }
-}
 
 static bool can_step(const Type *type) { return !type_is_float(type) && type_size(type) >= 4; }
 
-static Lane *find_bounds(const Function *function) {
+static Lane *start_lanes(const Function *function) {
     Lane *lanes = ARENA_NEW(&function->context->arena, Lane, function->count);
+    const Interval *intervals = find_intervals(function);
     for (Value value = 1; value < function->count; value++) {
         const Inst *inst = ir_inst(function, value);
-        if (!inst->type || !can_step(inst->type)) continue;
-        Lane lane = bounds_of(inst, lanes);
-        lane.bounded &=
-            lane.low >= (ll_dtype_is_signed(type_storage(inst->type)) ? INT32_MIN : 0) && lane.high <= INT32_MAX;
-        lane.in_scratch = inst->op == OP_SCRATCH ||
-                          ((inst->op == OP_ADDPTR || inst->op == OP_BITCAST) && lanes[inst->operands[0]].in_scratch);
-        lanes[value] = lane;
+        lanes[value].bounded = intervals[value].known;
+        lanes[value].in_scratch = inst->op == OP_SCRATCH || ((inst->op == OP_ADDPTR || inst->op == OP_BITCAST) &&
+                                                             lanes[inst->operands[0]].in_scratch);
+    }
+    for (Value value = function->count; value-- > 1;) {
+        const Inst *inst = ir_inst(function, value);
+        uint32_t steering = inst->op == OP_LOAD || inst->op == OP_STORE ? 2
+                            : lanes[value].steers                       ? inst->operand_count
+                                                                        : 0;
+        for (uint32_t slot = 0; slot < steering; slot++) lanes[inst->operands[slot]].steers = true;
     }
     return lanes;
 }
@@ -92,6 +73,14 @@ static void classify_division(const Function *function, const Inst *inst, Lane *
     set_step(lane, inst->type, inst->op == OP_REM || inst->op == OP_AND ? (uint64_t)dividend->step : 0, false);
 }
 
+static bool is_worth_a_run(const Function *function, const Inst *comparison, const Lane *lane) {
+    int64_t length = ir_inst(function, comparison->region)->imm[0];
+    if (length >= MIN_LENGTH_CUT_BY_VALUES) return true;
+    if (comparison->op == OP_EQ || comparison->op == OP_NE) return false;
+    bool halves_the_lanes = type_size(ir_type_of(function, comparison->operands[0])) == 8;
+    return halves_the_lanes || (lane->steers && length >= MIN_LENGTH_CUT_BY_MASKS);
+}
+
 /* For an instruction with a stepped operand and no varied one. Leaves it varied where no rule applies. */
 static void classify_stepped(const Function *function, const Inst *inst, Lane *lanes, Lane *lane, int worthwhile_run) {
     const Type *type = inst->type;
@@ -100,7 +89,8 @@ static void classify_stepped(const Function *function, const Inst *inst, Lane *l
     uint64_t left_step = (uint64_t)left->step, right_step = (uint64_t)right->step;
     bool unknown = left->step_at_run_time || right->step_at_run_time;
     int64_t constant = 0;
-    if (!can_step(type) && inst->op != OP_LT && inst->op != OP_LE) return;
+    bool compares = inst->op >= OP_EQ && inst->op <= OP_LE;
+    if (compares ? !is_worth_a_run(function, inst, lane) : !can_step(type)) return;
     switch (inst->op) {
     case OP_ADD: set_step(lane, type, left_step + right_step, unknown); break;
     case OP_SUB: set_step(lane, type, left_step - right_step, unknown); break;
@@ -126,6 +116,8 @@ static void classify_stepped(const Function *function, const Inst *inst, Lane *l
     case OP_REM:
     case OP_AND:
     case OP_SHR: classify_division(function, inst, lanes, lane, worthwhile_run); break;
+    case OP_EQ:
+    case OP_NE:
     case OP_LT:
     case OP_LE:
     case OP_MIN:
@@ -152,7 +144,7 @@ bool is_contiguous(const Function *function, const Lane *lanes, Value address) {
 /* Marks the operands that `inst` needs as vectors. Returns the size of the widest element that it handles. */
 static int need_operands(const Function *function, Lane *lanes, const Inst *inst) {
     int64_t widest = inst->type ? type_size(inst->type) : 1;
-    for (uint32_t slot = inst->op == OP_ACCUMULATE; slot < inst->operand_count; slot++) {
+    for (uint32_t slot = inst->op == OP_ACCUMULATE || inst->op == OP_RUNNING; slot < inst->operand_count; slot++) {
         Value operand = inst->operands[slot];
         if (slot == 0 && (inst->op == OP_LOAD || inst->op == OP_STORE)) {
             /* Many narrow lanes would only lengthen the code that handles them one by one. */
@@ -173,7 +165,12 @@ static void classify_loop(const Function *function, Lane *lanes, Value loop, int
     for (Value value = loop + 1; value < end; value++) {
         const Inst *inst = ir_inst(function, value);
         Lane *lane = &lanes[value];
-        LaneKind widest = inst->type ? SAME : VARIED;
+        if (inst->op == OP_HOLD) {
+            lane->ends_run = true;
+            lanes[loop].is_scalar |= !is_contiguous(function, lanes, inst->operands[0]);
+            continue;
+        }
+        LaneKind widest = op_is(inst->op, EFFECT) ? VARIED : SAME;
         for (uint32_t slot = 0; slot < inst->operand_count; slot++)
             if (lanes[inst->operands[slot]].kind > widest) widest = lanes[inst->operands[slot]].kind;
         lane->kind = widest == SAME ? SAME : VARIED;
@@ -186,14 +183,14 @@ static void classify_loop(const Function *function, Lane *lanes, Value loop, int
         Lane *lane = &lanes[value];
         whole->has_runs |= lane->ends_run;
         whole->has_wrap_tests |= lane->must_not_wrap;
-        lane->as_vector |= !inst->type;
+        lane->as_vector |= value != loop && op_is(inst->op, EFFECT) && inst->op != OP_HOLD;
         if (lane->as_vector && lane->kind == VARIED)
             whole->widest = (int)most(whole->widest, need_operands(function, lanes, inst));
     }
 }
 
 const Lane *classify_lanes(const Function *function, int worthwhile_run) {
-    Lane *lanes = find_bounds(function);
+    Lane *lanes = start_lanes(function);
     for (Value value = 1; value < function->count; value++)
         if (ir_inst(function, value)->op == OP_LANES) classify_loop(function, lanes, value, worthwhile_run);
     return lanes;

@@ -21,11 +21,12 @@ typedef struct {
     bool must_not_wrap; /* a user relies on that, and only a test can tell */
     bool as_vector;     /* some user needs all its lanes */
     bool in_scratch;    /* a pointer past whose end a whole vector may be read and written back */
-    bool bounded;       /* always within low and high, with no wrapping on the way */
-    int64_t low, high;
+    bool bounded;       /* it is known not to wrap */
+    bool steers;        /* an address or a mask depends on it */
     /* Of a loop as a whole: */
     bool has_runs, has_wrap_tests;
-    int widest; /* the bytes of the widest element that is needed as a vector */
+    bool is_scalar; /* its atomics may meet at one address */
+    int widest;     /* the bytes of the widest element that is needed as a vector */
 } Lane;
 
 /* By value. A run shorter than `worthwhile_run` is not worth starting. */

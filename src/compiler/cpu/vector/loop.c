@@ -52,6 +52,7 @@ static Access access_of(const Loop *loop, const Inst *inst) {
         access.contiguous = is_contiguous(loop->function, loop->lanes, address);
         access.maybe_contiguous = lane->step_at_run_time;
         access.backwards = !lane->step_at_run_time && lane->step == -size;
+        access.alternate = !lane->step_at_run_time && lane->step == 2 * (int64_t)size;
         access.overhang_is_safe = lane->in_scratch;
     }
     if (lane->kind != VARIED) {
@@ -68,6 +69,7 @@ static void emit_access(const Loop *loop, Value value) {
     bool by_run = loop->lanes[mask].kind == SAME;
     bool branches = by_run && mask != loop->true_mask && !ir_is_constant(loop->function, mask, 1);
     const char *lanes = by_run ? (loop->at_edge ? "live" : NULL) : vector(loop, mask);
+    if (by_run && loop->at_edge) access.live_count = "(run - k)";
     if (!by_run && loop->at_edge) {
         LINE("%s m%u = %s & live;", type_of(loop, mask), value, lanes);
         lanes = SAY("m%u", value);
@@ -100,6 +102,25 @@ static void emit_accumulate(const Loop *loop, Value value) {
     LINE("%s = %s;", partial, combine(loop, inst, partial, name_of(loop, value)));
 }
 
+/* Each round combines a lane with the one twice as far back as before. */
+static void emit_running(const Loop *loop, Value value) {
+    const Inst *inst = ir_inst(loop->function, value);
+    const Vectors *vectors = &loop->vectors;
+    ll_dtype dtype = dtype_of(loop, value);
+    const char *type = type_of(loop, value), *name = name_of(loop, value), *other = SAY("%s_other", name);
+    LINE("%s %s = %s, %s;", type, name, vector(loop, inst->operands[1]), other);
+    for (int distance = 1; distance < vectors->lanes; distance *= 2) {
+        LINE("%s = %s;", other, vector_shift_in(vectors, dtype, name, name, distance, distance));
+        LINE("%s = %s;", other, combine(loop, inst, other, name));
+        LINE("%s = %s;", name, vector_shift_in(vectors, dtype, name, other, distance, 0));
+    }
+    LINE("%s = %s;", other, vector_splat(vectors, dtype, scalar(loop, inst->operands[0])));
+    LINE("%s = %s;", name, combine(loop, inst, other, name));
+    int last = vectors->lanes - 1;
+    LINE("v%u = %s[%s];", inst->operands[0], name,
+         loop->at_edge ? SAY("run - k > %d ? %d : run - k - 1", last, last) : SAY("%d", last));
+}
+
 static void emit_operation(const Loop *loop, Value value) {
     const Inst *inst = ir_inst(loop->function, value);
     const char *operands[3] = {0}, *expression = NULL;
@@ -126,6 +147,7 @@ static void emit_vector(const Loop *loop, Value value) {
     Op op = ir_inst(loop->function, value)->op;
     if (loop->lanes[value].kind == VARIED) {
         (op == OP_LOAD || op == OP_STORE ? emit_access
+         : op == OP_RUNNING              ? emit_running
          : op == OP_ACCUMULATE           ? emit_accumulate
                                          : emit_operation)(loop, value);
         return;
@@ -188,7 +210,7 @@ static Value common_mask(const Loop *loop) {
     Value mask = 0;
     for (Value value = loop->loop + 1; value < loop->end; value++) {
         const Inst *inst = ir_inst(loop->function, value);
-        if (inst->type) continue;
+        if (!op_is(inst->op, EFFECT) || inst->op == OP_HOLD) continue;
         if (inst->op != OP_STORE || loop->lanes[inst->operands[1]].kind != SAME || (mask && mask != inst->operands[1]))
             return 0;
         mask = inst->operands[1];

@@ -157,6 +157,31 @@ static const char *rounding_helper(const Vectors *vectors, Math function, ll_dty
     return vector_helper(vectors, math_info[function].text, dtype, VSAY("%s x", vector_type(vectors, dtype)), body);
 }
 
+/* It has more, but those miss whole results such as log10(1e7) in the last place. */
+static const bool in_library[MATH_COUNT] = {
+    [MATH_EXP] = true,  [MATH_EXPM1] = true, [MATH_LOG] = true,   [MATH_LOG1P] = true, [MATH_POW] = true,
+    [MATH_SIN] = true,  [MATH_COS] = true,   [MATH_TAN] = true,   [MATH_ASIN] = true,  [MATH_ACOS] = true,
+    [MATH_ATAN] = true, [MATH_ATAN2] = true, [MATH_SINH] = true,  [MATH_COSH] = true,  [MATH_TANH] = true,
+    [MATH_ERF] = true,  [MATH_ERFC] = true,  [MATH_ASINH] = true, [MATH_ACOSH] = true, [MATH_ATANH] = true,
+};
+
+/* The GNU C library's vector form, where the process has one. */
+static const char *library_helper(const Vectors *vectors, Math function, ll_dtype dtype) {
+    if (!in_library[function]) return NULL;
+    bool is_binary = math_info[function].operand_count == 2;
+    const char *type = vector_type(vectors, dtype),
+               *name = VSAY("%s%s", math_info[function].text, dtype == LL_F32 ? "f" : "");
+    const char *symbol = VSAY("_ZGV%cN%d%s_%s", "bde"[vector_bytes(vectors, dtype) / 32], vectors -> lanes,
+                              is_binary ? "vv" : "v", name);
+    const char *parameters = is_binary ? VSAY("%s a, %s b", type, type) : VSAY("%s a", type);
+    if (emitter_needs(vectors->emitter, symbol))
+        text_printf(&vectors->emitter->helpers, "__attribute__((weak)) %s %s(%s);\n", type, symbol, parameters);
+    const char *body =
+        VSAY("if (%s) return %s(%s);\n  for (int l = 0; l < %d; l++) a[l] = __builtin_%s(%s);\n  return a;", symbol,
+             symbol, is_binary ? "a, b" : "a", vectors->lanes, name, is_binary ? "a[l], b[l]" : "a[l]");
+    return vector_helper(vectors, math_info[function].text, dtype, parameters, body);
+}
+
 const char *vector_math_helper(const Vectors *vectors, Math function, ll_dtype dtype) {
     bool has_instructions = fits_assembly(vectors, dtype);
     if (dtype == LL_F32 && bodies[function] && (has_instructions || (function != MATH_SIN && function != MATH_COS)))
@@ -171,7 +196,7 @@ const char *vector_math_helper(const Vectors *vectors, Math function, ll_dtype d
                  vector_splat(vectors, dtype, dtype == LL_F32 ? "0x1.fffffep-2" : "0x1.fffffffffffffp-2"));
         return vector_helper(vectors, "round", dtype, VSAY("%s x", type), body);
     }
-    if (function != MATH_SQRT && function != MATH_RSQRT) return NULL;
+    if (function != MATH_SQRT && function != MATH_RSQRT) return library_helper(vectors, function, dtype);
     const char *root = float_instruction(vectors, "vsqrt", dtype, 1);
     if (function == MATH_SQRT) return root;
     return vector_helper(vectors, "rsqrt", dtype, VSAY("%s x", vector_type(vectors, dtype)),

@@ -34,6 +34,35 @@ static const char *masked_move(const Vectors *vectors, const Access *access, con
         vector_select(vectors, access->dtype, mask, "got", vector));
 }
 
+/* Moves the first lanes in pieces of halving size, where there is no masked move or it is slow. */
+static const char *move_first_lanes(const Vectors *vectors, const Access *access, const char *to, const char *from) {
+    int size = (int)ll_dtype_size(access->dtype), bytes = vector_bytes(vectors, access->dtype);
+    const char *name = VSAY("move_first_%dx%d", size, vectors->lanes);
+    if (emitter_needs(vectors->emitter, name)) {
+        Text *text = &vectors->emitter->helpers;
+        text_printf(text,
+                    "INLINE void %s(char *to, char *from, i64 count) {\n"
+                    "  if (count >= %d) { __builtin_memcpy(to, from, %d); return; }\n",
+                    name, vectors->lanes, bytes);
+        for (int piece = bytes / 2; piece >= size; piece /= 2)
+            text_printf(text, "  if (count & %d) __builtin_memcpy(to, from, %d), to += %d, from += %d;\n", piece / size,
+                        piece, piece, piece);
+        text_printf(text, "}\n");
+    }
+    return VSAY("%s((char *)(%s), (char *)(%s), %s);", name, to, from, access->live_count);
+}
+
+static const char *even_lanes(const Vectors *vectors, const Access *access) {
+    const char *type = vector_type(vectors, access->dtype);
+    Text order = {vectors->emitter->arena};
+    /* The second vector starts one element early, so that it ends with the last lane. */
+    for (int lane = 0; lane < vectors->lanes; lane++)
+        text_printf(&order, ", %d", 2 * lane + (2 * lane >= vectors->lanes));
+    return VSAY("SHUFFLE(%s, %s, *(%s *)(%s + %d)%s)", vector_type(vectors, bits_dtype(vectors, access->dtype)),
+                whole_vector(vectors, access), type, access->first,
+                (vectors->lanes - 1) * (int)ll_dtype_size(access->dtype), text_string(&order));
+}
+
 static const char *lane_by_lane(const Vectors *vectors, const char *mask, const char *target, const char *source) {
     return VSAY("for (int l = 0; l < %d; l++) if (%s[l]) %s = %s;", vectors->lanes, mask, target, source);
 }
@@ -44,11 +73,15 @@ void emit_vector_load(const Vectors *vectors, const Access *access, const char *
         emit_line(emitter, "%s = %s;", target, whole_vector(vectors, access));
     } else if (mask) {
         const char *move = masked_move(vectors, access, target, mask, false);
+        if (!move && access->contiguous && access->live_count)
+            move = move_first_lanes(vectors, access, VSAY("&%s", target), access->first);
         if (!move && access->contiguous)
             emit_line(emitter, "if (%s(%s)) %s = %s; else", vector_all_helper(vectors, LL_BOOL), mask, target,
                       whole_vector(vectors, access));
         emit_line(emitter, "%s",
                   move ? move : lane_by_lane(vectors, mask, VSAY("%s[l]", target), element(vectors, access, "l")));
+    } else if (access->alternate && fits_assembly(vectors, access->dtype)) {
+        emit_line(emitter, "%s = %s;", target, even_lanes(vectors, access));
     } else if (access->backwards) {
         emit_line(emitter, "%s = *(%s *)&%s;", target, vector_type(vectors, access->dtype),
                   element(vectors, access, VSAY("%d", vectors->lanes - 1)));
@@ -70,6 +103,8 @@ void emit_vector_store(const Vectors *vectors, const Access *access, const char 
         const char *memory = whole_vector(vectors, access);
         emit_line(emitter, "%s = %s;", memory,
                   mask ? vector_select(vectors, access->dtype, mask, value, memory) : value);
+    } else if (access->contiguous && access->live_count && vectors->isa != LL_ISA_AVX512) {
+        emit_line(emitter, "%s", move_first_lanes(vectors, access, access->first, VSAY("&%s", value)));
     } else if (mask) {
         const char *move = masked_move(vectors, access, value, mask, true);
         /* AVX2's masked store is slow on some processors. */

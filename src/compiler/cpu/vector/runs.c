@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "compiler/cpu/atomics.h"
 #include "compiler/cpu/vector/loop.h"
 
 #define SAY(...) arena_printf(emitter->arena, __VA_ARGS__)
@@ -48,6 +49,7 @@ static void end_at_crossing(Emitter *emitter, const Lane *lanes, const Inst *ins
     int64_t gain = lanes[inst->operands[0]].step - lanes[inst->operands[1]].step;
     const char *chaser = scalar_name(emitter, inst->operands[gain < 0]),
                *chased = scalar_name(emitter, inst->operands[gain > 0]);
+    if (inst->op == OP_EQ || inst->op == OP_NE) emit_line(emitter, "if (%s == %s) run = 1;", chaser, chased);
     bool holds_when_level = inst->op == (gain > 0 ? OP_LE : OP_LT);
     emit_limit(emitter, SAY("%s %s %s", chaser, holds_when_level ? "<=" : "<", chased),
                SAY("((u64)%s - (u64)%s%s)", chased, chaser, holds_when_level ? "" : " - 1"), gain > 0 ? gain : -gain);
@@ -79,9 +81,15 @@ void emit_run_start(Emitter *emitter, const Lane *lanes, Value loop) {
         const Inst *inst = ir_inst(emitter->function, value);
         const Lane *lane = &lanes[value];
         if (lane->kind == VARIED) continue;
+        if (inst->op == OP_HOLD) {
+            emit_hold(emitter, inst);
+            emit_limit(emitter, "1", SAY("(~(u64)v%u & %d)", inst->operands[0], LL_LOCKED_BYTES - 1),
+                       lanes[inst->operands[0]].step);
+            continue;
+        }
         emit_statement(emitter, value);
         if (lane->step_at_run_time) emit_step(emitter, lanes, value);
-        bool compares = inst->op == OP_LT || inst->op == OP_LE || inst->op == OP_MIN || inst->op == OP_MAX;
+        bool compares = (inst->op >= OP_EQ && inst->op <= OP_LE) || inst->op == OP_MIN || inst->op == OP_MAX;
         if (lane->ends_run) (compares ? end_at_crossing : end_at_next_quotient)(emitter, lanes, inst);
         if (lane->must_not_wrap) emit_wrap_test(emitter, lanes, value);
     }

@@ -24,6 +24,9 @@ static inline bool fits_assembly(const Vectors *vectors, ll_dtype dtype) {
     return vectors->isa != LL_ISA_PORTABLE && vector_bytes(vectors, dtype) >= 16;
 }
 
+/* As in x86's mnemonics. */
+static inline char size_letter(ll_dtype dtype) { return "bw d   q"[ll_dtype_size(dtype) - 1]; }
+
 /* basics.c */
 const char *vector_type(const Vectors *vectors, ll_dtype dtype);
 /* The signed integers of a type's size. */
@@ -50,6 +53,9 @@ const char *vector_swap(const Vectors *vectors, ll_dtype dtype, const char *vect
 /* Lanes whose number lacks the bit `distance` come from `low`, and the others from `high`; swapped first if asked. */
 const char *vector_merge(const Vectors *vectors, ll_dtype dtype, const char *low, const char *high, int distance,
                          bool swapped);
+/* The first `count` lanes of `low`, and then lane i - shift of `high`. */
+const char *vector_shift_in(const Vectors *vectors, ll_dtype dtype, const char *low, const char *high, int count,
+                            int shift);
 
 /* casts.c */
 const char *vector_cast(const Vectors *vectors, ll_dtype from, ll_dtype to, const char *vector);
@@ -58,6 +64,7 @@ const char *vector_mask_for(const Vectors *vectors, ll_dtype dtype, const char *
 
 /* arithmetic.c: a pure operation, or null if it has to go lane by lane. */
 const char *vector_operation(const Vectors *vectors, const Inst *inst, const char *const *operands);
+const char *integer_extremum(const Vectors *vectors, ll_dtype dtype, bool is_min, const char *left, const char *right);
 
 /* maths.c: the helper for a function, or null if it has to go lane by lane. */
 const char *vector_math_helper(const Vectors *vectors, Math function, ll_dtype dtype);
@@ -70,8 +77,9 @@ typedef struct {
     ll_dtype dtype;
     const char *first; /* the address of lane 0, or null if `offsets` holds whole addresses */
     const char *step;  /* in bytes */
-    bool contiguous, maybe_contiguous, backwards;
-    const char *offsets; /* a vector, or null */
+    bool contiguous, maybe_contiguous, backwards, alternate;
+    const char *live_count; /* if the mask is just the first so many lanes, which may be more than there are */
+    const char *offsets;    /* a vector, or null */
     int offset_scale;
     bool overhang_is_safe; /* the lanes that are masked off may be read and written back */
 } Access;

@@ -77,7 +77,7 @@ def l2norm() -> Pair:
 @case
 def gdn_gating() -> Pair:
     test = vllm_test("fused_gdn_gating")
-    inputs = dict(A_log=randn(32), a=randn(4 * TOKENS, 32), b=randn(4 * TOKENS, 32), dt_bias=randn(32))
+    inputs = {"A_log": randn(32), "a": randn(4 * TOKENS, 32), "b": randn(4 * TOKENS, 32), "dt_bias": randn(32)}
     return lambda: test.fused_gdn_gating_patch(**inputs), lambda: test.fused_gdn_gating_pytorch(**inputs)
 
 
@@ -131,7 +131,7 @@ def delta_rule(name: str, tokens: int, **options: Any) -> Pair:
     q, k, v, g = (randn(1, tokens, 16, 128, dtype=torch.float16) for _ in range(4))
     g, beta = F.logsigmoid(g), randn(1, tokens, 16, dtype=torch.float16).sigmoid()
     state = torch.zeros(1, 16, 128, 128, device="npu")
-    options |= dict(use_qk_l2norm_in_kernel=True, cu_seqlens=torch.tensor([0, tokens], device="npu"))
+    options |= {"use_qk_l2norm_in_kernel": True, "cu_seqlens": torch.tensor([0, tokens], device="npu")}
     return (
         lambda: getattr(test, name)(q=q, k=k, v=v.clone(), g=g, beta=beta, initial_state=state, **options)[0],
         lambda: test.naive_recurrent_kda(test.reference_l2norm(q), test.reference_l2norm(k), v, g, beta)[0],
@@ -242,8 +242,8 @@ def hstu(backward: bool) -> Pair:
     test = tutorial(12)
     test.data_type = torch.float32  # its functions read this from its demonstration
     grad, q, k, v, bias, mask, longest, starts = test.jagged_data_gen(2, TOKENS, 2, 32, torch.float32)
-    inputs = dict(q=q.npu(), k=k.npu(), v=v.npu(), seq_offsets=torch.tensor(starts, device="npu"))
-    inputs |= dict(max_seq_len=int(longest), alpha=1, causal=True)
+    inputs = {"q": q.npu(), "k": k.npu(), "v": v.npu(), "seq_offsets": torch.tensor(starts, device="npu")}
+    inputs |= {"max_seq_len": int(longest), "alpha": 1, "causal": True}
     if backward:
         return (
             functools.partial(test.triton_hstu_attention_bwd, grad=grad.npu(), **inputs),

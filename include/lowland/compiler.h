@@ -110,14 +110,23 @@ void ll_builder_rewind(ll_builder *builder, uint32_t mark);
 ll_status ll_builder_print(ll_builder *builder, const char **text, ll_error *error);
 
 typedef struct {
+    const char *file; /* or null */
+    int line;
+} ll_place;
+
+typedef struct {
     ll_target target;
     bool plain;    /* the unfused scalar lowering, which is the oracle for the fast one */
     int num_warps; /* a hint, or 0 */
+    /* CPU: where each site is. If given, the code carries those lines for debuggers and profilers, and is explained. */
+    const ll_place *places;
+    uint32_t place_count;
 } ll_compile_options;
 
 typedef struct {
     ll_source source;
     const char *optimised_ir, *lowered_ir;
+    const char *explanation; /* null, or lines of a site, the form that its code took and why, with tabs between */
 } ll_compiled;
 
 ll_status ll_builder_compile(ll_builder *builder, const ll_compile_options *options, ll_compiled *compiled,

@@ -41,6 +41,8 @@ typedef struct {
     size_t shared_bytes;  /* CUDA: dynamic shared memory */
     bool reports;         /* CUDA: it asserts or prints, so a launch waits for it */
     bool in_order;        /* CPU: its programs must run one after the other */
+    bool has_lines;       /* CPU: it is built with line tables, and loaded from a file that tools can read */
+    bool in_any_order;    /* CPU: none of them can wait for another */
     bool starts_early; /* CUDA: it waits for the stream's earlier work itself, so it may be started before that ends */
     uint32_t tile_map_count;
     ll_cuda_tile_map tile_maps[LL_CUDA_MAX_TILE_MAPS];

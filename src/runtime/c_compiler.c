@@ -21,6 +21,8 @@ static const char common_flags[] =
     "-O1 -fexpensive-optimizations -std=gnu11 -fPIC -shared -fwrapv -fno-strict-aliasing -ffp-contract=off "
     "-fno-math-errno -fno-stack-protector -fno-asynchronous-unwind-tables -pipe -w";
 
+static const char line_flags[] = " -g1 -gdwarf-4 -fasynchronous-unwind-tables";
+
 static const char *const isa_flags[] = {
     [LL_ISA_PORTABLE] = "",
     [LL_ISA_AVX2] = "-mavx2 -mfma -mf16c",
@@ -97,9 +99,13 @@ static CacheKey key_for(const Build *build) {
     if (find_program(wrapped, strcspn(wrapped, blanks), path)) add_program_to_key(&key, path);
     struct utsname system = {0};
     uname(&system);
-    const char *const parts[] = {
-        build->compiler.options, system.machine,     common_flags, isa_flags[build->source->target.isa],
-        quick_link_flags,        build->source->text};
+    const char *const parts[] = {build->compiler.options,
+                                 system.machine,
+                                 common_flags,
+                                 isa_flags[build->source->target.isa],
+                                 quick_link_flags,
+                                 build->source->text,
+                                 build->source->has_lines ? line_flags : ""};
     for (size_t index = 0; index < sizeof parts / sizeof *parts; index++) cache_key_add_text(&key, parts[index]);
     return key;
 }
@@ -183,8 +189,8 @@ static ll_status compile_in(const char *folder, const Build *build, const char *
     if (!write_file(input, build->source->text, strlen(build->source->text)))
         return ll_fail_errno(error, errno, "cannot write %s; set TMPDIR to a folder with room", input);
 
-    snprintf(flags, sizeof flags, "%s %s %s -o", build->compiler.options, common_flags,
-             isa_flags[build->source->target.isa]);
+    snprintf(flags, sizeof flags, "%s %s%s %s -o", build->compiler.options, common_flags,
+             build->source->has_lines ? line_flags : "", isa_flags[build->source->target.isa]);
     snprintf(trailing_flags, sizeof trailing_flags, "%s", link_flags);
     char *words[MOST_WORDS + 3] = {(char *)build->compiler.program};
     size_t count = append_words(words, 1, flags);

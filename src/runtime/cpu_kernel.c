@@ -37,6 +37,7 @@ static ll_status launch_on_cpu(ll_kernel *kernel, const ll_launch *launch, ll_er
 
 static void destroy(ll_kernel *kernel) {
     dlclose(((CpuKernel *)kernel)->library);
+    history_free(&((CpuKernel *)kernel)->program.history);
     free(kernel);
 }
 
@@ -46,7 +47,7 @@ ll_status cpu_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error 
     Bytes object = {0};
     LL_TRY(c_compiler_build(source, &object, error));
     void *library = NULL;
-    ll_status status = shared_object_open(&object, &library, error);
+    ll_status status = shared_object_open(&object, source->has_lines, &library, error);
     free(object.data);
     LL_TRY(status);
 
@@ -59,7 +60,10 @@ ll_status cpu_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error 
     }
     *loaded = (CpuKernel){{launch_on_cpu, destroy},
                           library,
-                          {.entry = entry, .scratch_bytes = source->scratch_bytes, .in_order = source->in_order}};
+                          {.entry = entry,
+                           .scratch_bytes = source->scratch_bytes,
+                           .in_order = source->in_order,
+                           .in_any_order = source->in_any_order}};
     *kernel = &loaded->base;
     share_locks(library);
     torch_threads_find();

@@ -13,6 +13,8 @@ enum {
     LEAST_SHARE_NS = 2000,
     CHUNK_NS = 4000, /* long enough to hide the cost of claiming it */
     MOST_SLICES = 64,
+    WORTH_ORDERING_NS = 20000,  /* of one program */
+    FEW_PROGRAMS_A_THREAD = 16, /* with more, the last one to end matters little */
     RECOUNT_NS = 100000000,
 };
 
@@ -25,6 +27,7 @@ typedef struct {
 typedef struct {
     const CpuProgram *program;
     const ll_launch *launch;
+    History *history; /* if there is one, a chunk is one turn of its order */
     int64_t chunk;
     int threads, slice_count;
     _Atomic uint32_t failed_site;
@@ -69,7 +72,11 @@ static bool run_chunk(Job *job, Slice *slice, void *scratch) {
     int64_t first = atomic_fetch_add_explicit(&slice->next, job->chunk, memory_order_relaxed);
     if (first >= slice->end) return false;
     int64_t end = first + job->chunk < slice->end ? first + job->chunk : slice->end;
-    uint32_t site = job->program->entry(job->launch->arguments, job->launch->grid, first, end, scratch), none = 0;
+    int64_t moved = job->history ? history_program(job->history, first) - first : 0;
+    uint64_t start_ns = job->history ? monotonic_ns() : 0;
+    uint32_t site = job->program->entry(job->launch->arguments, job->launch->grid, first + moved, end + moved, scratch),
+             none = 0;
+    if (job->history) history_record(job->history, first, monotonic_ns() - start_ns);
     if (site) atomic_compare_exchange_strong(&job->failed_site, &none, site);
     return true;
 }
@@ -99,7 +106,7 @@ typedef struct {
 } Range;
 
 /* Adds the time that all threads spent to `busy_ns`. Returns the site of a failed assertion, or 0. */
-static uint32_t run_shared(const CpuProgram *program, const ll_launch *launch, Range range, void *scratch,
+static uint32_t run_shared(CpuProgram *program, const ll_launch *launch, Range range, void *scratch,
                            uint64_t *busy_ns) {
     uint64_t start_ns = monotonic_ns();
     Threads usable = usable_threads(start_ns);
@@ -117,17 +124,22 @@ static uint32_t run_shared(const CpuProgram *program, const ll_launch *launch, R
     job.program = program;
     job.launch = launch;
     job.threads = threads;
-    job.slice_count = threads < MOST_SLICES ? threads : MOST_SLICES;
+    bool uneven = false, few = count <= (int64_t)FEW_PROGRAMS_A_THREAD * threads && count <= MOST_REMEMBERED_PROGRAMS;
+    bool remembers = program->in_any_order && few && count > threads && !range.first &&
+                     range.each_ns >= WORTH_ORDERING_NS && history_open(&program->history, (int)count, &uneven);
+    job.history = remembers ? &program->history : NULL;
+    job.slice_count = uneven ? 1 : threads < MOST_SLICES ? threads : MOST_SLICES;
     atomic_init(&job.failed_site, 0);
     atomic_init(&job.busy_ns, 0);
     int64_t share = count / threads, timely = range.each_ns > 0 ? (int64_t)(CHUNK_NS / range.each_ns) : 1;
-    job.chunk = clamp(timely, share / 64 + 1, share / 4 + 1);
+    job.chunk = remembers ? 1 : clamp(timely, share / 64 + 1, share / 4 + 1);
     for (int64_t index = 0, first = range.first; index < job.slice_count; index++) {
         atomic_init(&job.slices[index].next, first);
         first += count / job.slice_count + (index < count % job.slice_count);
         job.slices[index].end = first;
     }
     if (!usable.on_torch_team || !torch_team_try_run(take_part, &job)) run_on_pool(&job, scratch);
+    if (remembers) history_close(job.history);
     *busy_ns += job.busy_ns;
     return job.failed_site;
 }

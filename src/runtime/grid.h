@@ -4,11 +4,13 @@
 #include <stdatomic.h>
 
 #include "lowland/runtime.h"
+#include "runtime/history.h"
 
 typedef struct {
     ll_cpu_entry *entry;
     size_t scratch_bytes;
-    bool in_order;
+    bool in_order, in_any_order;
+    History history;
     _Atomic float recent_ns; /* what one program has taken lately; 0 before the first launch */
 } CpuProgram;
 

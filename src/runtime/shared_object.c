@@ -2,15 +2,18 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/error.h"
+#include "runtime/cache.h"
 
 /* Kernels are linked against nothing, and look for maths functions among the process's global symbols. */
 static void share_libm(void) {
@@ -41,12 +44,31 @@ static void *open_from_file(const Bytes *object, uint64_t serial, int place) {
     return handle;
 }
 
-ll_status shared_object_open(const Bytes *object, void **handle, ll_error *error) {
+/* The file is written anew, since nothing checks what is there. */
+static void *open_visibly(const Bytes *object) {
+    char folder[PATH_MAX], path[2 * PATH_MAX], fresh[2 * PATH_MAX];
+    if (cache_locate(folder, NULL) != LL_OK) return NULL;
+    Sha256 hash = sha256_start();
+    sha256_add(&hash, object->data, object->size);
+    uint64_t digest[4];
+    memcpy(digest, sha256_finish(&hash).bytes, sizeof digest);
+    snprintf(path, sizeof path, "%s/kernel-%016" PRIx64 "%016" PRIx64 ".so", folder, digest[0], digest[1]);
+    snprintf(fresh, sizeof fresh, "%s/kernel-XXXXXX", folder);
+    int file = mkostemp(fresh, O_CLOEXEC);
+    if (file < 0) return NULL;
+    bool placed = write_whole(file, object->data, object->size) && rename(fresh, path) == 0;
+    close(file);
+    if (!placed) unlink(fresh);
+    return placed ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
+}
+
+ll_status shared_object_open(const Bytes *object, bool visibly, void **handle, ll_error *error) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     static _Atomic uint64_t loads;
     pthread_once(&once, share_libm);
     uint64_t serial = atomic_fetch_add(&loads, 1);
-    *handle = open_from_memory(object, serial);
+    *handle = visibly ? open_visibly(object) : NULL;
+    if (!*handle) *handle = open_from_memory(object, serial);
     for (int place = 0; !*handle && place < TEMPORARY_PLACES; place++) *handle = open_from_file(object, serial, place);
     if (*handle) return LL_OK;
     const char *reason = dlerror();

@@ -5,4 +5,5 @@
 
 /* dlopen for bytes in memory: what runs is what was verified, whatever happens to the cache or however it is mounted.
  */
-ll_status shared_object_open(const Bytes *object, void **handle, ll_error *error);
+/* With `visibly`, from a file that stays in the cache for debuggers and profilers, if it can. */
+ll_status shared_object_open(const Bytes *object, bool visibly, void **handle, ll_error *error);

@@ -7,6 +7,13 @@ class Builder:
     def rewind(self, mark: int, /) -> None: ...
     def text(self) -> str: ...
     def compile(
-        self, cuda_arch: int, plain: bool, num_warps: int, products: str = "", /
+        self,
+        cuda_arch: int,
+        plain: bool,
+        num_warps: int,
+        products: str = "",
+        places: tuple[tuple[bytes, int], ...] = (),
+        /,
     ) -> tuple[str, str, str, int, int]:
         """Gives the source, the optimised IR, the lowered IR, and the bytes of scratch and of shared memory."""
+    def explanation(self) -> str: ...

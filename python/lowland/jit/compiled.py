@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lowland import language as tl
 from lowland._core import cpu, cuda, launcher
+from lowland.jit import explaining
 from lowland.jit.arguments import POINTER_TYPES, ByValue, DescriptorParts, Place
 from lowland.jit.errors import CompilationError, KernelAssertionError, UnsupportedLanguageConstruct
 from lowland.jit.options import Options, is_switched_on
 from lowland.language.constant import plain, tuple_like
 from lowland.language.dtypes import BY_CODE, short_name
-from lowland.language.session import NeedsPrologue, Session
+from lowland.language.session import NeedsPrologue, Session, Site
 from lowland.language.values import build, emit
 
 if TYPE_CHECKING:
@@ -122,15 +123,23 @@ class CompiledKernel(launcher.Kernel):
     def _generate(self) -> None:
         options, target = self.options, self.target
         self.asm = {"ttir": self._builder.text()}
+        has_lines = not target.cuda_arch and explaining.wants_lines()
+        places = explaining.places_of(self._sites, Site(self.function.source, self.function.tree)) if has_lines else ()
         try:
             source, optimised, lowered, scratch, shared = self._builder.compile(
-                target.cuda_arch, options.lowering == "plain", options.num_warps or 0, self._products
+                target.cuda_arch, options.lowering == "plain", options.num_warps or 0, self._products, places
             )
         except (ValueError, NotImplementedError) as error:
             self._dump(self.asm["ttir"])
             raise self._located(error) from error
         self.asm |= {"optimised": optimised, "lowered": lowered, "cu" if target.cuda_arch else "c": source}
         self._dump(source)
+        if is_switched_on("LOWLAND_EXPLAIN"):
+            arguments = ", ".join(
+                f"{name}={self.constants.get(name, kind)}" for name, kind in self.src.signature.items()
+            )
+            where = "a GPU, where it is not explained" if target.cuda_arch else self._products or cpu.isa()
+            explaining.print_explanation(f"{self.name}({arguments}) on {where}", places, self._builder.explanation())
         # Ascend's names for the stages after the first.
         self.asm |= {"ttadapter": lowered, "npubin": source} if target.ascend else {}
         self.source = source

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from lowland._core.runtime import tuning_key
-from lowland.jit import KernelInterface
+from lowland.jit import JITFunction, KernelInterface
 from lowland.jit.arguments import place_of
 from lowland.jit.errors import CompileTimeAssertionFailure, MLIRCompilationError, OutOfResources, PTXASError
 from lowland.tuning import memory, testing
@@ -104,6 +104,21 @@ class Autotuner(KernelInterface):
         if config.pre_hook:
             config.pre_hook(self._by_name(args, keywords))
         return self.fn.run(*args, **keywords)
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        is_stock = type(self) is Autotuner and type(self.fn) is JITFunction
+        is_stock = is_stock and Autotuner.run is _STOCK_RUN and "run" not in self.__dict__
+        return functools.partial(self._launch, grid) if is_stock else super().__getitem__(grid)
+
+    def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """What `run` does, with fewer dictionaries where the choice is already made."""
+        config = (
+            self.configs[0] if len(self.configs) == 1 else self.cache.get(tuning_key(self._key_places, args, kwargs))
+        )
+        if config is None or config.pre_hook or "grid" in kwargs or "warmup" in kwargs:
+            return self.run(*args, **{"grid": grid, "warmup": False} | kwargs)
+        self.best_config = config
+        return self.fn[grid](*args, **{**config.kwargs, **config._options, **kwargs})
 
     def warmup(self, *args: Any, **kwargs: Any) -> list[Any]:
         """Compile every configuration that pruning leaves."""
@@ -262,3 +277,6 @@ class Autotuner(KernelInterface):
         while self.restore_copies:
             name, copy = self.restore_copies.popitem()
             _fill(arguments[name], copy)
+
+
+_STOCK_RUN = Autotuner.run  # profilers and libraries replace it

@@ -155,21 +155,42 @@ static PyObject *text(BuilderObject *self, PyObject *Py_UNUSED(none)) {
     return PyUnicode_FromString(printed);
 }
 
+/* From a tuple of (file, line), which must outlive them. */
+static ll_place *read_places(PyObject *given) {
+    ll_place *places = PyMem_New(ll_place, PyTuple_GET_SIZE(given) + 1);
+    if (!places) return PyErr_NoMemory(), NULL;
+    for (Py_ssize_t site = 0; site < PyTuple_GET_SIZE(given); site++) {
+        if (PyArg_Parse(PyTuple_GET_ITEM(given, site), "(yi)", &places[site].file, &places[site].line)) continue;
+        PyMem_Free(places);
+        return NULL;
+    }
+    return places;
+}
+
 static PyObject *compile(BuilderObject *self, PyObject *arguments) {
     int cuda_arch, plain, num_warps;
     const char *products = "";
-    if (!PyArg_ParseTuple(arguments, "ipi|s", &cuda_arch, &plain, &num_warps, &products)) return NULL;
+    PyObject *sites = NULL;
+    if (!PyArg_ParseTuple(arguments, "ipi|sO!", &cuda_arch, &plain, &num_warps, &products, &PyTuple_Type, &sites))
+        return NULL;
     ll_target target =
         cuda_arch ? (ll_target){LL_BACKEND_CUDA, .cuda_arch = cuda_arch} : (ll_target){LL_BACKEND_CPU, ll_cpu_isa()};
     for (ll_products level = LL_PRODUCTS_BASIC; level <= LL_PRODUCTS_AMX; level++)
         if (!strcmp(products, ll_products_name(level))) target.products = level;
+    ll_place *places = sites ? read_places(sites) : NULL;
+    if (sites && !places) return NULL;
+    ll_compile_options options = {target, plain, num_warps, places, sites ? (uint32_t)PyTuple_GET_SIZE(sites) : 0};
     ll_error error;
-    if (ll_builder_compile(self->builder, &(ll_compile_options){target, plain, num_warps}, &self->compiled, &error) !=
-        LL_OK)
-        return raise_kernel_error(&error);
+    ll_status status = ll_builder_compile(self->builder, &options, &self->compiled, &error);
+    PyMem_Free(places);
+    if (status != LL_OK) return raise_kernel_error(&error);
     const ll_compiled *made = &self->compiled;
     return Py_BuildValue("sssnn", made->source.text, made->optimised_ir, made->lowered_ir,
                          (Py_ssize_t)made->source.scratch_bytes, (Py_ssize_t)made->source.shared_bytes);
+}
+
+static PyObject *explanation(BuilderObject *self, PyObject *Py_UNUSED(none)) {
+    return PyUnicode_FromString(self->compiled.explanation ? self->compiled.explanation : "");
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
@@ -196,6 +217,7 @@ static void destroy(BuilderObject *self) {
 static PyMethodDef methods[] = {
     {"build", (PyCFunction)build, METH_VARARGS, "Add an operation; give its value, or 0."},
     {"describe", (PyCFunction)describe, METH_VARARGS, "A value's dtype, pointer depth, shape and constant."},
+    {"explanation", (PyCFunction)explanation, METH_NOARGS, "Of the last compile, if it was given places."},
     {"follows", (PyCFunction)follows, METH_O, "Whether the dialect has this rule."},
     {"mark", (PyCFunction)mark, METH_NOARGS, "The first value that is not built yet."},
     {"rewind", (PyCFunction)rewind_to, METH_VARARGS, "Forget what was built from a mark on."},

@@ -57,7 +57,8 @@ static void start(const Combining *work, const Nest *nest) {
 static Value open_steps(const Combining *work) {
     Function *out = work->lowering->out;
     int stop = work->first + work->step * work->type->shape[work->axis];
-    return IR(out, OP_FOR, OPERANDS(ir_i32(out, work->first + work->step), ir_i32(out, stop), ir_i32(out, work->step)));
+    return IR(out, OP_FOR, OPERANDS(ir_i32(out, work->first + work->step), ir_i32(out, stop), ir_i32(out, work->step)),
+              .string = loop_purpose(work->lowering));
 }
 
 static void advance(const Combining *work, const Nest *nest, Value position) {

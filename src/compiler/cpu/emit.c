@@ -3,6 +3,7 @@
 
 #include "compiler/cpu/atomics.h"
 #include "compiler/cpu/cpu.h"
+#include "compiler/cpu/explain.h"
 #include "compiler/cpu/lowering.h"
 #include "compiler/cpu/routines.h"
 #include "compiler/cpu/vector/loop.h"
@@ -75,13 +76,14 @@ static const char *expression(Emitter *emitter, const Inst *inst, const char *co
     }
 }
 
-static const char *quoted_format(Emitter *emitter, const char *string) {
+/* For a string in C, which with `is_format` is one of printf's. */
+static const char *quoted(Emitter *emitter, const char *string, bool is_format) {
     Text text = {emitter->arena};
     for (const unsigned char *byte = (const unsigned char *)string; *byte; byte++) {
         if (*byte < ' ' || *byte > '~' || strchr("\"\\?", *byte))
             text_printf(&text, "\\%03o", *byte);
         else
-            text_printf(&text, *byte == '%' ? "%c%%" : "%c", *byte);
+            text_printf(&text, *byte == '%' && is_format ? "%c%%" : "%c", *byte);
     }
     return text_string(&text);
 }
@@ -107,7 +109,7 @@ static void emit_print(Emitter *emitter, const Inst *inst) {
     }
     if (emitter_needs(emitter, "dprintf")) text_printf(&emitter->helpers, "int dprintf(int, const char *, ...);\n");
     emit_line(emitter, "dprintf(1, \"pid (%%d, %%d, %%d)%s%s%s\\n\", id0, id1, id2%s);", index,
-              quoted_format(emitter, inst->string), conversion, text_string(&arguments));
+              quoted(emitter, inst->string, true), conversion, text_string(&arguments));
 }
 
 static Value statement(Emitter *emitter, Value value) {
@@ -133,12 +135,25 @@ static Value statement(Emitter *emitter, Value value) {
     return value;
 }
 
-static const char *emit_source(const Function *function, const char *name, ll_target target) {
+static void mark_lines(Emitter *emitter, const CompileOptions *options) {
+    emitter->marker_count = options->place_count;
+    emitter->line_markers = ARENA_NEW(emitter->arena, const char *, options->place_count);
+    for (uint32_t site = 0; site < options->place_count; site++) {
+        ll_place place = options->places[site];
+        if (place.file && place.line > 0)
+            emitter->line_markers[site] = SAY("#line %d \"%s\"\n", place.line, quoted(emitter, place.file, false));
+    }
+}
+
+static void emit_source(const Function *function, const CompileOptions *options, Compiled *compiled) {
     static const Dialect dialect = {"INLINE", statement, expression};
+    ll_target target = options->plain ? (ll_target){LL_BACKEND_CPU} : options->target;
+    const char *name = compiled->source.name;
     CpuEmitter cpu = {.target = target, .lanes = classify_lanes(function, isa_vector_bytes(target.isa) / 4)};
     cpu.streams = find_streams(function, cpu.lanes);
     Emitter *emitter = &cpu.emitter;
     emitter_start(emitter, function, &dialect);
+    mark_lines(emitter, options);
     text_printf(&emitter->helpers, "%s", macros);
     emit_line(emitter, "u32 %s(const u64 *arguments, const i32 *grid, i64 first, i64 end, void *scratch) {", name);
     emit_line(emitter, "i32 id0 = first, id1 = 0, id2 = 0;");
@@ -148,21 +163,30 @@ static const char *emit_source(const Function *function, const char *name, ll_ta
     declare_streams(emitter, &cpu.streams);
     emit_line(emitter, "for (; first < end; first++) {");
     emit_function_body(emitter);
+    emitter->site = 0;
     emit_line(emitter, "done:");
     emit_line(emitter, "if (++id0 == grid[0]) { id0 = 0; if (++id1 == grid[1]) id1 = 0, id2++; }");
     emit_line(emitter, "}");
     emit_line(emitter, "return 0;");
     emit_line(emitter, "}");
-    return SAY("%s\n%s", text_string(&emitter->helpers), text_string(&emitter->body));
+    compiled->source.text = SAY("%s\n%s", text_string(&emitter->helpers), text_string(&emitter->body));
+    compiled->source.has_lines = options->place_count;
+    if (options->place_count) compiled->explanation = explain(emitter, target, cpu.lanes, options->plain);
+}
+
+static bool may_wait_for_others(const Function *function) {
+    for (Value value = 1; value < function->count; value++)
+        if (ir_inst(function, value)->op == OP_LOOP) return true;
+    return false;
 }
 
 Compiled compile_for_cpu(const Function *function, const CompileOptions *options) {
     Compiled compiled = {{options->target, entry_name(function), .argument_count = function->param_count}};
+    compiled.source.in_any_order = !may_wait_for_others(function);
     const Function *loops = lower_to_loops(function, options, &compiled.source.scratch_bytes);
     if (!options->plain) loops = decide_comparisons(loops);
     loops = remove_dead_values(expand_bf16_casts(expand_atomics(loops)));
     compiled.lowered_ir = ir_print(loops);
-    compiled.source.text =
-        emit_source(loops, compiled.source.name, options->plain ? (ll_target){LL_BACKEND_CPU} : options->target);
+    emit_source(loops, options, &compiled);
     return compiled;
 }

@@ -9,7 +9,11 @@ static Value guarded_element(Lowering *lowering, Value value, const Value *index
     for (int slot = 0; slot < 3; slot++) operands[slot] = element_at(&lowering->elements, load->operands[slot], index);
     Value copy = buffer_address(lowering, lowering->buffers[value], index);
     Value address = ir_select(lowering->out, lowering->scalars[value], copy, operands[0]);
-    return IR(lowering->out, OP_LOAD, OPERANDS(address, operands[1], operands[2]));
+    uint32_t user_site = lowering->out->site;
+    lowering->out->site = load->site;
+    Value element = IR(lowering->out, OP_LOAD, OPERANDS(address, operands[1], operands[2]));
+    lowering->out->site = user_site;
+    return element;
 }
 
 static Value kept_element(Elements *elements, Value value, const Value *index) {

@@ -68,6 +68,10 @@ void close_loops(Lowering *lowering, Nest *nest, int depth);
 static inline int inner_axis_of(const Lowering *lowering, Value value) {
     return loop_axis(lowering->tiles, lowering->plans, value);
 }
+/* A scalar loop over a tile carries the name of the operation that it serves, for explain.c. */
+static inline const char *loop_purpose(const Lowering *lowering) {
+    return op_info[ir_inst(lowering->tiles, lowering->position)->op].text;
+}
 /* Stores every element of `value`, cast to the buffer's type. */
 void fill_buffer(Lowering *lowering, const Buffer *buffer, Value value);
 /* In little code, for a path that seldom runs. */

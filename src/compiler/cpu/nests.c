@@ -13,7 +13,8 @@ void open_inner_loop(Lowering *lowering, Nest *nest, const Type *type, int axis,
     if (kind != IN_ORDER && !lowering->plain && length >= MIN_VECTOR_LENGTH)
         nest->index[axis] = IR(out, OP_LANES, .imm = {length, kind == VECTORISED_BRIEFLY});
     else
-        nest->index[axis] = IR(out, OP_FOR, OPERANDS(ir_i32(out, 0), ir_i32(out, length), ir_i32(out, 1)));
+        nest->index[axis] = IR(out, OP_FOR, OPERANDS(ir_i32(out, 0), ir_i32(out, length), ir_i32(out, 1)),
+                               .string = loop_purpose(lowering));
     nest->depth++;
 }
 

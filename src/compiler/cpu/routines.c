@@ -42,8 +42,8 @@ void emit_routine_call(Emitter *emitter, ll_target target, const Inst *call) {
     }
     if (emitter_needs(emitter, text_string(&name))) {
         routines[which].write(routine);
-        text_printf(&emitter->helpers, "static __attribute__((noinline)) void %s(%s) {\n%s}\n", text_string(&name),
-                    text_string(&parameters), text_string(&routine->body));
+        define_helper(emitter, arena_printf(emitter->arena, "static __attribute__((noinline)) void %s(%s) {\n%s}\n",
+                                            text_string(&name), text_string(&parameters), text_string(&routine->body)));
     }
     emit_line(emitter, "%s(%s);", text_string(&name), text_string(&arguments));
 }

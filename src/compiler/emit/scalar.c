@@ -21,6 +21,16 @@ void emitter_start(Emitter *emitter, const Function *function, const Dialect *di
                 "typedef u8 i1, f8e4m3, f8e5m2; typedef u16 f16, bf16;\n");
 }
 
+const char *line_marker(const Emitter *emitter) {
+    const char *marker = emitter->site < emitter->marker_count ? emitter->line_markers[emitter->site] : NULL;
+    return marker ? marker : "";
+}
+
+void define_helper(Emitter *emitter, const char *text) {
+    for (const char *line = text; *line; line += strcspn(line, "\n") + 1)
+        text_printf(&emitter->helpers, "%s%.*s\n", line_marker(emitter), (int)strcspn(line, "\n"), line);
+}
+
 void emit_line(Emitter *emitter, const char *format, ...) {
     va_list arguments, measuring;
     va_start(arguments, format);
@@ -31,7 +41,7 @@ void emit_line(Emitter *emitter, const char *format, ...) {
     va_end(measuring);
     va_end(arguments);
     if (line[0] == '}') emitter->depth--;
-    text_printf(&emitter->body, "%*s%s\n", 2 * emitter->depth, "", line);
+    text_printf(&emitter->body, "%s%*s%s\n", line_marker(emitter), 2 * emitter->depth, "", line);
     if (length && line[length - 1] == '{') emitter->depth++;
 }
 
@@ -255,6 +265,7 @@ void emit_function_body(Emitter *emitter) {
     /* Its own scope, since C++ lets no jump to `done` pass a declaration. */
     emit_line(emitter, "{");
     for (Value value = 1; value < function->count; value++) {
+        emitter->site = ir_inst(function, value)->site;
         Value last = emitter->dialect->statement(emitter, value);
         if (last)
             value = last;

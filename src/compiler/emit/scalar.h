@@ -22,6 +22,8 @@ struct Emitter {
     Arena *arena;
     Text helpers, body;
     int depth;
+    const char **line_markers; /* by site, if the code carries its kernel's lines */
+    uint32_t marker_count, site;
     const char **defined;
     size_t defined_count, defined_capacity;
 };
@@ -39,6 +41,10 @@ const char *entry_name(const Function *function);
 
 /* One indented line of the body. Braces at its ends change the depth. */
 __attribute__((format(printf, 2, 3))) void emit_line(Emitter *emitter, const char *format, ...);
+/* Empty, or the line that tells the C compiler where the current site is. */
+const char *line_marker(const Emitter *emitter);
+/* Appends whole lines to `helpers`, as part of the current site. */
+void define_helper(Emitter *emitter, const char *text);
 /* True the first time for each name: the caller then appends that helper's definition to `helpers`. */
 bool emitter_needs(Emitter *emitter, const char *name);
 const char *c_type(const Type *type);

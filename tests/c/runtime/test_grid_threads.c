@@ -124,6 +124,36 @@ static void test_a_forked_child_gets_threads_of_its_own(void) {
 #endif
 }
 
+/* Program p notes its turn, and sleeps for p * p * 50 microseconds. */
+static const char uneven_text[] = "int usleep(unsigned);\n" ENTRY_HEAD "{\n"
+                                  "    int *turns = (int *)slots[0];\n"
+                                  "    for (long p = first; p < end; p++) {\n"
+                                  "        turns[p + 1] += __atomic_add_fetch(turns, 1, __ATOMIC_RELAXED);\n"
+                                  "        usleep(p * p * 50);\n"
+                                  "    }\n"
+                                  "    return 0;\n"
+                                  "}\n";
+
+static void test_the_longest_programs_start_first(void) {
+    enum { COUNT = 24 };
+    if (ll_cpu_count() < 2 || ll_cpu_count() >= COUNT) return;
+    ll_source source = source_of(uneven_text, 0);
+    source.in_any_order = true;
+    ll_kernel *kernel = NULL;
+    ll_error error;
+    CHECK_OK(ll_kernel_load(&source, &kernel, &error), &error);
+    bool reversed = false;
+    for (int launch = 0; launch < 20 && !reversed; launch++) {
+        int turns[COUNT + 1] = {0};
+        CHECK_OK(ll_kernel_launch(kernel, &(ll_launch){{COUNT, 1, 1}, (uint64_t[]){(uintptr_t)turns}}, &error), &error);
+        CHECK(turns[0] == COUNT);
+        for (int program = 1; program <= COUNT; program++) CHECK(turns[program]);
+        reversed = turns[COUNT] <= 3 && turns[1] > COUNT / 2;
+    }
+    CHECK(reversed);
+    ll_kernel_free(kernel);
+}
+
 int main(void) {
     enter_sandbox();
     visit = load(visit_text, SCRATCH_BYTES);
@@ -134,6 +164,7 @@ int main(void) {
     for (int index = 0; index < LAUNCHERS; index++) pthread_join(launchers[index], NULL);
     test_a_failed_assertion_stops_the_grid();
     test_bad_grids();
+    test_the_longest_programs_start_first();
     test_the_pool_publishes_its_workers_writes();
     test_a_forked_child_gets_threads_of_its_own();
     ll_kernel_free(visit);

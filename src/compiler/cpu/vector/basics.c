@@ -65,8 +65,11 @@ const char *vector_shift_in(const Vectors *vectors, ll_dtype dtype, const char *
 const char *vector_helper(const Vectors *vectors, const char *stem, ll_dtype result, const char *parameters,
                           const char *body) {
     const char *type = vector_type(vectors, result), *name = VSAY("%s_%s", stem, type);
+    /* Profilers name the line inside an inlined function, so each site that has lines gets a copy of its own. */
+    const char *marker = line_marker(vectors->emitter);
+    if (*marker) name = VSAY("%s_at%u", name, vectors->emitter->site);
     if (emitter_needs(vectors->emitter, name))
-        text_printf(&vectors->emitter->helpers, "INLINE %s %s(%s) { %s }\n", type, name, parameters, body);
+        define_helper(vectors->emitter, VSAY("INLINE %s %s(%s) { %s }\n", type, name, parameters, body));
     return name;
 }
 

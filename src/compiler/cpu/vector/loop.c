@@ -145,6 +145,7 @@ static void emit_operation(const Loop *loop, Value value) {
 
 static void emit_vector(const Loop *loop, Value value) {
     Op op = ir_inst(loop->function, value)->op;
+    loop->vectors.emitter->site = ir_inst(loop->function, value)->site;
     if (loop->lanes[value].kind == VARIED) {
         (op == OP_LOAD || op == OP_STORE ? emit_access
          : op == OP_RUNNING              ? emit_running
@@ -172,6 +173,7 @@ static void emit_body(Loop *loop) {
         for (loop->copy = 0; needs_vector(&loop->lanes[value]) && loop->copy < (loop->at_edge ? 1 : loop->copies);
              loop->copy++)
             emit_vector(loop, value);
+    vectors->emitter->site = ir_inst(loop->function, loop->loop)->site;
 }
 
 static void start_partials(const Loop *loop, Value value) {
@@ -232,7 +234,7 @@ static void emit_run(Loop *loop, bool has_whole_vectors, bool has_edge) {
     if (loop->true_mask) LINE("}");
 }
 
-static Vectors choose_vectors(Emitter *emitter, ll_isa isa, int widest, int length) {
+Vectors choose_vectors(Emitter *emitter, ll_isa isa, int widest, int length) {
     int lanes = isa_vector_bytes(isa) / widest;
     while (lanes > 4 && lanes / 2 >= length) lanes /= 2;
     return (Vectors){emitter, isa, lanes, lanes * widest < 16 ? 16 / lanes : widest};

@@ -19,6 +19,7 @@ void emit_stream_updates(Emitter *emitter, const Streams *streams, const Lane *l
 void emit_prefetches(Emitter *emitter, const Streams *streams, const Lane *lanes, Value loop, int elements);
 
 /* loop.c */
+Vectors choose_vectors(Emitter *emitter, ll_isa isa, int widest, int length);
 void emit_lanes(Emitter *emitter, ll_isa isa, const Lane *lanes, const Streams *streams, Value loop);
 
 /* runs.c: computes the values that are not varied at the start of a run, and shortens `run` to where they hold. */

@@ -39,6 +39,9 @@ def test_quant_matmul(seed):
 def test_packed_scales_and_int4():
     x1, x2, one = codes(5, 16, limit=8), codes(24, 16, limit=8), torch.ones(1, device="npu")
     left, right = (torch_npu.npu_quantize(each.float().npu(), one, None, torch.quint4x2, -1) for each in (x1, x2))
+    assert torch.equal(torch_npu.npu_convert_weight_to_int4pack(x2.int().npu()), right)
+    with pytest.raises(NotImplementedError, match="int8 and int4"):
+        torch_npu.npu_quant_matmul(x1.npu(), right.T, one)
     packed = torch_npu.npu_trans_quant_param(one * 0.75, one * -20)
     expected = (x1.float() @ x2.float().T * 0.75 - 20).round().clamp(-128, 127).to(torch.int8)
     assert left.shape == (5, 2) and torch.equal(torch_npu.npu_quant_matmul(left, right.T, packed).cpu(), expected)

@@ -43,6 +43,7 @@ _OPERATORS: list[Callable[..., Any]] = [
     paged_cache._npu_reshape_and_cache,
     quant_collectives.npu_quant_all_reduce,
     quant_collectives.npu_quant_reduce_scatter,
+    quantisation.npu_convert_weight_to_int4pack,
     quantisation.npu_dynamic_quant,
     quantisation.npu_quantize,
     quantisation.npu_trans_quant_param,

@@ -40,6 +40,12 @@ def _operand(operator: str, tensor: Tensor, code: DtypeCode, argument: str) -> t
     return backing(tensor), element_kind(tensor, code, argument)
 
 
+def _refuse_int8_by_int4(operator: str, left: Tensor, right: Tensor) -> None:
+    """Ascend gives the bias and the offset other meanings there."""
+    if {left.dtype, right.dtype} == {torch.int8, torch.int32}:
+        raise not_built(operator, "a product of int8 and int4")
+
+
 def _output_dtype(operator: str, code: DtypeCode, default: torch.dtype) -> torch.dtype:
     name = dtype_name(default) if code is None else name_of(code, "output_dtype")
     if name not in (*products.FLOATS, "int8", "int32"):
@@ -97,6 +103,7 @@ def npu_quant_matmul(
 ) -> Tensor:
     """`(x1 @ x2 + bias) * scale * pertoken_scale + offset`. A float bias is added last."""
     operator = "npu_quant_matmul"
+    _refuse_int8_by_int4(operator, x1, x2)
     left, left_kind = _operand(operator, x1, x1_dtype, "x1_dtype")
     right, right_kind = _operand(operator, x2, x2_dtype, "x2_dtype")
     dtype = _output_dtype(operator, output_dtype, torch.int8)
@@ -168,6 +175,7 @@ def npu_grouped_matmul(
         raise not_built(operator, "a gradient")
     if antiquant_offset and not antiquant_scale:
         raise ArgumentError(f"{operator}: antiquant_offset needs antiquant_scale")
+    _refuse_int8_by_int4(operator, x[0], weight[0])
     dtype = _output_dtype(operator, output_dtype, x[0].dtype)
     is_stacked, by_depth = len(weight) == 1 and weight[0].dim() == 3, group_type == 2
     weight_count = len(weight[0]) if is_stacked else len(weight)

@@ -138,6 +138,13 @@ def npu_quantize(
     return rounded_to(values, getattr(torch, kind))
 
 
+def npu_convert_weight_to_int4pack(weight: Tensor, inner_k_tiles: int = 0) -> Tensor:
+    """Eight values from -8 to 7 to each int32, along the last axis."""
+    if weight.dtype is not torch.int32 or inner_k_tiles:
+        raise not_built("npu_convert_weight_to_int4pack", "inner_k_tiles" if inner_k_tiles else str(weight.dtype))
+    return pack_int4(weight.to(torch.int8))
+
+
 def npu_trans_quant_param(scale: Tensor, offset: Tensor | None = None, round_mode: int | None = 0) -> Tensor:
     """Packs the top 19 bits of each float32 scale, and a 9-bit offset, into an int64."""
     if scale.dtype is not torch.float32 or round_mode not in (None, 0, 1):

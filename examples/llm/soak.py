@@ -2,8 +2,8 @@
 
     lowland run examples/llm/soak.py --minutes 60 --load 0.1
 
-Two ranks share a small random model, with a store so small that it evicts all the time. Now and then they make and
-destroy a process group and reconnect to the store. Every answer is compared with that of transformers.
+Two ranks share a small random model, with a store so small that it evicts all the time. After every ten prompts they
+form a new process group and reconnect to the store. Every answer is compared with that of transformers.
 """
 
 import argparse
@@ -63,9 +63,15 @@ def serve_one(model: Model, prefixes: Prefixes, source: Any, choose: random.Rand
         sys.exit(f"a wrong answer to {prompt}")
 
 
+def join(rank: int, path: str) -> None:
+    """Each group meets in a new file, since PyTorch's rendezvous store keeps the keys of every group it has had."""
+    dist.init_process_group("hccl", init_method=f"file://{path}", world_size=RANKS, rank=rank)
+    sys.excepthook = sys.__excepthook__  # or PyTorch adds a wrapper for each group
+
+
 def run_rank(rank: int, options: argparse.Namespace, folder: str, daemon: int) -> None:
     torch.set_num_threads(2)
-    dist.init_process_group("hccl", init_method=f"file://{folder}/ranks", world_size=RANKS, rank=rank)
+    join(rank, f"{folder}/ranks")
     source, choose = small_model(), random.Random(0)
     model = Model(source, LONGEST_PROMPT + NEW_TOKENS)
     prefixes = Prefixes(model, source)
@@ -79,10 +85,10 @@ def run_rank(rank: int, options: argparse.Namespace, folder: str, daemon: int) -
             for _ in range(10):
                 serve_one(model, prefixes, source, choose)
                 requests, reused = requests + 1, reused + prefixes.reused
-            group = dist.new_group()
             is_due.fill_(time.monotonic() - start > 60 * options.minutes * sample / SAMPLES)
-            dist.all_reduce(is_due, group=group)
-            dist.destroy_process_group(group)
+            dist.all_reduce(is_due)
+            dist.destroy_process_group()
+            join(rank, f"{folder}/ranks-{requests}")
             prefixes.store.close()
             prefixes = Prefixes(model, source)
             time.sleep(max(0, (time.process_time() - busy_before) * RANKS / options.load - (time.monotonic() - start)))

@@ -85,6 +85,20 @@ def test_dropout_keeps_the_mean():
     assert abs(output.mean() - 1) < 0.05 < output.std()
 
 
+def test_dropout_follows_the_generator_and_its_mask():
+    zeros, identity = torch.zeros(1, 2, 16, 16, device="npu"), torch.eye(16, device="npu").expand(1, 2, 16, 16)
+
+    def kept():
+        return torch_npu.npu_fusion_attention_v3(zeros, zeros, identity, 2, "BNSD", keep_prob=0.5)[0].flatten() * 8
+
+    torch.npu.manual_seed(5)
+    first, state, second = kept(), torch.npu.get_rng_state(), kept()
+    torch.npu.set_rng_state(state)
+    assert torch.equal(kept(), second) and not torch.equal(first, second)
+    mask = torch_npu._npu_dropout_gen_mask(zeros, [2, 16, 16], 0.5, 5, 0).tolist()
+    assert first.tolist() == [byte >> place & 1 for byte in mask for place in range(8)]
+
+
 @pytest.mark.parametrize(
     "options, error",
     [
@@ -109,9 +123,11 @@ def test_the_gradient_operator_agrees_with_autograd(layout, softmax_layout):
         for shape in ([*lead, 4, 8], [*lead, 2, 8], [*lead, 2, 8], [4])
     ]
     options = {"sink": leaves[3], "atten_mask": torch.ones(9, 9, device="npu").triu(1).bool(), "sparse_mode": 3}
+    options["keep_prob"] = 1.0 if softmax_layout else 0.7
     if layout == "TND":
         options |= {"actual_seq_qlen": [4, 9], "actual_seq_kvlen": [2, 9], "softmax_layout": softmax_layout}
-    out, peak, total, *_ = torch_npu.npu_fusion_attention(*leaves[:3], 4, layout, scale=0.3, **options)
+    out, peak, total, _, seed, offset, _ = torch_npu.npu_fusion_attention(*leaves[:3], 4, layout, scale=0.3, **options)
+    options |= {"seed": seed, "offset": offset}
     slope, saved = torch.randn_like(out), {"softmax_max": peak, "softmax_sum": total, "attention_in": out}
     with torch.inference_mode():
         found = torch.ops.npu.npu_fusion_attention_grad(

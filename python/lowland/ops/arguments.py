@@ -1,7 +1,7 @@
 """What the operators share in looking at their arguments."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from lowland.distributed.errors import ArgumentError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Lengths = Sequence[int] | Tensor | None
 
 FLOATS = frozenset((torch.float16, torch.bfloat16, torch.float32))
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -75,6 +76,10 @@ def check_indices(operator: str, name: str, tensor: Tensor, *ranks: int) -> None
     if tensor.dtype not in (torch.int32, torch.int64) or tensor.dim() not in ranks:
         expected = f"int32 or int64 with {' or '.join(map(str, ranks))} axes"
         raise ArgumentError(f"{operator}: {name} is {tensor.dtype} of shape {list(tensor.shape)}; expected {expected}")
+
+
+def listed(lengths: Lengths) -> list[int]:
+    return lengths.tolist() if isinstance(lengths, Tensor) else list(lengths or ())
 
 
 def with_dense_rows(tensor: Tensor) -> Tensor:

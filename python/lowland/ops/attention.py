@@ -1,12 +1,14 @@
-"""npu_fusion_attention and its gradient, in PyTorch's own operators, so autograd follows it."""
+"""npu_fusion_attention, in PyTorch's own operators, so autograd follows it."""
 
 import itertools
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from lowland.ops.arguments import not_built, refuses
+from lowland.ops.arguments import Lengths, listed, not_built
+from lowland.ops.dropout import _npu_dropout_gen_mask, bits_at, next_draw
 
 UNLIMITED = 2**31 - 1
 # Queries are taken in runs whose scores are about this many numbers, so memory does not grow with Sq * Skv.
@@ -36,7 +38,7 @@ def _attend(
     band: Band | None,
     sink: torch.Tensor | None,
     scale: float,
-    keep_prob: float,
+    dropout: tuple[torch.Tensor, int, float] | None,  # a mask, the first score's bit in it, and the share kept
 ) -> Results:
     """The output, and each row's largest score and sum of weights. All are batch, heads, sequence, depth."""
     batch, heads, queries, _ = query.shape
@@ -66,23 +68,27 @@ def _attend(
         total = weights.sum(-1, keepdim=True)
         if sink is not None:
             total = total + (sink.view(heads, 1, 1) - shift).exp()
-        output = torch.dropout(weights, 1 - keep_prob, True) @ value / total.masked_fill(total == 0, 1)
+        if dropout is not None:
+            kept, first, keep_prob = dropout
+            starts = first + keys * torch.arange(batch * heads * queries, device=key.device).view(batch, heads, -1, 1)
+            weights = weights * bits_at(kept, starts[:, :, rows] + torch.arange(keys, device=key.device)) / keep_prob
+        output = weights @ value / total.masked_fill(total == 0, 1)
         return output.to(query.dtype), peak.float(), total.float()
 
     step = max(_FEWEST_QUERIES, _SCORES_AT_ONCE // max(1, batch * heads * keys))
     runs = [slice(first, first + step) for first in range(0, queries, step)]
     if len(runs) > 1 and torch.is_grad_enabled() and any(each.requires_grad for each in (query, key, value)):
         # Autograd would otherwise keep every run's weights.
-        return _joined([checkpoint(run_of, rows, use_reentrant=False) for rows in runs])
-    return _joined(list(map(run_of, runs)))
+        return joined([checkpoint(run_of, rows, use_reentrant=False) for rows in runs])
+    return joined(list(map(run_of, runs)))
 
 
-def _joined(pieces: list[Results]) -> Results:
+def joined(pieces: list[Results]) -> Results:
     output, peak, total = (torch.cat(each, 2) for each in zip(*pieces, strict=True))
     return output, peak, total
 
 
-def _heads_first(tensors: Sequence[torch.Tensor], layout: str, heads: int) -> list[torch.Tensor]:
+def heads_first(tensors: Sequence[torch.Tensor], layout: str, heads: int) -> list[torch.Tensor]:
     shapes = [tuple(each.shape) for each in tensors]
     if any(len(shape) != len(layout) for shape in shapes):
         raise ValueError(f"layout {layout} has {len(layout)} axes, but query, key and value are {shapes}")
@@ -103,9 +109,9 @@ def _heads_first(tensors: Sequence[torch.Tensor], layout: str, heads: int) -> li
     return [query, key, value]
 
 
-def _sequences(name: str, ends: Sequence[int] | None, tokens: int) -> list[slice]:
+def _sequences(name: str, lengths: Lengths, tokens: int) -> list[slice]:
     """From running totals. Zeros at the end stand for empty sequences."""
-    if not ends:
+    if not (ends := listed(lengths)):
         raise ValueError(f"layout TND needs {name}")
     totals = list(itertools.accumulate(ends, max))
     if min(ends) < 0 or totals[-1] > tokens or any(end not in (0, top) for end, top in zip(ends, totals, strict=True)):
@@ -113,57 +119,72 @@ def _sequences(name: str, ends: Sequence[int] | None, tokens: int) -> list[slice
     return [slice(start, stop) for start, stop in itertools.pairwise([0, *totals, tokens])]
 
 
-def _attend_all(
-    operands: Sequence[torch.Tensor],
-    head_num: int,
-    input_layout: str,
-    pse: torch.Tensor | None,
-    atten_mask: torch.Tensor | None,
-    sink: torch.Tensor | None,
-    scale: float,
-    keep_prob: float,
-    window: tuple[int, int, int],
-    ends: tuple[Sequence[int] | None, Sequence[int] | None],
-    softmax_layout: str,
-) -> list[Results]:
-    """The results of each packed sequence, or of the whole batch. `window` is the sparse mode and its two edges."""
-    (query, key, value), layout, sparse_mode = operands, input_layout.upper(), window[0]
-    packed = layout == "TND"
+class Settings(NamedTuple):
+    """What the forward pass and its gradient must agree on."""
+
+    head_num: int
+    layout: str
+    atten_mask: torch.Tensor | None
+    scale: float
+    window: tuple[int, int, int]  # the sparse mode and its two edges
+    ends: tuple[Lengths, Lengths]  # of the packed queries and keys
+    softmax_layout: str
+    keep_prob: float
+    draw: tuple[int, int]  # the seed and offset of the dropout mask
+    dropout_mask: torch.Tensor | None = None
+
+
+def attend_all(
+    operands: Sequence[torch.Tensor], pse: torch.Tensor | None, sink: torch.Tensor | None, settings: Settings
+) -> tuple[list[Results], int]:
+    """The results of each packed sequence, or of the whole batch, and the number of scores."""
+    (query, key, value), layout, sparse_mode = operands, settings.layout, settings.window[0]
+    packed, keep_prob, kept = layout == "TND", settings.keep_prob, settings.dropout_mask
     _refuse(
         {
             "pse in layout TND": packed and pse is not None,
             f"sparse_mode {sparse_mode}": sparse_mode not in range(5),
-            f"softmax_layout {softmax_layout!r}": softmax_layout not in ("", "TND"),
+            f"softmax_layout {settings.softmax_layout!r}": settings.softmax_layout not in ("", "TND"),
         }
     )
     if layout not in _AXES:
-        raise ValueError(f"input_layout is {input_layout!r}; expected one of {', '.join(_AXES)}")
+        raise ValueError(f"input_layout is {layout!r}; expected one of {', '.join(_AXES)}")
     if not 0 < keep_prob <= 1:
         raise ValueError(f"keep_prob is {keep_prob}; expected more than 0 and at most 1")
     if not query.is_floating_point() or not query.dtype == key.dtype == value.dtype:
         raise TypeError(f"query, key and value need one float dtype, not {query.dtype}, {key.dtype}, {value.dtype}")
-    query, key, value = _heads_first((query, key, value), layout, head_num)
+    query, key, value = heads_first((query, key, value), layout, settings.head_num)
     if pse is not None and (pse.dim() != 4 or pse.shape[2] not in (1, query.shape[2])):
         raise not_built("npu_fusion_attention", f"a compressed pse, {tuple(pse.shape)},")
 
-    def attend(rows: slice, columns: slice) -> Results:
-        queries, keys = rows.stop - rows.start, columns.stop - columns.start
+    spans, key_spans = [slice(0, query.shape[2])], [slice(0, key.shape[2])]
+    if packed:
+        spans = _sequences("actual_seq_qlen", settings.ends[0], query.shape[2])
+        key_spans = _sequences("actual_seq_kvlen", settings.ends[1], key.shape[2])
+        if len(spans) != len(key_spans):
+            raise ValueError("actual_seq_qlen and actual_seq_kvlen must be of one length")
+        key_spans[-1] = slice(0, 0)  # tokens after the last sequence see nothing
+    parts = [
+        (query[:, :, rows], key[:, :, columns], value[:, :, columns])
+        for rows, columns in zip(spans, key_spans, strict=True)
+    ]
+    firsts = [0, *itertools.accumulate(q.shape[:3].numel() * k.shape[2] for q, k, _ in parts)]
+    if keep_prob < 1 and kept is None:
+        kept = _npu_dropout_gen_mask(query, [firsts[-1]], 1 - keep_prob, *settings.draw)
+    elif kept is not None and (kept.dtype is not torch.uint8 or 8 * kept.numel() < firsts[-1]):
+        raise ValueError(f"dropout_mask must be uint8, with a bit for each of {firsts[-1]} scores")
+
+    def attend(part: Results, first_score: int) -> Results:
+        queries, keys = part[0].shape[2], part[1].shape[2]
         # From mode 2 on, the mask is a fixed triangle that only stands for the band.
-        hidden = atten_mask if sparse_mode < 2 else None
+        hidden = settings.atten_mask if sparse_mode < 2 else None
         if packed and hidden is not None:
             hidden = hidden[:queries, :keys]
-        band = None if atten_mask is None else band_of(*window, queries, keys)
-        operands = query[:, :, rows], key[:, :, columns], value[:, :, columns]
-        return _attend(*operands, pse, hidden, band, sink, scale, keep_prob)
+        band = None if settings.atten_mask is None else band_of(*settings.window, queries, keys)
+        dropout = None if kept is None or keep_prob == 1 else (kept.flatten(), first_score, keep_prob)
+        return _attend(*part, pse, hidden, band, sink, settings.scale, dropout)
 
-    if not packed:
-        return [attend(slice(0, query.shape[2]), slice(0, key.shape[2]))]
-    spans = _sequences("actual_seq_qlen", ends[0], query.shape[2])
-    key_spans = _sequences("actual_seq_kvlen", ends[1], key.shape[2])
-    if len(spans) != len(key_spans):
-        raise ValueError("actual_seq_qlen and actual_seq_kvlen must be of one length")
-    key_spans[-1] = slice(0, 0)  # tokens after the last sequence see nothing
-    return list(map(attend, spans, key_spans))
+    return list(map(attend, parts, firsts)), firsts[-1]
 
 
 def _refuse(uses: dict[str, bool]) -> None:
@@ -200,19 +221,18 @@ def npu_fusion_attention(
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, int, int, int]:
     """softmax(scale * (query @ key.T + pse)) @ value, less the keys that `atten_mask` marks.
 
-    Returns the output, each row's largest score and sum of weights, and four unused items.
+    Returns the output, each row's largest score and sum of weights, an empty tensor, and the dropout
+    mask's seed, offset and size.
     """
-    _refuse({"padding_mask": padding_mask is not None, "dropout_mask": dropout_mask is not None})
-    _refuse({"prefix": bool(prefix), "seed": seed != 0, "offset": offset != 0})
-    layout, window, ends = (
-        input_layout.upper(),
-        (sparse_mode, pre_tockens, next_tockens),
-        (actual_seq_qlen, actual_seq_kvlen),
-    )
-    settings = scale, keep_prob, window, ends, softmax_layout
-    pieces = _attend_all((query, key, value), head_num, input_layout, pse, atten_mask, sink, *settings)
+    _refuse({"padding_mask": padding_mask is not None, "prefix": bool(prefix)})
+    if keep_prob < 1 and dropout_mask is None and not (seed or offset):
+        seed, offset = next_draw(query.device)
+    layout, window = input_layout.upper(), (sparse_mode, pre_tockens, next_tockens)
+    ends, dropout = (actual_seq_qlen, actual_seq_kvlen), (keep_prob, (seed, offset), dropout_mask)
+    settings = Settings(head_num, layout, atten_mask, scale, window, ends, softmax_layout, *dropout)
+    pieces, scores = attend_all((query, key, value), pse, sink, settings)
     if layout == "TND":
-        output, peak, total = (each[0].transpose(0, 1) for each in _joined(pieces))
+        output, peak, total = (each[0].transpose(0, 1) for each in joined(pieces))
         if not softmax_layout:
             # Ascend's default keeps the shape but stores each sequence's rows head by head.
             peak, total = (torch.cat([each[part].flatten() for each in pieces]).view(peak.shape) for part in (1, 2))
@@ -221,92 +241,10 @@ def npu_fusion_attention(
         output = output.permute([_AXES[layout].index(axis) for axis in range(4)])
         output = output.flatten(2) if "H" in layout else output
     peak, total = (each.detach().repeat_interleave(_ROW_COPIES, -1) for each in (peak, total))
-    return output.contiguous(), peak, total, output.new_empty(0), 0, 0, 0
+    return output.contiguous(), peak, total, output.new_empty(0), seed, offset, scores if keep_prob < 1 else 0
 
 
-def _saved_rows(saved: torch.Tensor, pieces: list[Results], layout: str, softmax_layout: str) -> torch.Tensor:
-    """A maximum or sum that the forward pass returned, as batch, heads, sequence, 1."""
-    rows = saved[..., :1]
-    if layout != "TND":
-        return rows
-    if softmax_layout:
-        return rows.transpose(0, 1)[None]
-    parts = rows.flatten().split([peak.numel() for _, peak, _ in pieces])
-    return torch.cat([part.view(peak.shape) for part, (_, peak, _) in zip(parts, pieces, strict=True)], 2)
-
-
-@refuses(tensors="padding_mask", lists="prefix")
-def npu_fusion_attention_grad(
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    dy: torch.Tensor,
-    head_num: int,
-    input_layout: str,
-    *,
-    pse: torch.Tensor | None = None,
-    atten_mask: torch.Tensor | None = None,
-    softmax_max: torch.Tensor | None = None,
-    softmax_sum: torch.Tensor | None = None,
-    softmax_in: torch.Tensor | None = None,
-    attention_in: torch.Tensor | None = None,
-    scale_value: float = 1.0,
-    keep_prob: float = 1.0,
-    pre_tockens: int = UNLIMITED,
-    next_tockens: int = UNLIMITED,
-    inner_precise: int = 0,
-    seed: int = 0,
-    offset: int = 0,
-    numels: int = 0,
-    actual_seq_qlen: Sequence[int] | None = None,
-    actual_seq_kvlen: Sequence[int] | None = None,
-    sparse_mode: int = 0,
-    gen_mask_parallel: bool = True,
-    sync: bool = False,
-    softmax_layout: str = "",
-    sink: torch.Tensor | None = None,
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
-    """The gradients of query, key, value, pse and sink.
-
-    The saved results may come from attention over more keys than these, as in ring attention.
-    """
-    if keep_prob != 1 or (softmax_in is not None and softmax_in.numel()):
-        raise not_built("npu_fusion_attention_grad", "keep_prob below 1" if keep_prob != 1 else "softmax_in")
-    if softmax_max is None or softmax_sum is None or attention_in is None:
-        raise ValueError("npu_fusion_attention_grad needs the forward pass's softmax_max, softmax_sum and attention_in")
-    if dy.shape != attention_in.shape or dy.shape[:-1] != query.shape[:-1]:
-        raise ValueError(f"dy of {tuple(dy.shape)} and attention_in of {tuple(attention_in.shape)} must fit the query")
-    layout, window, ends = (
-        input_layout.upper(),
-        (sparse_mode, pre_tockens, next_tockens),
-        (actual_seq_qlen, actual_seq_kvlen),
-    )
-    given = {"query": query, "key": key, "value": value, "pse": pse, "sink": sink}
-    with torch.inference_mode(False), torch.enable_grad():
-        leaves = {
-            name: each.detach().to(torch.promote_types(each.dtype, torch.float32), copy=True).requires_grad_()
-            for name, each in given.items()
-            if each is not None
-        }
-        operands = leaves["query"], leaves["key"], leaves["value"]
-        extras = leaves.get("pse"), None if atten_mask is None else atten_mask.clone(), leaves.get("sink")
-        pieces = _attend_all(operands, head_num, layout, *extras, scale_value, 1.0, window, ends, softmax_layout)
-        output, peak, total = _joined(pieces)
-        whole_peak, whole_total = (
-            _saved_rows(each, pieces, layout, softmax_layout) for each in (softmax_max, softmax_sum)
-        )
-        slope, whole, _ = (
-            each.detach().float().clone() for each in _heads_first((dy, attention_in, dy), layout, head_num)
-        )
-        # These keys' share of each row's weight. The sum below has the gradient of the whole attention.
-        share = total * ((peak - whole_peak).exp() / whole_total).detach().masked_fill(peak == -torch.inf, 0)
-        loss = (share * (slope * (output - whole)).sum(-1, keepdim=True)).sum()
-        found = {name: torch.zeros_like(leaf) for name, leaf in leaves.items()}
-        if loss.requires_grad:
-            found.update(
-                zip(leaves, torch.autograd.grad(loss, [*leaves.values()], materialize_grads=True), strict=True)
-            )
-    dq, dk, dv, dpse, dsink = (
-        dy.new_empty(0) if each is None else found[name].to(each.dtype) for name, each in given.items()
-    )
-    return dq, dk, dv, dpse, dsink
+def npu_fusion_attention_v3(*arguments: Any, **keywords: Any) -> tuple[torch.Tensor, ...]:
+    """The same, with tensors for the lengths, the seed and the offset."""
+    output, peak, total, unused, seed, offset, _ = npu_fusion_attention(*arguments, **keywords)
+    return output, peak, total, unused, torch.tensor([seed], device="cpu"), torch.tensor([offset], device="cpu")

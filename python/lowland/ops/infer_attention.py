@@ -10,10 +10,18 @@ from torch import Tensor
 
 from lowland.distributed.errors import ArgumentError
 from lowland.ops import flash
-from lowland.ops.arguments import check_floats, check_indices, check_shape, not_built, refuses, with_dense_rows, writes
+from lowland.ops.arguments import (
+    Lengths,
+    check_floats,
+    check_indices,
+    check_shape,
+    listed,
+    not_built,
+    refuses,
+    with_dense_rows,
+    writes,
+)
 from lowland.ops.attention import UNLIMITED, band_of
-
-Lengths = Sequence[int] | Tensor | None
 
 _OPERATOR = "npu_fused_infer_attention_score"
 _LAYOUTS = (
@@ -46,10 +54,6 @@ def _cache_layout(cache: Tensor, block_size: int, heads: int) -> str:
     if cache.dim() == 3:
         return "BSH"
     return "BNSD" if cache.shape[1:2] == (heads,) and block_size in (0, *cache.shape[2:3]) else "BSND"
-
-
-def _listed(lengths: Lengths) -> list[int]:
-    return lengths.tolist() if isinstance(lengths, Tensor) else list(lengths or ())
 
 
 def _each_own(name: str, lengths: list[int], batch: int, limit: int) -> list[tuple[int, int]]:
@@ -152,7 +156,7 @@ def npu_fused_infer_attention_score(
         return _standard(name, with_dense_rows(tensor), own, kv_heads)
 
     query, key, value = queries("query", query), keys("key", key), keys("value", value)
-    query_lengths, key_lengths = _listed(actual_seq_lengths), _listed(actual_seq_lengths_kv)
+    query_lengths, key_lengths = listed(actual_seq_lengths), listed(actual_seq_lengths_kv)
     batch, tokens = query.shape[:2]
     if is_packed:
         query_spans = _end_to_end("actual_seq_lengths", query_lengths, tokens)

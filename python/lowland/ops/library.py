@@ -10,6 +10,8 @@ from torch import Tensor
 from lowland.ops import (
     activations,
     attention,
+    attention_gradient,
+    dropout,
     experts,
     formats,
     infer_attention,
@@ -21,13 +23,15 @@ from lowland.ops import (
     quantisation,
     rotary,
 )
+from lowland.ops.arguments import Lengths
 from lowland.ops.dtype_codes import DtypeCode
 
 # The schemas of these are read from their signatures.
 _OPERATORS: list[Callable[..., Any]] = [
     activations.npu_swiglu,
     attention.npu_fusion_attention,
-    attention.npu_fusion_attention_grad,
+    attention_gradient.npu_fusion_attention_grad,
+    dropout._npu_dropout_gen_mask,
     experts.npu_moe_init_routing_v2,
     experts.npu_moe_token_permute,
     experts.npu_moe_token_unpermute,
@@ -50,6 +54,10 @@ _OPERATORS: list[Callable[..., Any]] = [
     rotary.npu_apply_rotary_pos_emb,
     rotary.npu_rotary_mul,
 ]
+_PYTHON_ONLY: list[Callable[..., Any]] = [
+    attention.npu_fusion_attention_v3,
+    attention_gradient.npu_fusion_attention_grad_v3,
+]
 _WORKSPACES = (
     "_npu_paged_attention_get_workspace",
     "_npu_fused_infer_attention_score_get_max_workspace",
@@ -57,13 +65,14 @@ _WORKSPACES = (
 )
 _SCHEMA_TYPES: dict[Any, str] = {
     **{kind: kind.__name__ for kind in (Tensor, int, float, bool, str)},
-    **{kind | None: f"{kind.__name__}?" for kind in (Tensor, int, str)},
+    **{kind | None: f"{kind.__name__}?" for kind in (Tensor, int, bool, str)},
+    Sequence[int]: "int[]",
     Sequence[Tensor]: "Tensor[]",
     list[Tensor]: "Tensor[]",
     Sequence[Tensor] | None: "Tensor[]?",
     Sequence[int] | None: "int[]?",
     DtypeCode: "int?",
-    infer_attention.Lengths: "int[]?",
+    Lengths: "int[]?",
     None: "()",
 }
 
@@ -88,7 +97,7 @@ _SCHEMAS: dict[Callable[..., Any], str] = {
 }
 _library = torch.library.Library("npu", "FRAGMENT")
 
-BY_NAME = {function.__name__: function for function in (*_OPERATORS, *_SCHEMAS)}
+BY_NAME = {function.__name__: function for function in (*_OPERATORS, *_SCHEMAS, *_PYTHON_ONLY)}
 BY_NAME |= dict.fromkeys(_WORKSPACES, infer_attention.no_workspace)
 
 

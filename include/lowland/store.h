@@ -18,6 +18,9 @@ extern "C" {
 #define LL_STORE_MAX_KEY_BYTES 256
 #define LL_STORE_MAX_BATCH 16384
 #define LL_STORE_MAX_VALUE_BYTES (UINT64_C(1) << 40)
+#define LL_STORE_MAX_HOSTS 4096
+#define LL_STORE_MAX_REPLICAS 8
+#define LL_STORE_MAX_HOLDERS 10 /* a value on its way between hosts has more copies for a while */
 
 typedef struct ll_store ll_store;
 
@@ -105,6 +108,27 @@ ll_status ll_store_discard(ll_store *store, ll_store_item *items, size_t count, 
 ll_status ll_store_lease(ll_store *store, ll_store_item *items, size_t count, uint32_t lifetime_ms, ll_error *error);
 ll_status ll_store_read(ll_store *store, ll_store_item *items, size_t count, ll_error *error);
 ll_status ll_store_release(ll_store *store, ll_store_item *items, size_t count, ll_error *error);
+
+/* Clusters. Each host has a rank, below LL_STORE_MAX_HOSTS. A store on one host has rank 0, and keeps one copy. */
+typedef struct {
+    uint32_t replicas;   /* copies, each on its own host, as far as there are hosts; 0: the daemon's --replicas */
+    uint32_t host_count; /* at most `replicas`, unless that is 0 */
+    uint32_t hosts[LL_STORE_MAX_REPLICAS]; /* ranks to use before the writer's own, and the rest */
+    bool binding;                          /* a rank that no member has fails the call: LL_NOT_FOUND */
+} ll_store_placement;
+
+typedef struct {
+    uint32_t count, ranks[LL_STORE_MAX_HOLDERS];
+} ll_store_holders;
+
+/* ll_store_put, which returns once the copies are made. FULL may also mean that there are too few. */
+ll_status ll_store_put_placed(ll_store *store, ll_store_item *items, size_t count, const ll_store_placement *placement,
+                              ll_error *error);
+/* ll_store_describe, which also fills one of `holders` for each item. */
+ll_status ll_store_find_holders(ll_store *store, ll_store_item *items, size_t count, ll_store_holders *holders,
+                                ll_error *error);
+/* Has the other hosts take this one's values, then stops it. LL_NO_MEMORY if it stopped with some left over. */
+ll_status ll_store_drain(ll_store *store, ll_error *error);
 
 /* The daemon's state as a JSON object, which the caller frees. */
 ll_status ll_store_status(ll_store *store, char **json, ll_error *error);

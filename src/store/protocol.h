@@ -26,6 +26,10 @@ typedef enum {
     STORE_SPILL,
     STORE_STATUS, /* gives JSON */
     STORE_STOP,   /* the reply comes as the daemon exits */
+    /* The rest fail unless the daemon is in a cluster, which its welcome says. */
+    STORE_DRAIN,     /* as STORE_STOP */
+    STORE_HOSTS,     /* as STORE_DESCRIBE, with an extent for each holder, whose offset is its rank */
+    STORE_CONFIGURE, /* argument: the client's timeout in ms; numbers: replicas, then ranks, for later commits */
     STORE_OP_END,
 } StoreOp;
 
@@ -39,6 +43,7 @@ enum {
 enum { STORE_EXIT_USAGE = 2, STORE_EXIT_ALREADY_SERVED, STORE_EXIT_NO_METRICS };
 
 #define STORE_ANY_SIZE UINT64_MAX
+#define STORE_BINDING (UINT64_C(1) << 32) /* added to the number of replicas */
 /* Beside the public outcomes: ask again once the copies now running have ended. */
 enum { STORE_BUSY = 255 };
 enum { STORE_ITEM_HEAD_BYTES = sizeof(uint64_t) + sizeof(uint16_t) };
@@ -57,6 +62,7 @@ typedef struct {
     uint64_t instance; /* differs from one run of the daemon to the next */
     uint64_t mapped_bytes;
     uint64_t is_private;
+    uint64_t in_cluster; /* the first release ends before this */
 } StoreWelcome;
 
 typedef struct {

@@ -1,14 +1,19 @@
+import base64
 import contextlib
+import json
 import os
+import shutil
 import signal
 import subprocess
 import time
 import traceback
+import urllib.request
 
 import pytest
 
 from lowland.store import Store
 from lowland.store.daemon import PROGRAM
+from lowland.store.testbed import Namespaces, Testbed
 
 
 class Daemon:
@@ -37,7 +42,7 @@ class Daemon:
 def own_default_socket(tmp_path, monkeypatch):
     """No test may reach the store of the user who runs it."""
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    for name in ("LOWLAND_STORE", "MMC_LOCAL_CONFIG_PATH", "MMC_META_CONFIG_PATH"):
+    for name in ("LOWLAND_STORE", "MMC_LOCAL_CONFIG_PATH", "MMC_META_CONFIG_PATH", "LOWLAND_STORE_INSECURE"):
         monkeypatch.delenv(name, raising=False)
     socket = tmp_path / f"lowland-store-{os.geteuid()}" / "socket"
     yield socket
@@ -125,3 +130,87 @@ def memcache():
 
     yield DistributedObjectStore()
     DistributedObjectStore().close()
+
+
+def open_testbed(*arguments, **options):
+    if not shutil.which("etcd"):
+        pytest.skip("a cluster takes etcd")
+    return Testbed(*arguments, **options)
+
+
+@pytest.fixture
+def testbed():
+    """Makes testbeds, and shows their hosts' logs if the test fails."""
+    with contextlib.ExitStack() as stack:
+
+        def make(*arguments, **options):
+            made = stack.enter_context(open_testbed(*arguments, **options))
+            stack.callback(lambda: print(*(f"{host.socket}:\n{host.output()}" for host in made.hosts)))
+            return made
+
+        yield make
+
+
+@pytest.fixture(scope="session")
+def shared_etcd():
+    with open_testbed() as made:
+        yield made
+
+
+class Cluster:
+    """One of its own name on the shared etcd. Host i has rank i."""
+
+    def __init__(self, testbed, name):
+        self.testbed, self.name, self.hosts, self.stores = testbed, name, [], []
+
+    def add(self, *options, wait=True):
+        own = (f"--cluster={self.name}", f"--rank={len(self.hosts)}", "--memory=8MiB", "--host-timeout=2")
+        self.hosts.append(self.testbed.add_host(*own, *map(str, options), wait=wait))
+        return self.hosts[-1]
+
+    def start(self, count, *options):
+        """Gives a client of each host."""
+        for _ in range(count):
+            self.add(*options, wait=False)
+        self.settle()
+        self.stores += [Store(host.socket) for host in self.hosts[-count:]]
+        return self.stores[-count:]
+
+    def settle(self):
+        self.testbed.settle([host for host in self.hosts if host.process.poll() is None])
+
+    def figures(self, name, seen_by=0):
+        return [host[name] for host in self.hosts[seen_by].status()["hosts"]]
+
+    def etcd(self, method, key=None, value=None, **body):
+        if key is not None:
+            body["key"] = base64.b64encode(f"/lowland/{self.name}/{key}".encode()).decode()
+        if value is not None:
+            body["value"] = base64.b64encode(value).decode()
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"{self.testbed.urls[0]}/v3/{method}", json.dumps(body).encode()) as reply:
+            return json.load(reply)
+
+    def record(self, key):
+        return base64.b64decode(self.etcd("kv/range", key)["kvs"][0]["value"])
+
+
+@pytest.fixture
+def cluster(shared_etcd):
+    made = Cluster(shared_etcd, f"test-{time.monotonic_ns()}")
+    yield made
+    for store in made.stores:
+        store.close()
+    for host in made.hosts:
+        host.end()
+        print(f"{host.socket}:\n{host.output()}")
+
+
+@pytest.fixture
+def network():
+    try:
+        made = Namespaces(3)
+    except OSError:
+        pytest.skip("making network namespaces takes iproute2 and root")
+    with contextlib.closing(made):
+        yield made

@@ -68,13 +68,22 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def put(self, key: Key, value: Any) -> bool:
-        """Store the value, evicting others if need be. False if the key already had one, which is kept."""
-        return self.put_many([key], [value])[0]
+    def put(self, key: Key, value: Any, *, replicas: int | None = None, hosts: Iterable[int] = ()) -> bool:
+        """Store the value, evicting others if need be. False if the key already had one, which is kept.
 
-    def put_many(self, keys: Sequence[Key], values: Iterable[Any]) -> list[bool]:
-        pieces = Pieces(values, writable=False)
-        return _done(keys, self._client.put(keys, pieces.starts, pieces.sizes, sys.maxsize))
+        In a cluster, `replicas` hosts get a copy, or as many as there are: first those whose ranks are in `hosts`,
+        then this one, then any. The default is the daemon's `--replicas`.
+        """
+        return self.put_many([key], [value], replicas=replicas, hosts=hosts)[0]
+
+    def put_many(
+        self, keys: Sequence[Key], values: Iterable[Any], *, replicas: int | None = None, hosts: Iterable[int] = ()
+    ) -> list[bool]:
+        if replicas is not None and replicas < 1:
+            raise ValueError(f"replicas is {replicas}; expected at least 1")
+        pieces, ranks = Pieces(values, writable=False), tuple(hosts)
+        outcomes = self._client.put(keys, pieces.starts, pieces.sizes, sys.maxsize, replicas or 0, ranks, bool(ranks))
+        return _done(keys, outcomes)
 
     def get(self, key: Key) -> bytes:
         """Raises KeyError for a miss."""
@@ -122,6 +131,10 @@ class Store:
             raise KeyError(key)
         return size
 
+    def holders(self, keys: Sequence[Key]) -> list[list[int]]:
+        """For each key, the ranks of the hosts that hold it."""
+        return [sorted(ranks) for *_, ranks in self._client.find_holders(keys)]
+
     def remove(self, key: Key) -> bool:
         """False if there was no such key."""
         return self.remove_many([key])[0]
@@ -140,5 +153,5 @@ class Store:
             yield _done(keys, holder.lease(keys, 0))
 
     def status(self) -> dict[str, Any]:
-        """The daemon's sizes and counters."""
+        """The daemon's sizes and counters, and under "cluster", if it is in one, every host's."""
         return json.loads(self._client.status())

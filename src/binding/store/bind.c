@@ -55,12 +55,25 @@ static PyObject *outcomes(const Items *items) {
     return result;
 }
 
-static PyObject *descriptions(const Items *items) {
+static PyObject *ranks_of(const ll_store_holders *holders) {
+    PyObject *ranks = PyList_New(holders->count);
+    for (uint32_t index = 0; ranks && index < holders->count; index++) {
+        PyObject *rank = PyLong_FromUnsignedLong(holders->ranks[index]);
+        if (rank)
+            PyList_SET_ITEM(ranks, index, rank);
+        else
+            Py_CLEAR(ranks);
+    }
+    return ranks;
+}
+
+/* With `holders`, each row ends in a list of ranks. */
+static PyObject *describe_items(const Items *items, const ll_store_holders *holders) {
     PyObject *result = PyList_New((Py_ssize_t)items->count);
     for (size_t index = 0; result && index < items->count; index++) {
         const ll_store_item *item = &items->items[index];
-        PyObject *row =
-            Py_BuildValue("ikkO", item->outcome, item->value_bytes, item->address, item->on_disk ? Py_True : Py_False);
+        PyObject *row = Py_BuildValue(holders ? "ikkON" : "ikkO", item->outcome, item->value_bytes, item->address,
+                                      item->on_disk ? Py_True : Py_False, holders ? ranks_of(&holders[index]) : NULL);
         if (row)
             PyList_SET_ITEM(result, index, row);
         else
@@ -68,6 +81,8 @@ static PyObject *descriptions(const Items *items) {
     }
     return result;
 }
+
+static PyObject *descriptions(const Items *items) { return describe_items(items, NULL); }
 
 static PyObject *finish(Items *items, bool sound, Result *result) {
     PyObject *value = sound ? result(items) : NULL;
@@ -113,7 +128,6 @@ WITH_KEYS(spill, outcomes)
 WITH_KEYS(publish, outcomes)
 WITH_KEYS(discard, outcomes)
 WITH_KEYS(release, outcomes)
-WITH_PIECES(put, items_from_keys)
 WITH_PIECES(get, items_from_keys)
 WITH_PIECES(write, items_from_addresses)
 WITH_PIECES(read, items_from_addresses)
@@ -125,6 +139,46 @@ static int as_uint32(PyObject *object, void *result) {
     if (number < 0 && overflow <= 0) return !!PyErr_Format(PyExc_ValueError, "%R is negative", object);
     *(uint32_t *)result = overflow || number > UINT32_MAX ? UINT32_MAX : (uint32_t)number;
     return 1;
+}
+
+static int as_hosts(PyObject *ranks, void *result) {
+    ll_store_placement *placement = result;
+    if (!PyTuple_Check(ranks) || PyTuple_GET_SIZE(ranks) > LL_STORE_MAX_REPLICAS)
+        return !!PyErr_Format(PyExc_ValueError, "expected at most %d hosts", LL_STORE_MAX_REPLICAS);
+    for (; placement->host_count < PyTuple_GET_SIZE(ranks); placement->host_count++)
+        if (!as_uint32(PyTuple_GET_ITEM(ranks, placement->host_count), &placement->hosts[placement->host_count]))
+            return 0;
+    return 1;
+}
+
+static PyObject *client_put(PyObject *self, PyObject *arguments) {
+    PyObject *keys, *starts, *sizes;
+    Py_ssize_t most_pieces;
+    ll_store_placement placement = {0};
+    int binding = 0;
+    if (!PyArg_ParseTuple(arguments, "OOOn|O&O&p", &keys, &starts, &sizes, &most_pieces, as_uint32, &placement.replicas,
+                          as_hosts, &placement, &binding))
+        return NULL;
+    placement.binding = binding;
+    Items items = {0};
+    Call call;
+    return finish(&items,
+                  items_from_keys(&items, keys) && items_add_pieces(&items, starts, sizes, most_pieces) &&
+                      CALL(&call, self, ll_store_put_placed, items.items, items.count, &placement, &call.error),
+                  outcomes);
+}
+
+static PyObject *client_find_holders(PyObject *self, PyObject *keys) {
+    Items items = {0};
+    Call call;
+    ll_store_holders *holders = NULL;
+    bool sound = items_from_keys(&items, keys) &&
+                 ((holders = PyMem_Calloc(items.count, sizeof *holders)) || PyErr_NoMemory()) &&
+                 CALL(&call, self, ll_store_find_holders, items.items, items.count, holders, &call.error);
+    PyObject *result = sound ? describe_items(&items, holders) : NULL;
+    PyMem_Free(holders);
+    items_free(&items);
+    return result;
 }
 
 static PyObject *client_reserve(PyObject *self, PyObject *arguments) {
@@ -199,6 +253,11 @@ static PyObject *client_stop(PyObject *self, PyObject *Py_UNUSED(none)) {
     return CALL(&call, self, ll_store_stop, &call.error) ? Py_NewRef(Py_None) : NULL;
 }
 
+static PyObject *client_drain(PyObject *self, PyObject *Py_UNUSED(none)) {
+    Call call;
+    return CALL(&call, self, ll_store_drain, &call.error) ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *client_status(PyObject *self, PyObject *Py_UNUSED(none)) {
     Call call;
     char *json = NULL;
@@ -240,13 +299,29 @@ static void client_dealloc(PyObject *self) {
 #define METHOD(name, form)                                                                                             \
     { #name, client_##name, form }
 static PyMethodDef methods[] = {
-    METHOD(put, METH_VARARGS),  METHOD(get, METH_VARARGS),     METHOD(get_bytes, METH_O),
-    METHOD(exists, METH_O),     METHOD(prefix, METH_O),        METHOD(describe, METH_O),
-    METHOD(remove, METH_O),     METHOD(clear, METH_NOARGS),    METHOD(prefetch, METH_O),
-    METHOD(spill, METH_O),      METHOD(reserve, METH_VARARGS), METHOD(write, METH_VARARGS),
-    METHOD(publish, METH_O),    METHOD(discard, METH_O),       METHOD(lease, METH_VARARGS),
-    METHOD(read, METH_VARARGS), METHOD(release, METH_O),       METHOD(status, METH_NOARGS),
-    METHOD(stop, METH_NOARGS),  METHOD(close, METH_NOARGS),    {NULL},
+    METHOD(put, METH_VARARGS),
+    METHOD(get, METH_VARARGS),
+    METHOD(get_bytes, METH_O),
+    METHOD(exists, METH_O),
+    METHOD(prefix, METH_O),
+    METHOD(describe, METH_O),
+    METHOD(remove, METH_O),
+    METHOD(clear, METH_NOARGS),
+    METHOD(prefetch, METH_O),
+    METHOD(spill, METH_O),
+    METHOD(reserve, METH_VARARGS),
+    METHOD(write, METH_VARARGS),
+    METHOD(publish, METH_O),
+    METHOD(discard, METH_O),
+    METHOD(lease, METH_VARARGS),
+    METHOD(read, METH_VARARGS),
+    METHOD(release, METH_O),
+    METHOD(status, METH_NOARGS),
+    METHOD(stop, METH_NOARGS),
+    METHOD(close, METH_NOARGS),
+    METHOD(drain, METH_NOARGS),
+    METHOD(find_holders, METH_O),
+    {NULL},
 };
 
 static PyTypeObject client_type = {

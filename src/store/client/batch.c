@@ -51,7 +51,8 @@ static ll_status fail_garbled(StoreConnection *connection, ll_error *error) {
 }
 
 static ll_status run_round(const StoreBatch *batch, StoreConnection *connection, size_t *answered, ll_error *error) {
-    store_request_begin(&connection->request, batch->op, batch->flags, batch->argument);
+    StoreOp op = batch->op == STORE_HOSTS && !connection->in_cluster ? STORE_DESCRIBE : batch->op;
+    store_request_begin(&connection->request, op, batch->flags, batch->argument);
     store_buffer_clear(&connection->grants);
     StoreGrant *grants = store_buffer_extend(&connection->grants, batch->count * sizeof *grants);
     if (!grants) return ll_fail(error, LL_NO_MEMORY, "out of memory");
@@ -79,7 +80,19 @@ static ll_status run_round(const StoreBatch *batch, StoreConnection *connection,
     return batch->use && *answered ? batch->use(batch, connection, grants, *answered, error) : LL_OK;
 }
 
+static ll_status place(const ll_store_placement *placement, StoreConnection *connection, ll_error *error) {
+    const ll_store_placement *last = &connection->placement;
+    bool known = !placement->binding && placement->replicas == last->replicas &&
+                 placement->host_count == last->host_count &&
+                 !memcmp(placement->hosts, last->hosts, placement->host_count * sizeof *last->hosts);
+    if (connection->in_cluster) return known ? LL_OK : store_connection_configure(connection, placement, error);
+    for (uint32_t index = 0; placement->binding && index < placement->host_count; index++)
+        if (placement->hosts[index]) return ll_fail(error, LL_NOT_FOUND, "the store is on one host, whose rank is 0");
+    return LL_OK;
+}
+
 ll_status store_run_batch(const StoreBatch *batch, StoreConnection *connection, ll_error *error) {
+    if (batch->op == STORE_RESERVE) LL_TRY(place(&batch->placement, connection, error));
     for (size_t index = 0; index < batch->count; index++) batch->items[index].outcome = UNANSWERED;
     uint64_t patience_ns =
                  (connection->timeout_ms < PATIENCE_MS ? connection->timeout_ms : PATIENCE_MS) * UINT64_C(1000000),

@@ -22,6 +22,7 @@ typedef struct StoreBatch {
     ll_status (*use)(const struct StoreBatch *batch, StoreConnection *connection, StoreGrant *grants, size_t count,
                      ll_error *error);
     void *context;
+    ll_store_placement placement; /* of what a reserve leads to */
 } StoreBatch;
 
 ll_status store_check_batch(const ll_store_item *items, size_t count, bool keyed, ll_error *error);

@@ -47,23 +47,40 @@ static ll_status copy(const StoreBatch *batch, StoreConnection *connection, Stor
     return store_end_holds(connection, batch->op == STORE_RESERVE ? STORE_COMMIT : STORE_RELEASE, grants, count, error);
 }
 
-static ll_status copy_pieces(ll_store *store, StoreOp op, ll_store_item *items, size_t count, ll_error *error) {
+static ll_status copy_pieces(ll_store *store, StoreOp op, ll_store_item *items, size_t count,
+                             ll_store_placement placement, ll_error *error) {
     LL_TRY(store_check_batch(items, count, false, error));
     Copying copying = {.threads = store->options.copy_threads};
     ll_status status = store_transfer_begin(&copying.transfer, items, count, op == STORE_RESERVE, error);
     uint16_t flags = op == STORE_RESERVE && copying.transfer.uses_gpu ? STORE_GPU_WRITES : 0;
     if (status == LL_OK)
-        status = run(store, &(StoreBatch){op, flags, .sized = true, items, count, copy, &copying}, error);
+        status = run(store, &(StoreBatch){op, flags, .sized = true, items, count, copy, &copying, placement}, error);
     store_transfer_end(&copying.transfer);
     return status;
 }
 
 ll_status ll_store_put(ll_store *store, ll_store_item *items, size_t count, ll_error *error) {
-    return copy_pieces(store, STORE_RESERVE, items, count, error);
+    return copy_pieces(store, STORE_RESERVE, items, count, (ll_store_placement){0}, error);
+}
+
+ll_status ll_store_put_placed(ll_store *store, ll_store_item *items, size_t count, const ll_store_placement *placement,
+                              ll_error *error) {
+    if (!placement) return ll_store_put(store, items, count, error);
+    if (placement->replicas > LL_STORE_MAX_REPLICAS)
+        return ll_fail(error, LL_INVALID, "%u replicas; expected at most %d", placement->replicas,
+                       LL_STORE_MAX_REPLICAS);
+    if (placement->host_count > (placement->replicas ? placement->replicas : LL_STORE_MAX_REPLICAS))
+        return ll_fail(error, LL_INVALID, "%u hosts are named, which is more than there are replicas",
+                       placement->host_count);
+    for (uint32_t index = 0; index < placement->host_count; index++)
+        for (uint32_t earlier = 0; earlier < index; earlier++)
+            if (placement->hosts[earlier] == placement->hosts[index])
+                return ll_fail(error, LL_INVALID, "host %u is named twice", placement->hosts[index]);
+    return copy_pieces(store, STORE_RESERVE, items, count, *placement, error);
 }
 
 ll_status ll_store_get(ll_store *store, ll_store_item *items, size_t count, ll_error *error) {
-    return copy_pieces(store, STORE_FETCH, items, count, error);
+    return copy_pieces(store, STORE_FETCH, items, count, (ll_store_placement){0}, error);
 }
 
 ll_status ll_store_get_new(ll_store *store, ll_store_item *items, size_t count, ll_store_allocator *allocate,
@@ -97,6 +114,24 @@ ll_status ll_store_describe(ll_store *store, ll_store_item *items, size_t count,
     return run(store, &(StoreBatch){STORE_DESCRIBE, .items = items, count}, error);
 }
 
+static ll_status note_holders(const StoreBatch *batch, StoreConnection *connection, StoreGrant *grants, size_t count,
+                              ll_error *error) {
+    (void)error;
+    for (const StoreGrant *grant = grants; grant < grants + count; grant++) {
+        ll_store_holders *holders = (ll_store_holders *)batch->context + (grant->item - batch->items);
+        *holders = (ll_store_holders){!connection->in_cluster && grant->item->outcome == LL_STORE_DONE};
+        for (size_t index = 0; index < grant->extent_count && index < LL_STORE_MAX_HOLDERS; index++)
+            holders->ranks[holders->count++] = (uint32_t)grant->extents[index].offset;
+    }
+    return LL_OK;
+}
+
+ll_status ll_store_find_holders(ll_store *store, ll_store_item *items, size_t count, ll_store_holders *holders,
+                                ll_error *error) {
+    if (count && !holders) return ll_fail(error, LL_INVALID, "there is nowhere to put the holders");
+    return run(store, &(StoreBatch){STORE_HOSTS, .items = items, count, note_holders, holders}, error);
+}
+
 ll_status ll_store_remove(ll_store *store, ll_store_item *items, size_t count, ll_error *error) {
     return run(store, &(StoreBatch){STORE_REMOVE, .items = items, count}, error);
 }
@@ -125,4 +160,5 @@ ll_status ll_store_clear(ll_store *store, ll_error *error) { return command(stor
 ll_status ll_store_status(ll_store *store, char **json, ll_error *error) {
     return command(store, STORE_STATUS, json, error);
 }
+ll_status ll_store_drain(ll_store *store, ll_error *error) { return command(store, STORE_DRAIN, NULL, error); }
 ll_status ll_store_stop(ll_store *store, ll_error *error) { return command(store, STORE_STOP, NULL, error); }

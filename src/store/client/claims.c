@@ -11,7 +11,7 @@ static int compare_keys(const void *left, const void *right) {
     return memcmp(first->key, second->key, first->key_bytes);
 }
 
-/* Ranges that touch are equal. Those of two values never do. */
+/* Ranges that touch are equal. Those of one host's values never do. */
 static int compare_ranges(const void *left, const void *right) {
     const StoreClaim *first = left, *second = right;
     return (first->address > second->address + second->value_bytes) -
@@ -36,6 +36,10 @@ StoreClaim *store_claims_add(StoreClaims *claims, const ll_store_item *item, con
         .key = key, .key_bytes = item->key_bytes, .address = item->address, .value_bytes = item->value_bytes};
     memcpy(claim->extents, extents, extent_count * sizeof *extents);
     memcpy(key, item->key, item->key_bytes);
+    if (tfind(claim, &claims->by_address, compare_ranges)) { /* two hosts' may, once in 10^11 pairs or so */
+        free(claim);
+        return NULL;
+    }
     list_append(&claims->all, &claim->link);
     if (tsearch(claim, &claims->by_key, compare_keys) && tsearch(claim, &claims->by_address, compare_ranges))
         return claim;

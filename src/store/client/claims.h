@@ -21,7 +21,8 @@ typedef struct {
 
 void store_claims_init(StoreClaims *claims);
 void store_claims_clear(StoreClaims *claims);
-/* Takes the item's key, address and size. The key must have no claim yet. Null without memory. */
+/* Takes the item's key, address and size. The key must have no claim yet. Null without memory, or if
+ * the address is taken. */
 StoreClaim *store_claims_add(StoreClaims *claims, const ll_store_item *item, const StoreExtent *extents,
                              size_t extent_count);
 void store_claims_remove(StoreClaims *claims, StoreClaim *claim);

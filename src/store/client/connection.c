@@ -115,6 +115,17 @@ ll_status store_exchange(StoreConnection *connection, ll_error *error) {
     return receive(connection, NULL, error);
 }
 
+ll_status store_connection_configure(StoreConnection *connection, const ll_store_placement *placement,
+                                     ll_error *error) {
+    store_request_begin(&connection->request, STORE_CONFIGURE, 0, connection->timeout_ms);
+    store_request_add(&connection->request, placement->replicas + placement->binding * STORE_BINDING, NULL, 0);
+    for (uint32_t index = 0; index < placement->host_count; index++)
+        store_request_add(&connection->request, placement->hosts[index], NULL, 0);
+    LL_TRY(store_exchange(connection, error));
+    connection->placement = *placement;
+    return LL_OK;
+}
+
 ll_status store_connection_greet(StoreConnection *connection, const char *name, uint64_t donated_bytes,
                                  StoreWelcome *welcome, int *pool_fd, ll_error *error) {
     struct timeval timeout = {connection->timeout_ms / 1000, connection->timeout_ms % 1000 * 1000L};
@@ -131,12 +142,15 @@ ll_status store_connection_greet(StoreConnection *connection, const char *name, 
     ll_status status = store_send(connection, error);
     /* A daemon that turns us away says why and hangs up, perhaps before we have spoken. */
     LL_TRY(status == LL_OK || status == LL_PEER_LOST ? receive(connection, pool_fd, error) : status);
-    if (connection->reply.bytes < sizeof(StoreReply) + sizeof *welcome || *pool_fd < 0)
+    size_t bytes = connection->reply.bytes - sizeof(StoreReply);
+    if (bytes < offsetof(StoreWelcome, in_cluster) || *pool_fd < 0)
         return ll_fail(error, LL_SYSTEM,
                        "the store at %s did not pass its pool; this process may have too many open files",
                        connection->path);
-    memcpy(welcome, connection->reply.data + sizeof(StoreReply), sizeof *welcome);
-    return LL_OK;
+    *welcome = (StoreWelcome){0};
+    memcpy(welcome, connection->reply.data + sizeof(StoreReply), bytes < sizeof *welcome ? bytes : sizeof *welcome);
+    connection->in_cluster = welcome->in_cluster;
+    return connection->in_cluster ? store_connection_configure(connection, &(ll_store_placement){0}, error) : LL_OK;
 }
 
 void store_connection_say_goodbye(StoreConnection *connection, bool linger) {

@@ -10,7 +10,9 @@ typedef struct {
     const char *path;
     uint32_t timeout_ms;
     bool busy, broken;
-    bool cut_short; /* part of a request went out, so nothing more may */
+    bool in_cluster;
+    ll_store_placement placement; /* as the daemon has it */
+    bool cut_short;               /* part of a request went out, so nothing more may */
     uint32_t spin_failures, sleeps_owed;
     StorePool *pool;
     StoreBuffer request, reply, grants;
@@ -19,6 +21,8 @@ typedef struct {
 /* Connects `fd` and says hello. LL_NOT_FOUND if nothing listens. The caller closes `*pool_fd`. */
 ll_status store_connection_greet(StoreConnection *connection, const char *name, uint64_t donated_bytes,
                                  StoreWelcome *welcome, int *pool_fd, ll_error *error);
+/* For a daemon in a cluster: says where later puts go, and how long it may take over a reply. */
+ll_status store_connection_configure(StoreConnection *connection, const ll_store_placement *placement, ll_error *error);
 /* Has the daemon hung up? Safe beside another thread's use. */
 bool store_connection_lost(const StoreConnection *connection);
 ll_status store_connection_fail_lost(const StoreConnection *connection, ll_error *error);

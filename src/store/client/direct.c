@@ -98,7 +98,7 @@ static ll_status note_claims(const StoreBatch *batch, StoreConnection *connectio
     }
     LL_TRY(send_releases(claiming->direct, error));
     connection->broken = !noted;
-    return noted ? LL_OK : ll_fail(error, LL_NO_MEMORY, "out of memory");
+    return noted ? LL_OK : ll_fail(error, LL_NO_MEMORY, "out of memory, or two hosts gave values one address");
 }
 
 static ll_status connect_direct(ll_store *store, ll_error *error) {

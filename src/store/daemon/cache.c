@@ -109,6 +109,7 @@ static bool drop_record(Disk *disk, Entry *entry) {
 }
 
 static void hide(Cache *cache, Entry *entry) {
+    if (cache->withdraw && entry->state == ENTRY_STORED) cache->withdraw(cache->observer, entry);
     if (entry->state != ENTRY_GONE)
         table_remove(entry->state == ENTRY_STORED ? &cache->stored : &cache->reserved, entry);
     entry->state = ENTRY_GONE;
@@ -165,21 +166,24 @@ typedef struct {
     struct iovec runs[];
 } Move;
 
-static bool start_move(Cache *cache, Entry *entry, Job job, int folder, Stamp stamp) {
-    const HeapRun *runs = cache->heap.runs;
+size_t cache_runs(const Cache *cache, const Entry *entry, struct iovec *runs) {
     size_t count = 0;
-    for (uint32_t run = entry->first_run; run != HEAP_NONE; run = runs[run].next) count++;
-    Move *move = malloc(sizeof *move + count * sizeof *move->runs);
+    uint64_t left = entry->value_bytes;
+    for (const HeapRun *run = &cache->heap.runs[entry->first_run]; left; run = &cache->heap.runs[run->next], count++) {
+        uint64_t bytes = run->bytes < left ? run->bytes : left;
+        if (runs) runs[count] = (struct iovec){cache->pool + run->offset, bytes};
+        left -= bytes;
+    }
+    return count;
+}
+
+static bool start_move(Cache *cache, Entry *entry, Job job, int folder, Stamp stamp) {
+    Move *move = malloc(sizeof *move + cache_runs(cache, entry, NULL) * sizeof *move->runs);
     if (!move) return false;
     *move = (Move){job, cache, entry, folder,
                    .head.header = {.stamp = stamp, .value_bytes = entry->value_bytes, .key_bytes = entry->key_bytes}};
     memcpy(move->head.key, entry->key, entry->key_bytes);
-    uint64_t left = entry->value_bytes;
-    for (uint32_t run = entry->first_run; run != HEAP_NONE; run = runs[run].next) {
-        uint64_t bytes = runs[run].bytes < left ? runs[run].bytes : left;
-        move->runs[move->run_count++] = (struct iovec){cache->pool + runs[run].offset, bytes};
-        left -= bytes;
-    }
+    move->run_count = cache_runs(cache, entry, move->runs);
     workers_submit(&cache->disk->workers, &move->job);
     return true;
 }
@@ -241,6 +245,24 @@ bool cache_evict(Cache *cache, Entry *entry) {
     return true;
 }
 
+/* To those who wait for its room, a loan is a spill. */
+static bool start_loan(Cache *cache, Entry *victim) {
+    if (!cache->lend || victim->record || !cache->lend(cache->observer, victim)) return false;
+    cache_pin(cache, victim);
+    victim->spilling = true;
+    cache->spilling_bytes += heap_footprint(victim->value_bytes);
+    return true;
+}
+
+void cache_end_loan(Cache *cache, Entry *entry) {
+    entry->spilling = false;
+    cache->spilling_bytes -= heap_footprint(entry->value_bytes);
+    bool stays = entry->state == ENTRY_STORED;
+    cache->evictions += !stays;
+    cache_unpin(cache, entry);
+    if (stays && entry_evictable(entry)) cache_evict(cache, entry);
+}
+
 static Room find_room(Cache *cache, uint64_t bytes, uint64_t awaited_bytes, uint32_t *first_run) {
     Heap *heap = &cache->heap;
     bytes = heap_footprint(bytes);
@@ -254,7 +276,7 @@ static Room find_room(Cache *cache, uint64_t bytes, uint64_t awaited_bytes, uint
         if (cache->spilling_bytes && (!victim || heap->free_bytes + cache->spilling_bytes >= awaited_bytes + bytes))
             return ROOM_COMING;
         if (!victim) return ROOM_NONE;
-        if (!cache_evict(cache, victim)) return ROOM_COMING;
+        if (!start_loan(cache, victim) && !cache_evict(cache, victim)) return ROOM_COMING;
     }
 }
 
@@ -351,7 +373,7 @@ ll_status cache_open(Cache *cache, const CacheOptions *options, ll_error *error)
     policy_init(&cache->policy);
     uint64_t noise[3];
     if (getrandom(noise, sizeof noise, 0) < 0) return ll_fail_errno(error, errno, "cannot get random numbers");
-    cache->seed = noise[0];
+    cache->seed = options->seed ? options->seed : noise[0];
     cache->instance = noise[1];
     cache->next_address = FIRST_ADDRESS + (noise[2] >> 14 << 12);
     LL_TRY(make_pool(cache, options->max_memory_bytes, error));

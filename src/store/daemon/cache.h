@@ -13,7 +13,8 @@ typedef struct {
     uint64_t memory_bytes, max_memory_bytes;
     const char *disk_path; /* or null */
     uint64_t disk_bytes;
-    bool commit; /* the first `memory_bytes`, now */
+    bool commit;   /* the first `memory_bytes`, now */
+    uint64_t seed; /* of the keys' hashes; 0 for a random one */
 } CacheOptions;
 
 typedef struct {
@@ -29,6 +30,11 @@ typedef struct {
     uint64_t seed, instance, generation, next_address;
     uint64_t evictable_bytes, spilling_bytes;
     uint64_t evictions, spills, loads;
+    /* A cluster's hooks, or null. `withdraw` hears of each stored entry that goes. `lend` may take over an eviction,
+     * and then calls cache_end_loan later. */
+    void *observer;
+    void (*withdraw)(void *observer, const Entry *entry);
+    bool (*lend)(void *observer, Entry *victim);
 } Cache;
 
 typedef enum {
@@ -55,9 +61,14 @@ void cache_touch(Cache *cache, Entry *entry, bool reused);
 
 /* Gives up the memory of an entry that has no pins, now or once it is on disk. False if the disk's queue is full. */
 bool cache_evict(Cache *cache, Entry *entry);
+/* The entry has been removed if another host took it. If not, it is evicted as usual. */
+void cache_end_loan(Cache *cache, Entry *entry);
 /* These give false if a file stays behind. */
 bool cache_remove(Cache *cache, Entry *entry);
 bool cache_clear(Cache *cache);
+
+/* Gives the number of runs that hold the entry's bytes, and fills `runs` unless it is null. */
+size_t cache_runs(const Cache *cache, const Entry *entry, struct iovec *runs);
 
 static inline bool entry_in_memory(const Entry *entry) { return entry->first_run != HEAP_NONE; }
 static inline bool entry_evictable(const Entry *entry) {

@@ -46,14 +46,30 @@ static void delete_tree(int parent, const char *name) {
     unlinkat(parent, name, AT_REMOVEDIR);
 }
 
+int disk_read_note(const Disk *disk, const char *name, char *text, size_t room) {
+    memset(text, 0, room);
+    int fd = openat(disk->folder, name, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return errno;
+    if (read(fd, text, room - 1) < 0) *text = '\0';
+    close(fd);
+    return 0;
+}
+
+int disk_write_note(const Disk *disk, const char *name, const char *text) {
+    int fd = openat(disk->scratch, name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    bool written = fd >= 0 && dprintf(fd, "%s", text) > 0 && !fsync(fd) &&
+                   !renameat(disk->scratch, name, disk->folder, name) && !fsync(disk->folder);
+    int failure = errno;
+    if (fd >= 0) close(fd);
+    return written ? 0 : failure;
+}
+
 /* A damaged format file loses nothing, since each record repeats its version and epoch. */
 static ll_status read_format(Disk *disk, ll_error *error) {
-    char text[128] = "", *cursor = text + strlen(VERSION_LABEL);
-    int fd = openat(disk->folder, FORMAT, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return errno == ENOENT ? LL_OK : ll_fail_errno(error, errno, "cannot read %s/%s", disk->path, FORMAT);
-    ssize_t bytes = read(fd, text, sizeof text - 1);
-    close(fd);
-    if (bytes < 0 || strncmp(text, VERSION_LABEL, strlen(VERSION_LABEL)) != 0) return LL_OK;
+    char text[128], *cursor = text + strlen(VERSION_LABEL);
+    int failure = disk_read_note(disk, FORMAT, text, sizeof text);
+    if (failure && failure != ENOENT) return ll_fail_errno(error, failure, "cannot read %s/%s", disk->path, FORMAT);
+    if (strncmp(text, VERSION_LABEL, strlen(VERSION_LABEL)) != 0) return LL_OK;
     unsigned long version = strtoul(cursor, &cursor, 10);
     if (version > RECORD_VERSION)
         return ll_fail(error, LL_UNSUPPORTED,
@@ -65,13 +81,10 @@ static ll_status read_format(Disk *disk, ll_error *error) {
 }
 
 static ll_status write_format(const Disk *disk, ll_error *error) {
-    int fd = openat(disk->scratch, FORMAT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    bool written = fd >= 0 &&
-                   dprintf(fd, "%s%d%s%" PRIu64 "\n", VERSION_LABEL, RECORD_VERSION, EPOCH_LABEL, disk->epoch) > 0 &&
-                   !fsync(fd) && !renameat(disk->scratch, FORMAT, disk->folder, FORMAT) && !fsync(disk->folder);
-    int failure = errno;
-    if (fd >= 0) close(fd);
-    return written ? LL_OK : ll_fail_errno(error, failure, "cannot write %s/%s", disk->path, FORMAT);
+    char text[128];
+    snprintf(text, sizeof text, "%s%d%s%" PRIu64 "\n", VERSION_LABEL, RECORD_VERSION, EPOCH_LABEL, disk->epoch);
+    int failure = disk_write_note(disk, FORMAT, text);
+    return failure ? ll_fail_errno(error, failure, "cannot write %s/%s", disk->path, FORMAT) : LL_OK;
 }
 
 static int compare_names(const void *left, const void *right) { return strcmp(left, right); }
@@ -198,10 +211,12 @@ typedef struct {
     uint64_t removals;
 } Sync;
 
-static void run_sync(Job *job) {
-    fsync(((Sync *)job)->disk->values);
-    fsync(((Sync *)job)->disk->folder);
+bool disk_sync_now(const Disk *disk) {
+    bool synced = !fsync(disk->values);
+    return !fsync(disk->folder) && synced;
 }
+
+static void run_sync(Job *job) { disk_sync_now(((Sync *)job)->disk); }
 
 static void finish_sync(Job *job) {
     Sync *sync = (Sync *)job;

@@ -1,6 +1,7 @@
 /* The disk tier's folder:
  *
  *     lowland-format     the format's version and the last epoch
+ *     lowland-bookmark   in a cluster: the last removal that these values reflect
  *     lowland-values/    one file for each record
  *     lowland-scratch/   files being written or deleted
  *
@@ -44,3 +45,9 @@ bool disk_retire(Disk *disk, Stamp stamp);
 bool disk_retire_all(Disk *disk);
 /* Would the first `removals` retirements survive a power cut? If not, sets about it: ask again when a job has ended. */
 bool disk_sync(Disk *disk, uint64_t removals);
+
+/* These wait for the disk, and may be called from any thread. A note is a small text file in the folder, which is
+ * replaced whole. Those two give 0 or an errno; a note that cannot be read is empty. */
+bool disk_sync_now(const Disk *disk);
+int disk_read_note(const Disk *disk, const char *name, char *text, size_t room);
+int disk_write_note(const Disk *disk, const char *name, const char *text);

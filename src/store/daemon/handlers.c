@@ -10,10 +10,7 @@ enum {
     MAX_REPLY_EXTENTS = 1 << 20,
 };
 
-#define EACH_ITEM(item, request)                                                                                       \
-    for (Item *item = (request)->items; item < (request)->items + (request)->header.count; item++)
-
-static void settle(Item *item, int outcome, const Entry *entry) {
+void handler_settle(Item *item, int outcome, const Entry *entry) {
     item->settled = true;
     item->answer.outcome = (uint8_t)outcome;
     if (!entry) return;
@@ -22,14 +19,14 @@ static void settle(Item *item, int outcome, const Entry *entry) {
     item->answer.on_disk = !entry_in_memory(entry) || entry->loading;
 }
 
-static void settle_absent(const Cache *cache, Item *item) {
+void handler_settle_absent(const Cache *cache, Item *item) {
     bool unfinished = cache->reserved.count && table_find(&cache->reserved, item->key);
-    settle(item, unfinished ? LL_STORE_UNFINISHED : LL_STORE_MISSING, NULL);
+    handler_settle(item, unfinished ? LL_STORE_UNFINISHED : LL_STORE_MISSING, NULL);
 }
 
 /* For a walk through the items in order. An index of a million keys is far larger than the processor's cache, and this
  * overlaps the misses of several lookups. */
-static Entry *look_up(const Handling *handling, const Item *item) {
+Entry *handler_look_up(const Handling *handling, const Item *item) {
     const Table *table = &handling->cache->stored;
     const Item *items = handling->request->items;
     size_t index = (size_t)(item - items), count = handling->request->header.count;
@@ -56,7 +53,7 @@ static uint16_t append_extents(StoreBuffer *output, const Heap *heap, const Entr
     return count;
 }
 
-static Progress answer(Handling *handling) {
+Progress handler_answer(Handling *handling) {
     Session *session = handling->session;
     StoreBuffer *output = &session->output;
     size_t extent_count = 0;
@@ -77,7 +74,7 @@ static Progress answer(Handling *handling) {
     return PROGRESS_ANSWERED;
 }
 
-static Progress fail(Handling *handling, Progress progress, ll_status status, const char *message) {
+Progress handler_fail(Handling *handling, Progress progress, ll_status status, const char *message) {
     ll_set_error(&handling->error, status, 0, "%s", message);
     return progress;
 }
@@ -86,8 +83,9 @@ static Progress hello(Handling *handling) {
     Session *session = handling->session;
     const Item *item = handling->request->items;
     if (!(session->client = service_join(handling->service, item->key, item->number)))
-        return fail(handling, PROGRESS_REFUSED, LL_NO_MEMORY, "the daemon is out of memory");
-    StoreWelcome welcome = {handling->cache->instance, handling->cache->mapped_bytes, handling->service->is_private};
+        return handler_fail(handling, PROGRESS_REFUSED, LL_NO_MEMORY, "the daemon is out of memory");
+    StoreWelcome welcome = {handling->cache->instance, handling->cache->mapped_bytes, handling->service->is_private,
+                            handling->service->cluster != NULL};
     store_buffer_append(&session->output, &welcome, sizeof welcome);
     session->owed_pool = true;
     return PROGRESS_ANSWERED;
@@ -102,16 +100,16 @@ static Progress query(Handling *handling) {
     Request *request = handling->request;
     bool gap = false;
     EACH_ITEM(item, request) {
-        item->found = gap ? NULL : look_up(handling, item);
+        item->found = gap ? NULL : handler_look_up(handling, item);
         if (item->found)
-            settle(item, LL_STORE_DONE, item->found);
+            handler_settle(item, LL_STORE_DONE, item->found);
         else if (gap)
-            settle(item, LL_STORE_MISSING, NULL);
+            handler_settle(item, LL_STORE_MISSING, NULL);
         else
-            settle_absent(handling->cache, item);
+            handler_settle_absent(handling->cache, item);
         gap = !item->found && request->header.op == STORE_PREFIX;
     }
-    answer(handling);
+    handler_answer(handling);
     if (request->header.op == STORE_DESCRIBE) return PROGRESS_ANSWERED;
     handling->missed = false; /* "no" is a good answer to this question */
     request->owes_touches = true;
@@ -149,7 +147,11 @@ static void lack_room(const Handling *handling, Item *item, Room room, uint64_t 
     uint64_t brief = handling->service->brief_bytes;
     bool soon = brief && bytes <= cache->heap.capacity_bytes &&
                 bytes <= cache->heap.free_bytes + cache->evictable_bytes + cache->spilling_bytes + brief;
-    settle(item, soon ? STORE_BUSY : LL_STORE_FULL, NULL);
+    handler_settle(item, soon ? STORE_BUSY : LL_STORE_FULL, NULL);
+}
+
+void handler_settle_no_room(const Handling *handling, Item *item, uint64_t bytes) {
+    lack_room(handling, item, ROOM_NONE, bytes, &(Awaited){0});
 }
 
 static void add_hold(const Handling *handling, Item *item, Entry *entry, bool writes) {
@@ -161,7 +163,7 @@ static void add_hold(const Handling *handling, Item *item, Entry *entry, bool wr
 static bool settle_duplicate(const Handling *handling, Item *item, Entry *stored) {
     if (stored) {
         cache_touch(handling->cache, stored, true);
-        settle(item, LL_STORE_DUPLICATE, stored);
+        handler_settle(item, LL_STORE_DUPLICATE, stored);
         return true;
     }
     /* Another session's reservation is no obstacle, since that writer may be stopped for ever. */
@@ -169,7 +171,7 @@ static bool settle_duplicate(const Handling *handling, Item *item, Entry *stored
     for (Entry *own; (own = table_next(&handling->cache->reserved, item->key, &probes));) {
         if (own->writer != handling->session) continue;
         item->answer.hold = own->writer_hold;
-        settle(item, LL_STORE_DUPLICATE, own);
+        handler_settle(item, LL_STORE_DUPLICATE, own);
         return true;
     }
     return false;
@@ -181,7 +183,7 @@ static Progress reserve(Handling *handling) {
     session->gpu_writes |= (request->header.flags & STORE_GPU_WRITES) != 0;
     if (!request->begun) { /* first, so that the batch does not evict its own keys */
         EACH_ITEM(item, request) {
-            Entry *stored = look_up(handling, item);
+            Entry *stored = handler_look_up(handling, item);
             if (stored) settle_duplicate(handling, item, stored);
         }
     }
@@ -198,7 +200,7 @@ static Progress reserve(Handling *handling) {
             cache_unpin(handling->cache, entry);
             entry->writer = session;
             entry->writer_hold = item->answer.hold;
-            settle(item, LL_STORE_DONE, entry);
+            handler_settle(item, LL_STORE_DONE, entry);
         } else {
             lack_room(handling, item, room, item->number, &awaited);
         }
@@ -214,17 +216,17 @@ static Progress reserve(Handling *handling) {
         else
             reused |= item->answer.outcome == LL_STORE_DUPLICATE;
     }
-    return answer(handling);
+    return handler_answer(handling);
 }
 
 /* Takes a hold on the item's value, unless it is only on disk and `awaited` is null. */
 static void fetch_one(const Handling *handling, Item *item, Entry *entry, Awaited *awaited) {
     if (!entry) {
-        settle_absent(handling->cache, item);
+        handler_settle_absent(handling->cache, item);
     } else if (item->number != STORE_ANY_SIZE && item->number != entry->value_bytes) {
-        settle(item, LL_STORE_WRONG_SIZE, entry);
+        handler_settle(item, LL_STORE_WRONG_SIZE, entry);
     } else if (!holds_prepare(&handling->session->holds)) {
-        settle(item, LL_STORE_FULL, NULL);
+        handler_settle(item, LL_STORE_FULL, NULL);
     } else if (!entry_in_memory(entry) && !awaited) {
         cache_touch(handling->cache, entry, true);
     } else {
@@ -238,12 +240,16 @@ static void fetch_one(const Handling *handling, Item *item, Entry *entry, Awaite
     }
 }
 
+void handler_hold_in_memory(const Handling *handling, Item *item, Entry *entry) {
+    fetch_one(handling, item, entry, NULL);
+}
+
 static Progress fetch(Handling *handling) {
     Request *request = handling->request;
     Service *service = handling->service;
     Holds *holds = &handling->session->holds;
     if (!request->begun) /* pin what is in memory first, so that loading the rest does not evict it */
-        EACH_ITEM(item, request) fetch_one(handling, item, look_up(handling, item), NULL);
+        EACH_ITEM(item, request) fetch_one(handling, item, handler_look_up(handling, item), NULL);
     Awaited awaited = {0};
     EACH_ITEM(item, request) {
         if (!item->settled && !item->holding)
@@ -256,7 +262,7 @@ static Progress fetch(Handling *handling) {
                 holds_drop(holds, service, hold);
                 *item = (Item){.settled = true, .answer.outcome = LL_STORE_MISSING};
             } else {
-                settle(item, LL_STORE_DONE, hold->entry);
+                handler_settle(item, LL_STORE_DONE, hold->entry);
             }
         }
         if (awaited.items == MAX_AWAITED_ITEMS) break;
@@ -270,7 +276,7 @@ static Progress fetch(Handling *handling) {
         service->hits += item->holding;
         service->misses += item->answer.outcome == LL_STORE_MISSING || item->answer.outcome == LL_STORE_UNFINISHED;
     }
-    return answer(handling);
+    return handler_answer(handling);
 }
 
 static Progress end_holds(Handling *handling) {
@@ -281,11 +287,13 @@ static Progress end_holds(Handling *handling) {
         Item *item = &request->items[index];
         Hold *hold = holds_find(holds, item->number);
         if (!hold || (commits && !hold->writes))
-            return fail(handling, PROGRESS_REFUSED, LL_INVALID, "the connection has no such hold");
-        if (commits) settle(item, cache_commit(handling->cache, hold->entry), hold->entry);
+            return handler_fail(handling, PROGRESS_REFUSED, LL_INVALID, "the connection has no such hold");
+        if (commits) handler_settle(item, cache_commit(handling->cache, hold->entry), hold->entry);
         holds_drop(holds, handling->service, hold);
     }
-    return commits ? answer(handling) : request->header.flags & STORE_LASTING ? PROGRESS_ANSWERED : PROGRESS_SILENT;
+    return commits                                 ? handler_answer(handling)
+           : request->header.flags & STORE_LASTING ? PROGRESS_ANSWERED
+                                                   : PROGRESS_SILENT;
 }
 
 static bool removals_synced(const Handling *handling) {
@@ -298,34 +306,35 @@ static Progress remove_keys(Handling *handling) {
     Cache *cache = handling->cache;
     EACH_ITEM(item, handling->request) {
         if (item->settled) break;
-        Entry *entry = look_up(handling, item);
+        Entry *entry = handler_look_up(handling, item);
         int outcome = !entry ? LL_STORE_MISSING : cache_remove(cache, entry) ? LL_STORE_DONE : LL_STORE_DISK_FAILED;
         while ((entry = table_find(&cache->reserved, item->key))) {
             cache_remove(cache, entry);
             if (outcome == LL_STORE_MISSING) outcome = LL_STORE_DONE;
         }
-        settle(item, outcome, NULL);
+        handler_settle(item, outcome, NULL);
     }
-    return removals_synced(handling) ? answer(handling) : PROGRESS_WAITING;
+    return removals_synced(handling) ? handler_answer(handling) : PROGRESS_WAITING;
 }
 
 static Progress clear(Handling *handling) {
     if (!handling->request->begun && !cache_clear(handling->cache))
-        return fail(handling, PROGRESS_FAILED, LL_SYSTEM,
-                    "the store is empty, but files on its disk could not be removed");
+        return handler_fail(handling, PROGRESS_FAILED, LL_SYSTEM,
+                            "the store is empty, but files on its disk could not be removed");
     return removals_synced(handling) ? PROGRESS_ANSWERED : PROGRESS_WAITING;
 }
 
 static Progress spill(Handling *handling) {
     Cache *cache = handling->cache;
     if (!cache->disk)
-        return fail(handling, PROGRESS_FAILED, LL_UNSUPPORTED, "the store has no disk tier; serve it with --disk");
+        return handler_fail(handling, PROGRESS_FAILED, LL_UNSUPPORTED,
+                            "the store has no disk tier; serve it with --disk");
     bool waiting = false;
     EACH_ITEM(item, handling->request) {
         if (item->settled) continue;
         Entry *entry = table_find(&cache->stored, item->key);
         if (entry && !entry->record && disk_footprint(entry) > cache->disk->capacity_bytes) {
-            settle(item, LL_STORE_FULL, entry);
+            handler_settle(item, LL_STORE_FULL, entry);
             continue;
         }
         if (entry && entry_evictable(entry)) {
@@ -333,13 +342,13 @@ static Progress spill(Handling *handling) {
             entry = table_find(&cache->stored, item->key);
         }
         if (!entry)
-            settle_absent(cache, item);
+            handler_settle_absent(cache, item);
         else if (entry->spilling)
             waiting = true;
         else
-            settle(item, LL_STORE_DONE, entry); /* a pinned value stays in memory */
+            handler_settle(item, LL_STORE_DONE, entry); /* a pinned value stays in memory */
     }
-    return waiting ? PROGRESS_WAITING : answer(handling);
+    return waiting ? PROGRESS_WAITING : handler_answer(handling);
 }
 
 static Progress status(Handling *handling) {
@@ -349,17 +358,34 @@ static Progress status(Handling *handling) {
 
 static Progress stop(Handling *handling) {
     if (!handling->session->is_owner)
-        return fail(handling, PROGRESS_FAILED, LL_DENIED, "only the store's owner may stop it");
+        return handler_fail(handling, PROGRESS_FAILED, LL_DENIED, "only the store's owner may stop it");
     handling->service->stopping = true;
     return PROGRESS_WAITING;
 }
 
+static Progress need_cluster(Handling *handling) {
+    return handler_fail(handling, PROGRESS_FAILED, LL_UNSUPPORTED, "this store is in no cluster; serve it with --etcd");
+}
+
 Progress handle_request(Handling *handling) {
     static Progress (*const handlers[STORE_OP_END])(Handling *) = {
-        [STORE_HELLO] = hello,       [STORE_GOODBYE] = goodbye,    [STORE_EXISTS] = query, [STORE_PREFIX] = query,
-        [STORE_DESCRIBE] = query,    [STORE_RESERVE] = reserve,    [STORE_FETCH] = fetch,  [STORE_COMMIT] = end_holds,
-        [STORE_RELEASE] = end_holds, [STORE_REMOVE] = remove_keys, [STORE_CLEAR] = clear,  [STORE_SPILL] = spill,
-        [STORE_STATUS] = status,     [STORE_STOP] = stop,
+        [STORE_HELLO] = hello,
+        [STORE_GOODBYE] = goodbye,
+        [STORE_EXISTS] = query,
+        [STORE_PREFIX] = query,
+        [STORE_DESCRIBE] = query,
+        [STORE_RESERVE] = reserve,
+        [STORE_FETCH] = fetch,
+        [STORE_COMMIT] = end_holds,
+        [STORE_RELEASE] = end_holds,
+        [STORE_REMOVE] = remove_keys,
+        [STORE_CLEAR] = clear,
+        [STORE_SPILL] = spill,
+        [STORE_STATUS] = status,
+        [STORE_STOP] = stop,
+        [STORE_DRAIN] = need_cluster,
+        [STORE_HOSTS] = need_cluster,
+        [STORE_CONFIGURE] = need_cluster,
     };
     return handlers[handling->request->header.op](handling);
 }

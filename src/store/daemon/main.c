@@ -63,12 +63,14 @@ static ll_status prepare_process(const DaemonOptions *options, int *stop_fd, ll_
     return *stop_fd < 0 ? ll_fail_errno(error, errno, "cannot wait for signals") : LL_OK;
 }
 
-static void announce(const DaemonOptions *options, const Service *service) {
+static void announce(const DaemonOptions *options, Service *service) {
     const Cache *cache = &service->cache;
     double mebibytes = (double)cache->heap.capacity_bytes / (1 << 20);
     printf("lowland: %s of %.4g %s at %s (pid %d)", options->is_private ? "started a private store" : "serving a store",
            mebibytes < 1024 ? mebibytes : mebibytes / 1024, mebibytes < 1024 ? "MiB" : "GiB", service->socket_path,
            getpid());
+    ClusterReport cluster = service->cluster ? cluster_report(service->cluster) : (ClusterReport){0};
+    if (cluster.name) printf("; host %u of the cluster '%s'", cluster.rank, cluster.name);
     if (cache->disk) printf("; %zu values on disk", cache->disk->record_count);
     if (*service->metrics_url) printf("; metrics at %s", service->metrics_url);
     if (options->idle_ns) printf("; it exits after %g minutes without a client", (double)options->idle_ns / 60e9);
@@ -100,10 +102,12 @@ int main(int count, char **arguments) {
     if (status == LL_OK) status = service_open(&service, &options.cache, &error);
     service.socket_path = listener.socket.path;
     service.lease_ms = options.lease_ms;
-    service.is_private = options.is_private;
+    service.is_private = options.is_private && !options.cluster.etcd; /* a client could not start its like */
     if (status == LL_OK && options.metrics &&
         (status = web_start(&service, options.metrics, &server.web, &error)) != LL_OK)
         code = STORE_EXIT_NO_METRICS;
+    if (status == LL_OK && options.cluster.etcd)
+        status = cluster_join(&service, &options.cluster, server.stop_fd, &error);
     if (status == LL_OK) announce(&options, &service);
     if (status == LL_OK && options.detach) status = report_ready(ready_fd, &error);
     if (status == LL_OK) status = server_run(&server, &error);

@@ -1,10 +1,11 @@
 /* The daemon's command line. */
 #pragma once
 
-#include "store/daemon/cache.h"
+#include "store/cluster/cluster.h"
 
 typedef struct {
     CacheOptions cache;
+    ClusterOptions cluster;
     const char *socket, *group, *metrics;
     uint64_t idle_ns, lease_ms;
     bool detach, is_private, with_parent, help;

@@ -85,20 +85,82 @@ static Figures gather_figures(const Service *service) {
     }};
 }
 
+bool next_segment(const Service *service, unsigned *cursor, Segment *segment) {
+    const Cache *cache = &service->cache;
+    unsigned host_count = service->cluster ? cluster_report(service->cluster).host_count : 1;
+    while (*cursor / 2 < host_count) {
+        bool on_disk = *cursor % 2;
+        uint64_t own[HOST_FIGURE_COUNT] = {[HOST_MEMORY_BYTES] = cache->heap.capacity_bytes,
+                                           [HOST_USED_BYTES] = used_bytes(cache),
+                                           [HOST_DISK_BYTES] = cache->disk ? cache->disk->capacity_bytes : 0,
+                                           [HOST_DISK_USED_BYTES] = cache->disk ? cache->disk->used_bytes : 0};
+        HostReport host =
+            service->cluster ? cluster_report_host(service->cluster, *cursor / 2) : (HostReport){.figures = own};
+        ++*cursor;
+        *segment = (Segment){"", on_disk ? "SSD" : "DRAM", host.figures[on_disk ? HOST_DISK_BYTES : HOST_MEMORY_BYTES],
+                             host.figures[on_disk ? HOST_DISK_USED_BYTES : HOST_USED_BYTES]};
+        snprintf(segment->name, sizeof segment->name, "rank-%u-%s", host.rank, on_disk ? "ssd" : "dram");
+        if (!on_disk || segment->total_bytes) return true;
+    }
+    return false;
+}
+
+Segment sum_segments(const Service *service, const char *medium) {
+    Segment sum = {.medium = medium}, segment;
+    for (unsigned cursor = 0; next_segment(service, &cursor, &segment);) {
+        if (strcmp(segment.medium, medium) != 0) continue;
+        sum.total_bytes += segment.total_bytes;
+        sum.used_bytes += segment.used_bytes;
+    }
+    return sum;
+}
+
+#define AS_ROW(id, name, help) {name, "host_" name, help},
+static const Figure host_figures[HOST_FIGURE_COUNT] = {HOST_FIGURES(AS_ROW)};
+
+static const char *truth(bool value) { return value ? "true" : "false"; }
+
+static void text_field(StoreBuffer *out, const char *name, const char *text) {
+    store_buffer_print(out, ", \"%s\": ", name);
+    report_json_string(out, text, strlen(text));
+}
+
+static void cluster_status(Cluster *cluster, StoreBuffer *out) {
+    ClusterReport report = cluster_report(cluster);
+    store_buffer_print(out,
+                       ", \"cluster\": {\"rank\": %u, \"replicas\": %u, \"epoch\": %" PRIu64 ", \"removals\": %" PRIu64
+                       ", \"serving\": %s, \"draining\": %s, \"tls\": %s",
+                       report.rank, report.replicas, report.epoch, report.removals, truth(report.serving),
+                       truth(report.draining), truth(report.tls));
+    text_field(out, "name", report.name);
+    text_field(out, "trouble", report.trouble);
+    store_buffer_print(out, ", \"hosts\": [");
+    for (unsigned index = 0; index < report.host_count; index++) {
+        HostReport host = cluster_report_host(cluster, index);
+        store_buffer_print(out, "%s{\"rank\": %u, \"reachable\": %s, \"draining\": %s", index ? ", " : "", host.rank,
+                           truth(host.reachable), truth(host.draining));
+        text_field(out, "address", host.address);
+        text_field(out, "trouble", host.trouble);
+        for (int row = 0; row < HOST_FIGURE_COUNT; row++)
+            store_buffer_print(out, ", \"%s\": %" PRIu64, host_figures[row].name, host.figures[row]);
+        store_buffer_print(out, "}");
+    }
+    store_buffer_print(out, "]}");
+}
+
 void report_status(const Service *service, StoreBuffer *out) {
     const Disk *disk = service->cache.disk;
     const char *const texts[][2] = {{"version", ll_version()},
                                     {"socket", service->socket_path},
                                     {"disk", disk ? disk->path : ""},
                                     {"metrics_url", service->metrics_url}};
-    store_buffer_print(out, "{\"pid\": %d, \"private\": %s", getpid(), service->is_private ? "true" : "false");
-    for (size_t index = 0; index < sizeof texts / sizeof *texts; index++) {
-        store_buffer_print(out, ", \"%s\": ", texts[index][0]);
-        report_json_string(out, texts[index][1], strlen(texts[index][1]));
-    }
+    store_buffer_print(out, "{\"pid\": %d, \"private\": %s", getpid(), truth(service->is_private));
+    for (size_t index = 0; index < sizeof texts / sizeof *texts; index++)
+        text_field(out, texts[index][0], texts[index][1]);
     Figures figures = gather_figures(service);
     for (const Figure *figure = figures.rows; figure->name; figure++)
         store_buffer_print(out, ", \"%s\": %" PRIu64, figure->name, figure->value);
+    if (service->cluster) cluster_status(service->cluster, out);
     store_buffer_print(out, "}");
 }
 
@@ -143,15 +205,42 @@ static void plain_metric(StoreBuffer *out, const char *name, const char *help, u
     store_buffer_print(out, "memcache_%s %" PRIu64 "\n", name, value);
 }
 
-static void tier_metric(StoreBuffer *out, const Cache *cache, const char *name, bool by_segment, bool capacity) {
+static void segment_metric(StoreBuffer *out, const Service *service, const char *name, bool capacity) {
     begin_metric(out, name, capacity ? "Size in bytes" : "Bytes in use");
-    const char *label = by_segment ? "segment" : "medium";
-    if (!by_segment) store_buffer_print(out, "memcache_%s{medium=\"hbm\"} 0\n", name);
-    store_buffer_print(out, "memcache_%s{%s=\"%s\"} %" PRIu64 "\n", name, label, by_segment ? MEMORY_SEGMENT : "dram",
-                       capacity ? cache->heap.capacity_bytes : used_bytes(cache));
-    if (cache->disk)
-        store_buffer_print(out, "memcache_%s{%s=\"%s\"} %" PRIu64 "\n", name, label, by_segment ? DISK_SEGMENT : "ssd",
-                           capacity ? cache->disk->capacity_bytes : cache->disk->used_bytes);
+    Segment segment;
+    for (unsigned cursor = 0; next_segment(service, &cursor, &segment);)
+        store_buffer_print(out, "memcache_%s{segment=\"%s\"} %" PRIu64 "\n", name, segment.name,
+                           capacity ? segment.total_bytes : segment.used_bytes);
+}
+
+static void medium_metric(StoreBuffer *out, const Service *service, const char *name, bool capacity) {
+    begin_metric(out, name, capacity ? "Size in bytes" : "Bytes in use");
+    Segment memory = sum_segments(service, "DRAM"), disk = sum_segments(service, "SSD");
+    store_buffer_print(out, "memcache_%s{medium=\"hbm\"} 0\nmemcache_%s{medium=\"dram\"} %" PRIu64 "\n", name, name,
+                       capacity ? memory.total_bytes : memory.used_bytes);
+    if (disk.total_bytes)
+        store_buffer_print(out, "memcache_%s{medium=\"ssd\"} %" PRIu64 "\n", name,
+                           capacity ? disk.total_bytes : disk.used_bytes);
+}
+
+static void cluster_metrics(Cluster *cluster, StoreBuffer *out) {
+    ClusterReport report = cluster_report(cluster);
+    plain_metric(out, "cluster_hosts", "Members of the cluster", report.host_count);
+    plain_metric(out, "cluster_serving", "1 while this host's membership is live", report.serving);
+    plain_metric(out, "cluster_epoch", "The revision in etcd as of which the members are known", report.epoch);
+    plain_metric(out, "cluster_removals_total", "Batches of removals that this host has caught up with",
+                 report.removals);
+    for (int row = 0; row <= HOST_FIGURE_COUNT; row++) {
+        bool counted = row < HOST_FIGURE_COUNT;
+        const Figure *figure =
+            counted ? &host_figures[row] : &(Figure){.metric = "host_reachable", .help = "1 if this host reaches it"};
+        begin_metric(out, figure->metric, figure->help);
+        for (unsigned index = 0; index < report.host_count; index++) {
+            HostReport host = cluster_report_host(cluster, index);
+            store_buffer_print(out, "memcache_%s{rank=\"%u\"} %" PRIu64 "\n", figure->metric, host.rank,
+                               counted ? host.figures[row] : host.reachable);
+        }
+    }
 }
 
 void report_metrics(const Service *service, StoreBuffer *out) {
@@ -166,10 +255,11 @@ void report_metrics(const Service *service, StoreBuffer *out) {
     Figures figures = gather_figures(service);
     for (const Figure *figure = figures.rows; figure->name; figure++)
         plain_metric(out, figure->metric, figure->help, figure->value);
-    tier_metric(out, &service->cache, "segment_capacity_bytes", true, true);
-    tier_metric(out, &service->cache, "segment_allocated_bytes", true, false);
-    tier_metric(out, &service->cache, "total_capacity_bytes", false, true);
-    tier_metric(out, &service->cache, "allocated_bytes", false, false);
+    segment_metric(out, service, "segment_capacity_bytes", true);
+    segment_metric(out, service, "segment_allocated_bytes", false);
+    medium_metric(out, service, "total_capacity_bytes", true);
+    medium_metric(out, service, "allocated_bytes", false);
+    if (service->cluster) cluster_metrics(service->cluster, out);
 }
 
 void report_summary(const Service *service, StoreBuffer *out) {

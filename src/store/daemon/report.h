@@ -1,11 +1,19 @@
 /* The daemon's state as text. Each function appends to `out`. */
 #pragma once
 
-#include "store/daemon/service.h"
+#include "store/cluster/cluster.h"
 
-/* The names that MemCache gives to the parts of its pool. */
-#define MEMORY_SEGMENT "rank-0-dram"
-#define DISK_SEGMENT "rank-0-ssd"
+/* A part of the pool, under the name that MemCache would give it. */
+typedef struct {
+    char name[24];
+    const char *medium;
+    uint64_t total_bytes, used_bytes;
+} Segment;
+
+/* Each host's memory and disk. `*cursor` starts at 0. */
+bool next_segment(const Service *service, unsigned *cursor, Segment *segment);
+/* The sum of the segments of "DRAM" or "SSD". */
+Segment sum_segments(const Service *service, const char *medium);
 
 /* Any bytes as the inside of a JSON string. What could pass for markup, a line break or a terminal's command is
  * escaped, and a byte that is not UTF-8 becomes \udcXX, as in Python's "surrogateescape". */

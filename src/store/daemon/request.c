@@ -28,6 +28,8 @@ static const Shape shapes[STORE_OP_END] = {
     [STORE_RELEASE] = HOLDS,
     [STORE_REMOVE] = KEYS,
     [STORE_SPILL] = KEYS,
+    [STORE_HOSTS] = KEYS,
+    [STORE_CONFIGURE] = {.least_items = 1, .most_items = 1 + LL_STORE_MAX_REPLICAS},
 };
 
 ll_status request_check_header(const StoreRequest *header, ll_error *error) {
@@ -56,6 +58,7 @@ ll_status request_parse(Request *request, const StoreRequest *header, const char
     if (!request->items) return ll_fail(error, LL_NO_MEMORY, "the daemon is out of memory");
     request->header = *header;
     request->begun = request->owes_touches = false;
+    request->stage = STAGE_NEW;
     const Shape *shape = &shapes[header->op];
     const char *end = body + header->body_bytes;
     for (uint32_t index = 0; index < header->count; index++) {

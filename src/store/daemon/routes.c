@@ -8,14 +8,8 @@
 static const char JSON[] = "application/json", TEXT[] = "text/plain; charset=utf-8";
 
 typedef struct {
-    const char *name, *medium;
-    uint64_t total_bytes, used_bytes;
-} Segment;
-
-typedef struct {
     Service *service;
     Key argument;
-    Segment segments[3]; /* the last has no name */
     StoreBuffer *out;
 } Page;
 
@@ -50,11 +44,12 @@ static bool describe_key(const Page *page, const char *text, size_t bytes) {
     bool in_memory = entry && entry_in_memory(entry), on_disk = entry && entry->record;
     store_buffer_print(page->out, "{\"key\": ");
     report_json_string(page->out, text, bytes);
-    store_buffer_print(page->out,
-                       ", \"size\": %" PRIu64 ", \"prot\": 0, \"numBlobs\": %d, \"valid\": %s, \"blobs\": [%s%s%s]}",
-                       entry ? entry->value_bytes : 0, in_memory + on_disk, entry ? "true" : "false",
-                       in_memory ? "{\"rank\": 0, \"medium\": \"DRAM\"}" : "", in_memory && on_disk ? ", " : "",
-                       on_disk ? "{\"rank\": 0, \"medium\": \"SSD\"}" : "");
+    store_buffer_print(page->out, ", \"size\": %" PRIu64 ", \"prot\": 0, \"numBlobs\": %d, \"valid\": %s, \"blobs\": [",
+                       entry ? entry->value_bytes : 0, in_memory + on_disk, entry ? "true" : "false");
+    unsigned rank = page->service->cluster ? cluster_report(page->service->cluster).rank : 0;
+    if (in_memory) store_buffer_print(page->out, "{\"rank\": %u, \"medium\": \"DRAM\"}%s", rank, on_disk ? ", " : "");
+    if (on_disk) store_buffer_print(page->out, "{\"rank\": %u, \"medium\": \"SSD\"}", rank);
+    store_buffer_print(page->out, "]}");
     return entry;
 }
 
@@ -74,13 +69,14 @@ static const char *many_keys(const Page *page) {
 }
 
 static const char *all_segments(const Page *page) {
-    for (const Segment *segment = page->segments; segment->name; segment++)
-        store_buffer_print(page->out, "%s\n", segment->name);
+    Segment segment;
+    for (unsigned cursor = 0; next_segment(page->service, &cursor, &segment);)
+        store_buffer_print(page->out, "%s\n", segment.name);
     return NULL;
 }
 
-static const Segment *named_segment(const Page *page) {
-    for (const Segment *segment = page->segments; segment->name; segment++)
+static const Segment *named_segment(const Page *page, Segment *segment) {
+    for (unsigned cursor = 0; next_segment(page->service, &cursor, segment);)
         if (strlen(segment->name) == page->argument.bytes &&
             !memcmp(segment->name, page->argument.text, page->argument.bytes))
             return segment;
@@ -97,13 +93,13 @@ static void describe_segment(StoreBuffer *out, const char *label, const Segment 
 }
 
 static const char *one_segment(const Page *page) {
-    const Segment *segment = named_segment(page);
+    const Segment *segment = named_segment(page, &(Segment){0});
     if (segment) describe_segment(page->out, "segment", segment);
     return segment ? NULL : "no such segment";
 }
 
 static const char *segment_status(const Page *page) {
-    const Segment *segment = named_segment(page);
+    const Segment *segment = named_segment(page, &(Segment){0});
     if (!segment) return "no such segment";
     store_buffer_print(page->out, "{\"success\": true, \"segment\": \"%s\", \"status\": 1, \"status_name\": \"OK\"}",
                        segment->name);
@@ -126,18 +122,31 @@ static void describe_usage(StoreBuffer *out, const char *label, const Segment *s
 static const char *usage(const Page *page) {
     begin_capacity(page->out);
     describe_usage(page->out, "npu", &(Segment){0});
-    describe_usage(page->out, "cpu", &page->segments[0]);
+    Segment memory = sum_segments(page->service, "DRAM");
+    describe_usage(page->out, "cpu", &memory);
     store_buffer_print(page->out, "}");
     return NULL;
 }
 
 static const char *remaining(const Page *page) {
     begin_capacity(page->out);
-    for (const Segment *segment = page->segments; segment->name; segment++) {
-        store_buffer_print(page->out, segment == page->segments ? ", \"segments\": [" : ", ");
-        describe_segment(page->out, "segment_name", segment);
+    store_buffer_print(page->out, ", \"segments\": [");
+    Segment segment;
+    for (unsigned cursor = 0; next_segment(page->service, &cursor, &segment);) {
+        if (cursor > 1) store_buffer_print(page->out, ", ");
+        describe_segment(page->out, "segment_name", &segment);
     }
     store_buffer_print(page->out, "]}");
+    return NULL;
+}
+
+#define LEADER "\"leader_address\": \"unknown\", \"view_version\": 0}"
+
+static const char *health(const Page *page) {
+    bool serving = !page->service->cluster || cluster_report(page->service->cluster).serving;
+    store_buffer_print(
+        page->out, "{\"status\": \"%s\", \"role\": \"leader\", \"ha_state\": \"%s\", \"service_ready\": %s, " LEADER,
+        serving ? "ok" : "cut off", serving ? "serving" : "waiting", serving ? "true" : "false");
     return NULL;
 }
 
@@ -148,10 +157,8 @@ typedef struct {
     const char *body, *failure; /* in place of a writer */
 } Route;
 
-#define LEADER "\"leader_address\": \"unknown\", \"view_version\": 0}"
 static const Route routes[] = {
-    {"/health", JSON,
-     .body = "{\"status\": \"ok\", \"role\": \"leader\", \"ha_state\": \"serving\", \"service_ready\": true, " LEADER},
+    {"/health", JSON, health},
     {"/role", TEXT, .body = "leader"},
     {"/ha_status", TEXT, .body = "serving"},
     {"/leader", JSON, .body = "{\"present\": true, " LEADER},
@@ -169,18 +176,14 @@ static const Route routes[] = {
     {"/api/v1/capacity/usage", JSON, usage},
     {"/api/v1/capacity/segment_remaining", JSON, remaining},
     {"/metadata", .failure = "this store keeps no metadata entries"},
-    {"/api/v1/drain_jobs", .failure = "draining is not supported"},
-    {"/api/v1/drain_jobs/query", .failure = "draining is not supported"},
-    {"/api/v1/drain_jobs/cancel", .failure = "draining is not supported"},
+    {"/api/v1/drain_jobs", .failure = "draining is not supported over HTTP"},
+    {"/api/v1/drain_jobs/query", .failure = "draining is not supported over HTTP"},
+    {"/api/v1/drain_jobs/cancel", .failure = "draining is not supported over HTTP"},
     {NULL},
 };
 
 static const char *write_page(Service *service, const Route *found, const WebRequest *request, StoreBuffer *out) {
-    const Cache *cache = &service->cache;
-    Page page = {service, .segments = {{MEMORY_SEGMENT, "DRAM", cache->heap.capacity_bytes, used_bytes(cache)}},
-                 .out = out};
-    if (cache->disk)
-        page.segments[1] = (Segment){DISK_SEGMENT, "SSD", cache->disk->capacity_bytes, cache->disk->used_bytes};
+    Page page = {service, .out = out};
     if (found->parameter && !(page.argument = request->parameter(request->context, found->parameter)).bytes)
         return "a parameter is missing";
     if (found->write) return found->write(&page);

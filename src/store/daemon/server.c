@@ -1,6 +1,7 @@
 #include "store/daemon/server.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
@@ -8,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "store/daemon/session.h"
+#include "store/cluster/cluster.h"
 
 enum { MAX_EVENTS = 64, READ_BYTES = 64 << 10, EXPIRY_PAUSE_NS = 10000000, ACCEPT_PAUSE_NS = 100000000 };
 
@@ -34,7 +35,7 @@ struct Server {
     ServerOptions options;
     Service *service;
     int epoll;
-    Source listener, stop, disk, web;
+    Source listener, stop, disk, web, cluster;
     Link connections, waiting, dying;
     uint64_t idle_since_ns, accept_again_ns;
 };
@@ -188,10 +189,20 @@ static void on_stop(Server *server, Source *source, uint32_t events) {
     server->service->stopping |= asked_to_stop(server);
 }
 
+static void advance_waiting(Server *server) {
+    LIST_EACH(link, &server->waiting) advance(server, LIST_MEMBER(link, Connection, waiting));
+}
+
 static void on_disk(Server *server, Source *source, uint32_t events) {
     (void)source, (void)events;
     workers_collect(&server->service->cache.disk->workers);
-    LIST_EACH(link, &server->waiting) advance(server, LIST_MEMBER(link, Connection, waiting));
+    if (server->service->cluster) cluster_note_disk_job(server->service->cluster);
+    advance_waiting(server);
+}
+
+static void on_cluster(Server *server, Source *source, uint32_t events) {
+    (void)source, (void)events;
+    cluster_listen(server->service->cluster);
 }
 
 static void on_web(Server *server, Source *source, uint32_t events) {
@@ -210,12 +221,14 @@ static void expire_leases(Server *server, uint64_t now_ns) {
 /* Does what is due, and gives the milliseconds until more is, or -1. */
 static int run_timers(Server *server) {
     Service *service = server->service;
+    uint64_t due_ns = UINT64_MAX;
+    while (service->cluster && cluster_work(service->cluster, &due_ns)) advance_waiting(server);
     uint64_t now_ns = monotonic_ns();
     if (now_ns >= service->next_expiry_ns) expire_leases(server, now_ns);
     if (now_ns >= server->accept_again_ns && watch(server, EPOLL_CTL_MOD, &server->listener, EPOLLIN))
         server->accept_again_ns = UINT64_MAX;
-    uint64_t due_ns =
-        service->next_expiry_ns < server->accept_again_ns ? service->next_expiry_ns : server->accept_again_ns;
+    if (service->next_expiry_ns < due_ns) due_ns = service->next_expiry_ns;
+    if (server->accept_again_ns < due_ns) due_ns = server->accept_again_ns;
     if (server->options.idle_ns && !service->client_count) {
         uint64_t exit_ns = server->idle_since_ns + server->options.idle_ns;
         service->stopping |= now_ns >= exit_ns;
@@ -231,7 +244,7 @@ static int run_timers(Server *server) {
 
 static ll_status serve(Server *server, ll_error *error) {
     if (server->epoll < 0) return ll_fail_errno(error, errno, "cannot wait for clients");
-    Source *fixed[] = {&server->listener, &server->stop, &server->disk, &server->web};
+    Source *fixed[] = {&server->listener, &server->stop, &server->disk, &server->web, &server->cluster};
     for (size_t index = 0; index < sizeof fixed / sizeof *fixed; index++)
         if (fixed[index]->fd >= 0 && !watch(server, EPOLL_CTL_ADD, fixed[index], EPOLLIN))
             return ll_fail_errno(error, errno, "cannot wait for clients");
@@ -255,7 +268,8 @@ static void shut_down(Server *server) {
     list_init(&stoppers);
     LIST_EACH(link, &server->connections) {
         Connection *connection = LIST_MEMBER(link, Connection, link);
-        if (connection->session.waiting && connection->session.request.header.op == STORE_STOP) {
+        StoreOp op = connection->session.request.header.op;
+        if (connection->session.waiting && (op == STORE_STOP || op == STORE_DRAIN)) {
             session_end(&connection->session, false);
             list_remove(link);
             list_append(&stoppers, link);
@@ -264,12 +278,18 @@ static void shut_down(Server *server) {
         }
     }
     LIST_EACH(link, &server->dying) forget(server, &LIST_MEMBER(link, Connection, link)->source, 0);
+    if (server->service->cluster) cluster_leave(server->service->cluster);
+    char shortfall[96] = "";
+    if (server->service->undrained)
+        snprintf(shortfall, sizeof shortfall, "the store has stopped, but no other host took %zu of its values",
+                 server->service->undrained);
     service_save(server->service, asked_to_stop, server);
     service_close(server->service);
     listener_close(server->options.listener);
     LIST_EACH(link, &stoppers) {
         Connection *connection = LIST_MEMBER(link, Connection, link);
-        send_reply(connection->source.fd, LL_OK, "");
+        bool fell_short = *shortfall && connection->session.request.header.op == STORE_DRAIN;
+        send_reply(connection->source.fd, fell_short ? LL_NO_MEMORY : LL_OK, fell_short ? shortfall : "");
         hang_up(server, connection);
     }
 }
@@ -284,6 +304,7 @@ ll_status server_run(const ServerOptions *options, ll_error *error) {
         .stop = {options->stop_fd, on_stop},
         .disk = {disk ? disk->workers.done_fd : -1, on_disk},
         .web = {options->web ? web_fd(options->web) : -1, on_web},
+        .cluster = {options->service->cluster ? cluster_fd(options->service->cluster) : -1, on_cluster},
         .idle_since_ns = monotonic_ns(),
         .accept_again_ns = UINT64_MAX,
     };

@@ -16,13 +16,17 @@ typedef struct {
     uint64_t requests, failures, total_ns, least_ns, most_ns;
 } OpCounters;
 
+typedef struct Cluster Cluster;
+
 typedef struct {
     Cache cache;
+    Cluster *cluster; /* or null */
     const char *socket_path;
     char metrics_url[128]; /* or empty */
     uint64_t max_memory_bytes, started_ns;
     uint64_t lease_ms; /* only passed on to clients */
     bool is_private, stopping;
+    size_t undrained; /* values that a drain has left here */
 
     Link clients;
     size_t client_count;

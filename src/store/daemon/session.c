@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "store/daemon/handlers.h"
+#include "store/cluster/cluster.h"
 
 static void begin_reply(StoreBuffer *output, ll_status status) {
     store_buffer_clear(output);
@@ -58,7 +58,7 @@ static void run_request(Session *session) {
     Request *request = &session->request;
     Handling handling = {session, session->service, &session->service->cache, request};
     begin_reply(&session->output, LL_OK);
-    Progress progress = handle_request(&handling);
+    Progress progress = session->service->cluster ? cluster_handle(&handling) : handle_request(&handling);
     request->begun = true;
     if (progress == PROGRESS_ANSWERED)
         end_reply(session);
@@ -93,6 +93,8 @@ void session_follow_up(Session *session) { handle_touches(&session->service->cac
 bool session_end(Session *session, bool keep_writes) {
     if (session->client) service_leave(session->service, session->client);
     session->client = NULL;
+    if (session->request.errand) errand_release(session->request.errand);
+    session->request.errand = NULL;
     session->waiting = false;
     store_buffer_free(&session->input);
     store_buffer_free(&session->output);

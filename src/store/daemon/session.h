@@ -16,6 +16,8 @@ typedef struct {
     bool refused;   /* it broke the protocol. Its holds stay, since it may still be copying */
     bool owed_pool; /* the output must go with the pool's descriptor */
     bool gpu_writes;
+    uint32_t timeout_ms; /* the client's, or 0 if it has not said */
+    ll_store_placement placement;
 } Session;
 
 /* Handles requests from the input until one has left a reply in the output, or has to wait, or the input runs out. */

@@ -10,7 +10,7 @@ static uint64_t fold(uint64_t left, uint64_t right) {
     return (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 
-Key table_key(uint64_t seed, const char *text, size_t bytes) {
+uint64_t table_hash(uint64_t seed, const char *text, size_t bytes) {
     const uint64_t odd = 0x9e3779b97f4a7c15U, mask = seed * odd;
     uint64_t state = seed + bytes, words[2] = {0};
     if (bytes < sizeof words) {
@@ -23,7 +23,7 @@ Key table_key(uint64_t seed, const char *text, size_t bytes) {
         }
         memcpy(words, text + bytes - sizeof words, sizeof words);
     }
-    return (Key){text, (uint32_t)bytes, (uint32_t)fold(fold(words[0] ^ mask, words[1] ^ state), odd)};
+    return fold(fold(words[0] ^ mask, words[1] ^ state), odd);
 }
 
 static bool make_slots(Table *table, size_t count) {
@@ -74,7 +74,7 @@ void table_remove(Table *table, const Entry *entry) {
     table->count--;
 }
 
-static Entry *next_with_hash(const Table *table, uint32_t hash, size_t *probes) {
+Entry *table_next_with_hash(const Table *table, uint32_t hash, size_t *probes) {
     for (;;) {
         const TableSlot *slot = &table->slots[(hash + (*probes)++) & table->mask];
         if (!slot->entry || slot->hash == hash) return slot->entry;
@@ -82,13 +82,13 @@ static Entry *next_with_hash(const Table *table, uint32_t hash, size_t *probes) 
 }
 
 Entry *table_next(const Table *table, Key key, size_t *probes) {
-    for (Entry *entry; (entry = next_with_hash(table, key.hash, probes));)
+    for (Entry *entry; (entry = table_next_with_hash(table, key.hash, probes));)
         if (entry->key_bytes == key.bytes && !memcmp(entry->key, key.text, key.bytes)) return entry;
     return NULL;
 }
 
 void table_prefetch_entry(const Table *table, Key key) {
-    const char *entry = (const char *)next_with_hash(table, key.hash, &(size_t){0});
+    const char *entry = (const char *)table_next_with_hash(table, key.hash, &(size_t){0});
     if (!entry) return;
     size_t last = offsetof(Entry, key) + key.bytes - 1;
     for (size_t offset = 0; offset < last; offset += 64) __builtin_prefetch(entry + offset);

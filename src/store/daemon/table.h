@@ -13,8 +13,12 @@ typedef struct {
     size_t mask, count;
 } Table;
 
-/* The seed is secret, so that nobody can choose keys that collide. */
-Key table_key(uint64_t seed, const char *text, size_t bytes);
+/* On one host the seed is secret, so that nobody can choose keys that collide. A cluster stores these hashes, so the
+ * function must not change. */
+uint64_t table_hash(uint64_t seed, const char *text, size_t bytes);
+static inline Key table_key(uint64_t seed, const char *text, size_t bytes) {
+    return (Key){text, (uint32_t)bytes, (uint32_t)table_hash(seed, text, bytes)};
+}
 
 bool table_init(Table *table);
 void table_destroy(Table *table);
@@ -22,6 +26,7 @@ bool table_add(Table *table, Entry *entry);
 void table_remove(Table *table, const Entry *entry);
 /* The next entry with this key. `*probes` starts at 0. */
 Entry *table_next(const Table *table, Key key, size_t *probes);
+Entry *table_next_with_hash(const Table *table, uint32_t hash, size_t *probes);
 
 static inline Entry *table_find(const Table *table, Key key) { return table_next(table, key, &(size_t){0}); }
 

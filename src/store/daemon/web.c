@@ -6,11 +6,10 @@
 
 #include <errno.h>
 #include <microhttpd.h>
-#include <netdb.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
+#include "store/daemon/address.h"
 #include "store/daemon/routes.h"
 
 enum { MAX_CONNECTIONS = 64, IDLE_SECONDS = 15 };
@@ -45,49 +44,19 @@ static enum MHD_Result respond(void *service, struct MHD_Connection *connection,
     return result;
 }
 
-static ll_status resolve(const char *address, struct addrinfo **found, ll_error *error) {
-    static const char scheme[] = "http://";
-    const char *host = strncmp(address, scheme, strlen(scheme)) ? address : address + strlen(scheme);
-    const char *colon = strrchr(host, ':'), *digits = colon ? colon + 1 : host;
-    char *end = NULL, name[256] = "127.0.0.1", port_text[8];
-    unsigned long port = strtoul(digits, &end, 10);
-    if (end == digits || port > UINT16_MAX || (*end && strcmp(end, "/") != 0))
-        return ll_fail(error, LL_INVALID, "--metrics is '%s'; expected HOST:PORT or PORT", address);
-    int bracket = *host == '[';
-    if (colon && colon - host > 2 * bracket)
-        snprintf(name, sizeof name, "%.*s", (int)(colon - host) - 2 * bracket, host + bracket);
-    snprintf(port_text, sizeof port_text, "%lu", port);
-    int failure =
-        getaddrinfo(name, port_text, &(struct addrinfo){.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, found);
-    return failure ? ll_fail(error, LL_INVALID, "--metrics: cannot find the host '%s': %s", name, gai_strerror(failure))
-                   : LL_OK;
-}
-
-static void note_url(Service *service, int listener) {
-    struct sockaddr_storage bound = {0};
-    socklen_t length = sizeof bound;
-    char host[64] = "", port[8] = "";
-    getsockname(listener, (struct sockaddr *)&bound, &length);
-    getnameinfo((struct sockaddr *)&bound, length, host, sizeof host, port, sizeof port,
-                NI_NUMERICHOST | NI_NUMERICSERV);
-    snprintf(service->metrics_url, sizeof service->metrics_url,
-             bound.ss_family == AF_INET6 ? "http://[%s]:%s" : "http://%s:%s", host, port);
-}
-
 ll_status web_start(Service *service, const char *address, Web **web, ll_error *error) {
-    struct addrinfo *found = NULL;
-    LL_TRY(resolve(address, &found, error));
-    int listener = socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    bool listening = listener >= 0 && !setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) &&
-                     !bind(listener, found->ai_addr, found->ai_addrlen) && !listen(listener, MAX_CONNECTIONS);
-    *web = !listening ? NULL
-                      : MHD_start_daemon(MHD_USE_EPOLL, 0, NULL, NULL, respond, service, MHD_OPTION_LISTEN_SOCKET,
-                                         listener, MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,
-                                         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
+    Endpoint endpoint;
+    LL_TRY(address_resolve("--metrics", address, &endpoint, error));
+    int listener = address_listen(&endpoint, MAX_CONNECTIONS);
+    *web = listener < 0 ? NULL
+                        : MHD_start_daemon(MHD_USE_EPOLL, 0, NULL, NULL, respond, service, MHD_OPTION_LISTEN_SOCKET,
+                                           listener, MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,
+                                           MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
     int failure = errno;
-    freeaddrinfo(found);
+    char text[ADDRESS_BYTES];
+    address_text(&endpoint, text);
     if (*web)
-        note_url(service, listener);
+        snprintf(service->metrics_url, sizeof service->metrics_url, "http://%s", text);
     else if (listener >= 0)
         close(listener);
     return *web ? LL_OK : ll_fail_errno(error, failure, "--metrics: cannot listen on %s", address);

@@ -39,14 +39,14 @@ ll_status workers_start(Workers *workers, ll_error *error) {
     list_init(&workers->waiting);
     list_init(&workers->done);
     if ((workers->done_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) < 0)
-        return ll_fail_errno(error, errno, "cannot start the disk's threads");
+        return ll_fail_errno(error, errno, "cannot start worker threads");
     int failure = 0;
     while (workers->thread_count < WORKER_COUNT &&
            !(failure = pthread_create(&workers->threads[workers->thread_count], NULL, work, workers)))
         workers->thread_count++;
     if (workers->thread_count) return LL_OK;
     close(workers->done_fd);
-    return ll_fail_errno(error, failure, "cannot start the disk's threads");
+    return ll_fail_errno(error, failure, "cannot start worker threads");
 }
 
 void workers_submit(Workers *workers, Job *job) {

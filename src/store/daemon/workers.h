@@ -1,4 +1,4 @@
-/* Threads that wait for the disk, so that the thread which answers clients never does. */
+/* Threads that wait for the disk or the network, so that the thread which answers clients never does. */
 #pragma once
 
 #include <pthread.h>

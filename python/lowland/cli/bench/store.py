@@ -1,11 +1,11 @@
-"""The KV-cache store: put and get rates beside a plain copy and Valkey, its index, or its hit rate on a trace."""
+"""The KV-cache store: its rates on one host or between two, its index, its hit rate, or a cluster's scale."""
 
 import argparse
 import shutil
 import sys
 
 from lowland._core.store import parse_size
-from lowland.store.bench import index, throughput, trace
+from lowland.store.bench import index, remote, scale, throughput, trace
 from lowland.store.bench.blocks import WORKLOADS
 
 
@@ -34,6 +34,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--index", type=count, nargs="?", const=1_000_000, metavar="KEYS", help="time the index instead")
     mode.add_argument("--trace", metavar="FILE", help="replay a trace in Mooncake's format instead")
+    mode.add_argument("--remote", action="store_true", help="time gets from another host, beside iperf3 and Valkey")
+    mode.add_argument("--hosts", type=counts, metavar="N,...", help="measure the directory in clusters of these sizes")
     parser.add_argument("--blocks", type=counts, metavar="N,...", help="pool sizes for --trace")
     return parser.parse_args(arguments)
 
@@ -43,12 +45,12 @@ def _report_rates(options: argparse.Namespace) -> None:
     if options.valkey is None and not valkey:
         print("valkey-server is not on PATH, so Valkey is left out")
     for workload in [WORKLOADS[options.workload]] if options.workload else WORKLOADS.values():
-        for processes in options.processes:
+        for processes in [1] if options.remote else options.processes:
             calls = max(options.memory // (processes * options.batch * workload.value_bytes), 2)
             plan = throughput.Plan(
                 workload, options.batch, calls, options.laps, processes, options.threads, options.device
             )
-            throughput.report(plan, valkey if options.device == "cpu" else None)
+            (remote if options.remote else throughput).report(plan, valkey if options.device == "cpu" else None)
     print("\nEvery byte of every value was verified.")
 
 
@@ -57,6 +59,8 @@ def main(arguments: list[str]) -> int:
     try:
         if options.trace:
             trace.report(options.trace, options.blocks)
+        elif options.hosts:
+            scale.report(options.hosts)
         elif options.index:
             index.report(max(options.index // 10, index.BATCH), max(options.index, index.BATCH))
         else:

@@ -92,10 +92,13 @@ class PinnedCopy:
 
 
 class Valkey:
-    """At its best: a Unix socket, a batch pipelined, and the kernel copying straight from and to the pieces."""
+    """At its best: a Unix socket or a given one, a batch pipelined, and the kernel copying to and from the pieces."""
 
-    def __init__(self, rank: int, path: str) -> None:
+    def __init__(self, rank: int, path: str | socket.socket) -> None:
         self._rank = rank
+        if not isinstance(path, str):
+            self._socket = path
+            return
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 8 << 20)
         self._socket.connect(path)

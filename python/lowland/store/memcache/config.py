@@ -120,6 +120,8 @@ class _Config:
     _settings: ClassVar[dict[str, Setting]]
     _variable: ClassVar[str]
     _path_at_import: ClassVar[str | None]
+    meta_service_url: str
+    tls_enable: bool
 
     def __init_subclass__(cls, settings: list[Setting], variable: str) -> None:
         cls._settings = {setting.name: setting for setting in settings}

@@ -11,7 +11,7 @@ from typing import Any
 from lowland._core import store as core
 from lowland.store.buffers import Pieces
 from lowland.store.daemon import connect
-from lowland.store.memcache import codes
+from lowland.store.memcache import cluster, codes
 from lowland.store.memcache.codes import AUTO, BAD_ARGUMENT, DRAM, FAILED, G2H, G2L, H2G, L2G, NOT_INITIALISED, OK, SSD
 from lowland.store.memcache.config import LocalConfig, RangeError
 from lowland.store.memcache.values import HOST_RANK, MAX_REPLICAS, KeyInfo, ReplicateConfig
@@ -32,6 +32,7 @@ class _Process:
     client: core.Client | None = None
     config: LocalConfig | None = None
     lease_ms = 0
+    in_cluster = False
     lock = threading.Lock()
 
 
@@ -64,15 +65,16 @@ def _check_direction(direct: int, allowed: tuple[int, ...], failure: type[Except
         raise failure(f"direct is {direct}; expected one of {[int(number) for number in allowed]}")
 
 
-def _check_replicas(
+def _placement(
     client: core.Client, config: ReplicateConfig | None, single: bool, failure: type[Exception]
-) -> None:
-    """One copy is kept whatever is asked for: a replica guards against a donor's exit, and values here outlive that.
+) -> tuple[int, tuple[int, ...], bool]:
+    """Replicas, ranks, and whether those are binding.
 
-    What MemCache would refuse with as many processes as are connected is refused.
+    On one host, one copy is kept whatever is asked for: a replica guards against a donor's exit, and values here
+    outlive that. What MemCache would refuse with as many processes as are connected is refused.
     """
     if config is None:
-        return
+        return 0, (), False
     if not isinstance(config, ReplicateConfig):
         raise TypeError(f"expected a ReplicateConfig, not {type(config).__name__}")
     replicas, ranks = config.replicaNum, list(config.preferredLocalServiceIDs)
@@ -81,9 +83,12 @@ def _check_replicas(
     if len(set(ranks)) < len(ranks) or len(ranks) > replicas or (single and len(ranks) == 1 < replicas):
         raise _Refused(f"preferredLocalServiceIDs is {ranks}, which does not fit replicaNum {replicas}")
     binding = ranks if single or len(ranks) > 1 else []
+    if _Process.in_cluster:
+        return replicas, tuple(ranks), bool(binding)
     needed = max([replicas, *(rank + 1 for rank in binding)])
     if needed > 1 and needed > (connected := json.loads(client.status())["clients"]):
         raise _Refused(f"the replicas asked for need {needed} processes, and {connected} are connected")
+    return 0, (), False
 
 
 def _put(
@@ -91,8 +96,8 @@ def _put(
 ) -> list[int]:
     def call(client: core.Client) -> bytes:
         _check_direction(direct, (*PUTS, AUTO) if layers else PUTS, ValueError if layers else _Refused)
-        _check_replicas(client, config, single, ValueError if layers and not single else _Refused)
-        return client.put(keys, starts, sizes, MAX_LAYERS * layers)
+        placement = _placement(client, config, single, ValueError if layers and not single else _Refused)
+        return client.put(keys, starts, sizes, MAX_LAYERS * layers, *placement)
 
     return _copy(keys, call, single, layers)
 
@@ -139,6 +144,27 @@ def _valid(key: str | bytes) -> bool:
     return 0 < len(key.encode(errors="replace") if isinstance(key, str) else key) <= core.MAX_KEY_BYTES
 
 
+def _connect(config: LocalConfig | None, donated_bytes: int) -> tuple[core.Client, dict[str, Any]]:
+    """Gives the daemon's status too."""
+    timeout = (config or LocalConfig()).client_timeout_seconds
+    wants_cluster = config and cluster.names_cluster(config)
+    try:
+        client = connect(donated_bytes=donated_bytes, timeout=timeout, start=not wants_cluster)
+    except ConnectionError:
+        if not config or not wants_cluster or os.environ.get("LOWLAND_STORE"):
+            raise
+        cluster.start_member(config, donated_bytes)
+        client, wants_cluster = connect(donated_bytes=donated_bytes, timeout=timeout), False
+    status = json.loads(client.status())
+    if config and wants_cluster and "cluster" not in status:
+        cluster.stay_alone(config, f"the store at {status['socket']} is already running, outside any cluster")
+    return client, status
+
+
+def _describe(client: core.Client, keys: Keys) -> list[Any]:
+    return client.find_holders(keys) if _Process.in_cluster else client.describe(keys)
+
+
 class DistributedObjectStore:
     """Failures are return codes, whose reasons go to the logger `lowland.store`. Only a wrong type raises."""
 
@@ -163,13 +189,12 @@ class DistributedObjectStore:
             try:
                 config = _Process.config or LocalConfig.from_environment()
                 donated_bytes = config.donated_bytes() if config and init_bm else 0
-                client = connect(donated_bytes=donated_bytes, timeout=(config or LocalConfig()).client_timeout_seconds)
-                status = json.loads(client.status())
+                client, status = _connect(config, donated_bytes)
             except codes.FAILURES as failure:
                 return codes.explain(failure, FAILED)
             if config and config.ubs_io_enable and not status["disk"]:
                 codes.log.warning("lowland store: ubs_io.enable has no effect; use `lowland store serve --disk`")
-            _Process.client, _Process.lease_ms = client, status["lease_ms"]
+            _Process.client, _Process.lease_ms, _Process.in_cluster = client, status["lease_ms"], "cluster" in status
         return OK
 
     def close(self) -> int:
@@ -180,7 +205,12 @@ class DistributedObjectStore:
         return OK
 
     def get_local_service_id(self) -> int:
-        return HOST_RANK if _Process.client else NO_RANK
+        if not (client := _Process.client):
+            return NO_RANK
+        try:
+            return json.loads(client.status())["cluster"]["rank"] if _Process.in_cluster else HOST_RANK
+        except (*codes.FAILURES, KeyError) as failure:
+            return codes.explain(failure, NO_RANK)
 
     def register_buffer(self, buffer_ptr: int, size: int) -> int:
         """Only checks its arguments: it is the pool that is registered with a GPU, not the caller's memory."""
@@ -194,8 +224,8 @@ class DistributedObjectStore:
         pieces = Pieces([buf], writable=False)
 
         def call(client: core.Client) -> bytes:
-            _check_replicas(client, replicateConfig, True, _Refused)
-            return client.put([key], pieces.starts, pieces.sizes, MAX_LAYERS)
+            placement = _placement(client, replicateConfig, True, _Refused)
+            return client.put([key], pieces.starts, pieces.sizes, MAX_LAYERS, *placement)
 
         return _batch([key], codes.OF_COPY, call)[0]
 
@@ -203,10 +233,10 @@ class DistributedObjectStore:
         pieces = Pieces(values, writable=False)
 
         def call(client: core.Client) -> bytes:
-            _check_replicas(client, replicateConfig, False, ValueError)
+            placement = _placement(client, replicateConfig, False, ValueError)
             if len(keys) == len(values) and not all(map(_valid, keys)):
                 raise _Refused(f"a key is empty, or longer than {core.MAX_KEY_BYTES} bytes")
-            return client.put(keys, pieces.starts, pieces.sizes, MAX_LAYERS)
+            return client.put(keys, pieces.starts, pieces.sizes, MAX_LAYERS, *placement)
 
         return codes.first_failure(_batch(keys, codes.OF_COPY, call))
 
@@ -276,10 +306,10 @@ class DistributedObjectStore:
     def batch_get_key_info(self, keys: Keys, flag: int = 0) -> list[KeyInfo]:
         """`flag` 1 hides the values that are only on disk."""
         return [
-            KeyInfo(size, SSD if on_disk else DRAM, address)
+            KeyInfo(size, SSD if on_disk else DRAM, address, *ranks)
             if outcome == core.DONE and not (on_disk and flag == 1)
             else KeyInfo()
-            for outcome, size, address, on_disk in _rows(keys, lambda client: client.describe(keys))
+            for outcome, size, address, on_disk, *ranks in _rows(keys, lambda client: _describe(client, keys))
         ]
 
     def remove(self, key: str, /) -> int:

@@ -1,5 +1,6 @@
 """The small objects that calls take and give."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 MAX_REPLICAS = 8
@@ -15,18 +16,21 @@ class ReplicateConfig:
 class KeyInfo:
     """A value's size and where it is. For a missing key, 0 and empty lists."""
 
-    __slots__ = ("_addresses", "_media", "_size")
+    __slots__ = ("_addresses", "_media", "_ranks", "_size")
 
-    def __init__(self, size: int = 0, medium: int | None = None, address: int = 0) -> None:
+    def __init__(
+        self, size: int = 0, medium: int | None = None, address: int = 0, ranks: Sequence[int] = (HOST_RANK,)
+    ) -> None:
         self._size = size
-        self._media = () if medium is None else (medium,)
+        self._media = () if medium is None else (medium,) * len(ranks)
+        self._ranks = ranks[: len(self._media)]
         self._addresses = (address,) * len(self._media)
 
     def size(self) -> int:
         return self._size
 
     def loc_list(self) -> list[int]:
-        return [HOST_RANK] * len(self._media)
+        return list(self._ranks)
 
     def type_list(self) -> list[int]:
         return list(self._media)
@@ -35,5 +39,5 @@ class KeyInfo:
         return list(self._addresses)
 
     def __repr__(self) -> str:
-        places = "".join(f"loc:{HOST_RANK}, type:{medium}, " for medium in self._media)
+        places = "".join(f"loc:{rank}, type:{medium}, " for rank, medium in zip(self._ranks, self._media, strict=True))
         return f"{places}blobNum:{len(self._media)}, size:{self._size}"

@@ -1,0 +1,228 @@
+"""A whole cluster on one machine, with an etcd of its own: for the demonstration, the benchmarks and the tests."""
+
+import contextlib
+import ctypes
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+from lowland.store import etcd
+from lowland.store.client import Store
+from lowland.store.daemon import PROGRAM
+
+CLONE_NEWNET = 0x40000000
+
+
+def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds} s until {what}")
+        time.sleep(0.02)
+
+
+class Loopback:
+    """All hosts share this machine's loopback interface."""
+
+    title = "loopback"
+
+    def address(self, host: int, for_etcd: bool = False) -> str:
+        return "127.0.0.1"
+
+    def command(self, host: int, command: Sequence[str]) -> list[str]:
+        return list(command)
+
+    def inside(self, host: int) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def close(self) -> None:
+        pass
+
+
+class Namespaces(Loopback):
+    """Each host has a network namespace, with a veth link to one bridge. That takes root and iproute2."""
+
+    title = "veth and a bridge, between network namespaces"
+
+    def __init__(self, count: int) -> None:
+        self._switch = f"lowland-{os.getpid()}-{id(self):x}"
+        self._names = [f"{self._switch}-{host}" for host in range(count)]
+        try:
+            self._ip(None, *(f"netns add {name}" for name in (self._switch, *self._names)))
+            self._ip(self._switch, "link add name switch up type bridge")
+            for host, name in enumerate(self._names):
+                self._ip(self._switch, f"link add port{host} up master switch type veth peer name eth0 netns {name}")
+                addresses = (f"address add {self.address(host, for_etcd)}/24 dev eth0" for for_etcd in (False, True))
+                self._ip(name, *addresses, "link set eth0 up", "link set lo up")
+        except OSError:
+            self.close()
+            raise
+
+    @staticmethod
+    def _ip(namespace: str | None, *commands: str) -> None:
+        command = [etcd.find_program("ip", "iproute2"), *(("-n", namespace) if namespace else ()), "-batch", "-"]
+        done = subprocess.run(command, input="\n".join(commands) + "\n", capture_output=True, text=True)
+        if done.returncode:
+            raise OSError(f"cannot set up network namespaces: {done.stderr.strip()}")
+
+    def address(self, host: int, for_etcd: bool = False) -> str:
+        return f"10.78.{int(for_etcd)}.{host + 1}"
+
+    def command(self, host: int, command: Sequence[str]) -> list[str]:
+        return ["ip", "netns", "exec", self._names[host], *command]
+
+    @contextlib.contextmanager
+    def inside(self, host: int) -> Iterator[None]:
+        """The sockets that this thread makes in the block are the host's."""
+        setns = ctypes.CDLL(None, use_errno=True).setns
+        with open("/proc/thread-self/ns/net") as own, open(f"/run/netns/{self._names[host]}") as other:
+            if setns(other.fileno(), CLONE_NEWNET):
+                raise OSError(ctypes.get_errno(), "cannot enter a network namespace")
+            try:
+                yield
+            finally:
+                setns(own.fileno(), CLONE_NEWNET)
+
+    def connect(self, host: int, connected: bool) -> None:
+        """Without a word to either side, as when a switch fails."""
+        self._ip(self._switch, f"link set port{host} {'master switch' if connected else 'nomaster'}")
+
+    def route(self, host: int, other: int, routed: bool) -> None:
+        """Between the daemons of two hosts only. Both still reach etcd."""
+        self._ip(self._names[host], f"route {'delete' if routed else 'add'} blackhole {self.address(other)}")
+
+    def close(self) -> None:
+        for name in (*self._names, self._switch):
+            with contextlib.suppress(OSError):
+                self._ip(None, f"netns delete {name}")
+
+
+def make_certificate(folder: str, name: str, addresses: Sequence[str], authority: str = "ca") -> dict[str, str]:
+    """Gives the files ca, cert and key. The CA is made if need be."""
+
+    def request(base: str, *options: str) -> None:
+        key = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", f"{base}.key")
+        command = ["req", "-x509", *key, "-out", f"{base}.pem", "-subj", f"/CN={os.path.basename(base)}", *options]
+        subprocess.run([etcd.find_program("openssl", "openssl"), *command], check=True, capture_output=True)
+
+    ca, own = os.path.join(folder, authority), os.path.join(folder, name)
+    if not os.path.exists(f"{ca}.pem"):
+        request(ca)
+    names = ",".join(f"IP:{address}" for address in addresses)
+    extensions = ("-addext", f"subjectAltName={names}", "-addext", "basicConstraints=CA:FALSE")
+    request(own, "-CA", f"{ca}.pem", "-CAkey", f"{ca}.key", *extensions)
+    return {"ca": f"{ca}.pem", "cert": f"{own}.pem", "key": f"{own}.key"}
+
+
+class Process:
+    """One that can be killed and started again. Its errors go to `log`."""
+
+    def __init__(self, command: list[str], log: str) -> None:
+        self.command, self.log = command, log
+        self.start()
+
+    def start(self) -> None:
+        with open(self.log, "ab") as log:
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, process_group=0)
+
+    def end(self, number: int = signal.SIGKILL) -> int:
+        self.process.send_signal(number)
+        return self.process.wait()
+
+    def output(self) -> str:
+        with open(self.log, errors="replace") as log:
+            return log.read()
+
+
+class Host(Process):
+    def __init__(self, command: list[str], socket: str) -> None:
+        self.socket, self._starts = socket, 0
+        super().__init__(command, f"{socket}.log")
+
+    def start(self) -> None:
+        super().start()
+        self._starts += 1
+
+    def await_serving(self) -> None:
+        def serves() -> bool:
+            if self.process.poll() is not None:
+                raise RuntimeError(f"a host did not start: {self.output().strip()}")
+            return self.output().count("serving a store") >= self._starts
+
+        wait_until(serves, "a host serves")
+
+    def status(self) -> dict[str, Any]:
+        """Its view of the cluster."""
+        with Store(self.socket) as store:
+            return store.status()["cluster"]
+
+
+class Testbed:
+    """etcd's member number i runs on the network's host i. With `tls`, everything but etcd's own traffic uses it."""
+
+    __test__ = False
+
+    def __init__(self, network: Loopback | None = None, etcd_members: int = 1, tls: bool = False) -> None:
+        self.network, self.tls = network or Loopback(), tls
+        self.folder = tempfile.mkdtemp(prefix="lowland-")
+        self.hosts: list[Host] = []
+        self.etcd: list[Process] = []
+        self.urls: list[str] = []
+        try:
+            self._start_etcd(etcd_members)
+        except BaseException:
+            self.close()
+            raise
+
+    def _start_etcd(self, count: int) -> None:
+        addresses = [self.network.address(index, for_etcd=True) for index in range(count)]
+        ports = etcd.free_ports(2 * count)
+        self.urls = [f"http{'s' * self.tls}://{address}:{ports.pop()}" for address in addresses]
+        peers = [f"http://{address}:{ports.pop()}" for address in addresses]
+        files = make_certificate(self.folder, "etcd", addresses) if self.tls else {}
+        for index, url in enumerate(self.urls):
+            folder = os.path.join(self.folder, f"etcd{index}")
+            command = etcd.command(folder, url, peers, index, files)
+            self.etcd.append(Process(self.network.command(index, command), f"{folder}.log"))
+
+    def add_host(self, *options: str, place: int | None = None, wait: bool = True) -> Host:
+        """With these options of `lowland store serve`, on the network's host `place`, by default the next."""
+        name, place = f"host{len(self.hosts)}", len(self.hosts) if place is None else place
+        address, socket = self.network.address(place), os.path.join(self.folder, name)
+        files = make_certificate(self.folder, name, [address]) if self.tls else {}
+        security = [f"--tls-{kind}={path}" for kind, path in files.items()] or ["--insecure"]
+        command = [PROGRAM, "--with-parent", f"--socket={socket}", f"--etcd={','.join(self.urls)}", "--join-timeout=60"]
+        command += [f"--listen={address}:0", *security, *options]
+        self.hosts.append(Host(self.network.command(place, command), socket))
+        if wait:
+            self.hosts[-1].await_serving()
+        return self.hosts[-1]
+
+    def settle(self, hosts: Sequence[Host] | None = None) -> None:
+        """Waits until these hosts, or all, serve, reach each other and know of no other."""
+        members = self.hosts if hosts is None else hosts
+
+        def settled(host: Host) -> bool:
+            status = host.status()
+            peers = [peer["reachable"] and peer["serving"] for peer in status["hosts"]]
+            return bool(status["serving"]) and peers == [True] * len(members)
+
+        for host in members:
+            host.await_serving()
+        wait_until(lambda: all(map(settled, members)), "the hosts have found each other")
+
+    def close(self) -> None:
+        for process in (*self.hosts, *self.etcd):
+            process.end()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,26 @@
+/* Built in place of the rest of this folder where libcurl or OpenSSL is missing. No cluster ever exists then. */
+#include "base/error.h"
+#include "store/cluster/cluster.h"
+
+#ifndef MISSING_PACKAGES
+#define MISSING_PACKAGES "libcurl and OpenSSL"
+#endif
+
+ll_status cluster_join(Service *service, const ClusterOptions *options, int stop_fd, ll_error *error) {
+    (void)service, (void)options, (void)stop_fd;
+    return ll_fail(error, LL_UNSUPPORTED,
+                   "--etcd needs what was missing when lowland was built; install %s and build again",
+                   MISSING_PACKAGES);
+}
+
+void cluster_leave(Cluster *cluster) { (void)cluster; }
+int cluster_fd(const Cluster *cluster) { return (void)cluster, -1; }
+void cluster_listen(Cluster *cluster) { (void)cluster; }
+bool cluster_work(Cluster *cluster, uint64_t *due_ns) { return (void)cluster, (void)due_ns, false; }
+void cluster_note_disk_job(Cluster *cluster) { (void)cluster; }
+Progress cluster_handle(Handling *handling) { return handle_request(handling); }
+void errand_release(Errand *errand) { (void)errand; }
+ClusterReport cluster_report(Cluster *cluster) { return (void)cluster, (ClusterReport){0}; }
+HostReport cluster_report_host(const Cluster *cluster, unsigned index) {
+    return (void)cluster, (void)index, (HostReport){0};
+}

@@ -1,0 +1,179 @@
+/* Applies the cluster's removals in their one order, and notes on disk how far that has gone. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "store/cluster/state.h"
+
+enum { MAX_RECENT_BYTES = 4 << 20, BOOKMARK_BYTES = 512 };
+static const char BOOKMARK[] = "lowland-bookmark";
+
+/* Kept for a while, to judge what a peer says that has not heard of it yet. */
+typedef struct {
+    Link link;
+    uint64_t ordinal;
+    size_t count; /* 0 for every key */
+    Fingerprint prints[];
+} Removal;
+
+static int compare_prints(const void *left, const void *right) { return memcmp(left, right, sizeof(Fingerprint)); }
+
+bool removals_known_since(const Cluster *cluster, uint64_t removals) {
+    const Link *recent = &cluster->recent_removals;
+    return removals >=
+           (list_empty(recent) ? cluster->position.removals : LIST_MEMBER(recent->next, Removal, link)->ordinal - 1);
+}
+
+bool removed_since(const Cluster *cluster, uint64_t removals, Fingerprint print) {
+    for (const Link *link = cluster->recent_removals.previous; link != &cluster->recent_removals;
+         link = link->previous) {
+        const Removal *removal = LIST_MEMBER(link, Removal, link);
+        if (removal->ordinal <= removals) break;
+        if (!removal->count || bsearch(&print, removal->prints, removal->count, sizeof print, compare_prints))
+            return true;
+    }
+    return false;
+}
+
+static void trim_recent(Cluster *cluster, size_t most_bytes) {
+    LIST_EACH(link, &cluster->recent_removals) {
+        if (cluster->recent_bytes <= most_bytes) break;
+        Removal *oldest = LIST_MEMBER(link, Removal, link);
+        cluster->recent_bytes -= sizeof *oldest + oldest->count * sizeof(Fingerprint);
+        list_remove(link);
+        free(oldest);
+    }
+}
+
+static void remember(Cluster *cluster, const char *prints, size_t count) {
+    size_t bytes = sizeof(Removal) + count * sizeof(Fingerprint);
+    Removal *removal = malloc(bytes);
+    trim_recent(cluster, removal ? MAX_RECENT_BYTES : 0);
+    if (!removal) return;
+    *removal = (Removal){.ordinal = cluster->position.removals, .count = count};
+    memcpy(removal->prints, prints, count * sizeof(Fingerprint));
+    qsort(removal->prints, count, sizeof(Fingerprint), compare_prints);
+    list_append(&cluster->recent_removals, &removal->link);
+    cluster->recent_bytes += bytes;
+}
+
+/* Each owner applies the removal too, so none needs to be told. */
+static void apply(Cluster *cluster, const char *prints, size_t count) {
+    Cache *cache = cluster->cache;
+    cluster->mirror_muted = true;
+    if (!count) {
+        cluster->bookmark_stuck |= !cache_clear(cache);
+        directory_clear(&cluster->directory);
+    }
+    for (Fingerprint print; count--; prints += sizeof print) {
+        memcpy(&print, prints, sizeof print);
+        for (Entry *entry;
+             (entry = mirror_find(&cache->stored, print)) || (entry = mirror_find(&cache->reserved, print));)
+            cluster->bookmark_stuck |= !cache_remove(cache, entry);
+        directory_remove(&cluster->directory, print);
+    }
+    cluster->mirror_muted = false;
+}
+
+static void await_bookmark(Cluster *cluster) {
+    for (removals_save_bookmark(cluster); cluster->bookmark_saving; removals_save_bookmark(cluster))
+        workers_await(&cluster->cache->disk->workers);
+}
+
+void removals_hear(Cluster *cluster, const News *news) {
+    EACH_PEER(peer, cluster) /* they are true only of the position that their frame will carry */
+    if (peer->control) mirror_flush(peer->control);
+    const char *prints = NULL;
+    size_t count = removal_read(news->data, news->bytes, &prints);
+    if (news->kind == NEWS_GAP) {
+        fprintf(stderr,
+                "lowland store: dropping %zu values, since etcd no longer has the removals that this host missed\n",
+                cluster->cache->stored.count);
+        cluster->figures[HOST_DISCARDS]++;
+        EACH_PEER(peer, cluster) peer_reset(cluster, peer);
+    }
+    if (news->kind != NEWS_START) apply(cluster, prints, count);
+    cluster->position = news->position;
+    cluster->bookmark_stale = true;
+    if (news->kind == NEWS_REMOVAL) {
+        remember(cluster, prints, count);
+    } else {
+        trim_recent(cluster, 0);
+        await_bookmark(cluster);
+    }
+}
+
+typedef struct {
+    Job job;
+    Cluster *cluster;
+    const Disk *disk;
+    StoreBuffer text;
+} Saving;
+
+/* A bookmark that lags only makes the next run apply some removals again. One that led would bring values back. */
+static void run_saving(Job *job) {
+    Saving *saving = (Saving *)job;
+    if (!saving->text.failed && disk_sync_now(saving->disk)) disk_write_note(saving->disk, BOOKMARK, saving->text.data);
+}
+
+static void finish_saving(Job *job) {
+    Saving *saving = (Saving *)job;
+    saving->cluster->bookmark_saving = false;
+    store_buffer_free(&saving->text);
+}
+
+void removals_save_bookmark(Cluster *cluster) {
+    Disk *disk = cluster->cache->disk;
+    if (!disk || !cluster->bookmark_stale || cluster->bookmark_saving || cluster->bookmark_stuck) return;
+    Saving *saving = malloc(sizeof *saving);
+    if (!saving) return;
+    *saving = (Saving){{.run = run_saving, .finish = finish_saving}, cluster, disk};
+    Bookmark bookmark = {.rank = cluster->self.rank, .position = cluster->position};
+    snprintf(bookmark.name, sizeof bookmark.name, "%s", cluster->options.name);
+    bookmark_write(&saving->text, &bookmark);
+    cluster->bookmark_stale = false;
+    cluster->bookmark_saving = true;
+    workers_submit(&disk->workers, &saving->job);
+}
+
+/* Those that were put outside any cluster stay, unless a bookmark shows that they have been in one since. */
+static void drop_unaccounted(Cluster *cluster, bool all) {
+    Cache *cache = cluster->cache;
+    size_t before = cache->stored.count;
+    LIST_EACH(link, &cache->disk->records) {
+        Entry *entry = LIST_MEMBER(link, Record, link)->entry;
+        if (all || mirror_is_id(entry->generation)) cluster->bookmark_stuck |= !cache_remove(cache, entry);
+    }
+    if (cache->stored.count == before) return;
+    cluster->figures[HOST_DISCARDS]++;
+    fprintf(stderr, "lowland store: dropping %zu values, since %s/%s is damaged or missing\n",
+            before - cache->stored.count, cache->disk->path, BOOKMARK);
+}
+
+ll_status removals_open(Cluster *cluster, ll_error *error) {
+    const Disk *disk = cluster->cache->disk;
+    if (!disk) return LL_OK;
+    char text[BOOKMARK_BYTES];
+    int failure = disk_read_note(disk, BOOKMARK, text, sizeof text);
+    if (failure && failure != ENOENT) return ll_fail_errno(error, failure, "cannot read %s/%s", disk->path, BOOKMARK);
+    Bookmark bookmark;
+    ll_status status = bookmark_read(text, &bookmark);
+    if (status == LL_UNSUPPORTED)
+        return ll_fail(error, status, "%s/%s is of a later version than this lowland reads", disk->path, BOOKMARK);
+    if (status != LL_OK) {
+        drop_unaccounted(cluster, !failure);
+        return LL_OK;
+    }
+    if (strcmp(bookmark.name, cluster->options.name) != 0)
+        return ll_fail(error, LL_INVALID, "%s holds values of the cluster '%s', and this is '%s'", disk->path,
+                       bookmark.name, cluster->options.name);
+    if (cluster->options.rank == ANY_RANK) cluster->self.rank = bookmark.rank;
+    if (cluster->cache->stored.count) cluster->position = bookmark.position;
+    return LL_OK;
+}
+
+void removals_close(Cluster *cluster) {
+    await_bookmark(cluster);
+    trim_recent(cluster, 0);
+}

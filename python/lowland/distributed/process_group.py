@@ -9,6 +9,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from lowland.check import watch
+from lowland.check.watch import has_ascend_limits
 from lowland.distributed import parts, settings
 from lowland.distributed.arithmetic import SUM, Reduction, check_reducible, reduction_of
 from lowland.distributed.communicator import Communicator, Move
@@ -37,6 +39,7 @@ def _single_list(lists: Sequence[Any]) -> Sequence[Tensor]:
     return lists if not lists or isinstance(lists[0], Tensor) else _single(lists)
 
 
+@has_ascend_limits
 def _reduction(options: Any, tensor: Tensor) -> Reduction:
     reduction = SUM if options is None else reduction_of(getattr(options, "reduceOp", options))
     if tensor.is_complex() and reduction.name not in ("SUM", "AVG", "PREMUL_SUM"):
@@ -49,6 +52,7 @@ def _blocks(options: Any) -> bool:
     return not getattr(options, "asyncOp", True)
 
 
+@has_ascend_limits
 def _backings(*tensors: Tensor) -> list[Tensor]:
     check_tensors(tensors)
     return [backing(tensor) for tensor in tensors]
@@ -73,7 +77,8 @@ class ProcessGroupHCCL(_Base):
         self._comm_name = CommName(self._communicator, f"group_name_{options.group_id}")
         self._coalesced: list[Work] | None = None
         host = self._communicator.one_host
-        self._direct = Direct(host, self._communicator.lane) if host else None
+        is_held_to_limits = watch.current and watch.current.chip  # which the general way does
+        self._direct = Direct(host, self._communicator.lane) if host and not is_held_to_limits else None
 
     # ---- Reductions
 

@@ -253,10 +253,10 @@ def _adapt(value: Any, must_be_constant: bool) -> Any:
     )
 
 
-def _tensors_in(value: Any) -> Iterator[Any]:
+def tensors_in(value: Any) -> Iterator[Any]:
     if isinstance(value, (tuple, list)):
         for item in value:
-            yield from _tensors_in(item)
+            yield from tensors_in(item)
     elif isinstance(value, TensorDescriptor):
         yield value.base
     elif _is_torch_tensor(type(value)):
@@ -267,7 +267,7 @@ def _tensors_in(value: Any) -> Iterator[Any]:
 
 def place_of(arguments: Sequence[Any]) -> Place:
     """Where a launch with these arguments runs."""
-    found = [(index, each) for index, value in enumerate(arguments) for each in _tensors_in(value) if each.data_ptr()]
+    found = [(index, each) for index, value in enumerate(arguments) for each in tensors_in(value) if each.data_ptr()]
     if not found:
         return default_place()
     _, leader = max(found, key=lambda pair: _places[pair[1].device][:2])

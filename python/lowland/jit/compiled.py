@@ -55,7 +55,7 @@ def _argument(description: tuple[Any, ...], param: KernelParam, target: Target) 
     return tl.full((), 1, dtype) if param.dtype else 1
 
 
-def _trace(
+def trace(
     session: Session, function: JITFunction[Any], descriptions: tuple[Any, ...], target: Target
 ) -> dict[str, Any]:
     for parameter in function.signature.parameters.values():
@@ -110,7 +110,7 @@ class CompiledKernel(launcher.Kernel):
         name = re.sub(r"\W", "_", function.__name__, flags=re.ASCII)
         session = Session(name, target.ascend, options.debug, self._num_warps)
         with session.entered():
-            arguments = _trace(session, function, descriptions, target)
+            arguments = trace(session, function, descriptions, target)
         self.constants = {param.name: arguments[param.name] for param in function.params if param.is_constexpr}
         self.src = _specialisation(function, arguments)
         self.name = function.repr(self.src)

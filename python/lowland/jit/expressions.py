@@ -80,6 +80,8 @@ class Evaluator:
             handler = getattr(self, "visit_" + type(node).__name__, None)
             if handler is None:
                 raise NotImplementedError(f"Python's `{type(node).__name__}` is not supported in a kernel")
+            if session.witness:
+                session.witness.visited(self, node)
             return handler(node)
         except CompilationError:
             raise
@@ -232,6 +234,9 @@ class Evaluator:
             args = tuple(unrolled(arg) if isinstance(arg, Bounds) else arg for arg in args)
         names.watch_python_function(self.session, callee, set())
         try:
-            return plain(callee(*args, **kwargs))
+            result = plain(callee(*args, **kwargs))
         except CompilationError as error:
             raise self.source.error(node, f"in this call:\n{error}", type(error)) from error
+        if self.session.witness:
+            self.session.witness.called(self, node, callee, args, kwargs, result)
+        return result

@@ -158,6 +158,8 @@ def constexpr_function(fn: Callable[..., Any]) -> ConstexprFunction:
 class JITFunction(launcher.Launcher, JITCallable, KernelInterface[Function]):
     """A kernel, or a helper that kernels inline."""
 
+    kernel_type = CompiledKernel  # `lowland check` puts its own here
+
     def __init__(
         self,
         fn: Callable[..., Any],
@@ -206,7 +208,7 @@ class JITFunction(launcher.Launcher, JITCallable, KernelInterface[Function]):
             hook(*args, **{name: value for name, value in kwargs.items() if name not in ("grid", "warmup")})
 
     def _specialise(self, descriptions: tuple[Any, ...], options: dict[str, Any], place: Place) -> CompiledKernel:
-        kernel = CompiledKernel(self, descriptions, Options.read(options, self.debug), Target.at(place))
+        kernel = self.kernel_type(self, descriptions, Options.read(options, self.debug), Target.at(place))
         kernel._init_handles()
         return kernel
 

@@ -46,6 +46,10 @@ class Walker(Evaluator):
     exit: tuple[Handle, Join] | None = None
     loops: tuple[_UnrolledLoop | _RunTimeLoop, ...] = ()
 
+    @property
+    def is_in_run_time_loop(self) -> bool:
+        return any(isinstance(loop, _RunTimeLoop) for loop in self.loops)
+
     def run_as_kernel(self) -> None:
         self.is_kernel = True
         self.run(self.source.tree.body)

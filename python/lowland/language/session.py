@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from lowland._core.compiler import Builder
 
@@ -36,9 +36,19 @@ class NeedsPrologue(Restart):
         self.make = make
 
 
+class Witness(Protocol):
+    """Is shown each node before it is evaluated, and each call after it is made."""
+
+    def visited(self, walker: Any, node: Any) -> None: ...
+    def called(self, walker: Any, node: Any, callee: Any, args: Any, kwargs: Any, result: Any) -> None: ...
+
+
 class Session:
-    def __init__(self, name: str, ascend: bool, debug: bool, num_warps: int = 4) -> None:
+    def __init__(
+        self, name: str, ascend: bool, debug: bool, num_warps: int = 4, witness: Witness | None = None
+    ) -> None:
         self.builder = Builder(name, ascend)
+        self.witness = witness
         self.debug, self.num_warps = debug, num_warps
         self.source: Any = None
         self.node: Any = None

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from lowland.check.watch import has_ascend_limits
 from lowland.distributed import parts
 from lowland.distributed.arithmetic import SUM, decode, dtype_name
 from lowland.distributed.errors import ArgumentError
@@ -14,6 +15,7 @@ from lowland.ops.products import FLOAT8, FLOATS, check_is_quantised, restore_wei
 from lowland.ops.quant_collectives import check_is_sum, rows_per_rank
 
 
+@has_ascend_limits
 def npu_mm_all_reduce_base(
     x1: Tensor,
     x2: Tensor,
@@ -81,6 +83,7 @@ def npu_mm_all_reduce_base(
     return labelled_like(total.to(dtype), x1)
 
 
+@has_ascend_limits
 def npu_all_gather_base_mm(
     x1: Tensor,
     x2: Tensor,
@@ -122,6 +125,7 @@ def npu_all_gather_base_mm(
     )
 
 
+@has_ascend_limits
 def npu_mm_reduce_scatter_base(
     x1: Tensor,
     x2: Tensor,

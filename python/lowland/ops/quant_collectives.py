@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from lowland._core.collective import advise_huge_pages
+from lowland.check.watch import has_ascend_limits
 from lowland.distributed.communicator import Communicator
 from lowland.distributed.errors import ArgumentError
 from lowland.distributed.names import find_communicator
@@ -14,6 +15,7 @@ from lowland.ops.dtype_codes import DtypeCode, element_kind, float_output
 _FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 
 
+@has_ascend_limits
 def npu_quant_all_reduce(
     x: Tensor,
     scales: Tensor,
@@ -32,6 +34,7 @@ def npu_quant_all_reduce(
     return _sum(communicator, kind, x, scales, x.shape, output_dtype, scatter=False)
 
 
+@has_ascend_limits
 def npu_quant_reduce_scatter(
     x: Tensor,
     scales: Tensor,

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from lowland._core.runtime import tuning_key
+from lowland.check import watch
 from lowland.jit import JITFunction, KernelInterface
 from lowland.jit.arguments import place_of
 from lowland.jit.errors import CompileTimeAssertionFailure, MLIRCompilationError, OutOfResources, PTXASError
@@ -185,7 +186,7 @@ class Autotuner(KernelInterface):
         arguments = self.nargs | kwargs
         place = place_of(list(arguments.values()))
         gpu = place.ordinal if place.cuda else None
-        note = self._note_name(key, arguments, gpu, configs) if self.cache_results else None
+        note = self._note_name(key, arguments, gpu, configs) if self.cache_results and not watch.current else None
         timings = memory.recall(note, configs) if note else {}
         recalled = bool(timings)
         if not recalled:
@@ -213,6 +214,10 @@ class Autotuner(KernelInterface):
     def _time_all(
         self, configs: list[Config], args: tuple[Any, ...], kwargs: dict[str, Any], on_gpu: bool
     ) -> memory.Timings:
+        if watch.current:
+            from lowland.check.tuning import try_each
+
+            return try_each(self, configs, args, kwargs)
         if self.do_bench is not testing.do_bench or type(self)._bench is not Autotuner._bench:
             return {config: self._bench(*args, config=config, **kwargs) for config in configs}
         failures: dict[Config, Exception] = {}

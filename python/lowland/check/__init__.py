@@ -1,0 +1,1 @@
+"""What `lowland check` adds to a process. Its interface is that command and its report; these modules are internal."""

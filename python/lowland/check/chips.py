@@ -1,0 +1,25 @@
+"""The limits of Ascend's chips, from their compiler's source and their documentation."""
+
+from typing import NamedTuple
+
+from lowland.device.settings import soc as soc_named
+
+MOST_PROGRAMS = 65535
+
+
+class Chip(NamedTuple):
+    name: str
+    family: str  # A2, A3 or 950
+    buffer_bytes: int  # of the unified buffer, that one vector core's tiles share
+
+    @property
+    def is_950(self) -> bool:
+        return self.family == "950"
+
+
+def chip_named(name: str) -> Chip:
+    soc = soc_named(name)
+    family = {22: "A2", 25: "A3", 26: "950"}.get(soc.version // 10)
+    if not family:
+        raise ValueError(f"the limits of {soc.name} are not known; expected an Ascend910B, Ascend910_93 or Ascend950")
+    return Chip(soc.name, family, (248 if family == "950" else 192) << 10)

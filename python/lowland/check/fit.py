@@ -1,0 +1,80 @@
+"""Whether a kernel, and each launch of it, would go through on an Ascend chip."""
+
+from __future__ import annotations
+
+import math
+from contextvars import ContextVar
+from typing import Any
+
+from lowland.check.buffer import Buffer
+from lowland.check.chips import MOST_PROGRAMS
+from lowland.check.findings import calling_line
+from lowland.check.language import Reader
+from lowland.check.watch import Watch
+from lowland.jit.compiled import Target
+from lowland.jit.function import JITFunction
+from lowland.jit.options import Options, is_switched_on
+
+# The launch options that Triton-Ascend knows. Any other raises KeyError there.
+_ASCEND_OPTIONS = frozenset(
+    """add_auto_scheduling allow_fp8e4nv allowed_dot_input_precisions arch auto_blockify_size
+    auto_tile_and_bind_subblock auto_vectorize_v2_max_fused_ops_num bisheng_options cluster_dims compile_mode
+    compile_on_910_95 debug default_dot_input_precision deprecated_fp8_dtypes disable_auto_inject_block_sync disable_fma
+    disable_size_align_for_cast disable_tightly_coupled_buffer_reuse enable_auto_bind_sub_block enable_auto_vectorize_v2
+    enable_bishengir_simt_optimization enable_cce_vf_auto_sync enable_cce_vf_remove_membar enable_drop_unit_dims
+    enable_flatten enable_fp_fusion enable_hivm_auto_cv_balance enable_mask_fallback_conversion enable_mixed_cv
+    enable_nd2nz_on_vector enable_persistent enable_select_analysis enable_simt_reorder_instruction
+    enable_sync_block_lock enable_ubuf_saving enable_vf_fusion enable_warp_specialization extern_libs force_simt_only
+    force_simt_template hfusion_enable_multiple_consumer_fusion inject_barrier_all inject_block_all kernel_name
+    limit_auto_multi_buffer_of_local_buffer limit_auto_multi_buffer_only_for_local_buffer llvm_version
+    max_num_imprecise_acc_default mix_mode multibuffer num_buffers_warp_spec num_consumer_groups num_ctas num_stages
+    num_warps optimize_dynamic_offset optimize_epilogue parallel_mode prevec_max_fused_ops_num reg_dec_producer
+    reg_inc_consumer sanitize_overflow set_workspace_multibuffer shared_mem_dynamic_size simt_stack_limit stream
+    supported_fp8_dtypes sync_solver tile_mix_cube_loop tile_mix_vector_loop unit_flag use_bytecode vf_merge_level
+    warp_size""".split()
+)
+
+# Set while the autotuner tries a configuration: Ascend passes over those that overflow, so they are only listed here.
+overflows_in_trial: ContextVar[list[str] | None] = ContextVar("overflows_in_trial", default=None)
+
+
+class Fit:
+    def __init__(
+        self, watch: Watch, function: JITFunction[Any], descriptions: tuple[Any, ...], options: Options, target: Target
+    ) -> None:
+        assert watch.chip
+        self.watch, self.chip, self.name = watch, watch.chip, function.__name__
+        self.reader = Reader(watch, self.chip, self.name)
+        self.buffer = Buffer(watch, self.chip, function, descriptions, options, target)
+        self.buffer.read(self.reader)
+
+    def check_launch(self, grid: tuple[int, ...], options: dict[str, Any], tensors: list[tuple[str, Any]]) -> None:
+        if math.prod(grid) > MOST_PROGRAMS and not is_switched_on("TRITON_ALL_BLOCKS_PARALLEL"):
+            message = f"the grid {grid} has {math.prod(grid)} programs, and {self.chip.name} takes {MOST_PROGRAMS}"
+            notes = ["use larger blocks, loop inside the kernel, or set TRITON_ALL_BLOCKS_PARALLEL=1"]
+            self._report("grid-too-large", message, notes=notes, grid=list(grid), limit=MOST_PROGRAMS)
+        for name, value in options.items():
+            if name not in _ASCEND_OPTIONS and value is not None and (name, value) != ("lowering", "fast"):
+                message = f"Triton-Ascend has no launch option {name}, and raises KeyError"
+                self._report("unsupported-option", message, subject=name, option=name)
+        if on_host := [name for name, tensor in tensors if _is_pageable_host_memory(tensor)]:
+            message = f"Ascend's launcher refuses CPU memory: move {', '.join(on_host)} to npu"
+            self._report("cpu-tensor", message, arguments=on_host)
+        is_simt = options.get("compile_mode") == "simt_only" or bool(options.get("force_simt_only"))
+        self.reader.report(is_simt)
+        multibuffers = bool(options.get("multibuffer", not self.chip.is_950))
+        if is_simt and self.chip.is_950:
+            return  # its tiles are in registers
+        if (trial := overflows_in_trial.get()) is None:
+            self.buffer.report(multibuffers)
+        elif self.buffer.overflows(multibuffers):
+            trial.append(self.name)
+
+    def _report(self, kind: str, message: str, **details: Any) -> None:
+        self.watch.report(kind, calling_line(), message, kernel=self.name, **details)
+
+
+def _is_pageable_host_memory(tensor: Any) -> bool:
+    if tensor is None or not tensor.data_ptr() or not str(tensor.device).startswith("cpu"):
+        return False
+    return not (hasattr(tensor, "is_pinned") and tensor.is_pinned())

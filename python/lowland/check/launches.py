@@ -1,0 +1,142 @@
+"""Compiles kernels with their checks, and carries out their launches."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import struct
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from lowland._core import check as core
+from lowland._core import launcher
+from lowland.check import watch
+from lowland.check.faults import Argument, Fault, report_fault
+from lowland.check.findings import WARNING, Line
+from lowland.check.fit import Fit
+from lowland.check.memory import EVERYWHERE, Allocations, Reach, reach_of
+from lowland.check.places import definition_of, line_of
+from lowland.check.watch import Settings, Watch
+from lowland.jit.arguments import DescriptorParts, Place, tensors_in
+from lowland.jit.compiled import CompiledKernel, Target
+from lowland.jit.function import JITFunction
+from lowland.jit.options import Options
+
+
+class Slot(NamedTuple):
+    name: str
+    parameter: int
+    is_tensor: bool
+    is_pointer: bool  # a number may be annotated as one
+
+
+def _slots(description: tuple[Any, ...], name: str, parameter: int, is_pointer: bool) -> Iterator[Slot]:
+    kind, detail, *rest = description
+    if kind == launcher.TUPLE:
+        fields = getattr(detail, "_fields", None)
+        for index, item in enumerate(rest[0]):
+            part = "" if detail is DescriptorParts else f".{fields[index]}" if fields else f"[{index}]"
+            yield from _slots(item, name + part, parameter, is_pointer)
+    elif kind != launcher.CONSTANT:
+        yield Slot(name, parameter, kind == launcher.TENSOR, is_pointer or kind == launcher.TENSOR)
+
+
+class CheckedKernel(CompiledKernel):
+    def __init__(
+        self, function: JITFunction[Any], descriptions: tuple[Any, ...], options: Options, target: Target
+    ) -> None:
+        assert watch.current
+        self.watch = watch.current
+        self.slots = [
+            slot
+            for param, description in zip(function.params, descriptions, strict=True)
+            for slot in _slots(description, param.name, param.num, bool(param.dtype and param.dtype.is_ptr()))
+        ]
+        self.fit = Fit(self.watch, function, descriptions, options, target) if self.watch.chip else None
+        self.plan: core.Plan | None = None
+        self._written_ir = ""
+        self._has_run = self._has_been_wild = False
+        super().__init__(function, descriptions, options, target)
+
+    def _generate(self) -> None:
+        settings, chip = self.watch.settings, self.watch.chip
+        if not self._written_ir:
+            self._written_ir = self._builder.text()
+            checks = core.RACES * settings.races | core.NON_FINITE * settings.nan | core.WIDE_REMAINDERS * bool(chip)
+            self.plan = None if self.target.cuda_arch else core.instrument(self._builder, checks)
+        super()._generate()
+        self.asm["ttir"] = self._written_ir
+
+    def line_of(self, site: int) -> Line:
+        return line_of(self._sites[site] if site < len(self._sites) else None, self.function)
+
+    def _tensors(self, values: tuple[Any, ...]) -> list[Any]:
+        """By slot, with None for numbers."""
+        each = {slot.parameter: tensors_in(values[slot.parameter]) for slot in self.slots if slot.is_tensor}
+        return [next(each[slot.parameter]) if slot.is_tensor else None for slot in self.slots]
+
+    def launch(
+        self, grid: tuple[int, int, int], values: tuple[Any, ...], options: dict[str, Any], words: bytes, place: Place
+    ) -> None:
+        tensors, name = self._tensors(values), self.function.__name__
+        if self.fit:
+            self.fit.check_launch(
+                grid, options, [(slot.name, each) for slot, each in zip(self.slots, tensors, strict=True)]
+            )
+        if not self.plan:
+            message = "it ran unchecked, since only kernels on the CPU are instrumented; give it npu or CPU tensors"
+            self.watch.report("unchecked", definition_of(self.function), message, severity=WARNING, kernel=name)
+            self._launch(grid, words, place)
+            return
+        if not self._has_run:
+            self._has_run = True
+            self.watch.note_kernel(name=name, **definition_of(self.function)._asdict())
+        reaches = [None if each is None else reach_of(each) for each in tensors]
+        allocations = Allocations((reach.storage for reach in reaches if reach), not self._has_been_wild)
+        addresses = struct.unpack(f"{len(self.slots)}Q", words)
+        for index, slot in enumerate(self.slots):
+            if slot.is_pointer and not reaches[index]:
+                reaches[index] = self._reach_of_address(addresses[index], allocations)
+        faults: list[Any] = []
+        try:
+            self.plan.run(
+                tuple(reaches),
+                math.prod(grid),
+                allocations,
+                lambda header: self._launch(grid, words + struct.pack("Q", header), place),
+                faults,
+            )
+        finally:
+            for fault in sorted(map(Fault._make, faults), key=lambda fault: (fault.site, fault.kind)):
+                self._has_been_wild |= fault.kind == "wild-pointer"
+                arguments = list(map(Argument, (slot.name for slot in self.slots), addresses, reaches))
+                report_fault(self.watch, name, fault, self.line_of, grid, arguments)
+
+    @staticmethod
+    def _reach_of_address(address: int, allocations: Allocations) -> Reach:
+        """Memory that Python does not know of has no bounds to check."""
+        span = allocations.around(address) if address else EVERYWHERE.storage._replace(size=0)
+        return Reach(span, span) if span else EVERYWHERE
+
+
+_numbers = itertools.count(1)
+
+
+def install() -> None:
+    """Has every launch from now on follow `watch.current`."""
+    JITFunction.kernel_type = CheckedKernel if watch.current else CompiledKernel
+    launcher.set_checker(CheckedKernel.launch, next(_numbers) if watch.current else 0)
+
+
+@contextlib.contextmanager
+def checking(settings: Settings) -> Iterator[Watch]:
+    """For tests and benchmarks: checks the launches inside, and keeps their findings."""
+    outer = watch.current
+    watch.current = Watch(settings)
+    install()
+    try:
+        yield watch.current
+    finally:
+        watch.current = outer
+        install()

@@ -4,6 +4,8 @@ import json
 import random
 import re
 import signal
+import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -75,6 +77,35 @@ def test_a_batch_larger_than_the_readers_pool(cluster):
     assert holds(small, values)
     with pytest.raises(StoreFullError):
         small.get("huge")
+
+
+def test_a_large_get_comes_in_instalments_that_a_remove_cuts_short(cluster):
+    holder, reader = cluster.start(2, "--memory=128MiB")
+    values = blocks(100, MIB)
+    put(holder, values)
+    assert reader.put("own", b"x")
+    mixed = {"absent": None, **values, "own": b"x"}
+    assert holds(reader, mixed) and reader.status()["held_bytes"] == 0
+    assert cluster.figures("received_bytes_total")[1] == 100 * MIB  # nothing was fetched twice
+
+    def ask(op, items, argument=0):
+        body = b"".join(struct.pack("<QH", number, len(key)) + key for number, key in items)
+        link.sendall(struct.pack("<IHHII", len(body), op, 0, len(items), argument) + body)
+        return replies.read(struct.unpack("<II", replies.read(8))[0])
+
+    def fetch(keys):
+        reply, position, outcomes = ask(7, [(MIB, key.encode()) for key in keys]), 0, []
+        for _ in keys:
+            outcome, _, extents = struct.unpack_from("<BBH", reply, position)
+            position += 24 + 16 * extents
+            outcomes.append(outcome)
+        return outcomes
+
+    with socket.socket(socket.AF_UNIX) as link, link.makefile("rb") as replies:  # a client that asks again much later
+        link.connect(cluster.hosts[1].socket)
+        ask(1, [(0, b"name")], 1)
+        rest = [key for key, outcome in zip(values, fetch(values), strict=True) if outcome == 255]
+        assert rest and all(holder.remove_many(rest)) and fetch(rest) == [1] * len(rest)
 
 
 def test_values_in_many_runs_cross_whole(cluster):
@@ -231,4 +262,4 @@ def test_the_benchmarks(shared_etcd):
     result = lowland("bench", "store", *"--remote --workload block --memory 1MiB --batch 2 --laps 1".split())
     assert result.returncode == 0 and "lowland, TLS" in result.stdout, result.stderr
     result = lowland("bench", "store", "--hosts", 2)
-    assert result.returncode == 0 and re.search(r"^2 +4096 +2048 .* 33.33%", result.stdout, re.M), result.stderr
+    assert result.returncode == 0 and re.search(r"^entries moved by a join +3[1-5]", result.stdout, re.M), result.stderr

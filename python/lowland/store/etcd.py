@@ -1,7 +1,18 @@
 """Runs etcd, for the meta service and for trying a cluster on one machine."""
 
+import ctypes
 import shutil
+import signal
 import socket
+from collections.abc import Callable
+from functools import partial
+
+PR_SET_PDEATHSIG = 1
+
+
+def with_parent() -> Callable[[], object]:
+    """For Popen's `preexec_fn`: the child ends when its parent does, even if that is killed."""
+    return partial(ctypes.CDLL(None).prctl, PR_SET_PDEATHSIG, int(signal.SIGTERM))
 
 
 def find_program(name: str, package: str) -> str:

@@ -128,7 +128,9 @@ class Process:
 
     def start(self) -> None:
         with open(self.log, "ab") as log:
-            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, process_group=0)
+            self.process = subprocess.Popen(
+                self.command, stdout=log, stderr=log, process_group=0, preexec_fn=etcd.with_parent()
+            )
 
     def end(self, number: int = signal.SIGKILL) -> int:
         self.process.send_signal(number)
@@ -196,7 +198,7 @@ class Testbed:
         address, socket = self.network.address(place), os.path.join(self.folder, name)
         files = make_certificate(self.folder, name, [address]) if self.tls else {}
         security = [f"--tls-{kind}={path}" for kind, path in files.items()] or ["--insecure"]
-        command = [PROGRAM, "--with-parent", f"--socket={socket}", f"--etcd={','.join(self.urls)}", "--join-timeout=60"]
+        command = [PROGRAM, f"--socket={socket}", f"--etcd={','.join(self.urls)}", "--join-timeout=60"]
         command += [f"--listen={address}:0", *security, *options]
         self.hosts.append(Host(self.network.command(place, command), socket))
         if wait:

@@ -15,6 +15,7 @@ enum {
     TLS_READ_AHEAD_BYTES = 256 << 10,
     LEAST_SPLICED_BYTES = 32 << 10, /* less is quicker to copy */
     MOST_RUNS = 256,                /* in one system call */
+    WAKING_BYTES = 512 << 10,
     TURN_NS = 50000000,
 };
 static const char NO_MEMORY[] = "out of memory";
@@ -151,10 +152,21 @@ static size_t move_payload(Channel *channel) {
     return moved;
 }
 
+/* Unless told to gather, the kernel sends each TLS record of 16 KiB alone, and wakes a receiver for each packet. */
+static void gather(const Channel *channel, bool *gathering, bool wanted) {
+    if (*gathering == wanted) return;
+    *gathering = wanted;
+    if (channel->sends_payload)
+        setsockopt(channel->fd, IPPROTO_TCP, TCP_CORK, &(int){wanted}, sizeof(int));
+    else
+        setsockopt(channel->fd, SOL_SOCKET, SO_RCVLOWAT, &(int){wanted ? WAKING_BYTES : 1}, sizeof(int));
+}
+
 void channel_pump(Channel *channel, int patience_ms) {
-    bool corks = channel->tls && channel->sends_payload; /* or each record of 16 KiB would travel alone */
-    if (corks) setsockopt(channel->fd, IPPROTO_TCP, TCP_CORK, &(int){1}, sizeof(int));
+    bool gathering = false;
     for (uint64_t end_ns = monotonic_ns() + TURN_NS; channel->payload_bytes && !channel->failure;) {
+        gather(channel, &gathering,
+               channel->sends_payload ? channel->tls != NULL : channel->payload_bytes > 2 * WAKING_BYTES);
         if (move_payload(channel)) {
             if (monotonic_ns() < end_ns) continue;
             channel->needs_room = true; /* so that the loop comes straight back, even if TLS has read ahead */
@@ -162,5 +174,5 @@ void channel_pump(Channel *channel, int patience_ms) {
         }
         if (poll(&(struct pollfd){channel->fd, channel->needs_room ? POLLOUT : POLLIN}, 1, patience_ms) <= 0) break;
     }
-    if (corks) setsockopt(channel->fd, IPPROTO_TCP, TCP_CORK, &(int){0}, sizeof(int));
+    gather(channel, &gathering, false);
 }

@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-enum { FETCH_BYTES = 16 << 20 }; /* in one call, so that a large batch uses several connections at once */
+/* A large fetch is cut into calls, to keep several connections busy. */
+enum { FETCH_PARTS = 2 * VALUE_CONNECTIONS, LEAST_FETCH_BYTES = 2 << 20, MOST_FETCH_BYTES = 16 << 20 };
 
 Errand *errand_start(Cluster *cluster, const ErrandKind *kind, size_t count, size_t key_bytes) {
     Errand *errand = malloc(sizeof *errand + count * sizeof(Parcel) + key_bytes);
@@ -10,6 +11,7 @@ Errand *errand_start(Cluster *cluster, const ErrandKind *kind, size_t count, siz
     *errand = (Errand){.cluster = cluster,
                        .kind = kind,
                        .awake = true,
+                       .first_removals = cluster->position.removals,
                        .started_ns = cluster->now_ns,
                        .give_up_ns = cluster->now_ns + cluster->patience_ns,
                        .next_key = (char *)(errand->parcels + count)};
@@ -172,13 +174,20 @@ static int compare_questions(const void *left, const void *right) {
     return order ? order : (first > second) - (first < second);
 }
 
+static uint64_t fetched_bytes(const Parcel *parcel) {
+    return parcel->step->op == PEER_FETCH ? parcel->item.value_bytes : 0;
+}
+
 static void make_calls(Errand *errand, Parcel **asking, size_t count) {
+    uint64_t part_bytes = 0;
+    for (size_t index = 0; index < count; index++) part_bytes += fetched_bytes(asking[index]) / FETCH_PARTS;
+    if (part_bytes < LEAST_FETCH_BYTES) part_bytes = LEAST_FETCH_BYTES;
+    if (part_bytes > MOST_FETCH_BYTES) part_bytes = MOST_FETCH_BYTES;
     qsort(asking, count, sizeof *asking, compare_questions);
-    for (size_t first = 0, end; first < count; first = end) {
-        uint64_t bytes = 0;
-        for (end = first; end < count && question_of(asking[end]) == question_of(asking[first]) && bytes < FETCH_BYTES;
-             end++)
-            if (asking[end]->step->op == PEER_FETCH) bytes += asking[end]->item.value_bytes;
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        for (uint64_t bytes = 0;
+             end < count && question_of(asking[end]) == question_of(asking[first]) && bytes < part_bytes; end++)
+            bytes += fetched_bytes(asking[end]);
         make_call(errand, asking + first, end - first);
     }
 }

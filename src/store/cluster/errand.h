@@ -20,7 +20,7 @@ struct Parcel {
     uint64_t number;  /* the size that a get wants; the score that a copy's next target must be below */
     uint16_t rank, tried;
     uint8_t outcome, rounds, copies;
-    bool asking, asked, paused, granted;
+    bool asking, asked, paused, granted, handed_over;
 };
 
 typedef struct {
@@ -36,8 +36,10 @@ struct Errand {
     const ErrandKind *kind;
     size_t count, calls;
     bool awake, parcels_ended, finished, released;
-    uint64_t started_ns, give_up_ns; /* nothing is tried again after that */
-    uint64_t awaited_bytes;          /* that this pass has been told are coming free */
+    uint64_t started_ns, give_up_ns;     /* nothing is tried again after that */
+    uint64_t first_removals;             /* that this host had applied at the start */
+    uint64_t awaited_bytes;              /* that this pass has been told are coming free */
+    uint64_t found_bytes, arrived_bytes; /* of a get; the latter not yet handed over */
     char *next_key;
     ll_store_placement placement;
     Conversation *asker; /* for a peer's request, while it is connected */

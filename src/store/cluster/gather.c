@@ -21,6 +21,7 @@ static void lookup_hear(Errand *errand, Parcel *parcel, const PeerItem *reply) {
     }
     parcel->item = *reply;
     parcel->tried = 0;
+    errand->found_bytes += reply->value_bytes;
     if (errand->kind != &GET_ERRAND)
         parcel_end(parcel, LL_STORE_DONE);
     else if (parcel->number != STORE_ANY_SIZE && parcel->number != reply->value_bytes)
@@ -76,6 +77,8 @@ static void fetch_hear(Errand *errand, Parcel *parcel, const PeerItem *reply) {
     if (!reply || reply->code != CODE_DONE) return;
     if (errand->kind == &GET_ERRAND) {
         parcel_end(parcel, LL_STORE_DONE);
+        errand->arrived_bytes += parcel->item.value_bytes;
+        errand->cluster->sessions_may_advance = true;
         return;
     }
     ll_store_outcome outcome = cache_commit(errand->cluster->cache, parcel->entry);

@@ -245,6 +245,7 @@ void peer_reset(Cluster *cluster, Peer *peer) {
         if (conversation->peer == peer) conversation_close(conversation, NULL);
         link = conversation->closed ? cluster->conversations.next : link->next; /* one may take others with it */
     }
+    peer->removals = 0;
     forget_holdings(cluster, peer);
 }
 

@@ -24,6 +24,7 @@ typedef struct {
     bool begun, owes_touches;
     enum { STAGE_NEW, STAGE_REMOTE, STAGE_LOCAL } stage; /* in a cluster */
     Errand *errand;
+    Errand *rest; /* of the last fetch, which the next may take up */
 } Request;
 
 #define EACH_ITEM(item, request)                                                                                       \

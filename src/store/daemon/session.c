@@ -94,7 +94,8 @@ bool session_end(Session *session, bool keep_writes) {
     if (session->client) service_leave(session->service, session->client);
     session->client = NULL;
     if (session->request.errand) errand_release(session->request.errand);
-    session->request.errand = NULL;
+    if (session->request.rest) errand_release(session->request.rest);
+    session->request.errand = session->request.rest = NULL;
     session->waiting = false;
     store_buffer_free(&session->input);
     store_buffer_free(&session->output);

@@ -3,7 +3,7 @@
 import random
 import statistics
 import time
-from typing import Any
+from collections.abc import Callable
 
 from lowland.store.client import Store
 from lowland.store.testbed import Host, Testbed
@@ -11,10 +11,6 @@ from lowland.tables import format_table
 
 BATCH, BATCHES_A_HOST = 256, 8
 OPTIONS = ("--memory=4MiB", "--host-timeout=10")  # all the hosts share this machine's few cores
-HEADINGS = (
-    "hosts,keys,directory: mean,most/mean,lookups: most/mean,requests a get,"
-    "moved by a join,ideal,join (s),idle CPU a host (%),memory a host (MiB)"
-)
 
 
 def _figures(host: Host, name: str) -> list[int]:
@@ -44,9 +40,23 @@ def _cost(hosts: list[Host]) -> tuple[float, float]:
     return share, statistics.mean(map(private_kib, hosts)) / 1024
 
 
-def measure(count: int) -> dict[str, Any]:
+def _median_ms(call: Callable[[list[str]], object], batches: list[list[str]]) -> str:
+    times = []
+    for keys in batches[:21]:
+        start = time.perf_counter()
+        call(keys)
+        times.append(time.perf_counter() - start)
+    return f"{statistics.median(times) * 1000:.2f}"
+
+
+def _skew(counts: list[int]) -> str:
+    return f"{max(counts) / statistics.mean(counts):.2f}"
+
+
+def measure(count: int) -> dict[str, str]:
     draw = random.Random(count)
     batches = [[draw.randbytes(32).hex() for _ in range(BATCH)] for _ in range(count * BATCHES_A_HOST)]
+    total = BATCH * len(batches)
     with Testbed() as testbed:
         hosts = [testbed.add_host(*OPTIONS, wait=False) for _ in range(count)]
         testbed.settle()
@@ -54,35 +64,39 @@ def measure(count: int) -> dict[str, Any]:
             with Store(hosts[number % count].socket) as store:
                 store.put_many(keys, [key.encode() for key in keys])
         first = hosts[0]
-        lookups, requests = _figures(first, "lookups_total"), sum(_figures(first, "peer_requests_total"))
+        before, requests = _figures(first, "lookups_total"), sum(_figures(first, "peer_requests_total"))
         _read_all(hosts, batches, draw)
-        result: dict[str, Any] = {
-            "directory": _figures(first, "directory_keys"),
-            "lookups": [
-                after - before for before, after in zip(lookups, _figures(first, "lookups_total"), strict=True)
-            ],
-            "requests": (sum(_figures(first, "peer_requests_total")) - requests) / len(batches),
-            "cost": _cost(hosts),
-        }
+        lookups = [after - earlier for earlier, after in zip(before, _figures(first, "lookups_total"), strict=True)]
+        directory = _figures(first, "directory_keys")
+        requests = sum(_figures(first, "peer_requests_total")) - requests
+        share, memory = _cost(hosts)
+
         moved, start = sum(_figures(first, "moved_keys_total")), time.monotonic()
         with Store(testbed.add_host(*OPTIONS).socket) as store:
             if not all(store.exists(batches[0])):
                 raise RuntimeError("the new host did not find a key")
-        result["join"] = time.monotonic() - start
-        testbed.settle()
-        result["moved"] = sum(_figures(first, "moved_keys_total")) - moved
-        _read_all(testbed.hosts, batches, draw)
-    return result
+            join_seconds = time.monotonic() - start
+            testbed.settle()
+            moved = sum(_figures(first, "moved_keys_total")) - moved
+            _read_all(testbed.hosts, batches, draw)
+            return {
+                "hosts": str(count),
+                "keys": str(total),
+                "directory entries a host": f"{statistics.mean(directory):.0f}",
+                "  fullest host over the mean": _skew(directory),
+                "lookups, busiest host over the mean": _skew(lookups),
+                f"requests to hosts for a get of {BATCH} keys": f"{requests / len(batches):.1f}",
+                "idle CPU a host (% of a core)": f"{share * 100:.2f}",
+                "private memory a host (MiB)": f"{memory:.1f}",
+                "entries moved by a join": f"{moved / total:.2%}",
+                "  1 / (hosts + 1)": f"{1 / (count + 1):.2%}",
+                "from its start to its first answer (s)": f"{join_seconds:.2f}",
+                f"its {BATCH} existence checks (ms)": _median_ms(store.exists, batches),
+                f"its {BATCH} removes (ms)": _median_ms(store.remove_many, batches),
+            }
 
 
 def report(counts: list[int]) -> None:
-    rows = [HEADINGS.split(",")]
-    for count in counts:
-        result = measure(count)
-        keys, (share, memory) = sum(result["directory"]), result["cost"]
-        skews = [max(result[name]) / statistics.mean(result[name]) for name in ("directory", "lookups")]
-        rows.append([str(count), str(keys), f"{keys / count:.0f}", *(f"{skew:.2f}" for skew in skews)])
-        rows[-1] += [f"{result['requests']:.1f}", f"{result['moved'] / keys:.2%}", f"{1 / (count + 1):.2%}"]
-        rows[-1] += [f"{result['join']:.2f}", f"{share * 100:.2f}", f"{memory:.1f}"]
-    print(format_table(rows))
-    print(f"\nEach key was read twice, before and after the join, in batches of {BATCH}, and verified.")
+    columns = [measure(count) for count in counts]
+    print(format_table([[label, *(column[label] for column in columns)] for label in columns[0]]))
+    print("\nEvery key was read and verified, before the join and after it.")

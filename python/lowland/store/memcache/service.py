@@ -54,7 +54,8 @@ def _own_etcd(config: MetaConfig) -> Iterator[None]:
     folder = os.path.join(state, "lowland", f"etcd-{url.rpartition(':')[2]}")
     os.makedirs(folder, 0o700, exist_ok=True)
     peer = f"http://127.0.0.1:{etcd.free_ports(1)[0]}"
-    with subprocess.Popen(etcd.command(folder, url, [peer], 0, cluster.tls_files(config))) as server:
+    command = etcd.command(folder, url, [peer], 0, cluster.tls_files(config))
+    with subprocess.Popen(command, preexec_fn=etcd.with_parent()) as server:
         try:
             yield
         finally:

@@ -71,6 +71,12 @@ def test_npu_operators_take_the_dtypes_that_ascends_do():
     assert torch.equal(torch.randn(64, device="npu", dtype=torch.int32), floats.int())
 
 
+def test_running_sums_of_halves_are_rounded_once():
+    ones = torch.ones(600, 3, dtype=torch.bfloat16)
+    assert torch.equal(ones.npu().cumsum(0).cpu(), ones.float().cumsum(0).bfloat16())
+    assert ones.npu().cumsum(0, dtype=torch.float32)[-2, 0].item() == 599
+
+
 def test_rsqrt_of_a_short_npu_tensor_is_rounded_once():
     for values in torch.linspace(1, 4, 60, dtype=torch.bfloat16).split(3):
         assert torch.equal(values.npu().rsqrt().cpu(), values.double().rsqrt().bfloat16())

@@ -73,6 +73,18 @@ def histogram(operator: torch._ops.OpOverload, integers: torch.Tensor, *argument
     return operator(integers.double(), *arguments).to(integers.dtype)
 
 
+SCANS = ("cumsum", "cumprod")
+
+
+def scan(
+    operator: torch._ops.OpOverload, halves: torch.Tensor, dim: int, dtype: torch.dtype | None = None
+) -> torch.Tensor:
+    """CUDA's kernels keep the running value in 16 bits. The CPU's, like this, round each result once."""
+    if dtype not in (None, halves.dtype):
+        return operator(halves, dim, dtype=dtype)
+    return operator(halves, dim, dtype=torch.float32).to(halves.dtype)
+
+
 KERNELS: dict[str, Callable[..., torch.Tensor]] = {
     "scalar_tensor": _scalar_tensor,
     "rand": functools.partial(_random, torch.Tensor.uniform_),

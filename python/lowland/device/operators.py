@@ -170,6 +170,8 @@ def register(backing_key: str) -> None:
     if backing_key == "CPU":
         diverted["histc"] = lenient.INTEGERS, lenient.histogram
         diverted |= dict.fromkeys(half_products.OPERATORS, (half_products.slow_dtypes(), half_products.product))
+    else:
+        diverted |= dict.fromkeys(lenient.SCANS, ([torch.float16, torch.bfloat16], lenient.scan))
     _route_composites(backing_key, {*lenient.KERNELS, *diverted})
     for name, (dtypes, substitute) in diverted.items():
         _divert(name, dtypes, substitute)

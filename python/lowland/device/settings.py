@@ -5,6 +5,8 @@ import os
 import re
 from typing import Literal, NamedTuple
 
+from lowland._core import cuda
+
 DEFAULT_DEVICE_COUNT = 8
 MAX_DEVICE_COUNT = 64
 
@@ -94,7 +96,5 @@ def core_counts() -> tuple[int, int]:
     chip = soc()
     if chip.chosen or backend() == "cpu":
         return chip.cube_cores, chip.vector_cores
-    import torch
-
-    processors = torch.cuda.get_device_properties(0).multi_processor_count
+    processors = cuda.describe(0)[2]  # asking PyTorch would make it seem that the program uses `cuda`
     return 2 * processors, 8 * processors

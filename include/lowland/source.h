@@ -40,7 +40,7 @@ typedef struct {
     uint32_t threads;     /* CUDA: in a block */
     size_t shared_bytes;  /* CUDA: dynamic shared memory */
     bool reports;         /* CUDA: it asserts or prints, so a launch waits for it */
-    bool in_order;        /* CPU: its programs must run one after the other */
+    bool in_order;        /* its programs must run one after the other */
     bool has_lines;       /* CPU: it is built with line tables, and loaded from a file that tools can read */
     bool in_any_order;    /* CPU: none of them can wait for another */
     bool starts_early; /* CUDA: it waits for the stream's earlier work itself, so it may be started before that ends */

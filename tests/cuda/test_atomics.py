@@ -54,3 +54,15 @@ def test_a_lock_orders_plain_accesses(gpu):
     totals = torch.zeros(1024, dtype=torch.int32)
     gpu.launch(under_lock, (programs,), torch.zeros(1, dtype=torch.int32), totals, N=1024)
     assert totals.tolist() == [programs] * 1024
+
+
+@triton.jit
+def pass_on(slots, out, N: tl.constexpr):
+    i = tl.arange(0, N)
+    tl.store(out + tl.program_id(0) * N + i, tl.atomic_xchg(slots + i, tl.program_id(0) + 1 + 0 * i))
+
+
+def test_ascend_programs_exchange_tiles_in_order(real_gpu):
+    slots, out = (torch.zeros(shape, dtype=torch.int32, device="npu") for shape in [256, (300, 256)])
+    pass_on[(300,)](slots, out, N=256)
+    assert torch.equal(out.cpu(), torch.arange(300, dtype=torch.int32)[:, None].expand(300, 256))

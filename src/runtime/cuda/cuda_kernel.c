@@ -83,8 +83,9 @@ static int find_function(CudaKernel *kernel, int device, void **function) {
 static int64_t least(int64_t left, int64_t right) { return left < right ? left : right; }
 
 /* The largest box of the grid that one launch may cover. */
-static void choose_box(const int32_t grid[3], size_t scratch_bytes, int64_t box[3]) {
-    int64_t room = scratch_bytes ? (int64_t)(SCRATCH_BUDGET_BYTES / scratch_bytes) + 1 : INT64_MAX;
+static void choose_box(const int32_t grid[3], const ll_source *source, int64_t box[3]) {
+    int64_t room = source->scratch_bytes ? (int64_t)(SCRATCH_BUDGET_BYTES / source->scratch_bytes) + 1 : INT64_MAX;
+    if (source->in_order) room = 1;
     for (int axis = 0; axis < 3; axis++) {
         box[axis] = least(least(grid[axis], room), axis ? MAX_GRID_YZ : INT32_MAX);
         room /= box[axis];
@@ -124,7 +125,7 @@ static int queue(CudaKernel *kernel, const ll_launch *launch) {
     if (kernel->source.argument_count)
         memcpy(parameter.arguments, launch->arguments, kernel->source.argument_count * sizeof(uint64_t));
     int64_t box[3];
-    choose_box(launch->grid, kernel->source.scratch_bytes, box);
+    choose_box(launch->grid, &kernel->source, box);
     if (kernel->source.scratch_bytes)
         result = cuda.alloc_async(&parameter.header.scratch, box[0] * box[1] * box[2] * kernel->source.scratch_bytes,
                                   launch->stream);

@@ -155,6 +155,21 @@ def test_loops_of_every_length_inside_a_loop(gpu):
 
 
 @triton.jit
+def two_loops(x, out, rounds, N: tl.constexpr):
+    at = tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]
+    fixed, total = tl.load(x + at), tl.zeros((N, N), tl.float32)
+    for turn in range(rounds):
+        total = tl.dot(fixed, tl.load(x + turn * N * N + at), total)
+    for turn in range(1, rounds):
+        total = tl.dot(fixed, tl.trans(tl.load(x + turn * N * N + at)), total)
+    tl.store(out + at, total)
+
+
+def test_a_factor_that_two_loops_share(gpu):
+    gpu.agree(two_loops, (1,), factor(5 * 64, 64, torch.float16, False), torch.ones(64, 64), 5, N=64)
+
+
+@triton.jit
 def times_a_column(a, b, out, N: tl.constexpr):
     i = tl.arange(0, N)
     at = i[:, None] * N + i[None, :]

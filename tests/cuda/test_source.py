@@ -86,6 +86,11 @@ def test_attention_keeps_its_weights_and_sums_in_registers():
     assert pipelined_loop(source).count("__syncthreads") == 1
 
 
+def test_two_blocks_of_attention_fit_on_a_multiprocessor():
+    assert "__launch_bounds__(256, 2)" in body(paged_attention, "*fp16 *fp16 *fp16 *i64 *fp32 i32", 128, 64, 128)
+    assert "__launch_bounds__(256)" in body(paged_attention, "*fp16 *fp16 *fp16 *i64 *fp32 i32", 128, 128, 128)
+
+
 def test_inductor_is_not_asked_for_cuda_code():
     with torch._subclasses.FakeTensorMode():
         example = torch.empty(4, device="cuda")

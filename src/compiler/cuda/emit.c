@@ -97,10 +97,12 @@ const char *emit_cuda(const Lowering *lowering, const Function *code, const char
     emit_line(emitter, "struct Launch { i32 grid[3], first[3]; u64 scratch, failure%s; };",
               code->param_count ? SAY(lowering, ", arguments[%u]", code->param_count) : "");
     emit_line(emitter, "extern __shared__ __align__(1024) u8 shared[];");
+    bool paired = lowering->plan->paired && 2 * lowering->shared_bytes < shared_limit(lowering->plan->arch);
     uint32_t maps = lowering->plan->tile_map_count;
     if (maps) emit_line(emitter, "struct TileMaps { TileMap maps[%u]; i64 strides[%u]; };", maps, maps);
-    emit_line(emitter, "extern \"C\" __global__ void __launch_bounds__(%d) %s(const Launch launch%s) {",
-              lowering->plan->threads, name, maps ? ", const __grid_constant__ TileMaps maps" : "");
+    emit_line(emitter, "extern \"C\" __global__ void __launch_bounds__(%d%s) %s(const Launch launch%s) {",
+              lowering->plan->threads, paired ? ", 2" : "", name,
+              maps ? ", const __grid_constant__ TileMaps maps" : "");
     declare_storage(emitter, lowering);
     emit_function_body(emitter);
     emit_line(emitter, "done:;");

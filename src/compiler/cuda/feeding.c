@@ -40,11 +40,24 @@ void stage_factor(Lowering *lowering, const Product *product, int side) {
     publish_writes(lowering);
 }
 
+static bool staged_alike(const Factor *left, const Factor *right) {
+    return left->inner == right->inner && left->depth_axis == right->depth_axis &&
+           left->padded[0] == right->padded[0] && left->padded[1] == right->padded[1];
+}
+
+/* Attention often has one loop for the masked keys and one for the rest, which read the same query. */
 void stage_hoisted_factors(Lowering *lowering, Value source) {
-    for (const Product *product = lowering->plan->products; product; product = product->next)
-        for (int side = 0; side < 2; side++)
-            if (product->factors[side].hoisted && product->factors[side].source == source)
-                stage_factor(lowering, product, side);
+    for (int side = 0; side < 2; side++) {
+        const Product *staged = NULL;
+        for (const Product *product = lowering->plan->products; product; product = product->next) {
+            const Factor *factor = &product->factors[side];
+            if (!factor->hoisted || factor->source != source) continue;
+            if (staged && staged->dtype == product->dtype && staged_alike(&staged->factors[side], factor))
+                *stage_of(lowering, product, side) = *stage_of(lowering, staged, side);
+            else
+                stage_factor(lowering, staged = product, side);
+        }
+    }
 }
 
 /* A pipeline as it is being lowered. The copy that runs ahead has its own counter and variables. */
@@ -237,7 +250,7 @@ static void prime(Lowering *lowering, Feed *feed) {
 
 void feed_while_multiplying(Lowering *lowering, Value dot) {
     const Feed *feed = lowering->feed;
-    if (!feed || feed->pipeline->first_dot != dot) return;
+    if (!feed || feed->pipeline->feeding_dot != dot) return;
     fill_next_stage(lowering, feed);
     select_stage(lowering, feed, var_get(lowering, feed->draining));
 }
@@ -260,6 +273,7 @@ void cuda_lower_pipelined_loop(Lowering *lowering, Value loop) {
     cuda_lower_scalar(lowering, loop);
     target_line(lowering, SAY(lowering, "await_copies<%d>()", feed->pipeline->ahead - 1));
     lowering->step = IR(lowering->code, OP_BARRIER, .imm = {ALWAYS_NEEDED});
+    if (!feed->pipeline->feeding_dot) fill_next_stage(lowering, feed);
     const Arrivals *arrivals = feed->arrivals;
     if (arrivals)
         TARGET_DO(lowering, SAY(lowering, "await_arrival(%s + 8 * $0, $1)", arrivals->barriers->name),

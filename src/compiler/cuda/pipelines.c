@@ -76,7 +76,7 @@ static Value find_accumulator(const Plan *plan, const Product *product) {
 static int count_stages(const Plan *plan, size_t fixed_bytes, size_t stage_bytes) {
     size_t room = shared_limit(plan->arch);
     /* A small block leaves registers for a second one, which hides its waits if it finds shared memory too. */
-    if (plan->threads <= 4 * WARP_SIZE && fixed_bytes + 2 * stage_bytes <= room / 2) room /= 2;
+    if ((plan->paired || plan->threads <= 4 * WARP_SIZE) && fixed_bytes + 2 * stage_bytes <= room / 2) room /= 2;
     size_t stages = room > fixed_bytes ? (room - fixed_bytes) / stage_bytes : 0;
     return stages < MAX_STAGES ? (int)stages : MAX_STAGES;
 }
@@ -104,8 +104,8 @@ static void plan_pipeline(Plan *plan, Value loop) {
             factor->streamed = can_stream(plan, product, side, ARENA_NEW(arena, bool, plan->tiles->count)) &&
                                can_stream(plan, product, side, pipeline.copied);
             *(factor->streamed ? &stage_bytes : &fixed_bytes) += factor_bytes(product, factor);
-            if (factor->streamed && (!pipeline.first_dot || product->dot < pipeline.first_dot))
-                pipeline.first_dot = product->dot;
+            if (factor->streamed && (!pipeline.feeding_dot || product->dot < pipeline.feeding_dot))
+                pipeline.feeding_dot = product->dot;
         }
     if (!stage_bytes) return;
     pipeline.stages = count_stages(plan, fixed_bytes, stage_bytes);
@@ -115,8 +115,9 @@ static void plan_pipeline(Plan *plan, Value loop) {
         if (pipeline.stages < 2) product->factors[0].streamed = product->factors[1].streamed = false;
         for (int side = 0; side < 2; side++) pipeline.in_bulk |= plan_bulk_copy(plan, product, &product->factors[side]);
         /* A product in flight still reads the stage of the trip before. */
-        if (pipeline.stages > 2 && (product->accumulator = find_accumulator(plan, product)))
-            pipeline.ahead = pipeline.stages - 2;
+        if (pipeline.stages <= 2 || !(product->accumulator = find_accumulator(plan, product))) continue;
+        pipeline.ahead = pipeline.stages - 2;
+        pipeline.feeding_dot = 0; /* the next product would hold the copies up until that one had ended */
     }
     if (pipeline.stages >= 2) *(plan->values[loop].pipeline = ARENA_NEW(arena, Pipeline, 1)) = pipeline;
 }

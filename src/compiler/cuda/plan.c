@@ -299,13 +299,9 @@ static void choose_storage(Planner *planner, Value value) {
 
 Plan plan_function(const Function *tiles, const CompileOptions *options, Ambition ambition) {
     Arena *arena = &tiles->context->arena;
-    Plan plan = {tiles,
-                 ambition,
-                 options->target.cuda_arch,
-                 0,
-                 ARENA_NEW(arena, Placement, tiles->count),
-                 alignments_solve(tiles)};
-    plan.threads = threads_for_products(&plan, options->num_warps);
+    Plan plan = {tiles, ambition, options->target.cuda_arch, .values = ARENA_NEW(arena, Placement, tiles->count),
+                 .alignments = alignments_solve(tiles)};
+    choose_threads_for_products(&plan, options->num_warps);
     if (!plan.threads) plan.threads = choose_threads(tiles, options->num_warps);
     Planner planner = {plan, tiles, arena, ARENA_NEW(arena, Node, tiles->count)};
     choose_kept(&planner);

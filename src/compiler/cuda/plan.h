@@ -27,6 +27,7 @@ typedef struct {
     const Function *tiles;
     Ambition ambition;
     int arch, threads;
+    bool paired; /* registers and shared memory are rationed, so that two blocks fit on a multiprocessor */
     Placement *values;
     Alignments alignments;
     struct Product *products;

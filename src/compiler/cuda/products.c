@@ -16,22 +16,25 @@ ll_dtype tensor_dtype(const Function *tiles, const Inst *inst, int arch) {
     return ll_dtype_size(dtype) == 1 ? LL_F16 : dtype;
 }
 
-int threads_for_products(const Plan *plan, int hinted_warps) {
-    int64_t products = 0, sums = 0;
-    bool large = false, tall = false;
-    for (Value value = 1; plan->ambition >= TENSOR_CORES && value < plan->tiles->count; value++) {
+void choose_threads_for_products(Plan *plan, int hinted_warps) {
+    if (plan->ambition < TENSOR_CORES) return;
+    int64_t *sums = ARENA_NEW(&plan->tiles->context->arena, int64_t, plan->tiles->count), most = 0; /* by region */
+    bool large = false, tall = false, chained = false;
+    for (Value value = 1; value < plan->tiles->count; value++) {
         const Inst *inst = ir_inst(plan->tiles, value);
         if (tensor_dtype(plan->tiles, inst, plan->arch) == LL_BOOL) continue;
-        products++;
-        sums += inst->type->count;
+        chained |= sums[inst->region] != 0;
+        sums[inst->region] += inst->type->count;
+        if (sums[inst->region] > most) most = sums[inst->region];
         large |= inst->type->count > GROUP_THREADS * MAX_SUMS_A_THREAD;
         tall |= inst->type->shape[0] > GROUP_ROWS;
     }
-    if (!products) return 0;
-    /* Two blocks of one group drift apart, so one multiplies while the other does the work between products. */
-    bool one_group =
-        hinted_warps == GROUP_THREADS / WARP_SIZE || (products > 1 && sums <= GROUP_THREADS * MAX_LIVE_SUMS_A_THREAD);
-    return large || (tall && !one_group) ? 2 * GROUP_THREADS : GROUP_THREADS;
+    if (!most) return;
+    /* Two blocks drift apart, so one multiplies while the other does the work between products. */
+    bool two_fit = chained && most <= GROUP_THREADS * MAX_LIVE_SUMS_A_THREAD;
+    plan->paired = two_fit && tall && !large && plan->arch == 90;
+    bool one_group = !plan->paired && (two_fit || hinted_warps == GROUP_THREADS / WARP_SIZE);
+    plan->threads = large || (tall && !one_group) ? 2 * GROUP_THREADS : GROUP_THREADS;
 }
 
 /* How a warp holds 16 rows by 8 columns of sums. */

@@ -29,15 +29,15 @@ typedef struct Product {
 /* A loop whose streamed loads are issued some trips ahead, by a second copy of the code that they depend on. */
 typedef struct Pipeline {
     int stages, ahead;
-    Value first_dot;
-    bool in_bulk; /* some factor has a map */
-    bool *copied; /* by value */
+    Value feeding_dot; /* the copies are issued while it runs; if 0, before the trip's products */
+    bool in_bulk;      /* some factor has a map */
+    bool *copied;      /* by value */
 } Pipeline;
 
 /* The type in which tensor cores would multiply the factors of a dot; LL_BOOL if they cannot, or it is no dot. */
 ll_dtype tensor_dtype(const Function *tiles, const Inst *inst, int arch);
-/* 0 if no product goes to tensor cores. */
-int threads_for_products(const Plan *plan, int hinted_warps);
+/* Leaves the threads at 0 if no product goes to tensor cores. */
+void choose_threads_for_products(Plan *plan, int hinted_warps);
 /* False if this product does not go to tensor cores. */
 bool plan_product(Plan *plan, Value dot, Layout *layout);
 /* Once all layouts are known. */

@@ -17,12 +17,10 @@ EXAMPLES = Path(__file__).parents[2] / "examples" / "llm"
 PROMPT = " ".join(f"w{7 * index % 100}" for index in range(40))
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def save_model(path, kv_heads):
     """Sizes that divide neither among ranks nor into tiles."""
-    path = tmp_path_factory.mktemp("model")
     torch.manual_seed(0)
-    heads = {"num_attention_heads": 6, "num_key_value_heads": 3, "head_dim": 8}
+    heads = {"num_attention_heads": 3 * kv_heads, "num_key_value_heads": kv_heads, "head_dim": 8}
     sizes = {"hidden_size": 36, "intermediate_size": 53, "num_hidden_layers": 2, "vocab_size": 101}
     transformers.LlamaForCausalLM(transformers.LlamaConfig(**heads, **sizes, initializer_range=0.3)).save_pretrained(
         path
@@ -31,6 +29,11 @@ def folder(tmp_path_factory):
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(path)
     return path
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("model"), kv_heads=2)
 
 
 @pytest.fixture(scope="module")
@@ -69,8 +72,8 @@ def test_a_second_process_reuses_the_prefix(run, folder):
     assert "tokens reused: 16 of 40" in run("--check", "--prompt", PROMPT.replace(" w40 ", " w1 "))
 
 
-def test_ranks_share_the_model(run):
-    assert "all 64 tokens" in run("--check", "--ranks", "2")
+def test_ranks_share_the_model(run, tmp_path):
+    assert "all 64 tokens" in run("--check", "--ranks", "2", "--model", str(save_model(tmp_path, kv_heads=1)))
 
 
 def test_a_difference_fails_the_check(run, example, monkeypatch):

@@ -21,7 +21,7 @@ def on_npu(**values):
 def test_quant_matmul(seed):
     choose = random.Random(seed)
     torch.manual_seed(seed)
-    rows, depth, columns = choose.choice([1, 7, 150]), choose.randint(2, 2100), choose.randint(2, 90)
+    rows, depth, columns = [1, 2, 7, 150][seed % 4], choose.randint(2, 2100), choose.randint(2, 90)
     x1, x2 = codes(*[[], [2], [3, 1]][seed % 3], rows, depth), codes(*[2] * (seed % 4 == 1), depth, columns)
     x2 = x2.mT.contiguous().mT if seed < 4 else x2
     scale, pertoken = torch.rand(columns) / 1000, torch.rand(rows)
@@ -88,6 +88,10 @@ def test_mistakes_are_named():
         torch_npu.npu_quant_matmul(x, x, one, group_sizes=[1, 1, 2])
     with pytest.raises(NotImplementedError, match="npu_quant_matmul: y_scale"):
         torch.ops.npu.npu_quant_matmul(x, x, one, y_scale=one)
+    weight = torch.ones(4, 4, device="npu", requires_grad=True)
+    (result,) = torch_npu.npu_grouped_matmul([x.float()], [weight], group_type=-1)
+    with pytest.raises(NotImplementedError, match="npu_grouped_matmul: a gradient"):
+        result.sum().backward()
     with pytest.raises(TypeError, match="scales"):
         torch_npu.npu_quant_matmul(x, x, one, scales=one)
     with pytest.raises(RuntimeError, match="cannot multiply"):

@@ -61,6 +61,25 @@ def is_watched(*tensors: Tensor) -> bool:
     return torch.autograd.forward_ad._current_level >= 0
 
 
+class _NoGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, operator: str, result: Tensor, *inputs: Tensor) -> Tensor:
+        context.operator = operator
+        context.mark_dirty(result)
+        return result
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> None:
+        raise not_built(context.operator, "a gradient")
+
+
+def without_gradient(operator: str, result: Tensor, *inputs: Tensor) -> Tensor:
+    """Makes a backward pass through `result` an error, where it would otherwise pass the inputs by."""
+    if torch.is_grad_enabled() and result.is_floating_point() and any(each.requires_grad for each in inputs):
+        return _NoGradient.apply(operator, result, *inputs)
+    return result
+
+
 def check_floats(operator: str, **tensors: Tensor) -> None:
     for name, tensor in tensors.items():
         if tensor.dtype not in FLOATS:

@@ -19,6 +19,7 @@ from lowland.ops.arguments import (
     not_built,
     refuses,
     with_dense_rows,
+    without_gradient,
     writes,
 )
 from lowland.ops.attention import UNLIMITED, band_of
@@ -203,7 +204,7 @@ def npu_fused_infer_attention_score(
     )
     _check_fit(operands, block_table is not None)
     flash.attend(operands, sequences, block_table, scale)
-    return out, log_totals
+    return without_gradient(_OPERATOR, out, query, key, value), log_totals
 
 
 @refuses(

@@ -13,7 +13,7 @@ from lowland.distributed.arithmetic import decode, dtype_name
 from lowland.distributed.errors import ArgumentError
 from lowland.distributed.staging import backing, labelled_like
 from lowland.ops import products
-from lowland.ops.arguments import not_built, refuses
+from lowland.ops.arguments import not_built, refuses, without_gradient
 from lowland.ops.dtype_codes import DtypeCode, element_kind, name_of
 from lowland.ops.quantisation import packed_offset, rounded_to, unpack_int4
 
@@ -76,8 +76,8 @@ def _product(
             raise ArgumentError(f"{operator}: an int32 output is the bare product of integers, plus an int32 bias")
         result = products.integer_product(rows, right)
         return (result if bias is None else result.add_(backing(bias))).view(*left.shape[:-1], columns)
-    if row_scale is not None and left.dim() > 2 and row_scale.numel() == left.shape[-2]:
-        row_scale = row_scale.flatten().repeat(left.shape[:-2].numel())
+    if row_scale is not None and left.dim() > 2 and row_scale.shape in (left.shape[:-1], left.shape[-2:-1]):
+        row_scale = row_scale.expand(left.shape[:-1]).flatten()
     result = products.scaled_product(rows, left_kind, right, right_kind, bias, row_scale, scale)
     if offset is not None:
         result += products.vector(offset, columns, "offset")
@@ -171,8 +171,6 @@ def npu_grouped_matmul(
         raise ArgumentError(f"{operator}: split_item is {split_item}; expected 0 to 3")
     if act_type not in _ACTIVATIONS:
         raise not_built(operator, f"act_type {act_type}")
-    if torch.is_grad_enabled() and any(each.requires_grad for each in x):
-        raise not_built(operator, "a gradient")
     if antiquant_offset and not antiquant_scale:
         raise ArgumentError(f"{operator}: antiquant_offset needs antiquant_scale")
     _refuse_int8_by_int4(operator, x[0], weight[0])
@@ -234,4 +232,5 @@ def npu_grouped_matmul(
         ]
         if split_item in (2, 3):  # rows after the last group are zero
             results.append(results[0].new_zeros(len(x[0]) - spans[-1][1].stop, results[0].shape[1]))
-    return [labelled_like(each, x[0]) for each in ([torch.cat(results)] if split_item in (2, 3) else results)]
+    results = [torch.cat(results)] if split_item in (2, 3) else results
+    return [without_gradient(operator, labelled_like(each, x[0]), *x, *weight) for each in results]

@@ -29,8 +29,9 @@ def _move_tokens(
     pages, page_size, runs, run_length = cache_shape
     token = tl.program_id(0).to(tl.int64)
     slot = tl.load(slots + token).to(tl.int64)
-    tl.device_assert(slot // page_size < pages, "a slot is beyond the cache")
-    is_cached = (slot >= 0) & (slot // page_size < pages)
+    capacity = tl.cast(pages, tl.int64) * page_size
+    tl.device_assert(slot < capacity, "a slot is beyond the cache")
+    is_cached = (slot >= 0) & (slot < capacity)
     at = tl.arange(0, PADDED)
     in_tokens = tokens + token * token_strides[0] + at * token_strides[2]
     in_cache = (

@@ -46,6 +46,7 @@ typedef struct {
     bool starts_early; /* CUDA: it waits for the stream's earlier work itself, so it may be started before that ends */
     uint32_t tile_map_count;
     ll_cuda_tile_map tile_maps[LL_CUDA_MAX_TILE_MAPS];
+    size_t zeroed_bytes; /* CPU: a thread's scratch starts each launch with so many zeros, and lasts through it */
 } ll_source;
 
 /* A CPU kernel's entry point. Runs programs `first` to `end - 1`, numbered with axis 0 fastest. Each argument sits in

@@ -62,6 +62,7 @@ ll_status cpu_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error 
                           library,
                           {.entry = entry,
                            .scratch_bytes = source->scratch_bytes,
+                           .zeroed_bytes = source->zeroed_bytes,
                            .in_order = source->in_order,
                            .in_any_order = source->in_any_order}};
     *kernel = &loaded->base;

@@ -1,6 +1,7 @@
 #include "runtime/grid.h"
 
 #include <stdalign.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -66,6 +67,11 @@ static int64_t clamp(int64_t value, int64_t least, int64_t most) {
     return value > least ? value : least;
 }
 
+static void *fresh_scratch(const CpuProgram *program) {
+    void *scratch = thread_scratch(program->scratch_bytes);
+    return scratch && program->zeroed_bytes ? memset(scratch, 0, program->zeroed_bytes) : scratch;
+}
+
 static bool run_chunk(Job *job, Slice *slice, void *scratch) {
     if (atomic_load_explicit(&job->failed_site, memory_order_relaxed)) return false;
     if (atomic_load_explicit(&slice->next, memory_order_relaxed) >= slice->end) return false;
@@ -83,7 +89,7 @@ static bool run_chunk(Job *job, Slice *slice, void *scratch) {
 
 static void take_part(void *context, int thread) {
     Job *job = context;
-    void *scratch = thread < job->threads ? thread_scratch(job->program->scratch_bytes) : NULL;
+    void *scratch = thread < job->threads ? fresh_scratch(job->program) : NULL;
     if (!scratch) return; /* the caller has its scratch already, and does whatever others leave */
     uint64_t start_ns = monotonic_ns();
     for (int step = 0; step < job->slice_count; step++)
@@ -177,7 +183,7 @@ static uint32_t run_many(CpuProgram *program, const ll_launch *launch, int64_t c
 }
 
 ll_status grid_run(CpuProgram *program, const ll_launch *launch, ll_error *error) {
-    void *scratch = thread_scratch(program->scratch_bytes);
+    void *scratch = fresh_scratch(program);
     if (!scratch)
         return ll_fail(error, LL_NO_MEMORY, "no memory for the kernel's %zu bytes of tiles", program->scratch_bytes);
     int64_t count = (int64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];

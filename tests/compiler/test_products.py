@@ -57,7 +57,7 @@ def random_product(seed, dtypes, sides):
     tile = draw.choice([1, 3, 8, *sides]), draw.choice(sides), draw.choice(sides)
     m, n, k = (
         max(1, side * draw.randint(1, most) - draw.choice([0, 0, 1]))
-        for side, most in zip(tile, (2, 2, 40), strict=True)
+        for side, most in zip(tile, (3, 2, min(90, 2600 // tile[2])), strict=True)
     )
     a, b = random_matrix(draw, m, k, dtype), random_matrix(draw, k, n, dtype)
     wide = dtype if dtype == torch.float64 else torch.float32 if dtype.is_floating_point else torch.int32
@@ -68,7 +68,12 @@ def random_product(seed, dtypes, sides):
 
 def check(seed, dtypes, sides):
     grid, arguments, expected = random_product(seed, dtypes, sides)
-    compiled = triton.jit(product)[grid](*arguments)
+    kernel = triton.jit(product)
+    right = arguments[2].clone()
+    arguments[2].zero_()
+    kernel[grid](*arguments)  # what it packs must not serve the next launch
+    arguments[2].copy_(right)
+    compiled = kernel[grid](*arguments)
     assert torch.equal(arguments[0], expected)
     return compiled.source
 
@@ -92,6 +97,22 @@ def test_packed_factors(seed, level, monkeypatch):
     source = check(seed, PACKED, [16, 32, 48, 64, 128])
     rows = random_product(seed, PACKED, [16, 32, 48, 64, 128])[1][-2][0]
     assert ("TILE_DOT" in source) == (level.endswith("amx") and rows >= 8)
+
+
+def test_a_program_sees_its_own_stores_in_a_factor_that_it_loads_again():
+    @triton.jit
+    def double_and_multiply(x, out, trips):
+        at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+        total = tl.zeros((64, 64), tl.float32)
+        for _ in range(trips):
+            for _ in range(trips):
+                total += tl.dot(tl.full((64, 64), 1, tl.float32), tl.load(x + at))
+            tl.store(x + at, 2 * tl.load(x + at))
+        tl.store(out + at, total)
+
+    x, out = torch.ones(2, 64, 64)
+    double_and_multiply[(1,)](x, out, 3)
+    assert (out == 64 * 3 * (1 + 2 + 4)).all()
 
 
 def test_a_sum_may_be_its_own_factor():

@@ -174,14 +174,14 @@ void lower_range(Lowering *lowering, Value first, Value end) {
         const Inst *inst = ir_inst(lowering->tiles, value);
         lowering->position = value;
         lowering->out->site = inst->site;
-        if (inst->op == OP_FOR) start_batches(lowering);
+        if (inst->op == OP_FOR) start_panels(lowering);
         lower_inst(lowering);
-        if (inst->op == OP_END) finish_batches(lowering);
+        if (inst->op == OP_END) finish_panels(lowering);
         if (inst->op == OP_FOLD || inst->op == OP_SCAN) value = inst->end;
     }
 }
 
-Function *lower_to_loops(const Function *function, const CompileOptions *options, size_t *scratch_bytes) {
+Function *lower_to_loops(const Function *function, const CompileOptions *options, ll_source *source) {
     Arena *arena = &function->context->arena;
     Function *out = ir_function(function->context, function->name);
     Lowering lowering = {
@@ -195,6 +195,7 @@ Function *lower_to_loops(const Function *function, const CompileOptions *options
         .buffers = ARENA_NEW(arena, const Buffer *, function->count),
         .results = ARENA_NEW(arena, const Buffer **, function->count),
     };
+    source->zeroed_bytes = plan_panels(&lowering);
     for (Value value = 1; value < function->count; value++) {
         const Inst *inst = ir_inst(function, value);
         const TilePlan *plan = &lowering.plans[value];
@@ -204,6 +205,6 @@ Function *lower_to_loops(const Function *function, const CompileOptions *options
     }
     lower_range(&lowering, 1, function->count);
     out->param_count = function->param_count;
-    *scratch_bytes = lowering.scratch_bytes;
+    source->scratch_bytes = lowering.scratch_bytes;
     return out;
 }

@@ -26,13 +26,13 @@ typedef struct {
     Value *scalars;          /* by value: the lowered form of a scalar; of a guarded load, whether it was copied */
     const Buffer **buffers;  /* by value */
     const Buffer ***results; /* by fold or scan */
-    struct Batch *batches;   /* of the dots whose loops are open */
+    struct Panel **panels;   /* by dot */
     Buffer *allocated;
     size_t scratch_bytes;
 } Lowering;
 
-/* `scratch_bytes` gets the memory that one program needs. */
-Function *lower_to_loops(const Function *function, const CompileOptions *options, size_t *scratch_bytes);
+/* Fills in what `source` says of scratch memory. */
+Function *lower_to_loops(const Function *function, const CompileOptions *options, ll_source *source);
 
 /* buffers.c */
 const Buffer *new_buffer(Lowering *lowering, const Type *type, int inner_axis, Value live_from, Value live_until);
@@ -74,8 +74,6 @@ static inline const char *loop_purpose(const Lowering *lowering) {
 }
 /* Stores every element of `value`, cast to the buffer's type. */
 void fill_buffer(Lowering *lowering, const Buffer *buffer, Value value);
-/* In little code, for a path that seldom runs. */
-void copy_load(Lowering *lowering, const Buffer *buffer, Value load);
 void fill_buffer_with(Lowering *lowering, const Buffer *buffer, Value scalar);
 /* A scalar variable, set to the identity of `op`. */
 Value new_accumulator(Lowering *lowering, Op op, const Type *type);
@@ -92,10 +90,11 @@ void lower_fold_or_scan(Lowering *lowering);
 void lower_dot(Lowering *lowering);
 void lower_sort(Lowering *lowering);
 void lower_histogram(Lowering *lowering);
+void lower_host_call(Lowering *lowering);
 void lower_transposed(Lowering *lowering);
 
-/* products.c: before the `for` at `position`, and after the `end` there. */
-void start_batches(Lowering *lowering);
-void finish_batches(Lowering *lowering);
-/* host_call.c */
-void lower_host_call(Lowering *lowering);
+/* panels.c. The first comes before any other buffer, and gives the bytes of scratch that a launch must zero. The others
+ * come before the `for` at `position`, and after the `end` there. */
+size_t plan_panels(Lowering *lowering);
+void start_panels(Lowering *lowering);
+void finish_panels(Lowering *lowering);

@@ -48,12 +48,6 @@ void fill_buffer(Lowering *lowering, const Buffer *buffer, Value value) {
     close_loops(lowering, &nest, 0);
 }
 
-void copy_load(Lowering *lowering, const Buffer *buffer, Value load) {
-    Nest nest = open_nest(lowering, buffer->type, buffer->inner_axis, VECTORISED_BRIEFLY);
-    buffer_write(lowering, buffer, nest.index, element_computed(&lowering->elements, load, nest.index));
-    close_loops(lowering, &nest, 0);
-}
-
 void fill_buffer_with(Lowering *lowering, const Buffer *buffer, Value scalar) {
     Nest nest = open_nest(lowering, buffer->type, buffer->inner_axis, VECTORISED);
     buffer_write(lowering, buffer, nest.index, scalar);

@@ -52,13 +52,20 @@ static Value may_overlap(Bounds *bounds, Value access, const Value *stores, int 
         Value apart = ranges_apart(bounds, range_of(bounds, written), type_pointee_size(ir_type_of(tiles, written)),
                                    range_of(bounds, addresses), type_pointee_size(ir_type_of(tiles, addresses)));
         apart = ir_binary(out, OP_AND, apart, bounds->trusted);
-        /* The finer test takes time to compile, so it is kept for what is likely to be one tensor. */
-        if (!plan->reordered && base_of(tiles, written) == base_of(tiles, addresses))
+        /* The finer test takes time to compile, so it is kept for single rows and for what is one tensor. */
+        bool is_row = ir_type_of(tiles, written)->rank == 1 && ir_inst(tiles, access)->op == OP_LOAD;
+        if (!plan->reordered && (is_row || base_of(tiles, written) == base_of(tiles, addresses)))
             apart = ir_binary(out, OP_OR, apart,
                               rows_agree(lowering, written, addresses, ir_inst(tiles, access)->op == OP_LOAD));
         safe = ir_binary(out, OP_AND, safe, apart);
     }
     return ir_not(out, safe);
+}
+
+static void copy_load(Lowering *lowering, const Buffer *buffer, Value load) {
+    Nest nest = open_nest(lowering, buffer->type, buffer->inner_axis, VECTORISED_BRIEFLY);
+    buffer_write(lowering, buffer, nest.index, element_computed(&lowering->elements, load, nest.index));
+    close_loops(lowering, &nest, 0);
 }
 
 static void store_from_copy(Lowering *lowering, const Inst *store, const Buffer *copy) {

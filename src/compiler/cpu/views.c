@@ -56,8 +56,9 @@ static bool view_in_place(Lowering *lowering, Value load, const Buffer *spare, V
         if (axis != view->inner_axis)
             view->strides[axis] = ir_select(out, block.holds, block.strides[axis], view->strides[axis]);
     view->buffer = NULL;
+    view->in_tensor = block.holds;
     ir_unary(out, OP_IF, ir_not(out, block.holds));
-    copy_load(lowering, spare, load);
+    fill_buffer(lowering, spare, load);
     IR(out, OP_END);
     return true;
 }

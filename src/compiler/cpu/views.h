@@ -10,6 +10,7 @@ typedef struct {
     Value first;
     Value strides[IR_MAX_RANK]; /* i64, in bytes */
     const Buffer *buffer;       /* null if it may be in the user's tensor */
+    Value in_tensor;            /* then: whether it is, at run time */
 } View;
 
 View view_of_buffer(Lowering *lowering, const Buffer *buffer);

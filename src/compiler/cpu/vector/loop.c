@@ -285,7 +285,9 @@ void emit_lanes(Emitter *emitter, ll_isa isa, const Lane *lanes, const Streams *
         LINE("} else {");
         LINE("const i64 run = %d;", length);
     }
-    emit_run(loop, length >= width, facts.has_runs || length % (width * loop->copies));
+    bool has_edge = facts.has_runs || length % (width * loop->copies);
+    /* The edge's code takes whole vectors too, only more slowly. */
+    emit_run(loop, length >= width && !(has_edge && inst->imm[1]), has_edge);
     if (falls_back || facts.has_runs) LINE("}");
     for_accumulators(loop, finish_partials);
     LINE("}");

@@ -140,7 +140,6 @@ static const Primitive primitives[] = {
                        " @!p bra again; }\" :: \"r\"(shared_at(at)), \"r\"(phase) : \"memory\"); }"},
     {"fence_for_bulk_copies(", ORDERING("fence_for_bulk_copies", "fence.proxy.async")},
     {"await_earlier_kernels(", ORDERING("await_earlier_kernels", "griddepcontrol.wait")},
-    {"admit_next_kernel(", ORDERING("admit_next_kernel", "griddepcontrol.launch_dependents")},
     MATRIX_LOADS("load_matrices", ""),
     MATRIX_LOADS("load_transposed_matrices", ".trans"),
     /* The 128-byte swizzle, with groups of eight rows 1024 bytes apart. */

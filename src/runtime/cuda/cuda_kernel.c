@@ -55,7 +55,8 @@ static ll_status check(const CudaKernel *kernel, int result, ll_error *error) {
 static int load_function(CudaKernel *kernel, void **function) {
     void *module = NULL;
     int version = 0;
-    if (cuda.version(&version) || version < OLDEST_DRIVER_TO_START_EARLY) kernel->source.starts_early = false;
+    if (kernel->source.starts_early && (cuda.version(&version) || version < OLDEST_DRIVER_TO_START_EARLY))
+        kernel->source.starts_early = false;
     int result = cuda.module_load(&module, kernel->cubin.data);
     if (!result) result = cuda.module_function(function, module, kernel->name);
     if (!result) result = cuda.function_set(*function, FUNCTION_SHARED_LIMIT, (int)kernel->source.shared_bytes);

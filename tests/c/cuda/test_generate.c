@@ -65,9 +65,12 @@ int main(void) {
             CHECK(sides[side] < 1024 || source.scratch_bytes >= 4 << 20);
             CHECK(sides[side] != 64 || !strstr(source.text, "wgmma.mma_async") == (gpus[gpu].arch != 90));
             CHECK(sides[side] != 64 || !strstr(source.text, "cp.async") == (gpus[gpu].arch == 75));
+            CHECK(sides[side] != 64 || source.tile_map_count == (gpus[gpu].arch == 90 ? 2 : 0));
         }
 
     ll_kernel *loaded = NULL;
+    ll_source astray = {source.target, "k", "", 1, .tile_map_count = 1, .tile_maps = {{.pointer = 1}}};
+    CHECK(ll_kernel_load(&astray, &loaded, &error) == LL_INVALID && strstr(error.message, "tile maps"));
     setenv("LOWLAND_NVRTC", "/nonexistent/libnvrtc.so", 1);
     CHECK(ll_kernel_load(&source, &loaded, &error) == LL_UNSUPPORTED && strstr(error.message, "LOWLAND_NVRTC"));
     CHECK(generate(8, 70, &source, &error) == LL_UNSUPPORTED && strstr(error.message, "7.5 or later"));

@@ -86,7 +86,6 @@ template <class = void> static u16 f32_to_bf16(float x) {
 #define __syncthreads_or emulated_barrier
 #define __threadfence() (void)0
 #define await_earlier_kernels() (void)0
-#define admit_next_kernel() (void)0
 #define elected() (threadIdx.x % 32 == 0)
 #define opaque(x) (x)
 

@@ -25,7 +25,8 @@ extern "C" {
     X(F32, "f32", 4, true, true)                                                                                       \
     X(F64, "f64", 8, true, true)                                                                                       \
     X(F8E4M3, "f8e4m3", 1, true, true)                                                                                 \
-    X(F8E5M2, "f8e5m2", 1, true, true)
+    X(F8E5M2, "f8e5m2", 1, true, true)                                                                                 \
+    X(F8E4M3B15, "f8e4m3b15", 1, true, true)
 
 #define LL_DTYPE_AS_ENUM(id, name, bytes, is_float, is_signed) LL_##id,
 typedef enum { LL_DTYPES(LL_DTYPE_AS_ENUM) LL_DTYPE_COUNT } ll_dtype;

@@ -42,7 +42,7 @@ def mistakes(x, n, WHICH: tl.constexpr):
     if WHICH == "`Lambda` is not supported":
         tl.reduce(at, 0, lambda a, b: a + b)
     if WHICH == "not supported in this architecture":
-        at.to(tl.float8e4b15)
+        at.to(tl.float8e4b8)
     if WHICH == "constants must end a recursion":
         forever(n)
     if WHICH == "is not being used":

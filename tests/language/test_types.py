@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import triton
 import triton.language as tl
 import triton.language.extra.cann.extension as al
 from triton.language.extra import libdevice
@@ -138,3 +139,30 @@ def test_dtypes_survive_copying():
     for each in (tl.bfloat16, tl.pointer_type(tl.int8), tl.block_type(tl.int32, [2, 3])):
         assert copy.deepcopy(each) is pickle.loads(pickle.dumps(each)) is each
     assert tl.float32 == tl.constexpr(tl.float32)
+
+
+def test_float8e4b15_is_float8e4nv_divided_by_256():
+    @triton.jit
+    def kernel(codes, numbers, decoded, encoded, product):
+        i = tl.arange(0, 256)
+        tile = tl.load(codes + i)
+        tl.store(decoded + i, tile)
+        tl.store(encoded + i, tl.load(numbers + i))
+        square = tl.reshape(tl.load(codes + i % 127), (16, 16))
+        tl.store(product + i, tl.ravel(tl.dot(square, square)))
+
+    codes = torch.arange(256, dtype=torch.uint8)
+    values = codes.view(torch.float8_e4m3fn).float() / 256
+    numbers = ((values + values.roll(1)) / 2).nan_to_num(9)  # ties, and one beyond the largest
+    decoded, encoded, product = torch.empty(256), torch.empty_like(codes), torch.empty(16, 16)
+    kernel[(1,)](
+        triton.reinterpret(codes, tl.float8e4b15),
+        numbers,
+        decoded,
+        triton.reinterpret(encoded, tl.float8e4b15),
+        product,
+    )
+    torch.testing.assert_close(decoded, values, rtol=0, atol=0, equal_nan=True)
+    assert encoded.equal((numbers * 256).clamp(max=448).to(torch.float8_e4m3fn).view(torch.uint8))
+    square = values[torch.arange(256) % 127].view(16, 16)
+    torch.testing.assert_close(product, square @ square)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from lowland.language.constant import plain
 
 # In the order of ll_dtype.
-_BUILT = "int1 int8 int16 int32 int64 uint8 uint16 uint32 uint64 fp16 bf16 fp32 fp64 fp8e4nv fp8e5".split()
+_BUILT = "int1 int8 int16 int32 int64 uint8 uint16 uint32 uint64 fp16 bf16 fp32 fp64 fp8e4nv fp8e5 fp8e4b15".split()
 # Bits, mantissa bits and exponent bias.
 _FLOATS = {
     "fp8e4b15": (8, 3, 15),
@@ -89,7 +89,7 @@ class dtype:
     def ir_element(self) -> tuple[int, int]:
         """Its ll_dtype and its depth of pointers."""
         if self.name not in _BUILT:
-            raise NotImplementedError(f"type {self} is not supported in this architecture; fp8e4nv and fp8e5 are")
+            raise NotImplementedError(f"type {self} is not supported in this architecture; use fp8e4nv or fp8e5")
         return _BUILT.index(self.name), 0
 
     @property
@@ -219,8 +219,8 @@ class const:
 
 BY_CODE = [dtype(name) for name in _BUILT]
 int1, int8, int16, int32, int64, uint8, uint16, uint32, uint64 = BY_CODE[:9]
-float16, bfloat16, float32, float64, float8e4nv, float8e5 = BY_CODE[9:]
-float8e4b15, float8e4b8, float8e5b16, void = map(dtype, ["fp8e4b15", "fp8e4b8", "fp8e5b16", "void"])
+float16, bfloat16, float32, float64, float8e4nv, float8e5, float8e4b15 = BY_CODE[9:]
+float8e4b8, float8e5b16, void = map(dtype, ["fp8e4b8", "fp8e5b16", "void"])
 pi32_t = pointer_type(int32)
 
 

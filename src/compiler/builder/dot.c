@@ -39,7 +39,8 @@ Value build_dot(Builder *builder, NO_VARIANT, const ll_operand *operands) {
                element_text(builder, other));
     if (!type_is_float(type) && type_size(type) > 1)
         reject(builder, "Unsupported dtype %s in dot: its integers have 8 bits", dtype_text(type->dtype));
-    ll_dtype factor = mixes_fp8 ? LL_F16 : type_is_bool(type) ? LL_I8 : type->dtype;
+    /* No processor multiplies fp8e4b15, and fp16 holds each of its values. */
+    ll_dtype factor = mixes_fp8 || type->dtype == LL_F8E4M3B15 ? LL_F16 : type_is_bool(type) ? LL_I8 : type->dtype;
     ll_dtype wide = !type_is_float(type) ? LL_I32 : type->dtype == LL_F64 ? LL_F64 : LL_F32, result = wide;
     ll_element asked = operands[3].as.element;
     if ((factor == LL_F16 || is_fp8(type)) && asked.dtype == LL_F16) result = LL_F16;

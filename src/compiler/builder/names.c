@@ -3,9 +3,10 @@
 
 const char *dtype_text(ll_dtype dtype) {
     static const char *const names[LL_DTYPE_COUNT] = {
-        [LL_BOOL] = "int1", [LL_I8] = "int8",    [LL_I16] = "int16",  [LL_I32] = "int32",      [LL_I64] = "int64",
-        [LL_U8] = "uint8",  [LL_U16] = "uint16", [LL_U32] = "uint32", [LL_U64] = "uint64",     [LL_F16] = "fp16",
-        [LL_BF16] = "bf16", [LL_F32] = "fp32",   [LL_F64] = "fp64",   [LL_F8E4M3] = "fp8e4nv", [LL_F8E5M2] = "fp8e5"};
+        [LL_BOOL] = "int1",  [LL_I8] = "int8",        [LL_I16] = "int16",    [LL_I32] = "int32",
+        [LL_I64] = "int64",  [LL_U8] = "uint8",       [LL_U16] = "uint16",   [LL_U32] = "uint32",
+        [LL_U64] = "uint64", [LL_F16] = "fp16",       [LL_BF16] = "bf16",    [LL_F32] = "fp32",
+        [LL_F64] = "fp64",   [LL_F8E4M3] = "fp8e4nv", [LL_F8E5M2] = "fp8e5", [LL_F8E4M3B15] = "fp8e4b15"};
     return names[dtype];
 }
 

@@ -18,7 +18,7 @@ void emitter_start(Emitter *emitter, const Function *function, const Dialect *di
                 "typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;\n"
                 "typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;\n"
                 "typedef unsigned long long u64; typedef float f32; typedef double f64;\n"
-                "typedef u8 i1, f8e4m3, f8e5m2; typedef u16 f16, bf16;\n");
+                "typedef u8 i1, f8e4m3, f8e5m2, f8e4m3b15; typedef u16 f16, bf16;\n");
 }
 
 const char *line_marker(const Emitter *emitter) {

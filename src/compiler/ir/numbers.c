@@ -24,6 +24,7 @@ NarrowFormat narrow_format(ll_dtype dtype) {
     case LL_F16: return (NarrowFormat){10, 15, 0x7bff, 0x7e00, .has_infinity = true};
     case LL_BF16: return (NarrowFormat){7, 127, 0x7f7f, 0x7fc0, .has_infinity = true};
     case LL_F8E5M2: return (NarrowFormat){2, 15, 0x7b, 0x7f, .has_infinity = true, .saturates = true};
+    case LL_F8E4M3B15: return (NarrowFormat){3, 15, 0x7e, 0x7f, .saturates = true};
     default: return (NarrowFormat){3, 7, 0x7e, 0x7f, .saturates = true};
     }
 }

@@ -24,6 +24,7 @@ int main(void) {
     check_format(LL_BF16, 0x1.fep127);
     check_format(LL_F8E4M3, 448);
     check_format(LL_F8E5M2, 57344);
+    check_format(LL_F8E4M3B15, 1.75);
     CHECK(wrap_integer(LL_I8, 200) == -56 && wrap_integer(LL_U16, UINT64_MAX) == 65535);
     CHECK(integer_min(LL_I64) == INT64_MIN && integer_max(LL_U32) == UINT32_MAX && integer_max(LL_BOOL) == 1);
     return 0;

@@ -70,7 +70,9 @@ def assert_holds(now, stored):
 def test_the_report_keeps_its_format(walk_through):
     reports = [walk_through[1], json.loads(Path(__file__).with_name("report_version_1.json").read_text())]
     for report in reports:
-        report["findings"].sort(key=lambda each: (each["line"], each["kind"]))
+        report["findings"].sort(
+            key=lambda each: (each["line"], each["kind"], each["details"].get("other", {}).get("line"))
+        )
         for race in [each["details"] for each in report["findings"] if each["kind"] == "race"]:
             assert sorted([race["program"], race["other"]["program"]]) == [[0, 0, 0], [1, 0, 0]]
             for side in (race, race["other"]):

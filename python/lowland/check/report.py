@@ -39,9 +39,9 @@ class Report:
     def kernels(self) -> list[dict[str, Any]]:
         """Those that ran under the checker, each with the largest estimate among its specialisations."""
         records = [json.loads(path.read_text()) for path in self.folder.glob("*" + KERNEL_SUFFIX)]
-        records.sort(key=lambda record: record.setdefault("estimated_buffer_bytes", None) or 0)
+        records.sort(key=lambda record: record.get("estimated_buffer_bytes", -1))
         by_place = {(record["file"], record["line"], record["name"]): record for record in records}
-        return [by_place[place] for place in sorted(by_place)]
+        return [{"estimated_buffer_bytes": None} | by_place[place] for place in sorted(by_place)]
 
     def summary(self) -> str:
         errors = self.error_count

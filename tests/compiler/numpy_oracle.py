@@ -70,3 +70,52 @@ def store(pointer, value, mask):
 def atomic_add(pointer, value, mask):
     mask, places = pointer.live_places(mask)
     np.add.at(pointer.array, places, np.broadcast_to(value, mask.shape)[mask])
+
+
+def atomic(combine, pointer, value, mask):
+    """Gives the old values. Two lanes on one address would have no order."""
+    old = load(pointer, mask, 0)
+    store(pointer, combine(old, value).astype(old.dtype), mask)
+    return old
+
+
+def toward_zero_in_float16(x):
+    nearest = x.astype(np.float16)
+    return np.where(abs(nearest.astype(np.float32)) > abs(x), np.nextafter(nearest, np.float16(0)), nearest)
+
+
+def through_fp8(x, mantissa_bits, bias, largest):
+    last_place = np.maximum(np.frexp(x)[1] - 1, 1 - bias) - mantissa_bits
+    return np.clip(np.ldexp(np.rint(np.ldexp(x, -last_place)), last_place), -largest, largest).astype(np.float32)
+
+
+def chained(factors, terms, axis, reverse):
+    """Each step multiplies the running value by a factor and adds a term."""
+    step = -1 if reverse else 1
+    factors, terms = (np.moveaxis(each, axis, 0)[::step].copy() for each in (factors, terms))
+    for position in range(1, len(terms)):
+        terms[position] += terms[position - 1] * factors[position]
+    return np.moveaxis(terms[::step], 0, axis)
+
+
+def inserted(whole, part, window):
+    whole = whole.copy()
+    whole[window] = part
+    return whole
+
+
+def philox(seed, counter):
+    """The first word of Philox 4x32 with ten rounds (Salmon and others, 2011)."""
+    low = np.uint64(0xFFFFFFFF)
+    a = counter.astype(np.uint32).astype(np.uint64)
+    b = c = d = np.zeros_like(a)
+    for turn in range(10):
+        keys = [np.uint64((start + turn * step) % 2**32) for start, step in ((int(seed), 0x9E3779B9), (0, 0xBB67AE85))]
+        first, second = a * np.uint64(0xD2511F53), c * np.uint64(0xCD9E8D57)
+        a, b, c, d = (
+            second >> np.uint64(32) ^ b ^ keys[0],
+            second & low,
+            first >> np.uint64(32) ^ d ^ keys[1],
+            first & low,
+        )
+    return a.astype(np.uint32)

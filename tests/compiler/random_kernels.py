@@ -58,6 +58,8 @@ def fits(*shapes):
 
 
 class RandomKernel:
+    grid, prelude = (1,), "import triton\nimport triton.language as tl\n\n@triton.jit\n"
+
     def __init__(self, seed, statements=14):
         self.random = random.Random(seed)
         self.pick = self.random.choice
@@ -68,15 +70,21 @@ class RandomKernel:
         self.places = [(array, MEMORY // 2 + shift) for array in range(3) for shift in (0, self.shift())]
         self.lengths = [self.pick(LENGTHS), self.pick(LENGTHS[:16]), self.pick(LENGTHS[:8])]
         self.lines, self.values, self.pointers, self.counters, self.depth, self.names = [], [], [], [], 0, 0
-        while len(self.lines) < statements:
+        while not self.is_complete(statements):
             self.attempt(self.statement)
-        self.outputs = [value for value in self.values if self.chance(0.7)] or self.values
+        self.outputs = [value for value in self.values if self.is_output(value)] or self.values
         for slot, value in enumerate(self.outputs):
             flat = (
                 code(f"tl.reshape({{}}, ({math.prod(value.shape)},))", "np.ravel({})", value) if value.shape else value
             )
             place = code(f"out{slot} + {{}}", None, self.arange(math.prod(value.shape)) if value.shape else number(0))
             self.emit(code("tl.store({}, {})", "store({}, {}, True)", place, flat, shape=()))
+
+    def is_complete(self, statements):
+        return len(self.lines) >= statements
+
+    def is_output(self, value):
+        return self.chance(0.7)
 
     def initial(self, draw, dtype):
         if dtype in INTEGERS:
@@ -93,13 +101,15 @@ class RandomKernel:
         return self.pick([0, 1, -1, 3, -9, 40, -2000, 2000])
 
     def attempt(self, add_lines):
-        """Keeps the new lines only if the kernel still has one right answer."""
+        """Keeps the new lines only if the kernel still has one right answer, and says whether it has."""
         lines, values, pointers = len(self.lines), len(self.values), len(self.pointers)
         add_lines()
         try:
             self.expected(outputs=[])
         except numpy_oracle.Undefined:
             del self.lines[lines:], self.values[values:], self.pointers[pointers:]
+            return False
+        return True
 
     def emit(self, line):
         indent = "    " * (self.depth + 1)
@@ -434,7 +444,7 @@ class RandomKernel:
 
     def load_kernel(self, folder):
         path = folder / "random_kernel.py"
-        path.write_text("import triton\nimport triton.language as tl\n\n@triton.jit\n" + self.text(0, self.outputs))
+        path.write_text(self.prelude + self.text(0, self.outputs))
         specification = importlib.util.spec_from_file_location("random_kernel", path)
         module = importlib.util.module_from_spec(specification)
         specification.loader.exec_module(module)
@@ -446,7 +456,7 @@ class RandomKernel:
         tensors = [
             torch.from_numpy(a).to(getattr(torch, dtype)).to(device) for a, dtype in zip(arrays, dtypes, strict=True)
         ]
-        kernel[(1,)](
+        kernel[self.grid](
             *(tensors[array][place:] for array, place in self.places), *SCALARS.values(), *tensors[3:], **options
         )
         names = [f"memory {array}" for array in range(3)] + [value.kernel for value in self.outputs]

@@ -16,10 +16,11 @@
 #include "base/error.h"
 
 /* -O2 takes half as long again and gains little on explicit vectors. Without the second flag GCC leaves out vzeroupper,
- * and each call into libm then costs a hundred cycles more. */
-static const char common_flags[] =
-    "-O1 -fexpensive-optimizations -std=gnu11 -fPIC -shared -fwrapv -fno-strict-aliasing -ffp-contract=off "
-    "-fno-math-errno -fno-stack-protector -fno-asynchronous-unwind-tables -pipe -w";
+ * and each call into libm then costs a hundred cycles more. Without the third, a float that is live across a call,
+ * however seldom made, stays in memory. */
+static const char common_flags[] = "-O1 -fexpensive-optimizations -fcaller-saves -std=gnu11 -fPIC -shared -fwrapv "
+                                   "-fno-strict-aliasing -ffp-contract=off "
+                                   "-fno-math-errno -fno-stack-protector -fno-asynchronous-unwind-tables -pipe -w";
 
 static const char line_flags[] = " -g1 -gdwarf-4 -fasynchronous-unwind-tables";
 

@@ -72,6 +72,7 @@ static void facts_of_map(const Inst *inst, const TilePlan *plans, TilePlan *plan
         is_index &= operand->index_cost > 0;
         plan->index_cost += operand->index_cost;
         plan->varies |= operand->varies;
+        plan->has_maths |= operand->has_maths || inst->op == OP_MATH;
         if (plan->inner_axis < 0) plan->inner_axis = operand->inner_axis;
     }
     if (!is_index || plan->index_cost > MAX_INDEX_COST) plan->index_cost = 0;

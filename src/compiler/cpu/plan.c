@@ -80,6 +80,15 @@ static bool is_worth_transposing(const Planner *planner, Value value) {
     return type->shape[made] >= side && type->shape[__builtin_ctz(plan->read_along)] >= side;
 }
 
+/* A loop has only as many lanes as its widest values allow, so costly 4-byte work gets a loop of its own. */
+static bool parts_widths(const Planner *planner, Value value) {
+    const Inst *inst = ir_inst(planner->function, value);
+    const TilePlan *plan = &planner->plans[value];
+    if (!op_is(inst->op, MAP) || type_size(inst->type) == 8 || inst->type->count < MIN_GUARDED_ELEMENTS) return false;
+    bool narrows = type_size(ir_type_of(planner->function, inst->operands[0])) == 8;
+    return (plan->widened && plan->has_maths) || (narrows && plan->feeds_maths);
+}
+
 static void decide(const Planner *planner, Value value) {
     const Inst *inst = ir_inst(planner->function, value);
     TilePlan *plan = &planner->plans[value];
@@ -91,7 +100,7 @@ static void decide(const Planner *planner, Value value) {
     bool in_later_loop = plan->live_until != plan->last_sink;
     bool is_free = plan->index_cost || (is_view(inst->op) && inst->op != OP_TAKE);
     bool is_deep = plan->depth > MAX_FUSED_DEPTH;
-    plan->kept = !is_free && (shared || in_later_loop || plan->repeated || is_deep);
+    plan->kept = !is_free && (shared || in_later_loop || plan->repeated || is_deep || parts_widths(planner, value));
     bool feeds_dot = ir_inst(planner->function, plan->first_sink)->op == OP_DOT; /* which turns it only if it must */
     plan->transposed = (plan->kept || (inst->op == OP_LOAD && !feeds_dot)) && is_worth_transposing(planner, value);
     plan->kept |= plan->transposed;
@@ -139,6 +148,8 @@ static void pass_to_operands(const Planner *planner, Value value) {
         if (!operand->first_sink || first < operand->first_sink) operand->first_sink = first;
         operand->last_sink = later(operand->last_sink, lazy ? plan->last_sink : place);
         operand->uses++;
+        operand->widened |= inst->op == OP_CAST && type_size(inst->type) == 8;
+        operand->feeds_maths |= (lazy && plan->feeds_maths) || (inst->op == OP_MATH && type_size(inst->type) == 4);
         if (moved && plan->depth >= operand->depth) operand->depth = plan->depth + 1;
         operand->read_along |= axes_read(planner, value, inst->operands[slot]);
         operand->repeated |= (lazy && plan->repeated) || inst->op == OP_BROADCAST || (inst->op == OP_TAKE && !slot) ||

@@ -9,7 +9,9 @@ typedef struct {
     int index_cost; /* above 0 for plain index arithmetic, which is never kept, so that addresses stay symbolic */
     uint32_t varies, unit; /* by axis: it changes along that axis; it mostly grows by 1 */
     int inner_axis;        /* the one that is contiguous where it came from, or -1 */
+    bool has_maths;        /* a maths function is computed on the way to it */
     /* From its users: */
+    bool widened, feeds_maths; /* it is cast to 8 bytes; it goes into a maths function of 4 */
     Value first_sink, last_sink;
     uint32_t uses;
     int depth;           /* of the operations between it and a sink */

@@ -107,6 +107,10 @@ const char *vector_operation(const Vectors *vectors, const Inst *inst, const cha
     const char *left = operands[0], *right = operands[inst->operand_count > 1];
     int64_t divisor = 0;
     if (inst->op == OP_SELECT) return vector_select(vectors, result, left, right, operands[2]);
+    const Inst *source = ir_inst(function, inst->operands[0]);
+    if (inst->op == OP_CAST && dtype == LL_U32 && result == LL_U16 && source->op == OP_SHR &&
+        ir_is_constant(function, source->operands[1], 16))
+        return vector_narrow(vectors, left);
     if (inst->op == OP_CAST) return vector_cast(vectors, dtype, result, left);
     if (dtype == LL_BOOL) return on_bools(vectors, inst->op, left, right);
     switch (inst->op) {

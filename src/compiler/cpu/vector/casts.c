@@ -30,6 +30,25 @@ static const char *convert_by(const Vectors *vectors, const char *instruction, l
     return VSAY("%s(%s)", vector_helper(vectors, stem, to, VSAY("%s a", vector_type(vectors, from)), body), vector);
 }
 
+/* AVX2 narrows only with saturation, so the unsigned numbers must fit already. */
+static const char *pack(const Vectors *vectors, ll_dtype from, const char *vector) {
+    Vectors half = {vectors->emitter, vectors->isa, 16};
+    ll_dtype packed = integer_dtype((int)ll_dtype_size(from) / 2, false);
+    const char *body = VSAY(
+        "%s r; __asm__(\"vextracti128 $1, %%1, %%0; vpackus%s %%0, %%x1, %%0\" : \"=&x\"(r) : \"x\"(a)); return (%s)r;",
+        vector_type(&half, LL_I8), packed == LL_U8 ? "wb" : "dw", vector_type(vectors, packed));
+    const char *stem = VSAY("%s_to", ll_dtype_name(from));
+    return VSAY("%s(%s)", vector_helper(vectors, stem, packed, VSAY("%s a", vector_type(vectors, from)), body), vector);
+}
+
+static bool can_pack(const Vectors *vectors, ll_dtype from) {
+    return vectors->isa == LL_ISA_AVX2 && vector_bytes(vectors, from) == 32 && ll_dtype_size(from) < 8;
+}
+
+const char *vector_narrow(const Vectors *vectors, const char *vector) {
+    return can_pack(vectors, LL_U32) ? pack(vectors, LL_U32, vector) : vector_cast(vectors, LL_U32, LL_U16, vector);
+}
+
 static const char *resize(const Vectors *vectors, ll_dtype from, ll_dtype to, const char *vector) {
     int from_size = (int)ll_dtype_size(from), to_size = (int)ll_dtype_size(to);
     if (from_size == to_size) return from == to ? vector : VSAY("(%s)(%s)", vector_type(vectors, to), vector);
@@ -39,20 +58,9 @@ static const char *resize(const Vectors *vectors, ll_dtype from, ll_dtype to, co
                           from, to, vector);
     if (to_size < from_size && fits_assembly(vectors, from) && vectors->isa == LL_ISA_AVX512)
         return convert_by(vectors, VSAY("vpmov%c%c %%1, %%0", source, target), from, to, vector);
-    if (to_size < from_size && vectors->isa == LL_ISA_AVX2 && vector_bytes(vectors, from) == 32) {
-        Vectors half = {vectors->emitter, vectors->isa, 16};
-        const char *body = VSAY("a &= %d; %s r; __asm__(\"vextracti128 $1, %%1, %%0; vpackus%s %%0, %%x1, %%0\" : "
-                                "\"=&x\"(r) : \"x\"(a)); return (%s)r;",
-                                from_size == 2 ? 0xff : 0xffff, vector_type(&half, LL_I8), from_size == 2 ? "wb" : "dw",
-                                vector_type(vectors, integer_dtype(from_size / 2, false)));
-        ll_dtype packed = integer_dtype(from_size / 2, false);
-        if (from_size < 8)
-            return resize(vectors, packed, to,
-                          VSAY("%s(%s)",
-                               vector_helper(vectors, VSAY("%s_to", ll_dtype_name(from)), packed,
-                                             VSAY("%s a", vector_type(vectors, from)), body),
-                               vector));
-    }
+    if (to_size < from_size && can_pack(vectors, from))
+        return resize(vectors, integer_dtype(from_size / 2, false), to,
+                      pack(vectors, from, VSAY("(%s) & %d", vector, from_size == 2 ? 0xff : 0xffff)));
     /* Compilers keep a conversion in vectors only when it halves or doubles the size. */
     ll_dtype next = integer_dtype(to_size > from_size ? 2 * from_size : from_size / 2, ll_dtype_is_signed(from));
     return resize(vectors, next, to, convert(vectors, vector, next));

@@ -245,7 +245,7 @@ Vectors choose_vectors(Emitter *emitter, ll_isa isa, int widest, int length) {
 static int choose_copies(const Loop *loop, int trips) {
     int size = 0, functions = 0;
     for (Value value = loop->loop; value < loop->end; value++) {
-        size += needs_vector(&loop->lanes[value]);
+        size += needs_vector(&loop->lanes[value]) && ir_inst(loop->function, value)->op != OP_BITCAST;
         functions += needs_vector(&loop->lanes[value]) && ir_inst(loop->function, value)->op == OP_MATH;
     }
     if (trips < 32 || size > 24 || functions > 1) return 1;

@@ -90,6 +90,9 @@ void emit_vector_load(const Vectors *vectors, const Access *access, const char *
         if (access->maybe_contiguous)
             emit_line(emitter, "if (%s == %zu) %s = %s; else", access->step, ll_dtype_size(access->dtype), target,
                       whole_vector(vectors, access));
+        if (access->maybe_contiguous)
+            emit_line(emitter, "if (%s == 0) %s = %s; else", access->step, target,
+                      vector_splat(vectors, access->dtype, element(vectors, access, "0")));
         Text list = {emitter->arena};
         for (int lane = 0; lane < vectors->lanes; lane++)
             text_printf(&list, "%s%s", lane ? ", " : "", element(vectors, access, VSAY("%d", lane)));

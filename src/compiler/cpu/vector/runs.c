@@ -51,8 +51,12 @@ static void end_at_crossing(Emitter *emitter, const Lane *lanes, const Inst *ins
                *chased = scalar_name(emitter, inst->operands[gain > 0]);
     if (inst->op == OP_EQ || inst->op == OP_NE) emit_line(emitter, "if (%s == %s) run = 1;", chaser, chased);
     bool holds_when_level = inst->op == (gain > 0 ? OP_LE : OP_LT);
+    /* A clamp's last value belongs to the run that moves, which is then as long as the tile that it keeps to. */
+    bool ends_level =
+        (inst->op == OP_MIN || inst->op == OP_MAX) && lanes[inst->operands[(gain < 0) == (inst->op == OP_MIN)]].step;
     emit_limit(emitter, SAY("%s %s %s", chaser, holds_when_level ? "<=" : "<", chased),
-               SAY("((u64)%s - (u64)%s%s)", chased, chaser, holds_when_level ? "" : " - 1"), gain > 0 ? gain : -gain);
+               SAY("((u64)%s - (u64)%s%s)", chased, chaser, holds_when_level || ends_level ? "" : " - 1"),
+               gain > 0 ? gain : -gain);
 }
 
 static void end_at_next_quotient(Emitter *emitter, const Lane *lanes, const Inst *inst) {

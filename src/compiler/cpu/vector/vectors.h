@@ -59,6 +59,8 @@ const char *vector_shift_in(const Vectors *vectors, ll_dtype dtype, const char *
 
 /* casts.c */
 const char *vector_cast(const Vectors *vectors, ll_dtype from, ll_dtype to, const char *vector);
+/* From u32 to u16, for numbers that fit. */
+const char *vector_narrow(const Vectors *vectors, const char *vector);
 /* A vector of bools as a mask for elements of this type. */
 const char *vector_mask_for(const Vectors *vectors, ll_dtype dtype, const char *mask);
 

@@ -6,7 +6,7 @@
 enum { MIN_LOOP_LENGTH = 256, LINE_BYTES = 64 };
 
 static bool is_long(const Function *function, Value loop) {
-    return ir_inst(function, loop)->op == OP_LANES && ir_inst(function, loop)->imm[0] >= MIN_LOOP_LENGTH;
+    return ir_inst(function, loop)->op == OP_LANES && ir_inst(function, loop)->imm[0] >= MIN_LOOP_LENGTH && !ir_inst(function, loop)->imm[1];
 }
 
 static bool touches_memory(const Function *function, const Lane *lanes, Value value) {
@@ -14,26 +14,35 @@ static bool touches_memory(const Function *function, const Lane *lanes, Value va
     return (inst->op == OP_LOAD || inst->op == OP_STORE) && !lanes[inst->operands[0]].in_scratch;
 }
 
-static bool only_computes(const Function *function, const Lane *lanes, Value loop) {
-    bool has_maths = false;
-    for (Value value = loop; value < ir_inst(function, loop)->end; value++) {
-        if (touches_memory(function, lanes, value)) return false;
-        has_maths |= ir_inst(function, value)->op == OP_MATH;
-    }
-    return has_maths;
+static bool has(const Function *function, const Lane *lanes, Value loop, Op op) {
+    for (Value value = loop; value < ir_inst(function, loop)->end; value++)
+        if (ir_inst(function, value)->op == op && (op == OP_MATH || touches_memory(function, lanes, value))) return true;
+    return false;
+}
+
+/* Best is a loop of maths alone, then any other that touches no tensor, then a second pass that reads and only sums. */
+static int fitness(const Function *function, const Lane *lanes, Value loop, bool follows_a_read) {
+    if (!follows_a_read || has(function, lanes, loop, OP_STORE)) return 0;
+    if (!has(function, lanes, loop, OP_LOAD)) return 2 + has(function, lanes, loop, OP_MATH);
+    return ir_inst(function, ir_inst(function, loop)->end - 1)->op == OP_ACCUMULATE;
 }
 
 Streams find_streams(const Function *function, const Lane *lanes) {
     Streams streams = {0};
-    for (Value loop = 1; loop < function->count && !streams.fetcher; loop++)
-        if (is_long(function, loop) && only_computes(function, lanes, loop)) streams.fetcher = loop;
+    Value reader = 0;
+    int best = 0;
+    for (Value loop = 1; loop < function->count; loop++) {
+        if (!is_long(function, loop)) continue;
+        int own = fitness(function, lanes, loop, reader);
+        if (own > best) best = own, streams.fetcher = loop;
+        if (!reader && has(function, lanes, loop, OP_LOAD)) reader = loop;
+    }
     for (Value value = 1; streams.fetcher && value < function->count && streams.count < MAX_STREAMS; value++) {
-        const Inst *inst = ir_inst(function, value), *loop = ir_inst(function, inst->region),
-                   *fetcher = ir_inst(function, streams.fetcher);
-        bool is_beside_fetcher =
-            loop->op == OP_LANES && loop->region == fetcher->region && loop->imm[0] == fetcher->imm[0];
-        if (is_beside_fetcher && touches_memory(function, lanes, value) &&
-            is_contiguous(function, lanes, inst->operands[0]))
+        const Inst *inst = ir_inst(function, value), *loop = ir_inst(function, inst->region);
+        /* What later loops load is mostly weights, which stay in the cache. */
+        bool streams_on = inst->op == OP_STORE || inst->region < streams.fetcher;
+        if (is_long(function, inst->region) && loop->imm[0] == ir_inst(function, streams.fetcher)->imm[0] && streams_on &&
+            touches_memory(function, lanes, value) && is_contiguous(function, lanes, inst->operands[0]))
             streams.accesses[streams.count++] = value;
     }
     return streams;

@@ -1,0 +1,80 @@
+"""Draws how near kernels come to this processor's limits: a plain copy, and bare multiply-adds. Needs matplotlib.
+
+lowland run bench/chart.py docs/limits.svg
+"""
+
+import ctypes
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import timeit
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import patterns
+import torch
+from matplotlib import pyplot
+
+from lowland._core import cpu
+
+SIDE, CHAINS, STEPS = 1024, 12, 4_000_000
+LANES = {"portable": 4, "avx2": 8, "avx512": 16}[cpu.isa()]
+MULTIPLY_ADDS = f"""
+typedef float Vector __attribute__((vector_size({4 * LANES})));
+float spin(float factor) {{
+    Vector sums[{CHAINS}] = {{{", ".join(f"{{{chain}}}" for chain in range(CHAINS))}}};
+    for (int step = 0; step < {STEPS}; step++)
+        _Pragma("GCC unroll {CHAINS}") for (int n = 0; n < {CHAINS}; n++) sums[n] = sums[n] * factor + 1;
+    for (int n = 1; n < {CHAINS}; n++) sums[0] += sums[n];
+    return sums[0][0] + sums[0][{LANES - 1}];
+}}
+"""
+CONTENDERS = {"lowland": ("lowland", "#1565c0"), "compiled": ("torch.compile", "#ef8f00"), "eager": ("eager", "#9e9e9e")}
+
+
+def multiply_adder(folder: Path) -> Callable[[], object]:
+    (folder / "spin.c").write_text(MULTIPLY_ADDS)
+    subprocess.run("cc -O2 -march=native -shared -fPIC spin.c -o spin.so".split(), cwd=folder, check=True)
+    spin, threads = ctypes.CDLL(str(folder / "spin.so")).spin, torch.get_num_threads()
+    pool = ThreadPoolExecutor(threads)
+    return lambda: list(pool.map(spin, [ctypes.c_float(0.5)] * threads))
+
+
+def product_shares() -> dict[str, float]:
+    kernel, eager = patterns.product(torch.float32, SIDE, SIDE, SIDE, (128, 128, 64), False)
+    torch.testing.assert_close(kernel(), eager())
+    with tempfile.TemporaryDirectory() as folder:
+        contenders = [multiply_adder(Path(folder)), kernel, eager]
+    turns = [[min(timeit.repeat(work, number=1, repeat=3)) for work in contenders] for _ in range(15)]
+    bare, ours, theirs = map(statistics.median, zip(*turns, strict=True))
+    peak = torch.get_num_threads() * STEPS * CHAINS * LANES / bare
+    print(f"bare multiply-adds: {2e-9 * peak:.0f} GFLOP/s")
+    return {"lowland": SIDE**3 / ours / peak, "eager": SIDE**3 / theirs / peak}
+
+
+def main(path: str) -> None:
+    report = json.loads(subprocess.check_output([sys.executable, "-m", "lowland", "bench", "kernels", "--json"]))
+    shares = {
+        name: {who: result["microseconds"]["copy"] / taken for who, taken in result["microseconds"].items()}
+        for name, result in report["kernels"].items()
+    }
+    shares["matmul"] = product_shares()
+    pyplot.rcParams["svg.fonttype"] = "none"
+    figure, axes = pyplot.subplots(figsize=(9, 3.4), layout="constrained")
+    for place, (who, (label, colour)) in enumerate(CONTENDERS.items()):
+        bars = {index + (place - 1) * 0.27: 100 * own[who] for index, own in enumerate(shares.values()) if who in own}
+        axes.bar(list(bars), list(bars.values()), 0.25, label=label, color=colour)
+    axes.axhline(100, color="black", linewidth=0.8, linestyle="--")
+    axes.set_xticks(range(len(shares)), [name.replace("_", "\n") for name in shares])
+    axes.set_ylabel("% of the limit")
+    axes.set_title("float32 ({hardware}): against a plain copy of as many bytes; matmul against bare multiply-adds".format(**report), size=10)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    figure.savefig(path, metadata={"Date": None} if path.endswith(".svg") else None)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -32,7 +32,11 @@ float spin(float factor) {{
     return sums[0][0] + sums[0][{LANES - 1}];
 }}
 """
-CONTENDERS = {"lowland": ("lowland", "#1565c0"), "compiled": ("torch.compile", "#ef8f00"), "eager": ("eager", "#9e9e9e")}
+CONTENDERS = {
+    "lowland": ("lowland", "#1565c0"),
+    "compiled": ("torch.compile", "#ef8f00"),
+    "eager": ("eager", "#9e9e9e"),
+}
 
 
 def multiply_adder(folder: Path) -> Callable[[], object]:
@@ -70,7 +74,12 @@ def main(path: str) -> None:
     axes.axhline(100, color="black", linewidth=0.8, linestyle="--")
     axes.set_xticks(range(len(shares)), [name.replace("_", "\n") for name in shares])
     axes.set_ylabel("% of the limit")
-    axes.set_title("float32 ({hardware}): against a plain copy of as many bytes; matmul against bare multiply-adds".format(**report), size=10)
+    axes.set_title(
+        "float32 ({hardware}): against a plain copy of as many bytes; matmul against bare multiply-adds".format(
+            **report
+        ),
+        size=10,
+    )
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(path, metadata={"Date": None} if path.endswith(".svg") else None)

@@ -49,7 +49,7 @@ _FACTS: dict[str, Callable[[], str]] = {
     "PyTorch": _pytorch,
     "back end": _back_end,
     "processor": _processor,
-    "vectors": cpu.isa,
+    "vectors": lambda: cpu.isa() + (f", with {level} for products" if (level := cpu.products()) else ""),
     "threads": lambda: f"{runtime.thread_count()}, of {cpu.count()} cores allowed",
     "C compiler": lambda: "".join(runtime.c_compiler()),
     "GPU": _gpus,

@@ -6,7 +6,8 @@
 enum { MIN_LOOP_LENGTH = 256, LINE_BYTES = 64 };
 
 static bool is_long(const Function *function, Value loop) {
-    return ir_inst(function, loop)->op == OP_LANES && ir_inst(function, loop)->imm[0] >= MIN_LOOP_LENGTH && !ir_inst(function, loop)->imm[1];
+    return ir_inst(function, loop)->op == OP_LANES && ir_inst(function, loop)->imm[0] >= MIN_LOOP_LENGTH &&
+           !ir_inst(function, loop)->imm[1];
 }
 
 static bool touches_memory(const Function *function, const Lane *lanes, Value value) {
@@ -16,7 +17,8 @@ static bool touches_memory(const Function *function, const Lane *lanes, Value va
 
 static bool has(const Function *function, const Lane *lanes, Value loop, Op op) {
     for (Value value = loop; value < ir_inst(function, loop)->end; value++)
-        if (ir_inst(function, value)->op == op && (op == OP_MATH || touches_memory(function, lanes, value))) return true;
+        if (ir_inst(function, value)->op == op && (op == OP_MATH || touches_memory(function, lanes, value)))
+            return true;
     return false;
 }
 
@@ -41,8 +43,8 @@ Streams find_streams(const Function *function, const Lane *lanes) {
         const Inst *inst = ir_inst(function, value), *loop = ir_inst(function, inst->region);
         /* What later loops load is mostly weights, which stay in the cache. */
         bool streams_on = inst->op == OP_STORE || inst->region < streams.fetcher;
-        if (is_long(function, inst->region) && loop->imm[0] == ir_inst(function, streams.fetcher)->imm[0] && streams_on &&
-            touches_memory(function, lanes, value) && is_contiguous(function, lanes, inst->operands[0]))
+        if (is_long(function, inst->region) && loop->imm[0] == ir_inst(function, streams.fetcher)->imm[0] &&
+            streams_on && touches_memory(function, lanes, value) && is_contiguous(function, lanes, inst->operands[0]))
             streams.accesses[streams.count++] = value;
     }
     return streams;

@@ -31,7 +31,7 @@ typedef struct {
     bool never_start;
     void (*announce)(const char *line); /* told when a daemon has been started */
     uint64_t donated_bytes;             /* a pool of no fixed size grows to the sum over its clients */
-    uint32_t timeout_ms;                /* for one answer from the daemon; 0: a minute */
+    uint32_t timeout_ms;                /* for one answer, or in a cluster all of a call's; 0: a minute */
     uint32_t copy_threads; /* for one large batch; 0: $LOWLAND_STORE_THREADS, or else half the cores, at most 4 */
 } ll_store_options;
 

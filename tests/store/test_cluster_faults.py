@@ -281,6 +281,20 @@ def test_two_hosts_that_reach_etcd_but_not_each_other(network, testbed):
     wait_until(lambda: stores[0].get_many(keys) == [b"value"] * 58, "the two reach each other")
 
 
+def test_the_answers_of_one_call_share_its_timeout(cluster):
+    cluster.start(2, "--host-timeout=20")
+    own, other = (host.process for host in cluster.hosts)
+    keys = [f"key{number}" for number in range(50)]
+    with Store(cluster.hosts[0].socket, timeout=2) as store:
+        other.send_signal(signal.SIGSTOP)
+        threading.Timer(1.2, own.send_signal, [signal.SIGSTOP]).start()  # after the first of a put's two answers
+        start = time.monotonic()
+        with pytest.raises(TimeoutError):
+            store.put_many(keys, [b"value"] * 50)
+        assert time.monotonic() - start < 2.7
+        own.kill()
+
+
 def test_a_reader_that_is_stopped_in_mid_transfer_gets_no_other_values_bytes(cluster):
     """The kernel sends from the pool's own pages, which the holder reuses once it gives the reader up."""
     (holder,), (reader,) = cluster.start(1, "--memory=1MiB"), cluster.start(1, "--memory=1MiB", "--host-timeout=20")

@@ -43,8 +43,8 @@ class Store:
     them, joined end to end. Only the bytes are kept, and they never change. A batch has at most 16384 keys.
 
     `socket` defaults to $LOWLAND_STORE. With neither, the user's own store is used, and started unless `start` is
-    false. `timeout` bounds the wait for one answer, in seconds; `threads` share the copy of a large batch. Calls raise
-    ConnectionError while the daemon is away, and work again once it is back.
+    false. `timeout` bounds the wait for one answer, or in a cluster for all of a call's, in seconds; `threads` share
+    the copy of a large batch. Calls raise ConnectionError while the daemon is away, and work again once it is back.
     """
 
     def __init__(

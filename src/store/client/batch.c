@@ -113,6 +113,7 @@ ll_status store_run_batch(const StoreBatch *batch, StoreConnection *connection, 
         else if (monotonic_ns() > deadline_ns)
             break;
         usleep(pause_us);
+        connection->waited_ns += pause_us * UINT64_C(1000);
         if (pause_us < LONGEST_PAUSE_US) pause_us *= 2;
     }
     for (size_t index = 0; left && index < batch->count; index++)

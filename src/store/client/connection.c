@@ -25,15 +25,18 @@ bool store_connection_lost(const StoreConnection *connection) {
 }
 
 /* After a send or receive has failed with errno: waits until it is worth another try. */
-static ll_status await(const StoreConnection *connection, short event, uint64_t *deadline_ns, ll_error *error) {
+static ll_status await(StoreConnection *connection, short event, uint64_t *deadline_ns, ll_error *error) {
     if (errno == EPIPE || errno == ECONNRESET) return store_connection_fail_lost(connection, error);
     if (errno != EAGAIN && errno != EINTR)
         return ll_fail_errno(error, errno, "cannot talk to the store at %s", connection->path);
     uint64_t now_ns = monotonic_ns();
-    if (!*deadline_ns) *deadline_ns = now_ns + connection->timeout_ms * UINT64_C(1000000);
+    if (!*deadline_ns)
+        *deadline_ns =
+            now_ns + connection->timeout_ms * UINT64_C(1000000) - (connection->in_cluster ? connection->waited_ns : 0);
     if (now_ns >= *deadline_ns) return fail_timed_out(connection, error);
     uint64_t wait_ms = (*deadline_ns - now_ns) / 1000000 + 1;
     poll(&(struct pollfd){.fd = connection->fd, .events = event}, 1, wait_ms < INT32_MAX ? (int)wait_ms : INT32_MAX);
+    connection->waited_ns += monotonic_ns() - now_ns;
     return LL_OK;
 }
 

@@ -11,6 +11,7 @@ typedef struct {
     uint32_t timeout_ms;
     bool busy, broken;
     bool in_cluster;
+    uint64_t waited_ns; /* so far in this call. In a cluster any answer may be slow, so they share the timeout */
     ll_store_placement placement; /* as the daemon has it */
     bool cut_short;               /* part of a request went out, so nothing more may */
     uint32_t spin_failures, sleeps_owed;

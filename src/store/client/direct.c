@@ -24,6 +24,7 @@ static void drop_connection(ll_store *store, ll_status status) {
 
 static ll_status end_talk(ll_store *store, ll_status status) {
     if (store->direct.connection && store->direct.connection->broken) drop_connection(store, status);
+    if (store->direct.connection) store->direct.connection->waited_ns = 0;
     pthread_mutex_unlock(&store->direct.talking);
     return status;
 }

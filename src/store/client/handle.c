@@ -149,6 +149,7 @@ ll_status store_give_back(ll_store *store, StoreConnection *connection, ll_statu
         disconnect(connection);
         return status;
     }
+    connection->waited_ns = 0;
     lock_registry();
     connection->busy = false;
     unlock_registry();

@@ -64,8 +64,9 @@ def test_a_batch_takes_few_requests_and_the_directory_is_spread(cluster):
     before = cluster.figures("peer_requests_total")
     put(first, more := blocks(16384, 16, "more"))
     assert holds(second, more) and all(first.remove_many(list(more)))
-    # A lookup and a claim with each owner; then a lookup with each, and one fetch.
-    assert cluster.figures("peer_requests_total") == [before[0] + 3 + 3, before[1] + 3 + 1, 0]
+    # A lookup and a claim with each owner; then a lookup with each, and at worst a fetch after each of those.
+    requests = [after - earlier for earlier, after in zip(before, cluster.figures("peer_requests_total"), strict=True)]
+    assert requests[0] == 3 + 3 and 3 + 1 <= requests[1] <= 3 + 3 and requests[2] == 0
     assert all(5000 < count < 6000 for count in cluster.figures("directory_keys"))
     assert all(second.remove_many(list(values))) and cluster.figures("keys") == [0] * 3
 
@@ -172,9 +173,17 @@ def test_replicas_are_rebuilt_as_hosts_go_and_come(cluster, eventually):
     (first,), values = cluster.start(1), blocks(3000)
     put(first, values, replicas=2)
     *_, last = cluster.start(2)
-    eventually(lambda: all(len(ranks) == 2 for ranks in last.holders(list(values))))
+    eventually(lambda: all(len(ranks) >= 2 for ranks in last.holders(list(values))))
     assert cluster.hosts[0].end(signal.SIGTERM) == 0 and holds(last, values)
     eventually(lambda: last.holders(list(values)) == [[1, 2]] * len(values))
+
+
+def test_puts_get_their_replicas_while_hosts_are_joining(cluster):
+    (first,), count = cluster.start(1), 0
+    joining = [cluster.add(wait=False) for _ in range(4)]
+    while not all("serving" in host.output() for host in joining) or count < 200:
+        assert first.put(f"key{count}", b"value", replicas=3) and first.get(f"key{count // 2}") == b"value"
+        count += 1
 
 
 def test_a_full_host_borrows_free_memory_and_no_more(cluster):

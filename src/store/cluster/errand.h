@@ -18,7 +18,7 @@ struct Parcel {
     Entry *entry;     /* pinned */
     const Step *step; /* null once it has ended */
     uint64_t number;  /* the size that a get wants; the score that a copy's next target must be below */
-    uint16_t rank, tried;
+    uint16_t rank, tried, refusals;
     uint8_t outcome, rounds, copies;
     bool asking, asked, paused, granted, handed_over;
 };

@@ -63,8 +63,10 @@ static void fetch_advance(Errand *errand, Parcel *parcel) {
         return;
     }
     parcel_let_go(errand, parcel);
-    bool elsewhere = errand->kind == &GET_ERRAND && !table_find(&cluster->cache->stored, parcel->key);
-    if (elsewhere && (hopeful || ++parcel->rounds < MOST_ROUNDS) && parcel_retry(errand, parcel)) {
+    if (errand->kind == &ADOPT_ERRAND) { /* its sender tries again, as when our connection to it is still being made */
+        parcel_end(parcel, hopeful || parcel->rounds ? (ll_store_outcome)STORE_BUSY : LL_STORE_MISSING);
+    } else if (!table_find(&cluster->cache->stored, parcel->key) && (hopeful || ++parcel->rounds < MOST_ROUNDS) &&
+               parcel_retry(errand, parcel)) {
         parcel->step = &LOOKUP_STEP;
         parcel->paused = hopeful || parcel->rounds != 1;
     } else {

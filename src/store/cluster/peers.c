@@ -170,7 +170,7 @@ void peer_greet(Conversation *conversation, const Frame *frame) {
             fprintf(stderr, "lowland store: reached host %u at %s\n", peer->member.rank, peer->member.address);
         *peer->trouble = '\0';
         peer->dial_pause_ns = 0;
-        cluster->mirror_stale = true;
+        cluster->mirror_stale = cluster->repair.wanted = true; /* an earlier repair could not have asked it */
         cluster->tick_ns = 0;
         peer_ping(cluster, peer);
     }

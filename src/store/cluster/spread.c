@@ -59,25 +59,28 @@ static Peer *next_preferred(const Errand *errand, Parcel *parcel) {
     return NULL;
 }
 
-/* Every holder goes through the hosts in one order, so two that copy a value at once choose the same. Those with free
- * memory would be better, but hosts do not agree on which they are, and a full one passes its coldest value on. */
-static Peer *next_in_order(const Errand *errand, Parcel *parcel, bool *hopeful) {
-    const Cluster *cluster = errand->cluster;
+/* Every holder goes through the hosts in one order, so two that copy a value at once choose the same. Null at the end
+ * of the order, which then starts again. */
+static Peer *next_in_order(const Errand *errand, Parcel *parcel) {
     uint64_t spare_bytes = errand->kind == &LEND_ERRAND ? heap_footprint(parcel->item.value_bytes) : 0, best_score = 0;
     Peer *best = NULL;
     EACH_PEER(peer, errand->cluster) {
-        if (!is_candidate(cluster, parcel, peer)) continue;
-        *hopeful |= !peer_is_up(peer) && !peer_is_lost(cluster, peer);
+        if (!is_candidate(errand->cluster, parcel, peer) || !peer_is_up(peer)) continue;
         uint64_t score = rendezvous_score(parcel->item.id, peer->member.rank);
-        if (!peer_is_up(peer) || score >= parcel->number || score < best_score ||
-            peer->figures[HOST_SPARE_BYTES] < spare_bytes)
-            continue;
+        if (score >= parcel->number || score < best_score || peer->figures[HOST_SPARE_BYTES] < spare_bytes) continue;
         best = peer;
         best_score = score;
     }
     parcel->number = best ? best_score : UINT64_MAX;
     if (best) best->figures[HOST_SPARE_BYTES] -= spare_bytes;
     return best;
+}
+
+/* A host that was busy, or out of reach, or not yet a member when its turn came, is worth another round. */
+static bool all_have_refused(Cluster *cluster, const Parcel *parcel) {
+    unsigned candidates = 0;
+    EACH_PEER(peer, cluster) candidates += is_candidate(cluster, parcel, peer) && !peer_is_lost(cluster, peer);
+    return parcel->refusals >= candidates;
 }
 
 static bool stays_here(const Errand *errand) {
@@ -101,23 +104,22 @@ static unsigned count_other_copies(const Cluster *cluster, const PeerItem *item,
 static void copy_advance(Errand *errand, Parcel *parcel) {
     if (end_if_gone(errand, parcel)) return;
     Cluster *cluster = errand->cluster;
-    bool stays = stays_here(errand), lends = errand->kind == &LEND_ERRAND, hopeful = false;
+    bool stays = stays_here(errand), lends = errand->kind == &LEND_ERRAND;
     unsigned others = count_other_copies(cluster, &parcel->item, !stays), wanted = replicas_wanted(parcel->item.id);
     if (wanted > cluster->staying_count) wanted = cluster->staying_count;
     bool enough = others + stays >= wanted || (lends && parcel->copies);
     const Peer *target = enough || parcel->item.holder_count == MAX_HOLDERS ? NULL : next_preferred(errand, parcel);
-    if (!target && !enough && parcel->item.holder_count < MAX_HOLDERS) target = next_in_order(errand, parcel, &hopeful);
+    if (!target && !enough && parcel->item.holder_count < MAX_HOLDERS) target = next_in_order(errand, parcel);
     if (target) {
         parcel->item.code = lends ? CODE_LOAN : CODE_DONE;
         parcel_ask(parcel, target);
-    } else if (lends || !(hopeful || parcel->rounds) || enough || !parcel_retry(errand, parcel)) {
+    } else if (lends || enough || all_have_refused(cluster, parcel) || !parcel_retry(errand, parcel)) {
         bool leaves = !stays && others && (enough || !lends);
         if (leaves) cache_remove(cluster->cache, parcel->entry);
         /* If the hosts asked for would not take it, the copy here counts after all. */
         parcel_end(parcel, enough || others + !leaves >= wanted ? LL_STORE_DONE : LL_STORE_FULL);
     } else {
-        parcel->rounds = 0;
-        parcel->tried = 0;
+        parcel->refusals = parcel->tried = 0;
     }
 }
 
@@ -131,8 +133,8 @@ static void copy_hear(Errand *errand, Parcel *parcel, const PeerItem *reply) {
         cluster->figures[HOST_LENT] += errand->kind == &LEND_ERRAND;
     } else if (errand->kind == &LEND_ERRAND && target) {
         target->figures[HOST_SPARE_BYTES] = 0;
-    } else if (!reply || reply->code == CODE_UNSURE) {
-        parcel->rounds = 1; /* worth another round of the hosts */
+    } else if (reply && reply->code != CODE_UNSURE && parcel->number != UINT64_MAX) {
+        parcel->refusals++; /* a preferred host counts when its turn in the order comes */
     }
 }
 

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import itertools
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -88,6 +89,20 @@ def test_random_views(library):
                     assert (value, kinds) == (-1, [("out-of-bounds", "error")]), seed
                 else:
                     assert (value, kinds) == (element, [("outside-view", "warning")] * (element not in members)), seed
+
+
+def test_arguments_of_other_libraries(check):
+    whole = torch.arange(12.0)
+    by_dlpack = type("Exported", (), {"__dlpack__": lambda self: whole[2:8:2].__dlpack__()})()
+    findings = check()
+    assert picked(by_dlpack, 0, 4, 1, 5) == [2, 6, 3, -1]
+    assert [(each.kind, each.details["offset"]) for each in findings()] == [("out-of-bounds", 5), ("outside-view", 1)]
+
+    findings = check()
+    assert picked(SimpleNamespace(data_ptr=whole[2:].data_ptr, dtype=torch.float32), -2, 9, 10) == [0, 11, -1, 0]
+    raw = (ctypes.c_float * 1)(7)
+    assert picked(SimpleNamespace(data_ptr=lambda: ctypes.addressof(raw), dtype=torch.float32), 0) == [7] * 4
+    assert [each.kind for each in findings()] == ["out-of-bounds", "unchecked"]
 
 
 def test_an_element_must_fit_whole(check):

@@ -15,7 +15,7 @@ from lowland.check import watch
 from lowland.check.faults import Argument, Fault, report_fault
 from lowland.check.findings import WARNING, Line
 from lowland.check.fit import Fit
-from lowland.check.memory import EVERYWHERE, Allocations, Reach, reach_of
+from lowland.check.memory import EVERYWHERE, Allocations, Reach, Span, reach_of
 from lowland.check.places import definition_of, line_of
 from lowland.check.watch import Settings, Watch
 from lowland.jit.arguments import DescriptorParts, Place, tensors_in
@@ -85,8 +85,7 @@ class CheckedKernel(CompiledKernel):
                 grid, options, [(slot.name, each) for slot, each in zip(self.slots, tensors, strict=True)]
             )
         if not self.plan:
-            message = "it ran unchecked, since only kernels on the CPU are instrumented; give it npu or CPU tensors"
-            self.watch.report("unchecked", definition_of(self.function), message, severity=WARNING, kernel=name)
+            self._warn_unchecked("it ran unchecked, since only kernels on the CPU are checked; give it npu tensors")
             self._launch(grid, words, place)
             return
         if not self._has_run:
@@ -97,7 +96,7 @@ class CheckedKernel(CompiledKernel):
         addresses = struct.unpack(f"{len(self.slots)}Q", words)
         for index, slot in enumerate(self.slots):
             if slot.is_pointer and not reaches[index]:
-                reaches[index] = self._reach_of_address(addresses[index], allocations)
+                reaches[index] = self._reach_of_address(slot.name, addresses[index])
         faults: list[Any] = []
         try:
             self.plan.run(
@@ -113,11 +112,15 @@ class CheckedKernel(CompiledKernel):
                 arguments = list(map(Argument, (slot.name for slot in self.slots), addresses, reaches))
                 report_fault(self.watch, name, fault, self.line_of, grid, arguments)
 
-    @staticmethod
-    def _reach_of_address(address: int, allocations: Allocations) -> Reach:
-        """Memory that Python does not know of has no bounds to check."""
-        span = allocations.around(address) if address else EVERYWHERE.storage._replace(size=0)
-        return Reach(span, span) if span else EVERYWHERE
+    def _reach_of_address(self, name: str, address: int) -> Reach:
+        span = Allocations((), is_thorough=False).around(address) if address else Span(0, 0)
+        if span is None:
+            self._warn_unchecked(f"{name} gives no size and is in no known tensor, so its bounds are not checked", name)
+        return EVERYWHERE if span is None else Reach(span, span)
+
+    def _warn_unchecked(self, message: str, subject: str | None = None) -> None:
+        place, name = definition_of(self.function), self.function.__name__
+        self.watch.report("unchecked", place, message, severity=WARNING, kernel=name, subject=subject)
 
 
 _numbers = itertools.count(1)
@@ -140,3 +143,6 @@ def checking(settings: Settings) -> Iterator[Watch]:
     finally:
         watch.current = outer
         install()
+
+
+install()

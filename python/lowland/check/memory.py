@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from lowland.jit import dlpack
 from lowland.jit.arguments import Memory, TensorWrapper
 
 _BUFFERS = (numpy.ndarray, mmap.mmap, bytearray, array.array, ctypes.Array)
@@ -79,6 +80,10 @@ def _storage_under(value: numpy.ndarray[Any, Any]) -> Span:
 
 def reach_of(value: Any) -> Reach | None:
     """None for an object that gives only an address."""
+    if isinstance(value, Memory) and type(value.owner).__name__ == "PyCapsule":
+        # DLPack describes only the view, so its extent stands for the storage.
+        size, shape, strides = dlpack.layout(value.owner)
+        return _strided(None, value.address, size, shape, (size * stride for stride in strides))
     if isinstance(value, Memory):
         return reach_of(value.owner)
     if isinstance(value, TensorWrapper):
@@ -89,7 +94,8 @@ def reach_of(value: Any) -> Reach | None:
         # A storage that was resized to less, as sharded training does, leaves its views dangling.
         is_whole = reach.view.low + reach.view.size <= storage.low + storage.size
         return reach if is_whole and storage.low else Reach(storage, storage)
-    if hasattr(value, "__array_interface__") and (values := numpy.asarray(value)) is not None:
+    if hasattr(value, "__array_interface__"):
+        values = numpy.asarray(value)
         return _strided(_storage_under(values), values.ctypes.data, values.itemsize, values.shape, values.strides)
     return None
 

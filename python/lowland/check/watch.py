@@ -16,7 +16,7 @@ from lowland.check.chips import Chip, chip_named
 from lowland.check.findings import ERROR, Finding, Line, calling_line
 
 # How `lowland check` reaches the program and its children.
-VARIABLE = "LOWLAND_CHECK"
+VARIABLE = "LOWLAND_CHECK_SETTINGS"
 FINDING_SUFFIX, KERNEL_SUFFIX = ".finding", ".kernel"
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -1,6 +1,7 @@
 """Reads the address, type and device of a DLPack tensor."""
 
 import ctypes
+import math
 from typing import Any
 
 from lowland.language.dtypes import named_dtype
@@ -20,8 +21,8 @@ class _Tensor(ctypes.Structure):
         ("code", ctypes.c_uint8),
         ("bits", ctypes.c_uint8),
         ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.c_void_p),
-        ("strides", ctypes.c_void_p),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
         ("byte_offset", ctypes.c_uint64),
     )
 
@@ -47,3 +48,11 @@ def read(array: Any) -> tuple[int, Any, str, object]:
         f"{_DEVICES[tensor.device_type]}:{tensor.device_id}",
         capsule,
     )
+
+
+def layout(capsule: object) -> tuple[int, list[int], list[int]]:
+    """The bytes of an element, the shape, and the strides in elements."""
+    tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    shape = tensor.shape[: tensor.ndim]
+    dense = [math.prod(shape[axis + 1 :]) for axis in range(tensor.ndim)]
+    return tensor.bits // 8, shape, tensor.strides[: tensor.ndim] if tensor.strides else dense

@@ -3,6 +3,7 @@
 lowland run bench/chart.py docs/limits.svg
 """
 
+import argparse
 import ctypes
 import json
 import statistics
@@ -16,7 +17,6 @@ from pathlib import Path
 
 import patterns
 import torch
-from matplotlib import pyplot
 
 from lowland._core import cpu
 
@@ -59,7 +59,12 @@ def product_shares() -> dict[str, float]:
     return {"lowland": SIDE**3 / ours / peak, "eager": SIDE**3 / theirs / peak}
 
 
-def main(path: str) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("path", help="of the picture")
+    path = parser.parse_args().path
+    from matplotlib import pyplot
+
     report = json.loads(subprocess.check_output([sys.executable, "-m", "lowland", "bench", "kernels", "--json"]))
     shares = {
         name: {who: result["microseconds"]["copy"] / taken for who, taken in result["microseconds"].items()}
@@ -86,4 +91,4 @@ def main(path: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()

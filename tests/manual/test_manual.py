@@ -36,7 +36,7 @@ ELSEWHERE = {
     r".*run_mutil_process": "tests/store/test_programs.py::test_the_memcache_example_verifies",
     r"lowland store demo": "tests/store/test_cluster.py::test_the_demonstration",
     r"lowland store serve .*--tls-ca": "tests/store/test_cluster_security.py::test_mutual_tls",
-    r"lowland store (serve --etcd|drain|status +# every|stop +# leaves)": "tests/store/test_cluster.py::test_hosts_join",
+    r"lowland store (serve --etcd|drain|.*# every|.*# leaves)": "tests/store/test_cluster.py::test_hosts_join",
 }
 
 PROGRAM = """
@@ -52,6 +52,7 @@ def test_fill():
 
 test_fill()
 """
+ON_NPU = "import torch" + PROGRAM.replace("numpy.zeros(8, numpy.int32)", "torch.zeros(8, device='npu')")
 
 
 def blocks(page, language):
@@ -71,7 +72,7 @@ def checkout(tmp_path):
         (tmp_path / name).symlink_to(ROOT / name)
     for name in ("program.py", "script.py", "train.py", "tests/test_own.py", "path/to/test_file.py"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(PROGRAM)
+        (tmp_path / name).write_text(ON_NPU if name.startswith("tests/") else PROGRAM)
     (tmp_path / ".venv/bin").mkdir(parents=True)
     (tmp_path / ".venv/bin/activate").touch()
     (tmp_path / ".venv/bin/lowland").write_text(f'#!/bin/sh\nexec {sys.executable} -m lowland "$@"\n')
@@ -88,7 +89,7 @@ def run_in(checkout, script):
     assert done.returncode == 0, (checkout / "log").read_text()
 
 
-@pytest.mark.parametrize("page", filter(commands_of, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands_of(page)], ids=lambda page: page.stem)
 def test_commands(page, checkout):
     script = "\n".join(commands_of(page))
     for pattern, smaller in SMALLER.items():

@@ -29,14 +29,16 @@ SLACK_KIB = 1024  # an allocator's free lists move about this much
 
 
 class Usage(NamedTuple):
-    resident_kib: int
+    memory_kib: int
     descriptors: int
     threads: int
 
 
 def usage(pid: int) -> Usage:
     status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-    return Usage(int(status["VmRSS"].split()[0]), len(os.listdir(f"/proc/{pid}/fd")), int(status["Threads"]))
+    # Without mapped files, whose pages the kernel may take back at any time, which would hide a leak.
+    memory_kib = sum(int(status[field].split()[0]) for field in ("RssAnon", "RssShmem", "VmSwap"))
+    return Usage(memory_kib, len(os.listdir(f"/proc/{pid}/fd")), int(status["Threads"]))
 
 
 def has_grown(samples: list[Usage]) -> bool:

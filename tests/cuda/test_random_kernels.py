@@ -9,6 +9,7 @@ import os
 import pytest
 
 from ..compiler import random_kernels
+from ..compiler.random_features import FeatureKernel
 
 SEEDS = range(*map(int, os.environ.get("LOWLAND_TEST_SEEDS", "0:12").split(":")))
 
@@ -29,3 +30,9 @@ def test_agrees_with_numpy(gpu, seed, tmp_path, monkeypatch):
         monkeypatch.setattr(random_kernels, "LARGEST_TILE", 4096)
     program = random_kernels.RandomKernel(seed)
     program.check(OnGpu(gpu, program.load_kernel(tmp_path)), num_warps=[1, 32, None][seed % 3])
+
+
+@pytest.mark.parametrize("seed", SEEDS[::3])
+def test_rarer_features_agree_with_numpy(gpu, seed, tmp_path):
+    program = FeatureKernel(seed)
+    program.check(OnGpu(gpu, program.load_kernel(tmp_path)))

@@ -60,7 +60,7 @@ static void write_tiles(const Product *product, int height, int width, int first
     const Vectors *vectors = &product->vectors;
     const char *type = product->type, *columns[MAX_WIDTH];
     int lanes = vectors->lanes, last = (width - 1) * lanes;
-    if (first == end) return;
+    if (first == end || width < 1) return;
     WRITE("    for (i64 j = %d; j < %d; j += %d) {\n", first, end, width * lanes);
     write_prefetches(routine, turns);
     for (int column = 0; column < width; column++) columns[column] = VSAY("%d", column * lanes);

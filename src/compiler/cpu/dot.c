@@ -53,39 +53,42 @@ static const char *right_vector(const Product *product, const char *address) {
     return VSAY("(%s)(%s << 16)", product->type, vector_cast(vectors, LL_U16, LL_U32, loaded));
 }
 
+static const char *vector_start(const Product *product, int column, bool may_overlap) {
+    return may_overlap ? "last" : arena_printf(product->routine->emitter->arena, "%d", column * product->vectors.lanes);
+}
+
 /* `height` rows from i, and `width` vectors from each column `first` to `end`. The last vector stops at the last
  * column, so it may overlap the one beside it, and both then compute the same. */
 static void write_tiles(const Product *product, int height, int width, int first, int end, int turns) {
     Routine *routine = product->routine;
     const Vectors *vectors = &product->vectors;
-    const char *type = product->type, *columns[MAX_WIDTH];
-    int lanes = vectors->lanes, last = (width - 1) * lanes;
-    if (first == end || width < 1) return;
+    const char *type = product->type;
+    int lanes = vectors->lanes, overlapping = end > product->columns ? width - 1 : -1;
+    if (first == end) return;
     WRITE("    for (i64 j = %d; j < %d; j += %d) {\n", first, end, width * lanes);
     write_prefetches(routine, turns);
-    for (int column = 0; column < width; column++) columns[column] = VSAY("%d", column * lanes);
-    if (end > product->columns) {
-        WRITE("      i64 last = j + %d > columns ? columns - %d - j : %d;\n", width * lanes, lanes, last);
-        columns[width - 1] = "last";
-    }
+    if (overlapping >= 0)
+        WRITE("      i64 last = j + %d > columns ? columns - %d - j : %d;\n", width * lanes, lanes,
+              overlapping * lanes);
     WRITE("      char *b = right + j * %d, *c = sum + i * sum_stride + j * %d;\n", product->right_size, product->size);
-    for (int at = 0; at < height * width; at++)
-        WRITE("      %s *to%d = (%s *)(c + %d * sum_stride + %s * %d); register %s c%d%s = %s;\n", type, at, type,
-              at / width, columns[at % width], product->size, type, at,
-              product->in_place ? VSAY(" __asm__(\"%cmm%d\")", "xyz"[lanes / 8], 8 + at) : "",
-              routine_constant(routine, DOT_FRESH) ? "{}" : VSAY("*to%d", at));
-    int step = product->by_words ? 2 : 1;
-    WRITE("      for (i64 p = 0; p != depth * left_step; p += %d * left_step, b += right_stride) {\n        %s x", step,
-          type);
+    for (int row = 0, at = 0; row < height; row++)
+        for (int column = 0; column < width; column++, at++)
+            WRITE("      %s *to%d = (%s *)(c + %d * sum_stride + %s * %d); register %s c%d%s = %s;\n", type, at, type,
+                  row, vector_start(product, column, column == overlapping), product->size, type, at,
+                  product->in_place ? VSAY(" __asm__(\"%cmm%d\")", "xyz"[lanes / 8], 8 + at) : "",
+                  routine_constant(routine, DOT_FRESH) ? "{}" : VSAY("*to%d", at));
+    WRITE("      for (i64 p = 0; p != depth * left_step; p += %d * left_step, b += right_stride) {\n        %s x",
+          product->by_words ? 2 : 1, type);
     for (int column = 0; column < width; column++)
-        WRITE(", b%d = %s", column, right_vector(product, VSAY("b + %s * %d", columns[column], product->right_size)));
-    for (int at = 0; at < height * width; at++) {
-        const char *element =
-            VSAY("*(%s *)(a%d + p)", product->by_words ? "i32" : ll_dtype_name(product->dtype), at / width);
-        if (at % width == 0)
-            WRITE(";\n        x = (%s)%s", type,
-                  vector_splat(vectors, product->by_words ? LL_I32 : product->dtype, element));
-        WRITE("; %s", multiply_add(product, at, "x", VSAY("b%d", at % width)));
+        WRITE(", b%d = %s", column,
+              right_vector(product, VSAY("b + %s * %d", vector_start(product, column, column == overlapping),
+                                         product->right_size)));
+    ll_dtype element = product->by_words ? LL_I32 : product->dtype;
+    for (int row = 0, at = 0; row < height; row++) {
+        WRITE(";\n        x = (%s)%s", type,
+              vector_splat(vectors, element, VSAY("*(%s *)(a%d + p)", ll_dtype_name(element), row)));
+        for (int column = 0; column < width; column++, at++)
+            WRITE("; %s", multiply_add(product, at, "x", VSAY("b%d", column)));
     }
     WRITE(";\n      }\n     ");
     for (int at = 0; at < height * width; at++) WRITE(" *to%d = c%d;", at, at);

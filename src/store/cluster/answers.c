@@ -6,8 +6,9 @@ void directory_review(Cluster *cluster) {
     if (!cluster->unsure_since_ns) return;
     /* A member that cannot reach us must not make every miss wait. */
     bool patient = cluster->now_ns < cluster->unsure_since_ns + cluster->patience_ns;
-    EACH_PEER(peer, cluster)
-    if (patient && peer->complete_view != cluster->view) return;
+    EACH_PEER(peer, cluster) {
+        if (patient && peer->complete_view != cluster->view) return;
+    }
     cluster->unsure_since_ns = 0;
 }
 

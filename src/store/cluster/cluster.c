@@ -82,8 +82,10 @@ void cluster_hear(Cluster *cluster, const News *news) {
         break;
     default:
         removals_hear(cluster, news);
-        LIST_EACH(link, &cluster->conversations)
-        if (LIST_MEMBER(link, Conversation, link)->deferred) conversation_wake(LIST_MEMBER(link, Conversation, link));
+        LIST_EACH(link, &cluster->conversations) {
+            if (LIST_MEMBER(link, Conversation, link)->deferred)
+                conversation_wake(LIST_MEMBER(link, Conversation, link));
+        }
     }
 }
 
@@ -121,8 +123,9 @@ static void free_closed(Cluster *cluster) {
 }
 
 static bool is_busy(Cluster *cluster) {
-    EACH_PEER(peer, cluster)
-    if (!peer_is_up(peer) && !peer_is_lost(cluster, peer)) return true;
+    EACH_PEER(peer, cluster) {
+        if (!peer_is_up(peer) && !peer_is_lost(cluster, peer)) return true;
+    }
     return !list_empty(&cluster->errands) || cluster->repair.running || cluster->draining ||
            (cluster->fenced_since_ns && cluster->now_ns < cluster->fenced_since_ns + cluster->patience_ns);
 }

@@ -202,7 +202,7 @@ static void advance_parcels(Errand *errand, bool ticks) {
         for (const Step *last = NULL; parcel->step && parcel->step != last && !parcel->asked && !parcel->paused;)
             (last = parcel->step)->advance(errand, parcel);
         errand->parcels_ended &= !parcel->step;
-        if (!parcel->asking) continue;
+        if (!parcel->step || !parcel->asking) continue;
         parcel->asking = false;
         parcel->asked = true;
         asking[count++] = parcel;

@@ -309,8 +309,9 @@ static uint64_t catch_up(Keeper *keeper, const Snapshot *snapshot) {
 static ll_status follow(Keeper *keeper, Snapshot *snapshot, ll_error *error) {
     LL_TRY(take_snapshot(keeper, snapshot, error));
     bool listed = false;
-    EACH_MEMBER(member, snapshot)
-    listed |= member->rank == keeper->self.rank && member->incarnation == keeper->self.incarnation;
+    EACH_MEMBER(member, snapshot) {
+        listed |= member->rank == keeper->self.rank && member->incarnation == keeper->self.incarnation;
+    }
     if (!listed || !snapshot->position.identity) {
         keeper->self.incarnation = 0;
         return LL_OK;

@@ -82,8 +82,9 @@ static void await_bookmark(Cluster *cluster) {
 }
 
 void removals_hear(Cluster *cluster, const News *news) {
-    EACH_PEER(peer, cluster) /* they are true only of the position that their frame will carry */
-    if (peer->control) mirror_flush(peer->control);
+    EACH_PEER(peer, cluster) { /* they are true only of the position that their frame will carry */
+        if (peer->control) mirror_flush(peer->control);
+    }
     const char *prints = NULL;
     size_t count = removal_read(news->data, news->bytes, &prints);
     if (news->kind == NEWS_GAP) {

@@ -184,8 +184,9 @@ static void take_up_rest(const Cluster *cluster, Request *request) {
         return;
     }
     Item *item = request->items;
-    EACH_PARCEL(parcel, errand)
-    if (!parcel->handed_over) item++->parcel = (uint32_t)(parcel - errand->parcels + 1);
+    EACH_PARCEL(parcel, errand) {
+        if (!parcel->handed_over) item++->parcel = (uint32_t)(parcel - errand->parcels + 1);
+    }
     request->errand = errand;
     request->started_ns = errand->started_ns;
     request->stage = STAGE_REMOTE;
@@ -193,8 +194,9 @@ static void take_up_rest(const Cluster *cluster, Request *request) {
 
 /* What is in memory here is pinned first, so that making room for the rest does not evict it. */
 static bool begin_fetch(Handling *handling) {
-    EACH_ITEM(item, handling->request)
-    if ((item->found = handler_look_up(handling, item))) handler_hold_in_memory(handling, item, item->found);
+    EACH_ITEM(item, handling->request) {
+        if ((item->found = handler_look_up(handling, item))) handler_hold_in_memory(handling, item, item->found);
+    }
     return ask_about_rest(handling, &GET_ERRAND);
 }
 
@@ -272,9 +274,10 @@ static bool begin_removal(Handling *handling) {
     if (request->header.op == STORE_CLEAR)
         return (request->errand = errand_start(handling->service->cluster, &REMOVE_ERRAND, 0, 0));
     if (!ask_about_rest(handling, &REMOVE_ERRAND)) return false;
-    EACH_ITEM(item, request)
-    if (table_find(&cache->stored, item->key) || table_find(&cache->reserved, item->key))
-        parcel_end(&request->errand->parcels[item->parcel - 1], LL_STORE_DONE);
+    EACH_ITEM(item, request) {
+        if (table_find(&cache->stored, item->key) || table_find(&cache->reserved, item->key))
+            parcel_end(&request->errand->parcels[item->parcel - 1], LL_STORE_DONE);
+    }
     return true;
 }
 

@@ -66,6 +66,7 @@ def test_an_unrolled_loop_overflows_a_950(check, soc, unrolls, overflows):
     kernel = CheckedKernel(log_sum, source.descriptions(), Options.read({}, False), Target(True, 0))
     kernel.fit.check_launch((1, 1, 1), {}, [])
     assert kinds(findings) == ["buffer-overflow"] * overflows
+    assert all(not each.details["would_fit"] and "tl.static_range" in each.notes[-1] for each in findings())
 
 
 def test_an_atomic_on_500000_integers_overflows(check):

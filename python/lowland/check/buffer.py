@@ -67,7 +67,7 @@ class Buffer:
         self._peaks: dict[bool, _Peak] = {}
         self._reported: set[bool] = set()
         self._sites: list[Any] = []
-        self._most_calls = 0
+        self._most_calls = self._unless_unrolled = 0
 
     def _traced(self, changes: dict[int, int], witness: Witness) -> Session:
         """The kernel again, with other values for some of its constant parameters."""
@@ -86,30 +86,37 @@ class Buffer:
     def read(self, witness: Witness) -> None:
         session = self._traced({}, witness)
         self._sites = [None, *session.sites]
+        if self.chip.is_950:
+            self._unless_unrolled = core.estimate_buffer(session.builder, False, False)[0]
         self._most_calls = 1000 + 2 * session.builder.mark()
         self._peaks = {multibuffers: self._estimate(session, multibuffers) for multibuffers in (False, True)}
 
     def overflows(self, multibuffers: bool) -> bool:
         return self._peaks[multibuffers].bytes > self.chip.buffer_bytes
 
-    def _fits_with(self, changes: dict[int, int], multibuffers: bool) -> bool:
+    def _peak_with(self, changes: dict[int, int], multibuffers: bool) -> _Peak | None:
         try:
-            peak = self._estimate(self._traced(changes, _Budget(self._most_calls)), multibuffers)
+            return self._estimate(self._traced(changes, _Budget(self._most_calls)), multibuffers)
         except (CompilationError, _TooLong):
-            return False
-        # A parameter that changes no tile's shape is the size of the problem, not of a block.
-        is_reshaped = {tile[2] for tile in peak.tiles} - {tile[2] for tile in self._peaks[multibuffers].tiles}
-        return bool(is_reshaped) and peak.bytes <= self.chip.buffer_bytes
+            return None
 
-    def _sizes(self) -> dict[int, int]:
-        constants = {
-            index: plain(each[1]) for index, each in enumerate(self.descriptions) if each[0] == launcher.CONSTANT
-        }
-        return {index: value for index, value in constants.items() if type(value) is int and value > 1}
+    def _fits_with(self, changes: dict[int, int], multibuffers: bool) -> bool:
+        peak = self._peak_with(changes, multibuffers)
+        return peak is not None and peak.bytes <= self.chip.buffer_bytes
+
+    def _block_sizes(self, multibuffers: bool) -> dict[int, int]:
+        """By parameter. One that changes no tile's shape is the size of the problem, not of a block."""
+        sizes, shapes = {}, {tile[2] for tile in self._peaks[multibuffers].tiles}
+        for index, (kind, value, *_) in enumerate(self.descriptions):
+            if kind == launcher.CONSTANT and type(size := plain(value)) is int and size > 1:
+                halved = self._peak_with({index: size // 2}, multibuffers)
+                if halved is None or {tile[2] for tile in halved.tiles} - shapes:
+                    sizes[index] = size
+        return sizes
 
     def _remedies(self, multibuffers: bool) -> Iterator[dict[str, int]]:
         """The largest value of each parameter that is enough by itself; failing that, all of them halved together."""
-        sizes, names, found = self._sizes(), self.function.arg_names, False
+        sizes, names, found = self._block_sizes(multibuffers), self.function.arg_names, False
         for index, size in sizes.items():
             if largest := _largest(size, lambda value, index=index: self._fits_with({index: value}, multibuffers)):  # type: ignore[misc]
                 found = True
@@ -149,6 +156,8 @@ class Buffer:
         spelled = [", ".join(f"{key}={value}" for key, value in each.items()) for each in remedies]
         spelled += ["multibuffer=False"] if multibuffers and not self.overflows(False) else []
         notes += [f"the largest that would fit: {'; or '.join(spelled)}"] if spelled else []
+        if 0 < self._unless_unrolled <= limit < self._peaks[False].bytes:
+            notes.append("each trip of an unrolled loop keeps its tile: use `range` for `tl.static_range`")
         self.watch.report(
             "buffer-overflow",
             definition,

@@ -87,7 +87,7 @@ def _memory_problem(fault: Fault, owner: Argument | None, details: dict[str, Any
         return f"whose offset wrapped and should be {details['exact_offset']}; compute it in tl.int64"
     name, (first, end) = owner.name if owner else "it", details["storage_offsets"]
     has_gaps = bool(owner and owner.reach and owner.reach.axes)
-    extent = f"{name} {'spans' if has_gaps else 'has'} {details['size']} elements"
+    extent = f"{name} {'spans' if has_gaps else 'has'} {details['size']} element{'s' * (details['size'] != 1)}"
     if fault.kind == "outside-view":
         return f"which is not part of the view: {extent}{', with gaps' * has_gaps}, of a storage of {end - first}"
     return f"but {extent}" + (

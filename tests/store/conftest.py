@@ -154,6 +154,7 @@ def testbed():
 @pytest.fixture(scope="session")
 def shared_etcd():
     with open_testbed() as made:
+        made.add_host("--memory=1MiB").end(signal.SIGTERM)  # joins only once etcd answers
         yield made
 
 

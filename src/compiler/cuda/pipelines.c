@@ -85,9 +85,10 @@ static bool plan_bulk_copy(Plan *plan, const Product *product, Factor *factor) {
     const Type *type = ir_type_of(plan->tiles, factor->source);
     int32_t rows = type->shape[1 - factor->inner], row_bytes = type->shape[factor->inner] * type_size(type);
     ll_cuda_tile_map map = {.rows = (uint32_t)rows, .panels = (uint32_t)row_bytes / PANEL_ROW_BYTES};
-    if (!factor->streamed || !product->width || plan->tile_map_count == LL_CUDA_MAX_TILE_MAPS ||
-        rows != factor->padded[1 - factor->inner] || rows > MAX_BULK_ROWS || row_bytes % PANEL_ROW_BYTES ||
-        !find_row_stride(plan, factor->source, &map))
+    /* The stage's barrier waits for all of its bytes, so a padded factor would never arrive. */
+    bool fills_stage = (size_t)rows * (size_t)row_bytes == factor_bytes(product, factor);
+    if (!factor->streamed || !product->width || plan->tile_map_count == LL_CUDA_MAX_TILE_MAPS || !fills_stage ||
+        rows > MAX_BULK_ROWS || row_bytes % PANEL_ROW_BYTES || !find_row_stride(plan, factor->source, &map))
         return false;
     plan->tile_maps[plan->tile_map_count] = map;
     factor->map = (int)++plan->tile_map_count;

@@ -32,7 +32,7 @@ ELSEWHERE = {
     r"lowland run examples/quant_all_reduce": "tests/collective/test_operators.py::test_the_example",
     r".*examples/data_parallel": "tests/collective/test_training.py::test_torchrun_on_two_hosts",
     r".*generate\.py --ranks": "tests/llm/test_generate.py::test_ranks_share_the_model",
-    r"lowland conformance |A=": "tests/conformance/test_runner.py::test_each_known_suite_is_recognised_by_its_folder",
+    r".*lowland conformance |A=": "tests/conformance/test_runner.py::test_each_known_suite_is_recognised_by_its_folder",
     r".*run_mutil_process": "tests/store/test_programs.py::test_the_memcache_example_verifies",
     r"lowland store demo": "tests/store/test_cluster.py::test_the_demonstration",
     r"lowland store serve .*--tls-ca": "tests/store/test_cluster_security.py::test_mutual_tls",

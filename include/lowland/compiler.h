@@ -121,12 +121,14 @@ typedef struct {
     /* CPU: where each site is. If given, the code carries those lines for debuggers and profilers, and is explained. */
     const ll_place *places;
     uint32_t place_count;
+    bool shares_memory; /* CPU: other processes may change what its atomics do, so each is as `atomic_system` */
 } ll_compile_options;
 
 typedef struct {
     ll_source source;
     const char *optimised_ir, *lowered_ir;
     const char *explanation; /* null, or lines of a site, the form that its code took and why, with tabs between */
+    uint64_t private_slots;  /* CPU: a bit for each argument whose atomics are atomic only within this process */
 } ll_compiled;
 
 ll_status ll_builder_compile(ll_builder *builder, const ll_compile_options *options, ll_compiled *compiled,

@@ -13,7 +13,9 @@ class Builder:
         num_warps: int,
         products: str = "",
         places: tuple[tuple[bytes, int], ...] = (),
+        shares_memory: bool = False,
         /,
     ) -> tuple[str, str, str, int, int]:
         """Gives the source, the optimised IR, the lowered IR, and the bytes of scratch and of shared memory."""
+    def private_slots(self) -> int: ...
     def explanation(self) -> str: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 import re
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lowland import language as tl
 from lowland._core import cpu, cuda, launcher
-from lowland.jit import explaining
+from lowland.jit import explaining, sharing
 from lowland.jit.arguments import POINTER_TYPES, ByValue, DescriptorParts, Place
 from lowland.jit.errors import CompilationError, KernelAssertionError, UnsupportedLanguageConstruct
 from lowland.jit.options import Options, is_switched_on
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 class Target(NamedTuple):
     ascend: bool
     cuda_arch: int  # 0 for this machine's CPU
+    shares_memory: bool = False  # with other processes
 
     @classmethod
     def at(cls, place: Place) -> Target:
@@ -119,6 +121,19 @@ class CompiledKernel(launcher.Kernel):
         self._watch(tuple(session.guards.values()))
         self._products = "" if target.cuda_arch else cpu.products()
         self._generate()
+        self._private_parameters = list(sharing.parameters_with(self._builder.private_slots(), descriptions))
+        self._has_twin = bool(self._private_parameters)
+        self._descriptions = descriptions
+
+    @functools.cached_property
+    def _twin(self) -> CompiledKernel:
+        """The same kernel with the processor's own atomics, which other processes obey."""
+        twin = type(self)(self.function, self._descriptions, self.options, self.target._replace(shares_memory=True))
+        twin._init_handles()
+        return twin
+
+    def _for_arguments(self, values: tuple[Any, ...]) -> CompiledKernel:
+        return self if all(sharing.is_private(values[index]) for index in self._private_parameters) else self._twin
 
     def _generate(self) -> None:
         options, target = self.options, self.target
@@ -127,7 +142,12 @@ class CompiledKernel(launcher.Kernel):
         places = explaining.places_of(self._sites, Site(self.function.source, self.function.tree)) if has_lines else ()
         try:
             source, optimised, lowered, scratch, shared = self._builder.compile(
-                target.cuda_arch, options.lowering == "plain", options.num_warps or 0, self._products, places
+                target.cuda_arch,
+                options.lowering == "plain",
+                options.num_warps or 0,
+                self._products,
+                places,
+                target.shares_memory,
             )
         except (ValueError, NotImplementedError) as error:
             self._dump(self.asm["ttir"])

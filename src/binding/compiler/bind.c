@@ -168,10 +168,11 @@ static ll_place *read_places(PyObject *given) {
 }
 
 static PyObject *compile(BuilderObject *self, PyObject *arguments) {
-    int cuda_arch, plain, num_warps;
+    int cuda_arch, plain, num_warps, shares_memory = false;
     const char *products = "";
     PyObject *sites = NULL;
-    if (!PyArg_ParseTuple(arguments, "ipi|sO!", &cuda_arch, &plain, &num_warps, &products, &PyTuple_Type, &sites))
+    if (!PyArg_ParseTuple(arguments, "ipi|sO!p", &cuda_arch, &plain, &num_warps, &products, &PyTuple_Type, &sites,
+                          &shares_memory))
         return NULL;
     ll_target target =
         cuda_arch ? (ll_target){LL_BACKEND_CUDA, .cuda_arch = cuda_arch} : (ll_target){LL_BACKEND_CPU, ll_cpu_isa()};
@@ -179,7 +180,8 @@ static PyObject *compile(BuilderObject *self, PyObject *arguments) {
         if (!strcmp(products, ll_products_name(level))) target.products = level;
     ll_place *places = sites ? read_places(sites) : NULL;
     if (sites && !places) return NULL;
-    ll_compile_options options = {target, plain, num_warps, places, sites ? (uint32_t)PyTuple_GET_SIZE(sites) : 0};
+    ll_compile_options options = {target,       plain, num_warps, places, sites ? (uint32_t)PyTuple_GET_SIZE(sites) : 0,
+                                  shares_memory};
     ll_error error;
     ll_status status = ll_builder_compile(self->builder, &options, &self->compiled, &error);
     PyMem_Free(places);
@@ -191,6 +193,10 @@ static PyObject *compile(BuilderObject *self, PyObject *arguments) {
 
 static PyObject *explanation(BuilderObject *self, PyObject *Py_UNUSED(none)) {
     return PyUnicode_FromString(self->compiled.explanation ? self->compiled.explanation : "");
+}
+
+static PyObject *private_slots(BuilderObject *self, PyObject *Py_UNUSED(none)) {
+    return PyLong_FromUnsignedLongLong(self->compiled.private_slots);
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
@@ -220,6 +226,7 @@ static PyMethodDef methods[] = {
     {"explanation", (PyCFunction)explanation, METH_NOARGS, "Of the last compile, if it was given places."},
     {"follows", (PyCFunction)follows, METH_O, "Whether the dialect has this rule."},
     {"mark", (PyCFunction)mark, METH_NOARGS, "The first value that is not built yet."},
+    {"private_slots", (PyCFunction)private_slots, METH_NOARGS, "Of the last compile, a bit each."},
     {"rewind", (PyCFunction)rewind_to, METH_VARARGS, "Forget what was built from a mark on."},
     {"text", (PyCFunction)text, METH_NOARGS, "The kernel's IR."},
     {"compile", (PyCFunction)compile, METH_VARARGS, "Generate source for a GPU's arch, or with 0 for this CPU."},

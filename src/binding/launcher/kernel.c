@@ -2,6 +2,8 @@
 #include "binding/compiler/builder.h"
 #include "binding/launcher/launcher.h"
 
+#include <structmember.h>
+
 int kernel_is_current(const KernelObject *kernel) {
     for (Py_ssize_t index = 0; kernel->guards && index < PyTuple_GET_SIZE(kernel->guards); index++) {
         PyObject *const *guard = PySequence_Fast_ITEMS(PyTuple_GET_ITEM(kernel->guards, index));
@@ -118,6 +120,8 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
+static PyMemberDef members[] = {{"_has_twin", T_BOOL, offsetof(KernelObject, has_twin)}, {NULL}};
+
 PyTypeObject kernel_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
     .tp_name = "lowland._core.launcher.Kernel",
@@ -128,4 +132,5 @@ PyTypeObject kernel_type = {
     .tp_traverse = (traverseproc)traverse,
     .tp_clear = (inquiry)clear,
     .tp_methods = methods,
+    .tp_members = members,
 };

@@ -123,18 +123,23 @@ static PyObject *encode_call(Launcher *self, const Call *call, Encoding *encodin
                                      encoding->key_count * (Py_ssize_t)sizeof *encoding->key);
 }
 
+/* Takes over the reference to what Python gave, which may be null. */
+static PyObject *only_kernel(PyObject *given) {
+    if (!given || PyObject_TypeCheck(given, &kernel_type)) return given;
+    Py_DECREF(given);
+    return PyErr_Format(PyExc_TypeError, "expected a compiled kernel");
+}
+
 /* Encodes the call again, now with descriptions, and has Python compile for them. */
 static PyObject *specialise(Launcher *self, const Call *call, Encoding *encoding, PyObject **place) {
     Py_CLEAR(encoding->kept);
     encoding_start(encoding, self->identities);
     PyObject *descriptions = PyTuple_New(self->count);
     PyObject *key = descriptions ? encode_call(self, call, encoding, place, descriptions) : NULL;
-    PyObject *kernel =
+    PyObject *kernel = only_kernel(
         key ? PyObject_CallMethod((PyObject *)self, "_specialise", "ONO", descriptions, options_of(call), *place)
-            : NULL;
-    if (kernel && !PyObject_TypeCheck(kernel, &kernel_type))
-        PyErr_SetString(PyExc_TypeError, "expected a compiled kernel");
-    if (PyErr_Occurred() || PyDict_SetItem(self->kernels, key, kernel) < 0) Py_CLEAR(kernel);
+            : NULL);
+    if (kernel && PyDict_SetItem(self->kernels, key, kernel) < 0) Py_CLEAR(kernel);
     Py_XDECREF(key);
     Py_XDECREF(descriptions);
     return kernel;
@@ -149,6 +154,13 @@ static PyObject *find_kernel(Launcher *self, const Call *call, Encoding *encodin
     if (is_current > 0) return kernel;
     Py_XDECREF(kernel);
     return is_current < 0 ? NULL : specialise(self, call, encoding, place);
+}
+
+/* Takes over the reference to `kernel`. */
+static PyObject *kernel_or_twin(const Launcher *self, const Call *call, PyObject *kernel) {
+    if (!kernel || !((KernelObject *)kernel)->has_twin) return kernel;
+    Py_SETREF(kernel, PyObject_CallMethod(kernel, "_for_arguments", "(N)", tuple_of(call->values, self->count)));
+    return only_kernel(kernel);
 }
 
 static int read_grid(PyObject *given, int32_t grid[3]) {
@@ -240,6 +252,7 @@ static PyObject *launch(Launcher *self, PyObject *grid, PyObject *const *argumen
     Encoding encoding;
     encoding_start(&encoding, self->identities);
     PyObject *place = NULL, *kernel = find_kernel(self, &call, &encoding, &place);
+    if (!only_compiles) kernel = kernel_or_twin(self, &call, kernel);
     if (kernel && !only_compiles) {
         int status = observer ? launch_observed(self, &call, kernel, sizes, &encoding, place)
                               : carry_out(self, &call, kernel, sizes, &encoding, place);

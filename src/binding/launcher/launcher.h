@@ -68,6 +68,7 @@ typedef struct {
     PyObject ob_base;
     ll_kernel *kernel;
     uint32_t argument_count;
+    char has_twin;    /* each launch asks its `_for_arguments` which of the two to run */
     PyObject *guards; /* of (dictionary or object, name, what it held at compile time) */
 } KernelObject;
 

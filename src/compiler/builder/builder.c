@@ -192,11 +192,8 @@ static bool exchanges_tiles(const Function *function) {
 static ll_status compile(Builder *builder, const ll_compile_options *options, ll_compiled *compiled, ll_error *error) {
     IR_GUARD(&builder->context, error)
     if (builder->function->region) reject(builder, "a region is still open: close it with `end`");
-    Compiled made =
-        compile_function(builder->function, &(CompileOptions){options->target, options->plain, options->num_warps,
-                                                              options->places, options->place_count});
-    made.source.in_order = builder->rules->tile_exchanges_in_order && exchanges_tiles(builder->function);
-    *compiled = (ll_compiled){made.source, made.optimised_ir, made.lowered_ir, made.explanation};
+    *compiled = compile_function(builder->function, options);
+    compiled->source.in_order = builder->rules->tile_exchanges_in_order && exchanges_tiles(builder->function);
     return LL_OK;
 }
 

@@ -183,7 +183,7 @@ static bool may_wait_for_others(const Function *function) {
 Compiled compile_for_cpu(const Function *function, const CompileOptions *options) {
     Compiled compiled = {{options->target, entry_name(function), .argument_count = function->param_count}};
     compiled.source.in_any_order = !may_wait_for_others(function);
-    const Function *loops = lower_to_loops(function, options, &compiled.source);
+    const Function *loops = lower_to_loops(function, options, &compiled);
     if (!options->plain) loops = decide_comparisons(loops);
     loops = remove_dead_values(expand_bf16_casts(expand_atomics(loops)));
     compiled.lowered_ir = ir_print(loops);

@@ -54,8 +54,7 @@ static Value locked_update(Lowering *lowering, const Inst *atomic, const Value *
 static void lower_atomic(Lowering *lowering, const Inst *atomic) {
     Value value = lowering->position;
     const Buffer *old = result_buffer(lowering, inner_axis_of(lowering, value));
-    /* Other processes know nothing of our locks, and an exchange keeps the order of its lanes. */
-    bool by_lock = !lowering->plain && atomic->op == OP_ATOMIC && atomic->imm[0] != ATOMIC_XCHG && !atomic->imm[1];
+    bool by_lock = lowering->uses_locks && is_lockable(atomic);
     Nest nest = by_lock ? open_nest(lowering, atomic->type, old->inner_axis, VECTORISED)
                         : open_outer_loops(lowering, atomic->type, -1);
     Value element = by_lock ? locked_update(lowering, atomic, nest.index)
@@ -181,7 +180,8 @@ void lower_range(Lowering *lowering, Value first, Value end) {
     }
 }
 
-Function *lower_to_loops(const Function *function, const CompileOptions *options, ll_source *source) {
+Function *lower_to_loops(const Function *function, const CompileOptions *options, Compiled *compiled) {
+    compiled->private_slots = options->plain || options->shares_memory ? 0 : find_lockable_slots(function);
     Arena *arena = &function->context->arena;
     Function *out = ir_function(function->context, function->name);
     Lowering lowering = {
@@ -190,12 +190,13 @@ Function *lower_to_loops(const Function *function, const CompileOptions *options
         .out = out,
         .plans = plan_tiles(function, options->plain),
         .plain = options->plain,
+        .uses_locks = compiled->private_slots != 0,
         .target = options->target,
         .scalars = ARENA_NEW(arena, Value, function->count),
         .buffers = ARENA_NEW(arena, const Buffer *, function->count),
         .results = ARENA_NEW(arena, const Buffer **, function->count),
     };
-    source->zeroed_bytes = plan_panels(&lowering);
+    compiled->source.zeroed_bytes = plan_panels(&lowering);
     for (Value value = 1; value < function->count; value++) {
         const Inst *inst = ir_inst(function, value);
         const TilePlan *plan = &lowering.plans[value];
@@ -205,6 +206,6 @@ Function *lower_to_loops(const Function *function, const CompileOptions *options
     }
     lower_range(&lowering, 1, function->count);
     out->param_count = function->param_count;
-    source->scratch_bytes = lowering.scratch_bytes;
+    compiled->source.scratch_bytes = lowering.scratch_bytes;
     return out;
 }

@@ -20,7 +20,7 @@ typedef struct {
     const Function *tiles;
     Function *out;
     const TilePlan *plans;
-    bool plain;
+    bool plain, uses_locks;
     ll_target target;
     Value position;          /* the instruction being lowered */
     Value *scalars;          /* by value: the lowered form of a scalar; of a guarded load, whether it was copied */
@@ -31,8 +31,8 @@ typedef struct {
     size_t scratch_bytes;
 } Lowering;
 
-/* Fills in what `source` says of scratch memory. */
-Function *lower_to_loops(const Function *function, const CompileOptions *options, ll_source *source);
+/* Fills in what `compiled` says of scratch memory and of private slots. */
+Function *lower_to_loops(const Function *function, const CompileOptions *options, Compiled *compiled);
 
 /* buffers.c */
 const Buffer *new_buffer(Lowering *lowering, const Type *type, int inner_axis, Value live_from, Value live_until);

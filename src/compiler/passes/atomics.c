@@ -1,6 +1,46 @@
 #include "compiler/ir/numbers.h"
 #include "compiler/passes/passes.h"
 
+/* An exchange keeps the order of its lanes, and other processes know nothing of our locks. */
+bool is_lockable(const Inst *inst) {
+    return inst->op == OP_ATOMIC && inst->type->rank && inst->imm[0] != ATOMIC_XCHG && !inst->imm[1];
+}
+
+static bool is_pointer(const Function *function, Value value) {
+    return ir_type_of(function, value) && ir_type_of(function, value)->pointer_depth;
+}
+
+/* Marks the pointers that this one is made from. False if it is made from anything else, such as a load. */
+static bool mark_sources(const Function *function, const Inst *inst, bool *is_target) {
+    bool is_derived = inst->op == OP_VAR;
+    if (!op_is(inst->op, PURE) && inst->op != OP_GET) return is_derived;
+    for (uint32_t slot = 0; slot < inst->operand_count; slot++)
+        if (is_pointer(function, inst->operands[slot])) is_derived = is_target[inst->operands[slot]] = true;
+    return is_derived;
+}
+
+uint64_t find_lockable_slots(const Function *function) {
+    bool *is_target = ARENA_NEW(&function->context->arena, bool, function->count);
+    uint64_t slots = 0;
+    /* A variable may be set after it is read, so sweep until no more are marked. */
+    for (uint32_t marked = 0, before = 1; marked != before;) {
+        before = marked;
+        marked = 0;
+        for (Value value = function->count; value-- > 1;) {
+            const Inst *inst = ir_inst(function, value);
+            if (is_lockable(inst)) is_target[inst->operands[0]] = true;
+            if (inst->op == OP_SET && is_target[inst->operands[0]]) is_target[inst->operands[1]] = true;
+            if (!is_target[value]) continue;
+            marked++;
+            if (inst->op == OP_PARAM && inst->imm[0] < 64)
+                slots |= UINT64_C(1) << inst->imm[0];
+            else if (!mark_sources(function, inst, is_target))
+                return 0;
+        }
+    }
+    return slots;
+}
+
 static bool is_native(const Inst *atomic) {
     AtomicKind kind = (AtomicKind)atomic->imm[0];
     return kind >= ATOMIC_AND || (kind == ATOMIC_ADD && !type_is_float(atomic->type));

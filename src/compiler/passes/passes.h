@@ -28,6 +28,11 @@ Function *reduce_inside_loops(const Function *function);
 /* Spells the casts between f32 and bf16 in integer operations, for processors that have no instruction for them. */
 Function *expand_bf16_casts(const Function *function);
 
+/* The argument slots, a bit each, that atomics on tiles may do under this process's locks. None, if the address of one
+ * cannot be traced to the first 64. */
+uint64_t find_lockable_slots(const Function *function);
+bool is_lockable(const Inst *inst);
+
 /* In lowered code: puts each atomic under its address's lock, and turns those that processors lack (min, max, and
  * adding floats) into loops around `cas`. */
 Function *expand_atomics(const Function *function);

@@ -60,10 +60,17 @@ class TestInputs:
     "test_imports.py": "import os\nos.environ['MENDED']\ndef test_loaded(): ...",
     "test_dies.py": "import os\nos.abort()",
     "test_empty.py": "",
+    "test_surrounded.py": "import sys\ndef test_imported(): sys.modules['own_package']",
+    "source/own_package.py": "",
+    "unready/conftest.py": "import no_such_package",
+    "unready/test_any.py": "def test_any(): ...",
     "01-good.py": "if __name__ == '__main__':\n    raise SystemExit(0)\nassert False",
     "02-bad.py": "assert 1 == 2",
     "rules.toml": """
+tests = ["**/test_*.py"]
 scripts = ["0*.py"]
+paths = ["source"]
+imports = ["own_package"]
 [[exclude]]
 cases = ["test_mixed.py::test_excl*"]
 reason = "It is out."
@@ -90,11 +97,14 @@ EXPECTED = {
     "test_mixed.py::test_killed": "crash",
     "test_mixed.py::test_refused": "refused",
     "test_mixed.py::test_skipped": "not applicable",
+    "test_surrounded.py::test_imported": "passed",
+    "unready/test_any.py": "refused",
 }
 
 
 def run(folder, files, *options):
     for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
     report = folder / "report.json"
     command = [sys.executable, "-m", "lowland", "conformance", folder, "--json", report, *options]
@@ -112,6 +122,7 @@ def test_outcomes_are_sorted_and_failures_can_be_rerun(tmp_path, monkeypatch):
     assert (status, kinds(first)) == (1, EXPECTED)
     assert "signal 9" in first["test_mixed.py::test_killed"].message
     assert "no_such_function" in first["test_mixed.py::test_refused"].message
+    assert "no_such_package" in first["unready/test_any.py"].message
 
     monkeypatch.setenv("MENDED", "1")
     _, second = run(tmp_path, {"01-good.py": "assert False"}, *rules, "--rerun", tmp_path / "report.json")
@@ -158,6 +169,12 @@ def test_samples_are_nested_and_cover_the_files(seed):
     assert set(large) == set(sampling.sample(cases[::-1], len(large), seed))
     assert large != sampling.sample(cases, len(large), seed + 1)
     assert set(sampling.per_function(cases, 1, seed)) <= set(large)
+
+
+def test_the_smallest_cases_have_the_least_product():
+    cases = ["a.py::f[2-4096-fp16]", "a.py::f[16-16-fp16]", "a.py::f[1024-0-fp16]", "a.py::g9999", "b.py::f[99999]"]
+    assert sampling.smallest(cases, 1) == [cases[1], *cases[3:]]
+    assert sampling.smallest(cases, 2) == cases[1:]
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--sample", type=positive, metavar="N", help="N cases, from every file and function in turn")
     choice.add_argument("--per-function", type=positive, metavar="N", help="at most N cases of each test function")
+    choice.add_argument("--smallest", type=positive, metavar="N", help="the N smallest cases of each test function")
     choice.add_argument("--rerun", type=Path, metavar="REPORT", help="run a report's failed and unfinished cases")
     parser.add_argument("--seed", type=int, default=0, help="of the sample and of the cases' random inputs")
     parser.add_argument("--json", type=Path, metavar="REPORT", help="write every case's outcome here")
@@ -43,7 +44,7 @@ def _import_once(suite: Suite) -> None:
     lowland.activate()
     for name in "torch torch_npu triton lowland.device.startup numpy.random numpy.testing pdb".split():
         importlib.import_module(name)
-    importlib.import_module("lowland.conformance.surroundings").prepare(suite.setup, suite.folder, forked=False)
+    importlib.import_module("lowland.conformance.surroundings").prepare(suite, forked=False)
     gc.freeze()
     gc.set_threshold(50_000)  # pytest makes dozens of lasting objects for each case that it collects
 
@@ -67,6 +68,8 @@ def _run(
         cases = sampling.sample([case for file in files for case in pool.listed[file]], options.sample, options.seed)
         files = []
     choose = functools.partial(sampling.per_function, count=options.per_function or sys.maxsize, seed=options.seed)
+    if options.smallest:
+        choose = functools.partial(sampling.smallest, count=options.smallest)
     jobs = [Job(file, choose=choose) for file in files]
     size = len(cases) // (_PARTS_A_PROCESS * options.jobs) + 1
     for file, group in itertools.groupby(cases, file_of):
@@ -83,7 +86,7 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     if not importlib.util.find_spec("pytest"):
         parser.error("it needs pytest: pip install pytest")
-    settings = {name: getattr(options, name) for name in ("seed", "sample", "per_function")}
+    settings = {name: getattr(options, name) for name in ("seed", "sample", "per_function", "smallest")}
     results: Outcomes = {}
     try:
         suite = Suite.at(options.folder, options.rules)
@@ -97,8 +100,9 @@ def main(arguments: list[str]) -> int:
         if options.rerun:
             settings, results = outcomes.load(options.rerun)
             options.seed, options.per_function = settings["seed"], settings.get("per_function")
+            options.smallest = settings.get("smallest")
         _import_once(suite)
-    except (OSError, ValueError) as error:
+    except (ImportError, OSError, ValueError) as error:
         parser.error(str(error))
     again = [case for case, outcome in results.items() if outcome.kind in FAILURES] + settings.get("unfinished", [])
     failed = sorted({case for case in again if file_of(case) in options.files})

@@ -14,9 +14,8 @@ from pathlib import Path
 from lowland.conformance import worker
 from lowland.conformance.outcomes import CRASH, REFUSED, Outcome
 from lowland.conformance.suite import Suite
-from lowland.conformance.worker import Job
+from lowland.conformance.worker import OUTPUT_KEPT, Job
 
-_OUTPUT_KEPT = 1500
 _POLL_SECONDS = 0.5
 
 Finished = Iterator[tuple[str, Outcome]]
@@ -75,7 +74,7 @@ class _Running:
         """Account for the case in progress when the process ended, and for cases that a new one would not reach."""
         output = Path(self.scratch.name, worker.OUTPUT).read_text(errors="replace")
         start = output.find("Fatal Python error")
-        output = output[start : start + _OUTPUT_KEPT] if start >= 0 else output[-_OUTPUT_KEPT:]
+        output = output[start : start + OUTPUT_KEPT] if start >= 0 else output[-OUTPUT_KEPT:]
         if self.current is not None:
             yield self._finished(self.current, Outcome(CRASH, f"{cause}\n{output}".strip()))
         if not self.has_finished_any:

@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from lowland.conformance.suite import Suite
+
 
 def _above(folder: Path, name: str) -> Path:
     for parent in folder.parents:
@@ -75,10 +77,31 @@ def vllm_ascend(folder: Path) -> None:
         importlib.import_module(f"vllm_ascend.ops.triton.linearnorm.{name}")
 
 
-def prepare(name: str, folder: Path, forked: bool) -> None:
+def _without_init(package: Path) -> None:
+    _module(package.name, __path__=[str(package)])
+
+
+def sgl_kernel_npu(folder: Path) -> None:
+    """Its __init__ only loads the operators that are written in Ascend C."""
+    _without_init(_above(folder, "python/sgl_kernel_npu/sgl_kernel_npu"))
+
+
+def mamba(folder: Path) -> None:
+    """Its __init__ needs a CUDA extension."""
+    _without_init(_above(folder, "mamba_ssm"))
+
+
+_SETUPS = {setup.__name__: setup for setup in (upstream, vllm_ascend, sgl_kernel_npu, mamba)}
+
+
+def prepare(suite: Suite, forked: bool) -> None:
     """Called before and after the fork. A setup may start CUDA, which a forked process could then not use."""
-    if not name or forked != bool(torch.version.cuda):
+    if forked != bool(torch.version.cuda):
         return
-    if name not in (upstream.__name__, vllm_ascend.__name__):
-        raise ValueError(f"there is no setup named {name!r}")
-    globals()[name](folder)
+    if suite.setup and suite.setup not in _SETUPS:
+        raise ValueError(f"there is no setup named {suite.setup!r}")
+    sys.path[:0] = [str((suite.folder / path).resolve()) for path in suite.paths]
+    if suite.setup:
+        _SETUPS[suite.setup](suite.folder)
+    for name in suite.imports:
+        importlib.import_module(name)

@@ -18,12 +18,13 @@ import pytest
 import torch
 
 from lowland.conformance import outcomes, surroundings
-from lowland.conformance.outcomes import NOT_APPLICABLE, PASSED, Outcome, function_of
+from lowland.conformance.outcomes import NOT_APPLICABLE, PASSED, REFUSED, Outcome, function_of
 from lowland.conformance.sampling import draw
 from lowland.conformance.suite import Suite
 
 LISTED, STARTED, FINISHED = "listed", "started", "finished"
 OUTPUT = "output.txt"
+OUTPUT_KEPT = 1500  # characters of it, in a message
 
 
 class Job(NamedTuple):
@@ -40,6 +41,7 @@ class Reporter:
         self.suite, self.job, self.seed, self.parent = suite, job, seed, parent
         self.functions = {function_of(case).split("::")[1] for case in job.cases or () if "::" in case}
         self.outcome, self.started = Outcome(PASSED), 0.0
+        self.has_collected = False
 
     def start(self, case: str) -> None:
         """Inputs depend on the case and the seed alone, so a case that is rerun by itself sees the same ones."""
@@ -62,6 +64,14 @@ class Reporter:
         reason = report.wasxfail if hasattr(report, "wasxfail") else report.longrepr[2].removeprefix("Skipped: ")
         self.outcome = Outcome(NOT_APPLICABLE, f"The suite skips it: {reason}")
 
+    def refuse_unless_collected(self) -> None:
+        """When a conftest.py cannot be imported, or an argument is unknown, pytest calls no hook and only prints."""
+        if not self.has_collected:
+            sys.stderr.flush()
+            output = Path(OUTPUT).read_text(errors="replace").strip()
+            self.outcome = Outcome(REFUSED, f"pytest did not start\n{output[-OUTPUT_KEPT:]}")
+            self.finish(self.job.file)
+
     @pytest.fixture(scope="session")
     def worker_id(self) -> str:
         """pytest-xdist's fixture, as it is without workers."""
@@ -83,6 +93,7 @@ class Reporter:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        self.has_collected = True
         if self.outcome.kind != PASSED:
             self.finish(self.job.file)
             return
@@ -133,7 +144,7 @@ def run(suite: Suite, job: Job, seed: int, parent: Connection, scratch: str) -> 
     faulthandler.enable(output, all_threads=False)
     reporter = Reporter(suite, job, seed, parent)
     reporter.start(job.file)
-    surroundings.prepare(suite.setup, suite.folder, forked=True)
+    surroundings.prepare(suite, forked=True)
     path = suite.folder / job.file
     if suite.is_script(job.file):
         _run_script(path, reporter)
@@ -143,4 +154,5 @@ def run(suite: Suite, job: Job, seed: int, parent: Connection, scratch: str) -> 
     arguments = [str(path), f"--rootdir={suite.folder}", f"--config-file={os.devnull}", f"--basetemp={scratch}/tmp"]
     arguments += [f"--confcutdir={suite.folder.parents[1] if len(suite.folder.parents) > 1 else suite.folder}"]
     arguments += ["--assert=plain", "--tb=native", "-qq", "-pno:cacheprovider", "-pno:faulthandler"]
-    pytest.main([*arguments, *suite.pytest_arguments], plugins=[reporter])
+    if pytest.main([*arguments, *suite.pytest_arguments], plugins=[reporter]) == pytest.ExitCode.USAGE_ERROR:
+        reporter.refuse_unless_collected()

@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 
 from lowland.check.launches import CheckedKernel
-from lowland.jit.arguments import default_place
 from lowland.jit.compiled import Target
 from lowland.jit.options import Options
+from lowland.jit.places import default_place
 
 BARE = 3
 

@@ -2,10 +2,12 @@
 
 import gc
 import importlib.metadata
+import os
 import sys
 import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from triton.runtime.cache import FileCacheManager, get_cache_manager
 
 
 @triton.jit
@@ -221,7 +224,52 @@ def test_the_driver_describes_an_ascend_chip():
     assert module.active is driver.active and driver.active.get_current_target().backend == "npu"
     properties = driver.active.utils.get_device_properties("npu")
     assert properties["num_vectorcore"] == 2 * properties["num_aicore"] > 0
+    assert set(properties) == {"max_shared_mem", "num_aicore", "num_vectorcore"}
     assert importlib.metadata.version("triton") == triton.__version__ == "3.5.0"
+
+
+@pytest.mark.parametrize("kind", ["npu", "cuda", "cpu"])
+def test_the_driver_has_both_vendors_keys_until_npu_is_used(monkeypatch, kind):
+    monkeypatch.setattr("lowland.jit.host.driver.npu_is_in_use", lambda: False)
+    monkeypatch.setattr("lowland.jit.host.driver.default_device", lambda: kind)
+    properties = triton.runtime.driver.active.utils.get_device_properties(0)
+    kernel = put.warmup(torch.float32, 3, grid=(1,))
+    by_registers = properties["max_num_regs"] // (kernel.n_regs * properties["warpSize"] * 8)
+    by_memory = properties["max_shared_mem"] // kernel.metadata.shared
+    assert properties["multiprocessor_count"] * min(by_registers, by_memory) > 0 < properties["num_aicore"]
+
+
+def test_only_a_kernel_with_a_product_asks_for_matrix_instructions(monkeypatch):
+    @triton.jit
+    def square(x, MULTIPLIES: tl.constexpr):
+        at = x + 4 * tl.arange(0, 4)[:, None] + tl.arange(0, 4)
+        tile = tl.load(at)
+        tl.store(at, tl.dot(tile, tile) if MULTIPLIES else tile * tile)
+
+    asked = []
+    monkeypatch.setattr("lowland._core.cpu.products", lambda: asked.append(True) or "")
+    for multiplies in (False, True):
+        square[(1,)](torch.ones(16), multiplies)
+        assert len(asked) == multiplies
+
+
+class OwnManager(FileCacheManager):
+    pass
+
+
+def test_libraries_keep_files_through_a_cache_manager(monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    first = get_cache_manager("ab01")
+    paths = {"text": first.put(12, "text"), "bytes": first.put(b"\xff", "bytes")}
+    first.put_group("both", paths)
+    assert sorted(os.listdir(first.cache_dir)) == ["__grp__both", "bytes", "text"]
+    os.remove(paths.pop("bytes"))
+
+    monkeypatch.setenv("TRITON_CACHE_MANAGER", f"{__name__}:OwnManager")
+    again, other = get_cache_manager("ab01"), get_cache_manager("ab02")
+    assert type(again) is OwnManager and again.get_group("both") == paths
+    assert Path(again.get_file("text")).read_text() == "12"
+    assert other.get_group("both") is None and not other.has_file("text")
 
 
 def test_torch_compile_works_beside_these_names():

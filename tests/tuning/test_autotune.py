@@ -11,7 +11,7 @@ from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.libentry import libentry, libtuner
 
 from lowland._core import runtime
-from lowland.tuning import memory
+from lowland.tuning import notes
 
 
 @triton.jit
@@ -126,10 +126,10 @@ def test_a_result_is_recalled_unless_something_differs(monkeypatch):
 
 def test_stored_format_1():
     configs = blocks(1, 2, 4, num_warps=None, num_stages=None, num_ctas=None)
-    name = memory.name_for(["facts"], configs)
+    name = notes.name_for(["facts"], configs)
     assert json.loads(name) == ["autotune 1", ["facts"], [{"BLOCK": 1}, {"BLOCK": 2}, {"BLOCK": 4}]]
     assert runtime.remember(name, b"[[0.5, 0.4, 0.6], null, [Infinity, Infinity, Infinity]]")
-    assert memory.recall(name, configs) == {configs[0]: [0.5, 0.4, 0.6], configs[2]: [float("inf")] * 3}
+    assert notes.recall(name, configs) == {configs[0]: [0.5, 0.4, 0.6], configs[2]: [float("inf")] * 3}
 
 
 def test_a_failed_static_assertion_disqualifies():

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from lowland._core import check as core
 from lowland._core import launcher
 from lowland.check.chips import Chip
-from lowland.check.findings import WARNING
-from lowland.check.places import definition_of, line_of
+from lowland.check.findings import WARNING, definition_of, line_of
 from lowland.check.watch import Watch
-from lowland.jit.compiled import Target, trace
+from lowland.jit.compiled import Target
 from lowland.jit.errors import CompilationError
 from lowland.jit.function import JITFunction
 from lowland.jit.options import Options
+from lowland.jit.tracing.kernel import trace
 from lowland.language.constant import plain
 from lowland.language.dtypes import BY_CODE
 from lowland.language.session import Restart, Session, Witness
@@ -77,7 +77,7 @@ class Buffer:
         )
         session = Session("estimate", self.target.ascend, self.debug, self.num_warps, witness)
         with session.entered(), warnings.catch_warnings(action="ignore"):
-            trace(session, self.function, descriptions, self.target)
+            trace(session, self.function, descriptions, bool(self.target.cuda_arch))
         return session
 
     def _estimate(self, session: Session, multibuffers: bool) -> _Peak:

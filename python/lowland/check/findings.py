@@ -1,10 +1,16 @@
-"""A finding, as it is printed and as it is stored."""
+"""A finding and the line that it stands at, as they are printed and as they are stored."""
+
+from __future__ import annotations
 
 import dataclasses
 import linecache
 import os
 import sys
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from lowland.jit.function import JITFunction
+    from lowland.language.session import Site
 
 ERROR, WARNING = "error", "warning"
 
@@ -36,6 +42,14 @@ def calling_line() -> Line:
     ):
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno)
+
+
+def definition_of(function: JITFunction[Any]) -> Line:
+    return Line(function.source.filename, function.source.first_line)
+
+
+def line_of(site: Site | None, function: JITFunction[Any]) -> Line:
+    return Line(site.source.filename, site.source.line_of(site.node)) if site else definition_of(function)
 
 
 @dataclasses.dataclass

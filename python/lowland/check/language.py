@@ -39,7 +39,7 @@ class Reader:
     def _note(self, walker: Any, node: Any, kind: str, subject: Any, message: str, severity: str = ERROR) -> None:
         source = walker.source
         if not is_ours(source.filename):
-            place = Line(source.filename, source.first_line + node.lineno - 1)
+            place = Line(source.filename, source.line_of(node))
             self.found.setdefault((kind, subject), (place, message, severity))
 
     def visited(self, walker: Any, node: ast.AST) -> None:
@@ -59,21 +59,17 @@ class Reader:
             callee, args = callee.func, (*callee.args, *args)
         if not getattr(callee, "__module__", "").startswith("lowland.language"):
             return
-        for dtype in _dtypes_in((*args, *kwargs.values(), result)):
-            if (
-                self.chip.is_950
-                or not (dtype.is_fp64() or dtype.is_fp8() or dtype.is_int_unsigned())
-                or dtype.is_bool()
-            ):
-                continue
-            if dtype.is_floating():
+        for dtype in () if self.chip.is_950 else _dtypes_in((*args, *kwargs.values(), result)):
+            if dtype.is_fp64() or dtype.is_fp8():
                 self._note(walker, node, "unsupported-dtype", str(dtype), f"{self.chip.name} has no {dtype}")
-            elif callee in (tl.load, tl.store):
+            elif dtype.is_int_unsigned() and not dtype.is_bool() and callee in (tl.load, tl.store):
                 message = f"{self.chip.name} has no {dtype} by its documentation, though some operations take it"
                 self._note(walker, node, "unsupported-dtype", str(dtype), message, WARNING)
         name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
         if libdevice.FUNCTIONS.get(name) is callee and name not in _ASCEND_LIBDEVICE and not hasattr(tl, name):
             self._note(walker, node, "unsupported-operation", name, f"Ascend's libdevice has no {name}")
+        if callee is tl.inline_asm_elementwise:
+            self._note(walker, node, "unsupported-operation", "ptx", "Ascend cannot run PTX")
         if callee is tl.arange and result.numel & (result.numel - 1):
             message = f"in SIMT-only mode the length of `arange` must be a power of two, not {result.numel}"
             self._note(walker, node, "unsupported-operation", _SIMT_ONLY, message)

@@ -13,15 +13,15 @@ from lowland._core import check as core
 from lowland._core import launcher
 from lowland.check import watch
 from lowland.check.faults import Argument, Fault, report_fault
-from lowland.check.findings import WARNING, Line
+from lowland.check.findings import WARNING, Line, definition_of, line_of
 from lowland.check.fit import Fit
 from lowland.check.memory import EVERYWHERE, Allocations, Reach, Span, reach_of
-from lowland.check.places import definition_of, line_of
 from lowland.check.watch import Settings, Watch
-from lowland.jit.arguments import DescriptorParts, Place, tensors_in
+from lowland.jit.arguments import DescriptorParts, tensors_in
 from lowland.jit.compiled import CompiledKernel, Target
 from lowland.jit.function import JITFunction
 from lowland.jit.options import Options
+from lowland.jit.places import Place
 
 
 class Slot(NamedTuple):

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 import numpy
 
 from lowland.jit import dlpack
-from lowland.jit.arguments import Memory, TensorWrapper
+from lowland.jit.arguments import Memory
+from lowland.jit.stand_ins import TensorWrapper
 
 _BUFFERS = (numpy.ndarray, mmap.mmap, bytearray, array.array, ctypes.Array)
 

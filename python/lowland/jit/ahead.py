@@ -5,10 +5,11 @@ from typing import Any
 
 from lowland import language as tl
 from lowland._core import launcher
-from lowland.jit.arguments import POINTER_TYPES, default_place
+from lowland.jit.arguments import POINTER_TYPES
 from lowland.jit.compiled import CompiledKernel, Target
 from lowland.jit.function import JITFunction
 from lowland.jit.options import Options
+from lowland.jit.places import default_place
 from lowland.language.dtypes import BY_CODE
 
 

@@ -4,33 +4,16 @@ import dataclasses
 import numbers
 import operator
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from lowland import device as npu
 from lowland import language as tl
 from lowland._core import launcher
-from lowland._core.device import started as npu_is_in_use
 from lowland.jit import dlpack
 from lowland.jit.options import option_number
+from lowland.jit.places import PLACES, Memo, Place, default_device, default_place
+from lowland.jit.stand_ins import TensorDescriptor
 from lowland.language.dtypes import BY_CODE, named_dtype
-
-
-class Place(NamedTuple):
-    """Where a kernel runs. The launcher reads these fields by position."""
-
-    ascend: bool
-    cuda: bool
-    ordinal: int = 0
-    stream_of: Callable[[int], int] | None = None
-
-
-class _Memo(dict[Any, Any]):
-    def __init__(self, find: Callable[[Any], Any]) -> None:
-        self.find = find
-
-    def __missing__(self, key: Any) -> Any:
-        return self.setdefault(key, self.find(key))
 
 
 @dataclasses.dataclass(slots=True)
@@ -44,69 +27,6 @@ class Memory:
 
     def data_ptr(self) -> int:
         return self.address
-
-
-class TensorWrapper:
-    """A tensor whose elements the kernel sees as another dtype."""
-
-    def __init__(self, base: Any, dtype: Any) -> None:
-        self.base, self.dtype = base, dtype
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "base"), name)
-
-    def cpu(self) -> "TensorWrapper":
-        return TensorWrapper(self.base.cpu(), self.dtype)
-
-    def clone(self) -> "TensorWrapper":
-        return TensorWrapper(self.base.clone(), self.dtype)
-
-    def to(self, device: Any) -> "TensorWrapper":
-        return TensorWrapper(self.base.to(device), self.dtype)
-
-    def new_empty(self, sizes: Any) -> "TensorWrapper":
-        return TensorWrapper(self.base.new_empty(sizes), self.dtype)
-
-    def copy_(self, other: Any) -> None:
-        self.base.copy_(other.base if isinstance(other, TensorWrapper) else other)
-
-
-def reinterpret(tensor: Any, dtype: Any) -> Any:
-    base = tensor.base if isinstance(tensor, TensorWrapper) else tensor
-    if not hasattr(base, "data_ptr"):
-        raise TypeError(f"Cannot reinterpret a {type(tensor).__name__}: it has no data_ptr()")
-    return base if dtype == base.dtype else TensorWrapper(base, dtype)
-
-
-class MockTensor:
-    """Stands for a tensor of this dtype in `warmup`."""
-
-    def __init__(self, dtype: Any, shape: Sequence[int] = (1,)) -> None:
-        self.dtype, self.shape = dtype, shape
-
-    @staticmethod
-    def wrap_dtype(argument: Any) -> Any:
-        is_torch_dtype = type(argument).__name__ == "dtype" and type(argument).__module__ == "torch"
-        return MockTensor(argument) if is_torch_dtype else argument
-
-    @staticmethod
-    def data_ptr() -> int:
-        return 0
-
-
-@dataclasses.dataclass
-class TensorDescriptor:
-    """Made on the host; the kernel gets a tl.tensor_descriptor."""
-
-    base: Any
-    shape: Sequence[int]
-    strides: Sequence[int]
-    block_shape: Sequence[int]
-    padding: str = "zero"
-
-    @staticmethod
-    def from_tensor(tensor: Any, block_shape: Sequence[int], padding: str = "zero") -> "TensorDescriptor":
-        return TensorDescriptor(tensor, tensor.shape, tensor.stride(), block_shape, padding)
 
 
 class DescriptorParts(NamedTuple):
@@ -152,45 +72,6 @@ def _pointer_number(dtype: Any) -> int:
     if pointer not in POINTER_TYPES:
         raise TypeError(f"kernels cannot take a tensor of {dtype}; view it as one of {', '.join(map(str, BY_CODE))}")
     return POINTER_TYPES.index(pointer)
-
-
-def _torch_stream() -> Callable[[int], int] | None:
-    """Memory from another library is launched on the default stream, unless PyTorch is using the GPU."""
-    torch = sys.modules.get("torch")
-    return getattr(torch._C, "_cuda_getCurrentRawStream", None) if torch and torch.cuda.is_initialized() else None
-
-
-def _npu_place(index: int) -> Place:
-    backing = npu.backing_device(index)
-    if backing.type != "cuda":
-        return Place(ascend=True, cuda=False)
-    sys.modules["torch"].cuda.init()
-    return Place(True, True, backing.index, _torch_stream())
-
-
-def _place_of_device(device: Any) -> Place:
-    kind, _, index = str(device).partition(":")
-    if kind not in ("cpu", "cuda", "npu"):
-        raise ValueError(f"a kernel cannot use a tensor on {str(device)!r}: move it to cpu, cuda or npu")
-    if kind == "npu":
-        return _interned[_npu_place(int(index or 0))]
-    return _interned[Place(False, True, int(index or 0), _torch_stream()) if kind == "cuda" else Place(False, False)]
-
-
-_interned = _Memo(lambda place: place)
-_places = _Memo(_place_of_device)
-
-
-def default_device() -> str:
-    """For a kernel that is given no tensor: the accelerator that the program is using, or the CPU."""
-    torch = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized() and not npu_is_in_use():
-        return f"cuda:{torch.cuda.current_device()}"
-    return f"npu:{torch.npu.current_device()}" if torch and hasattr(torch, "npu") else "cpu"
-
-
-def default_place() -> Place:
-    return _places[default_device()]
 
 
 def _array_memory(array: Any, interface: dict[str, Any], device: str) -> Memory:
@@ -270,10 +151,10 @@ def place_of(arguments: Sequence[Any]) -> Place:
     found = [(index, each) for index, value in enumerate(arguments) for each in tensors_in(value) if each.data_ptr()]
     if not found:
         return default_place()
-    _, leader = max(found, key=lambda pair: _places[pair[1].device][:2])
-    place = _places[leader.device]
+    _, leader = max(found, key=lambda pair: PLACES[pair[1].device][:2])
+    place = PLACES[leader.device]
     for index, each in found:
-        other = _places[each.device]
+        other = PLACES[each.device]
         is_host = not other.ascend and not other.cuda
         if other is place or (other[1:3] == place[1:3] and not is_host):
             continue
@@ -286,4 +167,4 @@ def place_of(arguments: Sequence[Any]) -> Place:
     return place
 
 
-launcher.configure(_Memo(_kind_of), _Memo(_pointer_number), _places, _Memo(option_number), _adapt, place_of)
+launcher.configure(Memo(_kind_of), Memo(_pointer_number), PLACES, Memo(option_number), _adapt, place_of)

@@ -16,16 +16,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lowland import language as tl
 from lowland._core import cpu, cuda, launcher
 from lowland.jit import explaining, sharing
-from lowland.jit.arguments import POINTER_TYPES, ByValue, DescriptorParts, Place
 from lowland.jit.errors import CompilationError, KernelAssertionError, UnsupportedLanguageConstruct
 from lowland.jit.options import Options, is_switched_on
-from lowland.language.constant import plain, tuple_like
-from lowland.language.dtypes import BY_CODE, short_name
-from lowland.language.session import NeedsPrologue, Session, Site
-from lowland.language.values import build, emit
+from lowland.jit.places import Place
+from lowland.jit.tracing.kernel import trace
+from lowland.language.dtypes import short_name
+from lowland.language.session import Session, Site
 
 if TYPE_CHECKING:
-    from lowland.jit.function import JITFunction, KernelParam
+    from lowland.jit.function import JITFunction
 
 
 class Target(NamedTuple):
@@ -36,52 +35,6 @@ class Target(NamedTuple):
     @classmethod
     def at(cls, place: Place) -> Target:
         return cls(place.ascend, cuda.describe(place.ordinal)[1] if place.cuda else 0)
-
-
-def _argument(description: tuple[Any, ...], param: KernelParam, target: Target) -> Any:
-    """The value that the kernel sees, from the launcher's description. Slots are taken in the launcher's order."""
-    kind, detail, *rest = description
-    if kind == launcher.CONSTANT:
-        return detail.value if isinstance(detail, ByValue) else plain(detail)
-    if kind == launcher.TUPLE:
-        items = [_argument(item, param, target) for item in rest[0]]
-        return tl.make_tensor_descriptor(*items) if detail is DescriptorParts else tuple_like(detail, items)
-    dtype = POINTER_TYPES[detail] if kind == launcher.TENSOR else BY_CODE[detail]
-    if param.dtype and param.dtype.is_ptr():
-        dtype = param.dtype
-    value = build("param", dtype, 16 if rest[0] and target.cuda_arch else 1)
-    if dtype.is_ptr():
-        return tl.tensor(value.handle, is_const=dtype.is_const() or param.is_const)
-    if not rest[1]:
-        return value
-    return tl.full((), 1, dtype) if param.dtype else 1
-
-
-def trace(
-    session: Session, function: JITFunction[Any], descriptions: tuple[Any, ...], target: Target
-) -> dict[str, Any]:
-    for parameter in function.signature.parameters.values():
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            raise TypeError(f"a kernel that is launched cannot take {parameter}: pass a tuple instead")
-    session.source, session.node = function.source, function.tree
-    arguments = {
-        param.name: _argument(description, param, target)
-        for param, description in zip(function.params, descriptions, strict=True)
-    }
-    mark = session.builder.mark()
-    while True:
-        try:
-            walker = function.walker(dict(arguments))
-            # Inside a loop of the prologue, `return` must end only this pass.
-            walker.run_as_helper() if session.open_regions else walker.run_as_kernel()
-            break
-        except NeedsPrologue as needs:
-            session.builder.rewind(mark)
-            session.prologue[needs.make] = needs.make()
-            mark = session.builder.mark()
-    for _ in range(session.open_regions):
-        emit("end")
-    return arguments
 
 
 def _type_name(value: Any) -> Any:
@@ -101,8 +54,8 @@ class CompiledKernel(launcher.Kernel):
     """What a launch or `warmup` returns. `asm` holds its IR and its generated source."""
 
     launch_enter_hook = launch_exit_hook = None
-    # Counts of a GPU's registers, which nothing here measures.
-    n_regs = n_spills = 0
+    # Counts of a GPU's registers, which nothing here measures. Programs divide by the first to estimate occupancy.
+    n_regs, n_spills = 1, 0
 
     def __init__(
         self, function: JITFunction[Any], descriptions: tuple[Any, ...], options: Options, target: Target
@@ -112,14 +65,15 @@ class CompiledKernel(launcher.Kernel):
         name = re.sub(r"\W", "_", function.__name__, flags=re.ASCII)
         session = Session(name, target.ascend, options.debug, self._num_warps)
         with session.entered():
-            arguments = trace(session, function, descriptions, target)
+            arguments = trace(session, function, descriptions, bool(target.cuda_arch))
         self.constants = {param.name: arguments[param.name] for param in function.params if param.is_constexpr}
         self.src = _specialisation(function, arguments)
         self.name = function.repr(self.src)
         self._sites = [None, *session.sites]
         self._builder: Any = session.builder
         self._watch(tuple(session.guards.values()))
-        self._products = "" if target.cuda_arch else cpu.products()
+        # Asking turns AMX on for the whole process, which makes each signal's frame larger.
+        self._products = cpu.products() if session.has_products and not target.cuda_arch else ""
         self._generate()
         self._private_parameters = list(sharing.parameters_with(self._builder.private_slots(), descriptions))
         self._has_twin = bool(self._private_parameters)
@@ -155,11 +109,7 @@ class CompiledKernel(launcher.Kernel):
         self.asm |= {"optimised": optimised, "lowered": lowered, "cu" if target.cuda_arch else "c": source}
         self._dump(source)
         if is_switched_on("LOWLAND_EXPLAIN"):
-            arguments = ", ".join(
-                f"{name}={self.constants.get(name, kind)}" for name, kind in self.src.signature.items()
-            )
-            where = "a GPU, where it is not explained" if target.cuda_arch else self._products or cpu.isa()
-            explaining.print_explanation(f"{self.name}({arguments}) on {where}", places, self._builder.explanation())
+            explaining.print_explanation(self._title(), places, self._builder.explanation())
         # Ascend's names for the stages after the first.
         self.asm |= {"ttadapter": lowered, "npubin": source} if target.ascend else {}
         self.source = source
@@ -174,6 +124,11 @@ class CompiledKernel(launcher.Kernel):
             shared=max(shared, 1),  # programs divide by it to estimate occupancy
             scratch=scratch,
         )
+
+    def _title(self) -> str:
+        arguments = ", ".join(f"{name}={self.constants.get(name, kind)}" for name, kind in self.src.signature.items())
+        where = "a GPU, where it is not explained" if self.target.cuda_arch else self._products or cpu.isa()
+        return f"{self.name}({arguments}) on {where}"
 
     def _located(self, error: Exception) -> CompilationError:
         kind = UnsupportedLanguageConstruct if isinstance(error, NotImplementedError) else CompilationError

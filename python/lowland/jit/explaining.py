@@ -34,10 +34,7 @@ def wants_lines() -> bool:
 def places_of(sites: Sequence[Site | None], first: Site) -> tuple[tuple[bytes, int], ...]:
     """The file and line of each site. One that has none gets those of `first`."""
     known = (site if site and site.source and hasattr(site.node, "lineno") else first for site in sites)
-    return tuple(
-        (os.fsencode(os.path.abspath(site.source.filename)), site.source.first_line + site.node.lineno - 1)
-        for site in known
-    )
+    return tuple((os.fsencode(os.path.abspath(site.source.filename)), site.source.line_of(site.node)) for site in known)
 
 
 def _worth_saying(notes: set[tuple[str, str]]) -> list[tuple[str, str]]:

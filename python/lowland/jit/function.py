@@ -14,12 +14,13 @@ from typing import Any, Generic, TypeVar
 
 from lowland import language as tl
 from lowland._core import launcher
-from lowland.jit.arguments import MockTensor, Place
 from lowland.jit.compiled import CompiledKernel, Target
-from lowland.jit.names import watch_python_function
 from lowland.jit.options import Options
-from lowland.jit.source import Source
-from lowland.jit.statements import Walker
+from lowland.jit.places import Place
+from lowland.jit.stand_ins import MockTensor
+from lowland.jit.tracing.names import watch_python_function
+from lowland.jit.tracing.source import Source
+from lowland.jit.tracing.statements import Walker
 from lowland.language.constant import plain
 from lowland.language.dtypes import BY_CODE, named_dtype
 from lowland.language.session import current, is_compiling

@@ -6,7 +6,8 @@ from typing import Any
 
 from lowland._core import launcher
 from lowland.device import as_backing
-from lowland.jit.arguments import Memory, TensorWrapper, tensors_in
+from lowland.jit.arguments import Memory, tensors_in
+from lowland.jit.stand_ins import TensorWrapper
 
 
 def _slot_count(description: tuple[Any, ...]) -> int:

@@ -1,5 +1,6 @@
 """The kernel language: what `triton.language` holds."""
 
+from lowland.language.assembly import inline_asm_elementwise
 from lowland.language.blocks import (
     advance,
     load_tensor_descriptor,
@@ -9,17 +10,7 @@ from lowland.language.blocks import (
     tensor_descriptor,
 )
 from lowland.language.constant import constexpr, constexpr_type
-from lowland.language.debugging import (
-    assume,
-    device_assert,
-    device_print,
-    inline_asm_elementwise,
-    max_constancy,
-    max_contiguous,
-    multiple_of,
-    static_assert,
-    static_print,
-)
+from lowland.language.debugging import device_assert, device_print, static_assert, static_print
 from lowland.language.dtypes import (
     bfloat16,
     block_type,
@@ -62,6 +53,7 @@ from lowland.language.elementwise import (
     where,
 )
 from lowland.language.extending import must_use_result
+from lowland.language.hints import assume, max_constancy, max_contiguous, multiple_of
 from lowland.language.loops import condition, range, static_range
 from lowland.language.mapping import map_elementwise
 from lowland.language.math import (

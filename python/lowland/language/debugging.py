@@ -1,9 +1,9 @@
-"""Assertions, printing, and hints that change no result."""
+"""Assertions and printing."""
 
 from typing import Any
 
 from lowland.language.session import current
-from lowland.language.values import build, builtin, emit, static_ints, tensor
+from lowland.language.values import build, builtin, emit, tensor
 
 
 class StaticAssertionError(Exception):
@@ -40,34 +40,3 @@ def device_print(prefix: Any, *args: Any, hex: bool = False) -> None:
     if args and not prefix.endswith(": "):
         prefix = prefix.removesuffix(" ").removesuffix(":") + ": "
     emit("print", " " + prefix.lstrip(" "), bool(hex), args)
-
-
-@builtin
-def assume(cond: Any) -> None:
-    """A promise that the compiler has no use for."""
-
-
-@builtin
-def multiple_of(input: Any, values: Any) -> Any:
-    static_ints(values, "a hint's value")
-    return input
-
-
-max_contiguous = max_constancy = multiple_of
-
-
-def inline_asm_elementwise(*args: Any, **kwargs: Any) -> None:
-    raise NotImplementedError("inline assembly is not supported: write the operation with tl or libdevice functions")
-
-
-def dependent_launch_hint() -> None:
-    """CUDA's gdc_wait and gdc_launch_dependents. Kernels here never overlap the one before them."""
-
-
-def num_warps() -> int:
-    """The launch's option, whatever the back end makes of it."""
-    return current().num_warps
-
-
-def num_threads() -> int:
-    return 32 * num_warps()

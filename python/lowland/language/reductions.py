@@ -90,7 +90,7 @@ def _positions_for(indices: tensor, axis: int) -> tensor:
             "as on Ascend, this reduction gives the position along its axis, whatever indices it is given",
             RuntimeWarning,
             session.source.filename,
-            session.source.first_line + session.node.lineno - 1,
+            session.source.line_of(session.node),
         )
     return positions
 

@@ -55,6 +55,7 @@ class Session:
         self.sites: dict[Site, int] = {}
         self.guards: dict[tuple[int, str], tuple[object, str, object]] = {}
         self.call_depth = 0
+        self.has_products = False
         self.stretch = 0  # numbers the runs of straight-line code
         self.prologue: dict[Callable[[], Any], Any] = {}
         self.open_regions = 0  # of the prologue
@@ -66,6 +67,7 @@ class Session:
 
     def add(self, operation: str, *operands: Any, message: str = "") -> int:
         self.stretch += operation in ("if", "else", "for", "loop", "block", "end")
+        self.has_products |= operation == "dot"
         site = self.sites.setdefault(Site(self.source, self.node, message), len(self.sites) + 1)
         return self.builder.build(site, operation, operands)
 

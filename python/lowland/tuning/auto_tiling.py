@@ -8,7 +8,8 @@ from lowland._core.runtime import tuning_key
 from lowland.tuning.autotuner import Autotuner
 from lowland.tuning.axes import Axis, BlockUses
 from lowland.tuning.config import Config
-from lowland.tuning.rules import Heuristics, jit_function_in, layers
+from lowland.tuning.layers import jit_function_in, layers
+from lowland.tuning.rules import Heuristics
 
 _AXIS_NAMES = {prefix + letter for prefix in ("", "r") for letter in "xyzwvt"}
 _AXIS_HINTS = {"split_params": dict, "tiling_params": dict, "low_dim_axes": list, "reduction_axes": list}

@@ -14,10 +14,10 @@ from lowland.check import watch
 from lowland.jit import JITFunction, KernelInterface
 from lowland.jit.arguments import place_of
 from lowland.jit.errors import CompileTimeAssertionFailure, MLIRCompilationError, OutOfResources, PTXASError
-from lowland.tuning import memory, testing
+from lowland.tuning import notes, testing
 from lowland.tuning.config import Config
+from lowland.tuning.layers import jit_function_in, layers
 from lowland.tuning.race import race
-from lowland.tuning.rules import jit_function_in, layers
 from lowland.tuning.timing import Work, describe_hardware, quantiles_of
 
 _QUANTILES = (0.5, 0.2, 0.8)
@@ -113,9 +113,7 @@ class Autotuner(KernelInterface):
 
     def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
         """What `run` does, with fewer dictionaries where the choice is already made."""
-        config = (
-            self.configs[0] if len(self.configs) == 1 else self.cache.get(tuning_key(self._key_places, args, kwargs))
-        )
+        config = self._chosen(args, kwargs)
         if config is None or config.pre_hook or "grid" in kwargs or "warmup" in kwargs:
             return self.run(*args, **{"grid": grid, "warmup": False} | kwargs)
         self.best_config = config
@@ -127,11 +125,11 @@ class Autotuner(KernelInterface):
             configs = self._candidates(kwargs)
         return [self.fn.warmup(*args, **config.all_kwargs() | kwargs) for config in configs]
 
+    def _chosen(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Config | None:
+        return self.configs[0] if len(self.configs) == 1 else self.cache.get(tuning_key(self._key_places, args, kwargs))
+
     def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Config:
-        if len(self.configs) == 1:
-            return self.configs[0]
-        key = tuning_key(self._key_places, args, kwargs)
-        return self.cache.get(key) or self._tune_once(key, args, kwargs)
+        return self._chosen(args, kwargs) or self._tune_once(tuning_key(self._key_places, args, kwargs), args, kwargs)
 
     def _tune_once(self, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Config:
         with self._tuning_for(args):
@@ -187,12 +185,12 @@ class Autotuner(KernelInterface):
         place = place_of(list(arguments.values()))
         gpu = place.ordinal if place.cuda else None
         note = self._note_name(key, arguments, gpu, configs) if self.cache_results and not watch.current else None
-        timings = memory.recall(note, configs) if note else {}
+        timings = notes.recall(note, configs) if note else {}
         recalled = bool(timings)
         if not recalled:
             timings = self._time_all(configs, args, kwargs, on_gpu=gpu is not None)
             if note:
-                memory.remember(note, configs, timings)
+                notes.remember(note, configs, timings)
 
         best = min(timings, key=timings.__getitem__)
         self.configs_timings = timings
@@ -209,11 +207,11 @@ class Autotuner(KernelInterface):
         kernel = jit_function_in(self.fn)
         # Constants outside the key count too: another program's choice might not even compile with ours.
         constants = [arguments.get(parameter.name) for parameter in kernel.params if parameter.is_constexpr]
-        return memory.name_for([kernel.cache_key, describe_hardware(gpu), key, constants], configs)
+        return notes.name_for([kernel.cache_key, describe_hardware(gpu), key, constants], configs)
 
     def _time_all(
         self, configs: list[Config], args: tuple[Any, ...], kwargs: dict[str, Any], on_gpu: bool
-    ) -> memory.Timings:
+    ) -> notes.Timings:
         if watch.current:
             from lowland.check.tuning import try_each
 

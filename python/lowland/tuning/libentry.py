@@ -6,7 +6,8 @@ from typing import Any
 from lowland.jit import KernelInterface
 from lowland.tuning.autotuner import Autotuner
 from lowland.tuning.decorator import autotune
-from lowland.tuning.rules import Heuristics, jit_function_in, layers
+from lowland.tuning.layers import jit_function_in, layers
+from lowland.tuning.rules import Heuristics
 
 # Every tuner here already keeps its results on disk, which is all that a LibTuner adds.
 LibTuner = Autotuner

@@ -52,7 +52,6 @@ typedef struct {
     Probe *probes;
     uint32_t probe_count;
     Roots written;
-    bool makes_pointers; /* from integers */
 } CheckPlan;
 
 /* An origin is the address of one of these: the memory that a pointer came from. */

@@ -79,7 +79,6 @@ static Value origin_of(const Origins *origins, Value value) {
         return read_word(new, table, (size_t)inst->imm[0] * sizeof(Window *));
     }
     if (!inherits(rewrite->old, inst)) {
-        origins->prober->plan->makes_pointers = true;
         int64_t probe = add_probe(origins->prober, new, type, (Probe){0});
         return CALL_CHECKER(origins->prober, new, find_origins, probe, type, rewrite->map[value]);
     }

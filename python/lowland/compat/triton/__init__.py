@@ -2,9 +2,9 @@
 
 from lowland.jit import JITFunction, KernelInterface, constexpr_function, jit
 from lowland.jit.ahead import compile
-from lowland.jit.arguments import MockTensor, TensorWrapper, reinterpret
 from lowland.jit.errors import CompilationError, InterpreterError, OutOfResources, TritonError
-from lowland.jit.host import cdiv, next_power_of_2, set_allocator
+from lowland.jit.host.helpers import cdiv, next_power_of_2, set_allocator
+from lowland.jit.stand_ins import MockTensor, TensorWrapper, reinterpret
 from lowland.language import must_use_result
 from lowland.tuning import Config, autotune, heuristics
 

@@ -1,1 +1,1 @@
-from lowland.jit.knobs import autotuning, base_knobs, cache, compilation, language, nvidia, propagate_env, runtime
+from lowland.jit.host.knobs import autotuning, base_knobs, cache, compilation, language, nvidia, propagate_env, runtime

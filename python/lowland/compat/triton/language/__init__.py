@@ -16,7 +16,11 @@ from lowland.language.ascend import (
 )
 from lowland.language.libdevice import extern_elementwise
 
-from . import core, extra, math, random, standard, target_info
+from . import core, extra, standard, target_info
 from .extra import libdevice
+
+# These bind the two submodules here, in the place of lowland's own of the same names.
+from .math import tanh
+from .random import rand
 
 _experimental_make_tensor_descriptor = make_tensor_descriptor

@@ -1,1 +1,3 @@
-from lowland.language.math import *
+"""Triton 2 kept all of libdevice here, and libraries still look for it."""
+
+from lowland.language.libdevice import *

@@ -1,1 +1,1 @@
-from lowland.jit.driver import cuda_capability_geq, current_target, is_cuda, is_hip
+from lowland.jit.host.driver import cuda_capability_geq, current_target, is_cuda, is_hip

@@ -1,1 +1,1 @@
-from lowland.jit.host import NullAllocator, set_allocator
+from lowland.jit.host.helpers import NullAllocator, set_allocator

@@ -1,3 +1,4 @@
-from lowland.jit.host import triton_key
+from lowland.jit.host.files import FileCacheManager, get_cache_manager
+from lowland.jit.host.helpers import triton_key
 
 from .. import knobs

@@ -1,1 +1,1 @@
-from lowland.jit.driver import driver
+from lowland.jit.host.driver import driver

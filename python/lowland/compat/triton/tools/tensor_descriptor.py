@@ -1,1 +1,1 @@
-from lowland.jit.arguments import TensorDescriptor
+from lowland.jit.stand_ins import TensorDescriptor

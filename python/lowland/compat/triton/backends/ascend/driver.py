@@ -1,2 +1,2 @@
-from lowland.jit.driver import Driver as NPUDriver
-from lowland.jit.driver import Utils as NPUUtils
+from lowland.jit.host.driver import Driver as NPUDriver
+from lowland.jit.host.driver import Utils as NPUUtils

@@ -1,5 +1,5 @@
-from lowland.language.debugging import dependent_launch_hint as gdc_launch_dependents
-from lowland.language.debugging import dependent_launch_hint as gdc_wait
-from lowland.language.debugging import num_threads, num_warps
+from lowland.language.hints import dependent_launch_hint as gdc_launch_dependents
+from lowland.language.hints import dependent_launch_hint as gdc_wait
+from lowland.language.hints import num_threads, num_warps
 
 from . import libdevice

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from lowland import language as tl
-from lowland.jit import names
 from lowland.jit.errors import CompilationError, CompileTimeAssertionFailure, UnsupportedLanguageConstruct
-from lowland.jit.joins import Join, Undefined
-from lowland.jit.source import Source
+from lowland.jit.tracing import names
+from lowland.jit.tracing.joins import Join, Undefined
+from lowland.jit.tracing.source import Source
 from lowland.language.constant import plain, tuple_like
 from lowland.language.debugging import StaticAssertionError
 from lowland.language.loops import Bounds

@@ -97,6 +97,10 @@ class Source:
     def outlives_loops(self, counter: str) -> bool:
         return counter in self._uses[1]
 
+    def line_of(self, node: Any) -> int:
+        """In its file."""
+        return self.first_line + node.lineno - 1
+
     def place(self, node: ast.AST) -> str:
         return show_place(self.text, node, self.filename, self.first_line)
 

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from lowland._core import cuda, runtime
+from lowland._core.device import started as npu_is_in_use
 from lowland.device.settings import core_counts, soc
 from lowland.jit.ahead import GPUTarget
-from lowland.jit.arguments import default_device, default_place
+from lowland.jit.places import default_device, default_place
 
 
 def _kind() -> str:
@@ -32,21 +33,15 @@ class Utils:
         return core_counts()[1]
 
     def get_device_properties(self, device: Any = None) -> dict[str, int]:
-        if _kind() == "npu":
-            return {
-                "max_shared_mem": 1,
-                "num_aicore": self.get_aicore_num(),
-                "num_vectorcore": self.get_aivector_core_num(),
-            }
+        """Ascend's keys are always there. NVIDIA's go once `npu` is in use, as libraries know Ascend by that."""
+        ascend = {"num_aicore": self.get_aicore_num(), "num_vectorcore": self.get_aivector_core_num()}
+        # Tiles that do not fit on a chip go to its memory, so the limits are nominal.
+        shared = {"max_shared_mem": 1 if _kind() == "npu" else 227 << 10}
+        if npu_is_in_use():
+            return shared | ascend
         place = default_place()
         processors = cuda.describe(place.ordinal)[2] if place.cuda else runtime.thread_count()
-        # Tiles that do not fit on a GPU's chip go to its memory, so these limits are nominal.
-        return {
-            "multiprocessor_count": processors,
-            "max_shared_mem": 227 << 10,
-            "max_num_regs": 1 << 16,
-            "warpSize": 32,
-        }
+        return shared | ascend | {"multiprocessor_count": processors, "max_num_regs": 1 << 16, "warpSize": 32}
 
 
 class Driver:
@@ -56,11 +51,9 @@ class Driver:
         kind = _kind()
         if kind == "npu":
             return GPUTarget("npu", soc_name(), 0)
-        return (
-            GPUTarget("cuda", cuda.describe(default_place().ordinal)[1], 32)
-            if kind == "cuda"
-            else GPUTarget("cpu", 0, 0)
-        )
+        if kind == "cuda":
+            return GPUTarget("cuda", cuda.describe(default_place().ordinal)[1], 32)
+        return GPUTarget("cpu", 0, 0)
 
     def get_device_interface(self) -> Any:
         import torch

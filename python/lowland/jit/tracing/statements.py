@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from lowland import language as tl
-from lowland.jit.expressions import Evaluator, is_run_time, settled, unrolled
-from lowland.jit.joins import CarriesMore, Join, LoopState, Undefined, widened_entry
-from lowland.jit.source import assigned_names, has_own
+from lowland.jit.tracing.expressions import Evaluator, is_run_time, settled, unrolled
+from lowland.jit.tracing.joins import CarriesMore, Join, LoopState, Undefined, widened_entry
+from lowland.jit.tracing.source import assigned_names, has_own
 from lowland.language.session import Handle, Restart
 from lowland.language.values import build, emit, tensor
 

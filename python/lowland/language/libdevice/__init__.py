@@ -7,10 +7,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from lowland.language import bits, special
 from lowland.language import math as core
 from lowland.language.dtypes import dtype, float32, float64, int32, int64, uint32, uint64
 from lowland.language.elementwise import clamp, maximum, minimum, where
+from lowland.language.libdevice import bits, special
 from lowland.language.session import current
 from lowland.language.shapes import flip
 from lowland.language.values import build, builtin, tensor, to_tensor

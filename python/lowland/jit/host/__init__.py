@@ -1,0 +1,1 @@
+"""What the `triton` package offers to host code, apart from compiling and launching."""

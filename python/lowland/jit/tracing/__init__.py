@@ -1,0 +1,1 @@
+"""Walks a kernel's syntax, and calls the language's functions to build its IR."""

@@ -1,0 +1,61 @@
+"""From a launch's descriptions of its arguments to a whole kernel."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from lowland import language as tl
+from lowland._core import launcher
+from lowland.jit.arguments import POINTER_TYPES, ByValue, DescriptorParts
+from lowland.language.constant import plain, tuple_like
+from lowland.language.dtypes import BY_CODE
+from lowland.language.session import NeedsPrologue, Session
+from lowland.language.values import build, emit
+
+if TYPE_CHECKING:
+    from lowland.jit.function import JITFunction, KernelParam
+
+
+def _argument(description: tuple[Any, ...], param: KernelParam, on_gpu: bool) -> Any:
+    """The value that the kernel sees, from the launcher's description. Slots are taken in the launcher's order."""
+    kind, detail, *rest = description
+    if kind == launcher.CONSTANT:
+        return detail.value if isinstance(detail, ByValue) else plain(detail)
+    if kind == launcher.TUPLE:
+        items = [_argument(item, param, on_gpu) for item in rest[0]]
+        return tl.make_tensor_descriptor(*items) if detail is DescriptorParts else tuple_like(detail, items)
+    dtype = POINTER_TYPES[detail] if kind == launcher.TENSOR else BY_CODE[detail]
+    if param.dtype and param.dtype.is_ptr():
+        dtype = param.dtype
+    value = build("param", dtype, 16 if rest[0] and on_gpu else 1)
+    if dtype.is_ptr():
+        return tl.tensor(value.handle, is_const=dtype.is_const() or param.is_const)
+    if not rest[1]:
+        return value
+    return tl.full((), 1, dtype) if param.dtype else 1
+
+
+def trace(session: Session, function: JITFunction[Any], descriptions: tuple[Any, ...], on_gpu: bool) -> dict[str, Any]:
+    """Builds the whole kernel in the session, and gives its arguments as it saw them."""
+    for parameter in function.signature.parameters.values():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise TypeError(f"a kernel that is launched cannot take {parameter}: pass a tuple instead")
+    session.source, session.node = function.source, function.tree
+    arguments = {
+        param.name: _argument(description, param, on_gpu)
+        for param, description in zip(function.params, descriptions, strict=True)
+    }
+    mark = session.builder.mark()
+    while True:
+        try:
+            walker = function.walker(dict(arguments))
+            # Inside a loop of the prologue, `return` must end only this pass.
+            walker.run_as_helper() if session.open_regions else walker.run_as_kernel()
+            break
+        except NeedsPrologue as needs:
+            session.builder.rewind(mark)
+            session.prologue[needs.make] = needs.make()
+            mark = session.builder.mark()
+    for _ in range(session.open_regions):
+        emit("end")
+    return arguments

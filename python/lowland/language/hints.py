@@ -1,0 +1,33 @@
+"""What steers a GPU's compiler or scheduler, and changes no result."""
+
+from typing import Any
+
+from lowland.language.session import current
+from lowland.language.values import builtin, static_ints
+
+
+@builtin
+def assume(cond: Any) -> None:
+    """A promise that the compiler has no use for."""
+
+
+@builtin
+def multiple_of(input: Any, values: Any) -> Any:
+    static_ints(values, "a hint's value")
+    return input
+
+
+max_contiguous = max_constancy = multiple_of
+
+
+def dependent_launch_hint() -> None:
+    """CUDA's gdc_wait and gdc_launch_dependents. Kernels here never overlap the one before them."""
+
+
+def num_warps() -> int:
+    """The launch's option, whatever the back end makes of it."""
+    return current().num_warps
+
+
+def num_threads() -> int:
+    return 32 * num_warps()

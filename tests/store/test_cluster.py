@@ -237,6 +237,29 @@ def test_the_last_host_cannot_drain_and_says_so(cluster):
     assert result.returncode == 1 and "no other host took 3" in result.stderr
 
 
+def test_ctrl_c_ends_the_wait_for_a_drain(cluster, eventually):
+    first, _ = cluster.start(2, "--host-timeout=20")
+    put(first, blocks(20))
+    cluster.hosts[1].process.send_signal(signal.SIGSTOP)
+    command = [sys.executable, "-m", "lowland", "store", "drain", "--socket", cluster.hosts[0].socket]
+    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as draining:
+        eventually(lambda: first.status()["cluster"]["draining"])
+        draining.send_signal(signal.SIGINT)
+        assert draining.wait(10) == -signal.SIGINT
+
+
+def test_an_advertised_port_of_0_is_the_one_that_was_taken(cluster):
+    first, second = cluster.start(2, "--advertise=localhost:0")
+    assert first.put("key", b"value") and second.get("key") == b"value"
+
+
+def test_keys_with_one_fingerprint_never_give_each_others_bytes(cluster):
+    first, second = cluster.start(2)
+    key, twin = "model-tp0-" + "7".zfill(17), "model-tp2-" + "7".zfill(19)
+    assert first.put(key, b"value") and not second.put(twin, b"other")
+    assert first.get_many([key, twin]) == second.get_many([key, twin]) == [b"value", None]
+
+
 def test_status_and_metrics_show_every_host(cluster):
     first, second = cluster.start(2, "--metrics=127.0.0.1:0")
     put(second, blocks(5, 1024))

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from lowland.store import Store
-from lowland.store.daemon import PROGRAM
+from lowland.store.daemon import PROGRAM, connect
 from lowland.store.testbed import make_certificate
 
 HELLO, REFUSE, LOOKUP = 1, 2, 4
@@ -151,6 +151,22 @@ def test_mutual_tls(testbed, tmp_path, eventually):
     bed.add_host("--memory=1MiB", "--tls-any-name", *flags("tls", misnamed))
     eventually(lambda: "certificate of host 2 does not name 127.0.0.1" in hosts[0].status()["hosts"][-1]["trouble"])
     assert not hosts[0].status()["hosts"][-1]["reachable"]
+
+
+def test_a_detached_host_keeps_its_relative_tls_files(testbed, tmp_path, eventually):
+    """libcurl reads them again for each connection, by when the daemon has left its folder."""
+    bed = testbed(tls=True)
+    files = {kind: Path(path).name for kind, path in make_certificate(bed.folder, "own", ["127.0.0.1"]).items()}
+    command = [PROGRAM, f"--socket={tmp_path}/socket", "--memory=1MiB", "--detach", f"--etcd={bed.urls[0]}"]
+    subprocess.run([*command, "--listen=0", *flags("tls", files)], cwd=bed.folder, check=True, timeout=60)
+    with contextlib.closing(connect(tmp_path / "socket")) as client, Store(tmp_path / "socket") as store:
+        try:
+            bed.etcd[0].end()
+            eventually(lambda: store.status()["cluster"]["trouble"])
+            bed.etcd[0].start()
+            eventually(lambda: not store.status()["cluster"]["trouble"])
+        finally:
+            client.stop()
 
 
 def test_a_revoked_certificate_and_a_key_with_a_password(cluster, tmp_path, eventually):

@@ -44,12 +44,17 @@ def test_files_as_people_save_them(write, caplog, encoding, newline):
         "ock.mmc.client.aggregate.io = FALSE",
         "ock.mmc.evict_threshold_high = 95",
         "ock.mmc.local_service.hcom.tls.key.pass.path = /a#b",
+        "ock.mmc.tls.ca.crl.path =  # none yet",
+        "ock.mmc.local_service.hbm.size: 1GB",
     ]
     path = write(newline.join(lines).encode(encoding))
     config = LocalConfig.from_file(path)
     assert (config.dram_size, config.max_dram_size, config.protocol) == ("3 MiB", "3 MiB", "device_urma")
     assert (config.aggregate_io, config.hcom_tls_key_pass_path, config.donated_bytes()) == (False, "/a#b", 1 << 30)
-    assert caplog.messages == [f"lowland store: {path}:5: ignoring the unknown key 'ock.mmc.from.a.later.release'"]
+    assert config.tls_ca_crl_path == "" and caplog.messages == [
+        f"lowland store: {path}:5: ignoring the unknown key 'ock.mmc.from.a.later.release'",
+        f"lowland store: {path}:10: ignoring a line that has no '='",
+    ]
     assert MetaConfig.from_file(path).evict_threshold_high == 95
 
 

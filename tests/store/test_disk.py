@@ -129,3 +129,16 @@ def test_a_newer_format_and_a_second_daemon_are_refused(serve, tmp_path, files):
         (tmp_path / "disk" / "lowland-format").write_text("damaged")
         daemon.start()
         assert (store.status()["keys"], store.status()["epoch"]) == (16, 2)
+
+
+def test_a_value_outlasts_a_read_that_fails_for_want_of_descriptors(serve):
+    daemon = serve("256KiB", disk="2MiB")
+    with Store() as store:
+        fill(store)
+        limits = resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (0, limits[1]))
+        store.remove_many(KEYS[16:])  # so that the reads have room
+        assert store.get_many(KEYS[:3] * 2) == [None] * 6
+        resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, limits)
+        assert store.get_many(KEYS[:16]) == list(VALUES.values())[:16]
+        assert (store.status()["disk_damaged"], store.status()["held_bytes"]) == (0, 0)

@@ -50,7 +50,12 @@ def test_the_policy_beats_lru_where_one_off_requests_flush_conversations(tmp_pat
     assert trace.store_hits(requests, 700) > 1.2 * trace.lru_hits(requests, 700) > 0
 
 
-@pytest.mark.parametrize("line", ["not JSON", "{}", '{"hash_ids": 5}'])
+def test_a_trace_as_other_programs_write_it(tmp_path):
+    (tmp_path / "trace").write_bytes(b'\xef\xbb\xbf{"hash_ids": [7, 12]}\r{"hash_ids": [7.0, "%s"]}' % (b"f" * 300))
+    assert trace.read(tmp_path / "trace") == [["0", "1"], ["0", "2"]]
+
+
+@pytest.mark.parametrize("line", ["not JSON", "{}", '{"hash_ids": 5}', '{"hash_ids": "1,2"}', '{"hash_ids": [[1]]}'])
 def test_a_bad_trace_names_its_line(tmp_path, line):
     (tmp_path / "trace").write_text('{"hash_ids": [1]}\n\n' + line)
     with pytest.raises(ValueError, match="trace:3: "):

@@ -194,6 +194,13 @@ def test_pinned_values_are_never_evicted(store):
     assert store.put("large", bytes(8 * MIB)) and "pinned" not in store
 
 
+def test_pins_go_to_the_clients_own_store_after_the_environment_has_changed(store, serve):
+    store.put("key", b"value")
+    serve()
+    with store.pinned(["key"]) as found:
+        assert found == [True] and store.status()["held_bytes"] == 64
+
+
 def test_space_is_free_as_soon_as_a_pin_ends(store):
     store.put("0", bytes(5 * MIB))
     for number in range(30):

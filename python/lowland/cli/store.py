@@ -5,6 +5,7 @@ import contextlib
 import json
 import math
 import os
+import signal
 import sys
 from typing import Any
 
@@ -102,6 +103,7 @@ def main(arguments: list[str]) -> int:
             with contextlib.suppress(KeyboardInterrupt):
                 run_demo(_describe, options.stay)
             return 0
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would run only once the daemon has answered
         with contextlib.closing(connect(options.socket, start=False, timeout=10)) as client:
             text = client.status()
         if options.command == "status":

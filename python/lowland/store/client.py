@@ -55,8 +55,8 @@ class Store:
         timeout: float = 60,
         threads: int | None = None,
     ) -> None:
-        self._connect = partial(connect, socket and os.path.abspath(socket), timeout=timeout, threads=threads)
-        self._client = self._connect(start=start)
+        self._client = connect(socket, start=start, timeout=timeout, threads=threads)
+        self._connect_again = partial(connect, core.choose_socket(os.fsencode(socket or "")), timeout=timeout)
 
     def close(self) -> None:
         """The values stay in the store."""
@@ -149,7 +149,7 @@ class Store:
     @contextlib.contextmanager
     def pinned(self, keys: Sequence[Key]) -> Iterator[list[bool]]:
         """Keep these values in memory for the block, or until the process dies. Gives which of them exist."""
-        with contextlib.closing(self._connect(start=False)) as holder:  # its own, so that blocks can overlap
+        with contextlib.closing(self._connect_again()) as holder:  # its own, so that blocks can overlap
             yield _done(keys, holder.lease(keys, 0))
 
     def status(self) -> dict[str, Any]:

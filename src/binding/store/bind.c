@@ -1,5 +1,6 @@
 #include "binding/store/items.h"
 #include "store/protocol.h"
+#include "store/socket.h"
 
 typedef struct {
     PyObject_HEAD ll_store *store;
@@ -342,6 +343,15 @@ static PyObject *parse_size(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return ll_store_parse_size(text, &bytes, &error) == LL_OK ? PyLong_FromUnsignedLong(bytes) : raise_error(&error);
 }
 
+static PyObject *choose_socket(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *path;
+    if (!PyArg_ParseTuple(arguments, "y", &path)) return NULL;
+    StoreSocket chosen;
+    ll_error error;
+    return store_socket_choose(path, &chosen, &error) == LL_OK ? PyUnicode_DecodeFSDefault(chosen.path)
+                                                               : raise_error(&error);
+}
+
 static PyObject *start_of(PyObject *Py_UNUSED(module), PyObject *view) {
     if (!PyMemoryView_Check(view) || !PyBuffer_IsContiguous(PyMemoryView_GET_BUFFER(view), 'C'))
         return PyErr_Format(PyExc_TypeError, "expected a contiguous memoryview");
@@ -363,6 +373,7 @@ static PyMethodDef functions[] = {
     {"plain_copy", plain_copy, METH_VARARGS,
      "The benchmark's peer: memcpy for each target, source and size, as uint64."},
     {"parse_size", parse_size, METH_VARARGS, "The bytes in a size such as '1.5 GiB'."},
+    {"choose_socket", choose_socket, METH_VARARGS, "The absolute path that a client given this one, or none, uses."},
     {"start_of", start_of, METH_O, "The address of a memoryview's first byte."},
     {NULL},
 };

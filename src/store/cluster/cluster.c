@@ -217,6 +217,7 @@ static ll_status open_listener(Cluster *cluster, ll_error *error) {
         return ll_fail_errno(error, errno, "--listen: cannot listen on %s", options->listen);
     advertised = bound;
     if (options->advertise) LL_TRY(address_resolve("--advertise", options->advertise, &advertised, error));
+    if (!strcmp(advertised.port, "0")) memcpy(advertised.port, bound.port, sizeof bound.port);
     if (address_is_any(&advertised))
         return ll_fail(error, LL_INVALID, "other hosts cannot dial %s; say where they can with --advertise HOST:PORT",
                        advertised.host);

@@ -1,6 +1,7 @@
 #include "store/cluster/etcd.h"
 
 #include <curl/curl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -53,6 +54,14 @@ static size_t collect(char *data, size_t size, size_t count, void *context) {
     return buffer->failed || buffer->bytes > MAX_REPLY_BYTES ? 0 : size * count;
 }
 
+/* libcurl reads the file for each connection, by when a daemon in the background has left its folder. */
+static void set_path(CURL *handle, CURLoption option, const char *path) {
+    char folder[PATH_MAX], absolute[2 * PATH_MAX];
+    bool relative = path && *path != '/' && getcwd(folder, sizeof folder);
+    if (relative) snprintf(absolute, sizeof absolute, "%s/%s", folder, path);
+    curl_easy_setopt(handle, option, relative ? absolute : path);
+}
+
 static void configure(const Etcd *etcd, CURL *handle, const ClusterOptions *options, const char *password,
                       StoreBuffer *sink) {
     const TlsFiles *files = &options->etcd_tls;
@@ -63,13 +72,13 @@ static void configure(const Etcd *etcd, CURL *handle, const ClusterOptions *opti
     curl_easy_setopt(handle, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, collect);
     curl_easy_setopt(handle, CURLOPT_WRITEDATA, sink);
-    curl_easy_setopt(handle, CURLOPT_SSLCERT, files->cert);
-    curl_easy_setopt(handle, CURLOPT_SSLKEY, files->key);
+    set_path(handle, CURLOPT_SSLCERT, files->cert);
+    set_path(handle, CURLOPT_SSLKEY, files->key);
     curl_easy_setopt(handle, CURLOPT_KEYPASSWD, password);
-    curl_easy_setopt(handle, CURLOPT_CRLFILE, files->crl);
+    set_path(handle, CURLOPT_CRLFILE, files->crl);
     if (!files->ca) return;
     if (options->any_name) curl_easy_setopt(handle, CURLOPT_SSL_VERIFYHOST, 0L);
-    curl_easy_setopt(handle, CURLOPT_CAINFO, files->ca);
+    set_path(handle, CURLOPT_CAINFO, files->ca);
     curl_easy_setopt(handle, CURLOPT_CAPATH, NULL); /* or the system's CAs would count too */
 }
 

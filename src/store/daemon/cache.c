@@ -203,25 +203,36 @@ static void run_spill(Job *job) {
     move->failure = record_write(move->folder, &move->head, move->runs, move->run_count);
 }
 
+/* Gives the entry a record of the file that has been written, or else discards that. Gives 0 or an errno. */
+static int adopt_file(Disk *disk, Entry *entry, Stamp stamp, int failure) {
+    if (failure == EEXIST) return failure; /* the file of that name is another value's */
+    if (!failure && entry->state == ENTRY_STORED && attach_record(disk, entry, stamp.epoch) &&
+        (failure = disk_admit(disk, stamp)))
+        detach_record(disk, entry);
+    if (!entry->record) disk_abandon(disk, stamp);
+    return failure;
+}
+
 static void finish_spill(Job *job) {
     Move *move = (Move *)job;
     Entry *entry = move->entry;
-    Disk *disk = move->cache->disk;
+    Cache *cache = move->cache;
+    Disk *disk = cache->disk;
     Stamp stamp = move->head.header.stamp;
     entry->spilling = false;
-    move->cache->spilling_bytes -= heap_footprint(entry->value_bytes);
+    cache->spilling_bytes -= heap_footprint(entry->value_bytes);
     disk->used_bytes -= disk_footprint(entry);
-    if (!move->failure && entry->state == ENTRY_STORED && attach_record(disk, entry, stamp.epoch) &&
-        (move->failure = disk_admit(disk, stamp)))
-        detach_record(disk, entry);
-    if (entry->record)
-        move->cache->spills++;
-    else
-        disk_abandon(disk, stamp);
-    if (move->failure && !disk->failed_writes++)
+    int failure = adopt_file(disk, entry, stamp, move->failure);
+    if (failure == EEXIST) { /* a cluster may give two keys one generation, so this one waits for the next epoch */
+        disk->epoch += disk->epoch == stamp.epoch;
+        cache_unpin(cache, entry);
+        return;
+    }
+    cache->spills += entry->record != NULL;
+    if (failure && !disk->failed_writes++)
         fprintf(stderr, "lowland store: cannot write in %s, so evicted values are being dropped: %s\n", disk->path,
-                strerror(move->failure));
-    leave_memory(move->cache, entry);
+                strerror(failure));
+    leave_memory(cache, entry);
 }
 
 bool cache_evict(Cache *cache, Entry *entry) {
@@ -310,19 +321,36 @@ static void run_load(Job *job) {
     move->failure = record_read(move->folder, &move->head, move->runs, move->run_count);
 }
 
+/* Those who have pinned the entry keep its memory, which holds rubbish, and its key and file pass to a new one. */
+static bool return_to_disk(Cache *cache, Entry *entry) {
+    Entry *successor = new_entry(cache, key_of(entry), entry->value_bytes, ENTRY_STORED);
+    if (!successor) return false;
+    successor->generation = entry->generation;
+    successor->address = entry->address;
+    successor->record = entry->record;
+    successor->record->entry = successor;
+    table_remove(&cache->stored, entry);
+    entry->record = NULL;
+    entry->state = ENTRY_GONE;
+    return true;
+}
+
 static void finish_load(Job *job) {
     Move *move = (Move *)job;
     Entry *entry = move->entry;
+    Cache *cache = move->cache;
+    int failure = move->failure;
     entry->loading = false;
-    entry->unreadable = move->failure;
-    if (!move->failure) move->cache->loads++;
-    if (move->failure && entry->state == ENTRY_STORED) {
-        if (!move->cache->disk->damaged_count++)
-            fprintf(stderr, "lowland store: dropping a value in %s: %s\n", move->cache->disk->path,
-                    move->failure == EBADMSG ? "its file is damaged" : strerror(move->failure));
-        cache_remove(move->cache, entry);
+    entry->unreadable = failure;
+    cache->loads += !failure;
+    bool file_is_sound = failure == EMFILE || failure == ENFILE || failure == ENOMEM;
+    if (failure && entry->state == ENTRY_STORED && !(file_is_sound && return_to_disk(cache, entry))) {
+        if (!cache->disk->damaged_count++)
+            fprintf(stderr, "lowland store: dropping a value in %s: %s\n", cache->disk->path,
+                    failure == EBADMSG ? "its file is damaged" : strerror(failure));
+        cache_remove(cache, entry);
     }
-    cache_unpin(move->cache, entry);
+    cache_unpin(cache, entry);
 }
 
 Room cache_load(Cache *cache, Entry *entry, uint64_t awaited_bytes) {

@@ -177,6 +177,7 @@ static bool move_to_bin(Disk *disk, int folder, const char *name) {
 int disk_admit(Disk *disk, Stamp stamp) {
     char name[RECORD_NAME_BYTES];
     record_name(stamp, name);
+    if (!faccessat(disk->values, name, F_OK, 0)) return EEXIST;
     return renameat(disk->scratch, name, disk->values, name) < 0 ? errno : 0;
 }
 

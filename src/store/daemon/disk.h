@@ -37,7 +37,7 @@ ll_status disk_open(Disk *disk, const char *path, uint64_t capacity_bytes, DiskV
                     ll_error *error);
 void disk_close(Disk *disk);
 
-/* Moves a written file from scratch to values. Gives 0 or an errno. */
+/* Moves a written file from scratch to values. Gives 0 or an errno, which is EEXIST if the stamp is taken. */
 int disk_admit(Disk *disk, Stamp stamp);
 void disk_abandon(Disk *disk, Stamp stamp); /* a file in scratch */
 /* False if the files are still there. */

@@ -11,7 +11,8 @@ typedef enum {
     ENTRY_GONE,     /* in neither; lives on until its last pin goes */
 } EntryState;
 
-/* Orders the puts of one key: the epoch rises with each start of a daemon on its disk, the generation with each put. */
+/* Orders the puts of one key: the epoch rises with each start of a daemon on its disk, the generation with each put.
+ * No two files have one stamp. */
 typedef struct {
     uint64_t epoch, generation;
 } Stamp;

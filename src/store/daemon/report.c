@@ -81,7 +81,7 @@ static Figures gather_figures(const Service *service) {
          disk->failed_writes},
         {"disk_damaged", "disk_damaged_total", "Values dropped because their file was unreadable", disk->damaged_count},
         {"lease_ms", "default_lease_milliseconds", "Lifetime of a MemCache lease that names none", service->lease_ms},
-        {"epoch", "epoch", "Starts of a daemon on this disk tier", disk->epoch},
+        {"epoch", "epoch", "Rises with each start of a daemon on this disk tier", disk->epoch},
     }};
 }
 

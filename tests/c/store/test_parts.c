@@ -61,6 +61,34 @@ static void exactly_the_unwritten_bytes_are_zeroed(uint64_t random) {
     }
 }
 
+static bool never(void *context) { return (void)context, false; }
+
+/* A cluster's generations come from the hosts' clocks, so those of two keys may be equal. */
+static void values_of_one_generation_keep_files_of_their_own(void) {
+    static Fixture fixture;
+    open_service(&fixture, 4096, 1 << 20);
+    Cache *cache = &fixture.service.cache;
+    const char keys[] = "abc";
+    Entry *entries[3];
+    for (int index = 0; index < 3; index++) {
+        CHECK(cache_reserve(cache, table_key(cache->seed, &keys[index], 1), 1, 0, &entries[index]) == ROOM_FOUND);
+        cache->pool[cache->heap.runs[entries[index]->first_run].offset] = keys[index];
+        CHECK(cache_commit(cache, entries[index]) == LL_STORE_DONE);
+        entries[index]->generation = 7;
+        cache_unpin(cache, entries[index]);
+    }
+    service_save(&fixture.service, never, NULL);
+    CHECK(cache->disk->record_count == 3);
+    for (int index = 0; index < 3; index++) {
+        CHECK(cache_load(cache, entries[index], 0) == ROOM_FOUND);
+        while (cache->disk->workers.in_flight) workers_await(&cache->disk->workers);
+        CHECK(cache->stored.count == 3 &&
+              cache->pool[cache->heap.runs[entries[index]->first_run].offset] == keys[index]);
+    }
+    service_close(&fixture.service);
+    remove_folder(&fixture);
+}
+
 static bool locates(void *start, size_t bytes, bool writes, bool old_kernel) {
     StoreLocator locator;
     store_locator_init(&locator, writes);
@@ -87,6 +115,7 @@ int main(void) {
     checksums_are_crc32c(seed);
     the_table_tells_colliding_keys_apart(seed);
     exactly_the_unwritten_bytes_are_zeroed(seed);
+    values_of_one_generation_keep_files_of_their_own();
     bad_pointers_are_found_out();
     return 0;
 }

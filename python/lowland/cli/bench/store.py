@@ -5,18 +5,13 @@ import shutil
 import sys
 
 from lowland._core.store import parse_size
+from lowland.cli import positive
 from lowland.store.bench import index, remote, scale, throughput, trace
 from lowland.store.bench.blocks import WORKLOADS
 
 
-def count(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
-
-
 def counts(text: str) -> list[int]:
-    return [count(part) for part in text.split(",")]
+    return [positive(part) for part in text.split(",")]
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -24,20 +19,25 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--workload", choices=WORKLOADS, help="default: both")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where the blocks are")
     parser.add_argument("--processes", type=counts, default=[1], metavar="N,...")
-    parser.add_argument("--threads", type=count, default=1, help="that share a copy; default: 1, as the peers have")
-    parser.add_argument("--batch", type=count, default=16, help="keys a call (default: 16)")
+    parser.add_argument("--threads", type=positive, default=1, help="that share a copy; default: 1, as the peers have")
+    parser.add_argument("--batch", type=positive, default=16, help="keys a call (default: 16)")
     parser.add_argument(
         "--memory", type=parse_size, default="1GiB", metavar="SIZE", help="the pool; each peer takes as much"
     )
-    parser.add_argument("--laps", type=count, default=5, help="over the pool, after the first (default: 5)")
+    parser.add_argument("--laps", type=positive, default=5, help="over the pool, after the first (default: 5)")
     parser.add_argument("--valkey", metavar="PROGRAM", help="default: valkey-server, if it is on PATH; '' for none")
     mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--index", type=count, nargs="?", const=1_000_000, metavar="KEYS", help="time the index instead")
+    mode.add_argument(
+        "--index", type=positive, nargs="?", const=1_000_000, metavar="KEYS", help="time the index instead"
+    )
     mode.add_argument("--trace", metavar="FILE", help="replay a trace in Mooncake's format instead")
     mode.add_argument("--remote", action="store_true", help="time gets from another host, beside iperf3 and Valkey")
     mode.add_argument("--hosts", type=counts, metavar="N,...", help="measure the directory in clusters of these sizes")
     parser.add_argument("--blocks", type=counts, metavar="N,...", help="pool sizes for --trace")
-    return parser.parse_args(arguments)
+    options = parser.parse_args(arguments)
+    if options.blocks and not options.trace:
+        parser.error("--blocks needs --trace")
+    return options
 
 
 def _report_rates(options: argparse.Namespace) -> None:

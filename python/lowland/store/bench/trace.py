@@ -15,12 +15,17 @@ Requests = list[list[str]]
 
 
 def read(path: str) -> Requests:
+    """Each block is named by its number among the distinct ids, so that an id of any length will do."""
     requests = []
-    with open(path, "rb") as lines:
+    names: dict[object, str] = {}
+    with open(path, encoding="utf-8-sig", errors="replace") as lines:
         for number, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
             try:
-                if line.strip():
-                    requests.append([str(block) for block in json.loads(line)["hash_ids"]])
+                if not isinstance(blocks := json.loads(line)["hash_ids"], list):
+                    raise TypeError
+                requests.append([names.setdefault(block, str(len(names))) for block in blocks])
             except (ValueError, KeyError, TypeError):
                 raise ValueError(f"{path}:{number}: expected a JSON object with a list of hash_ids") from None
     if not any(requests):

@@ -2,7 +2,8 @@
 
 import codecs
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, Self
 from urllib.parse import urlsplit
 
@@ -94,7 +95,10 @@ _META = [
     Setting("lease_ttl_ms", "meta.lease_ttl_ms", 10000, _between(1, 2**32 - 1)),
 ]
 # One file often serves both sides, and vllm-ascend's files have the last two.
-_KNOWN_KEYS = {setting.key for setting in _LOCAL + _META} | {"local_service.storage.enabled", "rewarm.dram_watermark"}
+_KNOWN_KEYS = {
+    KEY_PREFIX + key
+    for key in (*(setting.key for setting in _LOCAL + _META), "local_service.storage.enabled", "rewarm.dram_watermark")
+}
 
 
 def _from_text(text: str, kind: type) -> Any:
@@ -108,12 +112,18 @@ def _from_text(text: str, kind: type) -> Any:
         raise ValueError(f"'{text}' is not a whole number") from None
 
 
-def _read_lines(path: str) -> list[str]:
+def _read_pairs(path: str) -> Iterator[tuple[str, str, str]]:
+    """Each setting's file and line, key and text."""
     with open(path, "rb") as file:
         data = file.read()
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", "replace")  # a comment may be in any encoding
-    return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    content = data.decode("utf-16" if wide else "utf-8-sig", "replace")  # a comment may be in any encoding
+    for number, line in enumerate(re.split(r"\r\n?|\n", content), 1):
+        key, equals, text = re.sub(r"(^|\s)#.*", "", line).partition("=")
+        if equals:
+            yield f"{path}:{number}", key.strip(), text.strip().strip("\"'")
+        elif key.strip().startswith(KEY_PREFIX):
+            log.warning("lowland store: %s:%d: ignoring a line that has no '='", path, number)
 
 
 class _Config:
@@ -168,26 +178,20 @@ class _Config:
         config = cls()
         by_key = {KEY_PREFIX + setting.key: setting for setting in cls._settings.values()}
         given: dict[str, str] = {}
-        for number, line in enumerate(_read_lines(path), 1):
-            key, equals, text = (part.strip() for part in line.partition("="))
-            if not equals or key.startswith("#"):
+        for place, key, text in _read_pairs(path):
+            if not (setting := by_key.get(key)):
+                if key not in _KNOWN_KEYS:
+                    log.warning("lowland store: %s: ignoring the unknown key %r", place, key)
                 continue
-            if key not in by_key:
-                if key.removeprefix(KEY_PREFIX) not in _KNOWN_KEYS or not key.startswith(KEY_PREFIX):
-                    log.warning("lowland store: %s:%d: ignoring the unknown key %r", path, number, key)
-                continue
-            setting = by_key[key]
             try:
                 if setting.name in given:
                     raise ValueError(f"it was already set at {given[setting.name]}")
-                value = _from_text(
-                    text.replace("\t#", " #").partition(" #")[0].strip().strip("\"'"), type(setting.default)
-                )
+                value = _from_text(text, type(setting.default))
                 setting.check(value)
             except ValueError as failure:
-                raise ValueError(f"{path}:{number}: {key}: {failure}") from None
+                raise ValueError(f"{place}: {key}: {failure}") from None
             setattr(config, setting.name, value)
-            given[setting.name] = f"{path}:{number}"
+            given[setting.name] = place
         config._check_together(given)
         return config
 

@@ -13,7 +13,8 @@ import pytest
 
 from lowland.store import Store
 from lowland.store.daemon import PROGRAM
-from lowland.store.testbed import Namespaces, Testbed
+from lowland.store.networks import Namespaces
+from lowland.store.testbed import Testbed
 
 
 class Daemon:

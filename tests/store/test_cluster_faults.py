@@ -26,7 +26,7 @@ from lowland.store.testbed import wait_until
 
 SEED = int(os.environ.get("LOWLAND_TEST_SEED", "1"))
 ROUNDS = int(os.environ.get("LOWLAND_CLUSTER_ROUNDS", "1"))
-TIMEOUT, SCHEDULING_SLACK = 1.5, 1
+TIMEOUT = 1.5
 AWAY = (ConnectionError, TimeoutError)
 
 
@@ -42,9 +42,17 @@ class Load:
         self.serials, self.stop = iter(range(1, 2**63)), threading.Event()
         self.put_ends = {}  # by key and serial
         self.removes = collections.defaultdict(list)  # by key: each that returned, as its start and end
-        self.counts, self.longest = collections.Counter(), 0
-        self.threads = ThreadPoolExecutor(2 * len(hosts))
+        self.counts, self.longest, self.longest_stall = collections.Counter(), 0, 0
+        self.threads = ThreadPoolExecutor(2 * len(hosts) + 1)
         self.runs = [self.threads.submit(self.run, host, number) for number, host in enumerate(2 * hosts)]
+        self.runs.append(self.threads.submit(self.watch_for_stalls))
+
+    def watch_for_stalls(self):
+        """How late a thread that waits can wake on this machine, beside this load and any other."""
+        pause, last = 0.005, time.monotonic()
+        while not self.stop.wait(pause):
+            before, last = last, time.monotonic()
+            self.longest_stall = max(self.longest_stall, last - before - pause)
 
     @contextlib.contextmanager
     def timed(self):
@@ -253,11 +261,11 @@ def test_no_fault_gives_a_wrong_byte_or_outlasts_a_timeout(network, testbed):
             print("done" if seconds is None else f"resumed after {seconds:.2f} s")
     finally:
         load.finish()
-    print(f"{dict(load.counts)}; the longest call took {load.longest:.2f} s")
-    assert (
-        load.longest < TIMEOUT + SCHEDULING_SLACK
-        and min(load.counts[name] for name in ("hits", "puts", "removes")) > 20
+    print(
+        f"{dict(load.counts)}; the longest call took {load.longest:.3f} s; the longest stall {load.longest_stall:.3f} s"
     )
+    assert load.longest < TIMEOUT + 0.05 + 3 * load.longest_stall  # a call can be held up at its start, middle and end
+    assert min(load.counts[name] for name in ("hits", "puts", "removes")) > 20
     busy = [f"busy{number}" for number in range(40)]
     wait_until(lambda: len({tuple(store.get_many(busy)) for store in run.stores}) == 1, "all readers agree")
     assert [host["discards_total"] for host in bed.hosts[0].status()["hosts"]] == [0] * 3

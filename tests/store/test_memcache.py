@@ -151,6 +151,14 @@ def test_a_wild_pointer_is_a_code_with_a_reason(mmc, caplog):
     assert "0x1000 are not all writable memory" in caplog.text and mmc.is_exist("new") == 0
 
 
+def test_every_failure_but_a_miss_has_a_reason(mmc, caplog):
+    data = Memory(b"xy")
+    assert mmc.put("key", b"x") == 0 and mmc.get_into("absent", data.at, 2) == -1 and not caplog.messages
+    assert mmc.get_into("key", data.at, 2) == -1 and "not that of its value" in caplog.messages[-1]
+    assert mmc.batch_alloc(["large"], [9 * MIB]) == [0] and "no room" in caplog.messages[-1]
+    assert mmc.batch_copy([4096], [data.at], [2]) == -3102 and "neither allocated nor leased" in caplog.messages[-1]
+
+
 def test_a_full_pool_evicts_and_an_oversized_value_fails_alone(mmc):
     data = Memory(bytes(9 * MIB))
     assert [mmc.put_from(str(number), data.at, 3 * MIB) for number in range(5)] == [0] * 5

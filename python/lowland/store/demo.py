@@ -3,10 +3,9 @@
 import random
 import signal
 import time
-from collections.abc import Callable
-from typing import Any
 
 from lowland.store.client import Store
+from lowland.store.status import describe
 from lowland.store.testbed import Host, Testbed, wait_until
 
 BLOCKS, BLOCK_BYTES = 32, 1 << 20
@@ -21,7 +20,7 @@ def _read(host: Host, blocks: dict[str, bytes]) -> str:
     return f"read all {len(blocks)} blocks, byte for byte, in {time.monotonic() - start:.2f} s"
 
 
-def run(describe: Callable[[dict[str, Any]], str], stay: bool) -> None:
+def run(stay: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     blocks = {f"block-{number}": random.randbytes(BLOCK_BYTES) for number in range(BLOCKS)}
     with Testbed() as testbed:

@@ -13,6 +13,7 @@ from typing import Any
 from lowland._core.store import start_of
 from lowland.store.daemon import connect, temporary_store
 from lowland.store.memcache import codes
+from lowland.store.programs import private_bytes
 
 BATCH = 256
 KEY_BYTES = 64
@@ -24,11 +25,6 @@ def _key(number: int) -> str:
     return f"{number * 0x9E3779B97F4A7C15 % 2**64:016x}" * (KEY_BYTES // 16)
 
 
-def _private_bytes(pid: int) -> int:
-    with open(f"/proc/{pid}/status") as status:
-        return next(int(line.split()[1]) << 10 for line in status if line.startswith("RssAnon:"))
-
-
 class _Filled:
     """A store that is exactly full, with `count` keys."""
 
@@ -38,7 +34,7 @@ class _Filled:
         self.count, self.next_number = count, 0
         self.memory = memoryview(bytearray(VALUE_BYTES))
         self.pid = json.loads(self.client.status())["pid"]
-        self.empty_bytes = _private_bytes(self.pid)
+        self.empty_bytes = private_bytes(self.pid)
         while self.next_number < count:
             self.put(self.new_keys(min(4096, count - self.next_number)))
 
@@ -98,5 +94,5 @@ def report(small: int, large: int) -> None:
                         raise RuntimeError(f"{title} gave {result}")
             first, second = (statistics.median(samples[store]) * 1e6 for store in stores)
             print(f"{title:32}{first:12.1f}{second:12.1f}{second / first:8.2f}", flush=True)
-        costs = [(_private_bytes(store.pid) - store.empty_bytes) / store.count - KEY_BYTES for store in stores]
+        costs = [(private_bytes(store.pid) - store.empty_bytes) / store.count - KEY_BYTES for store in stores]
         print(f"{'index bytes a key, less the key':32}{costs[0]:12.0f}{costs[1]:12.0f}")

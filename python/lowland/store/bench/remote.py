@@ -14,8 +14,9 @@ from lowland.store.bench.blocks import Blocks
 from lowland.store.bench.peers import Call, Peer, Valkey, turned
 from lowland.store.bench.throughput import OURS, Plan
 from lowland.store.daemon import connect
-from lowland.store.etcd import free_ports
-from lowland.store.testbed import Loopback, Namespaces, Testbed, wait_until
+from lowland.store.networks import Loopback, Namespaces
+from lowland.store.programs import free_ports
+from lowland.store.testbed import Testbed, wait_until
 from lowland.tables import format_table
 
 HOLDER, READER = 0, 1
@@ -26,8 +27,7 @@ class TwoHosts:
     """Puts on one and gets on the other. The reader keeps no copy, so every get crosses the link."""
 
     def __init__(self, testbed: Testbed, plan: Plan) -> None:
-        batch_bytes = plan.batch * plan.workload.value_bytes
-        hosts = [testbed.add_host(f"--memory={calls * batch_bytes}") for calls in (plan.calls, 2)]
+        hosts = [testbed.add_host(f"--memory={calls * plan.batch_bytes}") for calls in (plan.calls, 2)]
         testbed.settle()
         self._holder, self._reader = (connect(host.socket, threads=plan.threads) for host in hosts)
 
@@ -94,7 +94,7 @@ def _prepare(name: str, peer: Peer, plan: Plan, source: Blocks, target: Blocks) 
             get()
         seconds = time.monotonic() - start
         verify(plan.calls - 1)
-        return plan.calls * plan.batch * plan.workload.value_bytes / 1e9 / seconds
+        return plan.lap_bytes / 1e9 / seconds
 
     return lap
 
@@ -108,7 +108,6 @@ def _open_network() -> Loopback:
 
 
 def report(plan: Plan, valkey: str | None) -> None:
-    total_bytes = plan.calls * plan.batch * plan.workload.value_bytes
     source, target = (
         Blocks(plan.workload, plan.batch, plan.device, seed=0),
         Blocks(plan.workload, plan.batch, plan.device),
@@ -128,14 +127,15 @@ def report(plan: Plan, valkey: str | None) -> None:
                 )
         laps = {name: _prepare(name, peer, plan, source, target) for name, peer in peers.items()}
         if shutil.which("iperf3"):
-            laps |= {f"iperf3 -P {streams}": partial(_iperf3, network, total_bytes, streams) for streams in (1, 4)}
+            laps |= {f"iperf3 -P {streams}": partial(_iperf3, network, plan.lap_bytes, streams) for streams in (1, 4)}
         else:
             print("iperf3 is not on PATH, so it is left out")
         rates = dict(
             zip(laps, zip(*([lap() for lap in laps.values()] for _ in range(plan.laps)), strict=True), strict=True)
         )
     print(
-        f"\n{plan.workload.title}, {plan.batch} keys a call, {total_bytes / 2**30:.2f} GiB a lap, over {network.title}"
+        f"\n{plan.workload.title}, {plan.batch} keys a call, "
+        f"{plan.lap_bytes / 2**30:.2f} GiB a lap, over {network.title}"
     )
     ours = statistics.median(rates[OURS])
     rows = [

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from lowland.store.client import Store
+from lowland.store.programs import private_bytes
 from lowland.store.testbed import Host, Testbed
 from lowland.tables import format_table
 
@@ -30,14 +31,10 @@ def _cost(hosts: list[Host]) -> tuple[float, float]:
     def busy_ns(host: Host) -> int:
         return time.clock_gettime_ns(~host.process.pid << 3 | 2)  # the process's CPU clock
 
-    def private_kib(host: Host) -> int:
-        with open(f"/proc/{host.process.pid}/status") as status:
-            return next(int(line.split()[1]) for line in status if line.startswith("RssAnon"))
-
     before, start = sum(map(busy_ns, hosts)), time.monotonic_ns()
     time.sleep(2)
     share = (sum(map(busy_ns, hosts)) - before) / (time.monotonic_ns() - start) / len(hosts)
-    return share, statistics.mean(map(private_kib, hosts)) / 1024
+    return share, statistics.mean(private_bytes(host.process.pid) for host in hosts) / 2**20
 
 
 def _median_ms(call: Callable[[list[str]], object], batches: list[list[str]]) -> str:

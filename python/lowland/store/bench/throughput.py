@@ -26,6 +26,15 @@ class Plan(NamedTuple):
     threads: int
     device: str
 
+    @property
+    def batch_bytes(self) -> int:
+        return self.batch * self.workload.value_bytes
+
+    @property
+    def lap_bytes(self) -> int:
+        """Of all processes together."""
+        return self.processes * self.calls * self.batch_bytes
+
 
 # By peer and direction: each lap's start and end.
 Times = dict[tuple[str, str], list[tuple[float, float]]]
@@ -50,12 +59,11 @@ def _timed(calls: list[Call]) -> tuple[float, float]:
 def _run_laps(plan: Plan, rank: int, valkey: str | None) -> Times:
     source = Blocks(plan.workload, plan.batch, plan.device, seed=rank)
     target = Blocks(plan.workload, plan.batch, plan.device)
-    batch_bytes = plan.batch * plan.workload.value_bytes
     peers: dict[str, Peer] = {OURS: Lowland(rank)}
     if plan.device == "cpu":
-        peers["plain copy"] = PlainCopy(plan.calls, batch_bytes)
+        peers["plain copy"] = PlainCopy(plan.calls, plan.batch_bytes)
     else:
-        peers["pinned copy"] = PinnedCopy(plan.calls, batch_bytes, plan.device)
+        peers["pinned copy"] = PinnedCopy(plan.calls, plan.batch_bytes, plan.device)
     if valkey:
         peers["Valkey"] = Valkey(rank, valkey)
 
@@ -90,10 +98,9 @@ def _work(plan: Plan, rank: int, store: str, valkey: str | None) -> Times | None
 
 def measure(plan: Plan, valkey_program: str | None) -> dict[tuple[str, str], list[float]]:
     """By peer and direction, the GB/s of all processes together in each lap. The first is over fresh memory."""
-    total_bytes = plan.processes * plan.calls * plan.batch * plan.workload.value_bytes
     context = multiprocessing.get_context("fork")
     with (
-        temporary_store("--memory", str(total_bytes)) as store,
+        temporary_store("--memory", str(plan.lap_bytes)) as store,
         valkey_server(valkey_program) if valkey_program else contextlib.nullcontext() as valkey,
         ProcessPoolExecutor(plan.processes, context, _join, (context.Barrier(plan.processes),)) as workers,
     ):
@@ -101,7 +108,7 @@ def measure(plan: Plan, valkey_program: str | None) -> dict[tuple[str, str], lis
         results = [times for future in futures if (times := future.result())]
     return {
         measured: [
-            total_bytes / 1e9 / (max(end for _, end in lap) - min(start for start, _ in lap))
+            plan.lap_bytes / 1e9 / (max(end for _, end in lap) - min(start for start, _ in lap))
             for lap in zip(*(times[measured] for times in results), strict=True)
         ]
         for measured in results[0]
@@ -110,9 +117,8 @@ def measure(plan: Plan, valkey_program: str | None) -> dict[tuple[str, str], lis
 
 def report(plan: Plan, valkey_program: str | None) -> None:
     rates = measure(plan, valkey_program)
-    pool_bytes = plan.processes * plan.calls * plan.batch * plan.workload.value_bytes
     print(
-        f"\n{plan.workload.title}, {plan.batch} keys a call, {plan.device}, pool {pool_bytes / 2**30:.2f} GiB, "
+        f"\n{plan.workload.title}, {plan.batch} keys a call, {plan.device}, pool {plan.lap_bytes / 2**30:.2f} GiB, "
         f"processes: {plan.processes}, copy threads each: {plan.threads}"
     )
     print(f"{'GB/s':14}{'put':>8}{'get':>8}{'first put':>12}{'lowland over it: put':>24}{'get':>8}")

@@ -30,9 +30,12 @@ UNKNOWN_KEY = -3102
 LEASE_EXPIRED = -3106
 
 
-def _table(otherwise: int = FAILED, **codes: int) -> tuple[int, ...]:
+Table = tuple[int, ...]
+
+
+def _table(**codes: int) -> Table:
     by_outcome = {core.DONE: OK} | {getattr(core, name): code for name, code in codes.items()}
-    return tuple(by_outcome.get(outcome, otherwise) for outcome in range(256))
+    return tuple(by_outcome.get(outcome, FAILED) for outcome in range(256))
 
 
 # The code for each of the store's outcomes, by the kind of call.
@@ -42,6 +45,14 @@ OF_LOOKUP = _table(MISSING=UNKNOWN_KEY, UNFINISHED=WRONG_STATE)
 OF_DIRECT_COPY = _table(DUPLICATE=OK, NOT_HELD=UNKNOWN_KEY, UNFINISHED=WRONG_STATE, EXPIRED=LEASE_EXPIRED)
 OF_FINISH = _table(DUPLICATE=OK, NOT_HELD=BAD_ARGUMENT)
 OF_RELEASE = _table(NOT_HELD=LEASE_EXPIRED)
+
+_REASONS = {
+    core.FULL: "no room for a value: the pool is too small, or leases and reservations fill it",
+    core.WRONG_SIZE: "the size given for a key is not that of its value",
+    core.NOT_HELD: "this process has neither allocated nor leased a key or address that it named",
+    core.EXPIRED: "an address was read without a live lease",
+    core.DISK_FAILED: "a key is gone, but its file could not be removed",
+}
 
 # What a call can raise that MemCache gives a code for. A TypeError passes, as it does there.
 FAILURES = (OSError, ValueError, RuntimeError, MemoryError)
@@ -57,6 +68,19 @@ def explain(reason: object, code: int) -> int:
         _last_told = str(reason)
         log.warning("lowland store: %s", reason)
     return code
+
+
+def explain_outcomes(outcomes: bytes) -> None:
+    """Log the first kind of failure among them that is more than a miss."""
+    for outcome, reason in _REASONS.items():
+        if outcome in outcomes:
+            explain(reason, FAILED)
+            return
+
+
+def of_outcomes(table: Table, outcomes: bytes) -> list[int]:
+    explain_outcomes(outcomes)
+    return [table[outcome] for outcome in outcomes]
 
 
 def of_failure(failure: Exception, bad_argument: int = BAD_ARGUMENT) -> int:

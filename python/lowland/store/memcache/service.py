@@ -15,6 +15,7 @@ from lowland.store import etcd
 from lowland.store.daemon import PROGRAM
 from lowland.store.memcache import cluster, codes
 from lowland.store.memcache.config import LocalConfig, MetaConfig
+from lowland.store.programs import free_ports, with_parent
 
 POLL_SECONDS = 0.05
 
@@ -53,9 +54,9 @@ def _own_etcd(config: MetaConfig) -> Iterator[None]:
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     folder = os.path.join(state, "lowland", f"etcd-{url.rpartition(':')[2]}")
     os.makedirs(folder, 0o700, exist_ok=True)
-    peer = f"http://127.0.0.1:{etcd.free_ports(1)[0]}"
+    peer = f"http://127.0.0.1:{free_ports(1)[0]}"
     command = etcd.command(folder, url, [peer], 0, cluster.tls_files(config))
-    with subprocess.Popen(command, preexec_fn=etcd.with_parent()) as server:
+    with subprocess.Popen(command, preexec_fn=with_parent()) as server:
         try:
             yield
         finally:

@@ -1,19 +1,16 @@
 """DistributedObjectStore: MemCache's argument rules and return codes over the store's client."""
 
-import copy
 import json
 import operator
-import os
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowland._core import store as core
 from lowland.store.buffers import Pieces
-from lowland.store.daemon import connect
-from lowland.store.memcache import cluster, codes
+from lowland.store.memcache import codes
 from lowland.store.memcache.codes import AUTO, BAD_ARGUMENT, DRAM, FAILED, G2H, G2L, H2G, L2G, NOT_INITIALISED, OK, SSD
-from lowland.store.memcache.config import LocalConfig, RangeError
+from lowland.store.memcache.config import LocalConfig
+from lowland.store.memcache.process import shared
 from lowland.store.memcache.values import HOST_RANK, MAX_REPLICAS, KeyInfo, ReplicateConfig
 
 MAX_DEVICE_ID = 383
@@ -24,36 +21,6 @@ PUTS, GETS = (L2G, H2G), (G2L, G2H)
 Keys = Sequence[str]
 Numbers = Sequence[int]
 Layers = Sequence[Sequence[int]]
-
-
-class _Process:
-    """The one client that all of a process's stores share."""
-
-    client: core.Client | None = None
-    config: LocalConfig | None = None
-    lease_ms = 0
-    in_cluster = False
-    lock = threading.Lock()
-
-
-os.register_at_fork(after_in_child=lambda: setattr(_Process, "lock", threading.Lock()))
-
-
-def _batch(
-    keys: Sequence[Any], table: tuple[int, ...], call: Callable[[core.Client], bytes], bad_argument: int = BAD_ARGUMENT
-) -> list[int]:
-    """A code for each key. A failure of the whole call is given for all of them."""
-    if not 0 < len(keys) <= core.MAX_BATCH:
-        return [BAD_ARGUMENT] if len(keys) else []
-    if not (client := _Process.client):
-        return [NOT_INITIALISED] * len(keys)
-    try:
-        outcomes = call(client)
-    except codes.FAILURES as failure:
-        return [codes.of_failure(failure, bad_argument)] * len(keys)
-    if core.FULL in outcomes:
-        codes.explain("no room for a value: the pool is too small, or leases and reservations fill it", FAILED)
-    return [table[outcome] for outcome in outcomes]
 
 
 class _Refused(RuntimeError):
@@ -83,7 +50,7 @@ def _placement(
     if len(set(ranks)) < len(ranks) or len(ranks) > replicas or (single and len(ranks) == 1 < replicas):
         raise _Refused(f"preferredLocalServiceIDs is {ranks}, which does not fit replicaNum {replicas}")
     binding = ranks if single or len(ranks) > 1 else []
-    if _Process.in_cluster:
+    if shared.in_cluster:
         return replicas, tuple(ranks), bool(binding)
     needed = max([replicas, *(rank + 1 for rank in binding)])
     if needed > 1 and needed > (connected := json.loads(client.status())["clients"]):
@@ -111,31 +78,18 @@ def _get(keys: Keys, starts: Any, sizes: Any, direct: int, *, single: bool, laye
 
 
 def _copy(keys: Keys, call: Callable[[core.Client], bytes], single: bool, layers: bool) -> list[int]:
-    if layers and not _Process.client:
+    if layers and not shared.client:
         return [BAD_ARGUMENT] if single else []
-    return _batch(keys, codes.OF_COPY, call, BAD_ARGUMENT if single or layers else FAILED)
+    return shared.batch(keys, codes.OF_COPY, call, BAD_ARGUMENT if single or layers else FAILED)
 
 
 def _copy_directly(addresses: Numbers, starts: Any, sizes: Any, direct: int, most_pieces: int) -> int:
-    if not (client := _Process.client):
-        return NOT_INITIALISED
-    try:
-        _check_direction(direct, PUTS + GETS, ValueError)
+    def call(client: core.Client) -> int:
+        _check_direction(direct, PUTS + GETS, _Refused)
         outcomes = (client.write if direct in PUTS else client.read)(addresses, starts, sizes, most_pieces)
-    except codes.FAILURES as failure:
-        return codes.of_failure(failure, FAILED)
-    return codes.first_failure([codes.OF_DIRECT_COPY[outcome] for outcome in outcomes])
+        return codes.first_failure(codes.of_outcomes(codes.OF_DIRECT_COPY, outcomes))
 
-
-def _rows(keys: Keys, call: Callable[[core.Client], list[Any]]) -> list[Any]:
-    """What the call gives, or nothing if it fails."""
-    if not (client := _Process.client) or not len(keys):
-        return []
-    try:
-        return call(client)
-    except codes.FAILURES as failure:
-        codes.of_failure(failure)
-        return []
+    return shared.code(call, FAILED)
 
 
 def _valid(key: str | bytes) -> bool:
@@ -144,77 +98,34 @@ def _valid(key: str | bytes) -> bool:
     return 0 < len(key.encode(errors="replace") if isinstance(key, str) else key) <= core.MAX_KEY_BYTES
 
 
-def _connect(config: LocalConfig | None, donated_bytes: int) -> tuple[core.Client, dict[str, Any]]:
-    """Gives the daemon's status too."""
-    timeout = (config or LocalConfig()).client_timeout_seconds
-    wants_cluster = config and cluster.names_cluster(config)
-    try:
-        client = connect(donated_bytes=donated_bytes, timeout=timeout, start=not wants_cluster)
-    except ConnectionError:
-        if not config or not wants_cluster or os.environ.get("LOWLAND_STORE"):
-            raise
-        cluster.start_member(config, donated_bytes)
-        client, wants_cluster = connect(donated_bytes=donated_bytes, timeout=timeout), False
-    status = json.loads(client.status())
-    if config and wants_cluster and "cluster" not in status:
-        cluster.stay_alone(config, f"the store at {status['socket']} is already running, outside any cluster")
-    return client, status
-
-
-def _describe(client: core.Client, keys: Keys) -> list[Any]:
-    return client.find_holders(keys) if _Process.in_cluster else client.describe(keys)
-
-
 class DistributedObjectStore:
     """Failures are return codes, whose reasons go to the logger `lowland.store`. Only a wrong type raises."""
 
     def setup(self, config: LocalConfig) -> int:
         if not isinstance(config, LocalConfig):
             raise TypeError(f"expected a LocalConfig, not {type(config).__name__}")
-        if _Process.config or _Process.client:
-            return OK
-        try:
-            config.check()
-        except ValueError as failure:
-            return codes.explain(failure, BAD_ARGUMENT if isinstance(failure, RangeError) else FAILED)
-        _Process.config = copy.copy(config)
-        return OK
+        return shared.configure(config)
 
     def init(self, device_id: int, init_bm: bool = True) -> int:
         if not 0 <= operator.index(device_id) <= MAX_DEVICE_ID:
             return codes.explain(f"device_id is {device_id}; expected 0 to {MAX_DEVICE_ID}", BAD_ARGUMENT)
-        with _Process.lock:
-            if _Process.client:
-                return OK
-            try:
-                config = _Process.config or LocalConfig.from_environment()
-                donated_bytes = config.donated_bytes() if config and init_bm else 0
-                client, status = _connect(config, donated_bytes)
-            except codes.FAILURES as failure:
-                return codes.explain(failure, FAILED)
-            if config and config.ubs_io_enable and not status["disk"]:
-                codes.log.warning("lowland store: ubs_io.enable has no effect; use `lowland store serve --disk`")
-            _Process.client, _Process.lease_ms, _Process.in_cluster = client, status["lease_ms"], "cluster" in status
-        return OK
+        return shared.open(donates=init_bm)
 
     def close(self) -> int:
-        with _Process.lock:
-            client, _Process.client, _Process.config = _Process.client, None, None
-        if client:
-            client.close()
+        shared.close()
         return OK
 
     def get_local_service_id(self) -> int:
-        if not (client := _Process.client):
+        if not (client := shared.client):
             return NO_RANK
         try:
-            return json.loads(client.status())["cluster"]["rank"] if _Process.in_cluster else HOST_RANK
+            return json.loads(client.status())["cluster"]["rank"] if shared.in_cluster else HOST_RANK
         except (*codes.FAILURES, KeyError) as failure:
             return codes.explain(failure, NO_RANK)
 
     def register_buffer(self, buffer_ptr: int, size: int) -> int:
         """Only checks its arguments: it is the pool that is registered with a GPU, not the caller's memory."""
-        if not _Process.client:
+        if not shared.client:
             return NOT_INITIALISED
         return OK if min(operator.index(buffer_ptr), operator.index(size)) > 0 else BAD_ARGUMENT
 
@@ -227,7 +138,7 @@ class DistributedObjectStore:
             placement = _placement(client, replicateConfig, True, _Refused)
             return client.put([key], pieces.starts, pieces.sizes, MAX_LAYERS, *placement)
 
-        return _batch([key], codes.OF_COPY, call)[0]
+        return shared.batch([key], codes.OF_COPY, call)[0]
 
     def put_batch(self, keys: Keys, values: Sequence[Any], replicateConfig: ReplicateConfig | None = None) -> int:
         pieces = Pieces(values, writable=False)
@@ -238,7 +149,7 @@ class DistributedObjectStore:
                 raise _Refused(f"a key is empty, or longer than {core.MAX_KEY_BYTES} bytes")
             return client.put(keys, pieces.starts, pieces.sizes, MAX_LAYERS, *placement)
 
-        return codes.first_failure(_batch(keys, codes.OF_COPY, call))
+        return codes.first_failure(shared.batch(keys, codes.OF_COPY, call))
 
     def put_from(
         self, key: str, buffer_ptr: int, size: int, direct: int = H2G, replicateConfig: ReplicateConfig | None = None
@@ -279,8 +190,12 @@ class DistributedObjectStore:
         return self.get_batch([key])[0]
 
     def get_batch(self, keys: Keys, /) -> list[bytes]:
-        values = _rows(keys, lambda client: client.get_bytes(keys)[1])
-        return [value or b"" for value in values or [None] * len(keys)]
+        def call(client: core.Client) -> list[bytes]:
+            outcomes, values = client.get_bytes(keys)
+            codes.explain_outcomes(outcomes)
+            return [value or b"" for value in values]
+
+        return shared.rows(keys, call) or [b""] * len(keys)
 
     def get_into(self, key: str, buffer_ptr: int, size: int, direct: int = G2H) -> int:
         return _get([key], [buffer_ptr], [size], direct, single=True, layers=False)[0]
@@ -298,38 +213,34 @@ class DistributedObjectStore:
         return self.batch_is_exist([key])[0]
 
     def batch_is_exist(self, keys: Keys) -> list[int]:
-        return _batch(keys, codes.OF_EXISTS, lambda client: client.exists(keys))
+        return shared.batch(keys, codes.OF_EXISTS, lambda client: client.exists(keys))
 
     def get_key_info(self, key: str, flag: int = 0) -> KeyInfo:
         return (self.batch_get_key_info([key], flag) or [KeyInfo()])[0]
 
     def batch_get_key_info(self, keys: Keys, flag: int = 0) -> list[KeyInfo]:
         """`flag` 1 hides the values that are only on disk."""
+        describe = core.Client.find_holders if shared.in_cluster else core.Client.describe
         return [
             KeyInfo(size, SSD if on_disk else DRAM, address, *ranks)
             if outcome == core.DONE and not (on_disk and flag == 1)
             else KeyInfo()
-            for outcome, size, address, on_disk, *ranks in _rows(keys, lambda client: _describe(client, keys))
+            for outcome, size, address, on_disk, *ranks in shared.rows(keys, lambda client: describe(client, keys))
         ]
 
     def remove(self, key: str, /) -> int:
         return self.remove_batch([key])[0]
 
     def remove_batch(self, keys: Keys, /) -> list[int]:
-        return _batch(keys, codes.OF_LOOKUP, lambda client: client.remove(keys))
+        return shared.batch(keys, codes.OF_LOOKUP, lambda client: client.remove(keys))
 
     def remove_all(self) -> int:
-        if not (client := _Process.client):
-            return NOT_INITIALISED
-        try:
-            client.clear()
-        except codes.FAILURES as failure:
-            return codes.of_failure(failure)
-        return OK
+        return shared.code(core.Client.clear)
 
     def batch_alloc(self, keys: Keys, sizes: Numbers, media: int = DRAM, leaseTtlMs: int = 0) -> list[int]:
         """An address for each key, or 0. The space is host memory, whichever medium is asked for."""
-        rows = _rows(keys, lambda client: client.reserve(keys, sizes, leaseTtlMs))
+        rows = shared.rows(keys, lambda client: client.reserve(keys, sizes, leaseTtlMs))
+        codes.explain_outcomes(bytes(outcome for outcome, *_ in rows))
         return [address for _, _, address, _ in rows] or [0] * len(keys)
 
     def batch_copy(
@@ -351,22 +262,22 @@ class DistributedObjectStore:
             published = iter(client.publish([key for key, bad in zip(keys, failed, strict=True) if not bad]))
             return bytes(next(discarded if bad else published) for bad in failed)
 
-        return _batch(keys, codes.OF_FINISH, call)
+        return shared.batch(keys, codes.OF_FINISH, call)
 
     def batch_add_lease(self, keys: Keys, leaseTtlMs: int = 0) -> list[int]:
-        return _batch(keys, codes.OF_LOOKUP, lambda client: client.lease(keys, leaseTtlMs or _Process.lease_ms))
+        return shared.batch(keys, codes.OF_LOOKUP, lambda client: client.lease(keys, leaseTtlMs or shared.lease_ms))
 
     def batch_remove_lease(self, keys: Keys) -> int:
         return codes.first_failure(
-            _batch(keys, codes.OF_RELEASE, lambda client: client.release(keys)) or [BAD_ARGUMENT]
+            shared.batch(keys, codes.OF_RELEASE, lambda client: client.release(keys)) or [BAD_ARGUMENT]
         )
 
     def prefetch(self, keys: Keys, src_media: int = SSD, dst_media: int = DRAM, flags: int = 0) -> int:
         if (src_media, dst_media) != (SSD, DRAM):
             return codes.explain("prefetch moves values only from SSD to DRAM", BAD_ARGUMENT)
-        return codes.first_failure(_batch(keys, codes.OF_LOOKUP, lambda client: client.prefetch(keys)))
+        return codes.first_failure(shared.batch(keys, codes.OF_LOOKUP, lambda client: client.prefetch(keys)))
 
     def evict(self, keys: Keys, src_media: int = DRAM, dst_media: int = SSD, flags: int = 0) -> int:
         if (src_media, dst_media) != (DRAM, SSD):
             return codes.explain("evict moves values only from DRAM to SSD", BAD_ARGUMENT)
-        return codes.first_failure(_batch(keys, codes.OF_LOOKUP, lambda client: client.spill(keys)))
+        return codes.first_failure(shared.batch(keys, codes.OF_LOOKUP, lambda client: client.spill(keys)))

@@ -140,3 +140,13 @@ def test_a_lone_approximation_in_ptx_is_its_function(check, name, function):
 def test_other_assembly_is_refused(traced, text, dtype):
     with pytest.raises(NotImplementedError, match="inline assembly"):
         traced(lambda: tl.inline_asm_elementwise(text, "=r,r", [tl.zeros((2,), dtype)], dtype, True, 1))
+
+
+def test_tritons_own_combining_functions_can_be_borrowed(check):
+    @triton.jit
+    def folds(x):
+        total, product = tl.reduce(x, 0, tl.standard._sum_combine), tl.reduce(x, 0, tl.standard._prod_combine)
+        least, most = tl.reduce(x, 0, tl.standard._elementwise_min), tl.reduce(x, 0, tl.standard._elementwise_max)
+        return tl.join(tl.join(total, product), tl.join(least, most))
+
+    check(folds, torch.tensor([2.0, 3.0, 7.0]), want=[[12.0, 2.0], [42.0, 7.0]])

@@ -1,4 +1,5 @@
 import copy
+import itertools
 import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.backends.ascend.runtime import max_autotune
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.libentry import libentry, libtuner
 
@@ -226,3 +228,28 @@ def test_a_config_can_be_copied_edited_and_rebuilt():
     edited = copy.copy(config)
     edited.num_warps = 16
     assert (config.all_kwargs()["num_warps"], edited.all_kwargs()["num_warps"]) == (2, 16)
+
+
+def test_max_autotune_varies_the_options_that_are_named():
+    base = blocks(64, 128, num_warps=2)
+    options = {"num_stages": [1, 2], "unit_flag": (True, False)}
+    kernel = max_autotune(base, ["n"], kernel_type="cube", restore_value=["total"], **options)(accumulate)
+    seen = [(each.kwargs["BLOCK"], each.num_stages, each.kwargs["unit_flag"]) for each in kernel.configs]
+    assert seen == list(itertools.product((64, 128), *options.values()))
+    assert {each.num_warps for each in kernel.configs} == {2} and base == blocks(64, 128, num_warps=2)
+    assert launch(kernel) == {3}
+
+
+@pytest.mark.parametrize(
+    "options, error", [({"unit_flag": True}, ValueError), ({"kernel_type": "x"}, ValueError), ({"typo": [1]}, KeyError)]
+)
+def test_max_autotune_refuses_bad_options(options, error):
+    with pytest.raises(error, match=next(iter(options))):
+        max_autotune(blocks(64), ["n"], **options)
+
+
+def test_ascends_lists_of_block_sizes():
+    configs = triton.runtime.autotuner.get_autotune_cv_config(BM_list=[8], multibuffer=[True])
+    assert [each.kwargs for each in configs] == [
+        {"BLOCK_M": 8, "BLOCK_N": columns, "multibuffer": True} for columns in (16, 32, 64, 128)
+    ]

@@ -1,5 +1,6 @@
-from builtins import tuple
+from builtins import slice, tuple
 
+from lowland.jit import constexpr_function  # Triton 3.4 had it here
 from lowland.language import *
 
 # Triton-Ascend 3.2 had these here.

@@ -1,4 +1,4 @@
-from builtins import tuple
+from builtins import slice, tuple
 
 from lowland.language import *
 from lowland.language.constant import plain as _constexpr_to_value

@@ -1,1 +1,1 @@
-from lowland.jit.errors import InterpreterError, OutOfResources, PTXASError
+from lowland.jit.errors import InterpreterError, OutOfResources, PTXASError, TritonError

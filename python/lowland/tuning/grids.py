@@ -52,4 +52,4 @@ def block_configs(
 ) -> list[Config]:
     """get_autotune_cube_config, and its fellows for cv and vector, which differ only in options without effect."""
     blocks = (Config({"BLOCK_M": rows, "BLOCK_N": columns}) for rows in BM_list for columns in BN_list)
-    return [each for config in blocks for each in get_max_configs(config, **options)]
+    return [each for config in blocks for each in get_max_configs(config, "mixcv", **options)]

@@ -16,6 +16,7 @@ _CALLS = 5
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser("lowland bench check", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="KERNEL", help="run only these")
     parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], default="float32")
     parser.add_argument("--tokens", type=positive, default=512, help="rows of data (default: 512)")
     parser.add_argument("--rounds", type=positive, default=5, help="turns that each mode takes (default: 5)")
@@ -26,7 +27,7 @@ def main(arguments: list[str]) -> int:
     from lowland.cli.bench.kernels import cases, measure
 
     rows, ratios = [["kernel", *_MODES]], []
-    for name, build in cases.BUILDERS.items():
+    for name, build in cases.chosen(options.names, parser.error).items():
         case = build(cases.Data("cpu", getattr(torch, options.dtype), options.tokens))
         samples: list[list[float]] = [[] for _ in _MODES]
         for _ in range(options.rounds):  # in turns, so that a noisy moment hits all of them

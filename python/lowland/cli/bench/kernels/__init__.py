@@ -60,8 +60,7 @@ def main(arguments: list[str]) -> int:
 
     from lowland.cli.bench.kernels import cases, measure
 
-    if unknown := [name for name in options.names if name not in cases.BUILDERS]:
-        parser.error(f"no kernel is called {unknown[0]!r}; there are {', '.join(cases.BUILDERS)}")
+    builders = cases.chosen(options.names, parser.error)
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU, and a build of PyTorch that can use it")
 
@@ -70,7 +69,7 @@ def main(arguments: list[str]) -> int:
     data = cases.Data(options.device, getattr(torch, options.dtype), tokens)
     try:
         with _empty_cache():
-            results = {name: bench.run(name, cases.BUILDERS[name](data)) for name in options.names or cases.BUILDERS}
+            results = {name: bench.run(name, build(data)) for name, build in builders.items()}
     except measure.WrongResult as error:
         print(f"{parser.prog}: {error}", file=sys.stderr)
         return 1

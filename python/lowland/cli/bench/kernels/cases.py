@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.nn import functional
@@ -120,3 +120,10 @@ BUILDERS = {
     build.__name__: build
     for build in (residual_add, gated_silu, softmax, layer_norm, rotary, log_probability, gather_rows, transpose)
 }
+
+
+def chosen(names: list[str], refuse: Callable[[str], NoReturn]) -> dict[str, Callable[[Data], Case]]:
+    """The builders of these names, or all of them."""
+    if unknown := [name for name in names if name not in BUILDERS]:
+        refuse(f"no kernel is called {unknown[0]!r}; there are {', '.join(BUILDERS)}")
+    return {name: BUILDERS[name] for name in names or BUILDERS}

@@ -9,7 +9,6 @@ form a new process group and reconnect to the store. Every answer is compared wi
 import argparse
 import os
 import random
-import subprocess
 import sys
 import tempfile
 import time
@@ -21,7 +20,8 @@ import torch.distributed as dist
 import transformers
 from generate import PAGE, Model, Prefixes, generate, warm_up
 
-from lowland.store.daemon import PROGRAM
+from lowland.store import Store
+from lowland.store.daemon import temporary_store
 
 RANKS, LONGEST_PROMPT, NEW_TOKENS = 2, 12 * PAGE, 12
 SAMPLES = 12
@@ -111,18 +111,17 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=60)
     parser.add_argument("--load", type=float, default=RANKS, help="the cores to keep busy, on average")
     options = parser.parse_args()
-    if options.load <= 0:
-        parser.error("--load must be above 0")
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["LOWLAND_STORE"] = socket = f"{folder}/socket"
-        os.environ["OMP_WAIT_POLICY"] = "passive"  # the ranks may have more threads than there are cores
-        command = [PROGRAM, "--with-parent", "--socket", socket, "--memory", "2MiB"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as daemon:
-            try:
-                daemon.stdout.readline()  # it serves from now on
-                torch.multiprocessing.spawn(run_rank, (options, folder, daemon.pid), RANKS)
-            finally:
-                daemon.terminate()
+    if not (options.minutes > 0 and options.load > 0):
+        parser.error("--minutes and --load must be above 0")
+    os.environ["OMP_WAIT_POLICY"] = "passive"  # the ranks may have more threads than there are cores
+    with tempfile.TemporaryDirectory() as folder, temporary_store("--memory", "2MiB") as socket:
+        os.environ["LOWLAND_STORE"] = socket
+        with Store() as store:
+            daemon = store.status()["pid"]
+        try:
+            torch.multiprocessing.spawn(run_rank, (options, folder, daemon), RANKS)
+        except torch.multiprocessing.ProcessExitedException as error:
+            sys.exit(str(error))
     print("no growth")
 
 

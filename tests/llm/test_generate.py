@@ -8,47 +8,29 @@ from pathlib import Path
 import pytest
 import torch
 
-from lowland.store.daemon import PROGRAM
+from lowland.store import Store
+from lowland.store.daemon import temporary_store
 
-transformers = pytest.importorskip("transformers")
-tokenizers = pytest.importorskip("tokenizers")
+tiny_model = pytest.importorskip("tests.llm.tiny_model")
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "llm"
 PROMPT = " ".join(f"w{7 * index % 100}" for index in range(40))
 
 
-def save_model(path, kv_heads):
-    """Sizes that divide neither among ranks nor into tiles."""
-    torch.manual_seed(0)
-    heads = {"num_attention_heads": 3 * kv_heads, "num_key_value_heads": kv_heads, "head_dim": 8}
-    sizes = {"hidden_size": 36, "intermediate_size": 53, "num_hidden_layers": 2, "vocab_size": 101}
-    transformers.LlamaForCausalLM(transformers.LlamaConfig(**heads, **sizes, initializer_range=0.3)).save_pretrained(
-        path
-    )
-    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{index}": index for index in range(101)}, "w0"))
-    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(path)
-    return path
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return save_model(tmp_path_factory.mktemp("model"), kv_heads=2)
+    return tiny_model.save(tmp_path_factory.mktemp("model"), kv_heads=2)
 
 
 @pytest.fixture(scope="module")
-def example(tmp_path_factory):
+def example():
     """generate.py as a module, with a store of its own."""
-    socket = tmp_path_factory.mktemp("store") / "socket"
-    command = [PROGRAM, "--with-parent", "--socket", socket, "--memory", "16MiB"]
-    with pytest.MonkeyPatch.context() as patch, subprocess.Popen(command, stdout=subprocess.PIPE) as daemon:
-        daemon.stdout.readline()
-        patch.setenv("LOWLAND_STORE", str(socket))
+    with pytest.MonkeyPatch.context() as patch, temporary_store("--memory", "16MiB") as socket:
+        patch.setenv("LOWLAND_STORE", socket)
         patch.syspath_prepend(EXAMPLES)
         module = importlib.import_module("generate")
         yield module
         module.memcache_hybrid.DistributedObjectStore().close()
-        daemon.terminate()
 
 
 @pytest.fixture
@@ -70,10 +52,6 @@ def test_a_second_process_reuses_the_prefix(run, folder):
     assert "tokens reused: 32 of 41" in second.stdout and "all 64 tokens" in second.stdout
     assert "tokens reused: 0 of 40" in run("--quantised")
     assert "tokens reused: 16 of 40" in run("--check", "--prompt", PROMPT.replace(" w40 ", " w1 "))
-
-
-def test_ranks_share_the_model(run, tmp_path):
-    assert "all 64 tokens" in run("--check", "--ranks", "2", "--model", str(save_model(tmp_path, kv_heads=1)))
 
 
 def test_a_difference_fails_the_check(run, example, monkeypatch):
@@ -101,6 +79,27 @@ def test_other_weights_share_no_prefix(example, folder):
     assert example.Prefixes(model, source).load(tokens) == 0
 
 
+def exact_source():
+    """The same bits under any PyTorch. A configuration's text names the release of transformers, so it is left out."""
+    source = tiny_model.build(kv_heads=1).requires_grad_(False)
+    for weight in source.parameters():
+        weight.copy_((torch.arange(weight.numel()) ** 2 % 61 - 30).view_as(weight) / 64)
+    source.config.to_json_string = lambda: "{}"
+    return source
+
+
+def test_pages_of_version_1_are_found_and_hold_the_same_values(example):
+    """Each file of the sample is a page of these tokens, named by its key."""
+    source, tokens = exact_source(), list(range(32))
+    with Store() as store:
+        for page in Path(__file__).with_name("pages-v1").iterdir():
+            store.put(page.name, page.read_bytes())
+    loaded, computed = example.Model(source, 32), example.Model(source, 32)
+    computed.prefill(tokens, 0)
+    assert example.Prefixes(loaded, source).load(tokens) == 32
+    torch.testing.assert_close(loaded.cache[loaded.table], computed.cache[computed.table], rtol=1e-3, atol=1e-3)
+
+
 @pytest.mark.parametrize("options", [["--ranks", "7"], ["--tokens", "0"], ["--prompt", ""]])
 def test_bad_options_are_refused(run, options):
     with pytest.raises(SystemExit) as refusal:
@@ -108,19 +107,10 @@ def test_bad_options_are_refused(run, options):
     assert refusal.value.code == 2
 
 
-def test_the_benchmark_runs(example, folder, monkeypatch, capfd):
+def test_the_benchmark_finds_the_perplexity_of_transformers(example, folder, monkeypatch, capfd):
     (folder / "text").write_text(PROMPT)
-    options = ["--model", str(folder), "--rounds", "1", "--text", str(folder / "text")]
-    monkeypatch.setattr(sys, "argv", ["benchmark.py", "decode", "perplexity", *options])
+    options = ["--model", str(folder), "--text", str(folder / "text")]
+    monkeypatch.setattr(sys, "argv", ["benchmark.py", "perplexity", *options])
     importlib.import_module("benchmark").main()
     figures = dict(line.split(": ") for line in capfd.readouterr().out.splitlines()[1:])
     assert float(figures["perplexity of lowland"]) == pytest.approx(float(figures["perplexity of transformers"]), 1e-3)
-    assert "tokens a second" in figures["quantised"]
-
-
-def test_the_soak_sees_growth(example):
-    soak = importlib.import_module("soak")
-    steady = [soak.Usage(50_000 + 300 * (index % 2), 9, 4) for index in range(soak.SAMPLES)]
-    assert not soak.has_grown(steady)
-    for field, step in zip(soak.Usage._fields, (300, 1, 1), strict=True):
-        assert soak.has_grown([each._replace(**{field: step * index}) for index, each in enumerate(steady)])

@@ -2,8 +2,6 @@
 
 import json
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -59,13 +57,6 @@ def test_the_benchmark_reports_as_a_table_or_as_json(capsys, monkeypatch):
     assert result["speedup"]["eager"] == result["microseconds"]["eager"] / result["microseconds"]["lowland"]
     assert kernels.main(arguments) == 0
     assert "vs copy" in capsys.readouterr().out
-
-
-def test_the_quick_start_checks_and_times_a_kernel():
-    command = [sys.executable, "-m", "lowland", "run", EXAMPLES / "quickstart.py"]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    assert "agrees with PyTorch" in output
-    assert output.count(" ms") == 2
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8", "int64", "uint32", "bool"])

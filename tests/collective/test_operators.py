@@ -13,7 +13,7 @@ import torch.distributed as dist
 import torch_npu
 
 from lowland.distributed.arithmetic import SUM, Quantised, reduction_of
-from lowland.distributed.gpus import SeparateGpus
+from lowland.distributed.transports.gpus import SeparateGpus
 
 FORMATS = [
     ("int8", 128),

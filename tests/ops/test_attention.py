@@ -3,7 +3,7 @@ import torch
 import torch_npu
 from torch_npu import npu_fusion_attention  # transformers does this wherever torch_npu can be imported
 
-from lowland.ops import attention
+from lowland.ops.attention import training
 
 B, N, KV, SQ, SK, D = 2, 4, 2, 5, 7, 8
 TRIANGLE = torch.ones(16, 16, dtype=torch.bool).triu(1)
@@ -18,8 +18,8 @@ LAYOUTS = {
 
 @pytest.fixture
 def qkv(monkeypatch):
-    monkeypatch.setattr(attention, "_SCORES_AT_ONCE", 2 * B * N * SK)
-    monkeypatch.setattr(attention, "_FEWEST_QUERIES", 1)
+    monkeypatch.setattr(training, "_SCORES_AT_ONCE", 2 * B * N * SK)
+    monkeypatch.setattr(training, "_FEWEST_QUERIES", 1)
     torch.manual_seed(0)
     return torch.randn(B, N, SQ, D), torch.randn(B, KV, SK, D), torch.randn(B, KV, SK, D - 2)
 
@@ -105,8 +105,11 @@ def test_dropout_follows_the_generator_and_its_mask():
         ({"prefix": [1]}, NotImplementedError),
         ({"sparse_mode": 7}, NotImplementedError),
         ({"pse": torch.zeros(B, N, 3, SK)}, NotImplementedError),
+        ({"actual_seq_kvlen": [3, 7]}, NotImplementedError),
         ({"keep_prob": 0}, ValueError),
-        ({"head_num": 3}, ValueError),
+        ({"head_num": 3}, RuntimeError),
+        ({"sink": torch.zeros(N + 1)}, ValueError),
+        ({"atten_mask": TRIANGLE}, ValueError),
         ({"input_layout": "NZ"}, ValueError),
     ],
 )

@@ -43,3 +43,42 @@ def test_permuting_has_gradients():
     torch_npu.npu_moe_token_unpermute(rows, row_map, shares).sum().backward()
     assert_close(x.grad, shares.sum(1, keepdim=True).expand(5, 4))
     assert_close(shares.grad, x.sum(1, keepdim=True).expand(5, 2))
+
+
+@pytest.mark.parametrize("by_rows", [False, True])
+def test_a_layer_of_experts_with_the_older_operators(by_rows):
+    x, logits, weights, bias, skip = (
+        torch.randn(shape, device="npu") for shape in ((5, 8), (5, 4), (4, 8, 3), (4, 3), (5, 3))
+    )
+    shares, chosen, row_idx = torch_npu.npu_moe_gating_top_k_softmax(logits, k=2)
+    assert_close((shares, chosen.long()), tuple(logits.softmax(1).topk(2)))
+    rows, row_map, experts = torch_npu.npu_moe_init_routing(x, row_idx, chosen, 5)
+    ends = torch_npu.npu_moe_compute_expert_tokens(experts, 4)
+    (results,) = torch_npu.npu_grouped_matmul([rows], [weights], group_list=ends, group_type=0, split_item=2)
+    row_map = row_map.view(2, 5).T.flatten() if by_rows else row_map
+    found = torch_npu.npu_moe_finalize_routing(results, skip, skip, bias, shares, row_map, chosen, 2 * by_rows)
+    each = torch.einsum("th,tkhn->tkn", x, weights[chosen]) + bias[chosen]
+    assert_close(found, 2 * skip + (each * shares[..., None]).sum(1))
+
+
+def test_finished_tokens_get_no_expert():
+    logits, finished = torch.eye(3, device="npu"), torch.tensor([False, True, False], device="npu")
+    assert torch_npu.npu_moe_gating_top_k_softmax(logits, finished)[1].tolist() == [[0], [3], [2]]
+
+
+@pytest.mark.parametrize(
+    "options, expected",
+    [
+        ({}, [0, 3]),
+        ({"group_count": 2}, [0, 1]),
+        ({"group_count": 2, "group_select_mode": 1}, [3, 4]),
+        ({"bias": torch.tensor([0.0, 0, 1, 0, 0, 0])}, [2, 0]),
+    ],
+)
+def test_gating_by_groups(options, expected):
+    scores = torch.tensor([[0.9, 0.2, 0.1, 0.7, 0.7, 0.1]])
+    shares, chosen, _ = torch_npu.npu_moe_gating_top_k(
+        scores.logit(), 2, norm_type=1, routed_scaling_factor=3, **options
+    )
+    assert chosen.tolist() == [expected]
+    assert_close(shares, 3 * scores[:, expected] / scores[:, expected].sum())

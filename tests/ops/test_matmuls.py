@@ -82,6 +82,39 @@ def test_grouped_matmul_of_separate_tensors_and_along_depth():
     assert_close(result, torch.stack((x[1][:, :2] @ weight[1][:2], x[1][:, 2:] @ weight[1][2:])))
 
 
+def test_bytes_that_are_said_to_be_int8_are_signed():
+    x1, x2, one = codes(3, 8).npu(), codes(8, 4).npu(), torch.ones(1, device="npu")
+    result = torch_npu.npu_quant_matmul(x1.view(torch.uint8), x2, one, x1_dtype=torch.int8, output_dtype=torch.int32)
+    assert torch.equal(result.cpu(), x1.cpu().int() @ x2.cpu().int())
+
+
+def test_weight_quant_batchmatmul():
+    x, weight, bias = torch.randn(3, 10), codes(10, 8, limit=8), torch.randn(1, 8)
+    steps, shifts = torch.rand(2, 3, 8)
+    runs = torch.arange(10) // 4
+    expected = x @ ((weight + shifts[runs]) * steps[runs]) + bias
+    options = on_npu(x=x, antiquant_scale=steps, antiquant_offset=shifts, bias=bias) | {"antiquant_group_size": 4}
+    for given in (weight.npu(), torch_npu.npu_convert_weight_to_int4pack(weight.int().npu())):
+        assert_close(torch_npu.npu_weight_quant_batchmatmul(weight=given, **options).cpu(), expected)
+    options |= on_npu(quant_scale=torch.tensor([2.0]), quant_offset=torch.tensor([5.0]))
+    result = torch_npu.npu_weight_quant_batchmatmul(weight=given, **options)
+    assert result.dtype is torch.int8
+    assert_close(result.cpu().float(), (2 * expected + 5).clamp(-128, 127), rtol=0, atol=0.501)
+    with pytest.raises(ValueError, match="do not divide the depth"):  # their length is 4, but nothing says so
+        torch_npu.npu_grouped_matmul(**on_npu(x=[x], weight=[weight], antiquant_scale=[steps]), group_type=-1)
+
+
+def test_products_of_floats():
+    x, weight = torch.randn(3, 4, 5, device="npu"), torch.randn(4, 5, 2, device="npu")
+    expected = torch.einsum("mbk,bkn->mbn", x, weight)
+    assert_close(torch_npu.npu_transpose_batchmatmul(x, weight, perm_x1=(1, 0, 2)), expected)
+    result = torch_npu.npu_transpose_batchmatmul(x.transpose(0, 1), weight, batch_split_factor=2)
+    assert_close(result, torch.stack(expected.flatten(1).chunk(2, 1)))
+    left, right, total = x[0].bfloat16(), x[1, :, :3].bfloat16(), torch.ones(5, 3, device="npu")
+    torch_npu._npu_matmul_add_fp32(left, right, total)
+    assert_close(total, 1 + left.float().T @ right.float())
+
+
 def test_mistakes_are_named():
     x, one = codes(4, 4).npu(), torch.ones(1, device="npu")
     with pytest.raises(NotImplementedError, match="npu_quant_matmul: group_sizes"):

@@ -87,24 +87,63 @@ def test_gradients_and_tracers_take_the_same_values():
         assert_close(torch.compile(layer, backend="eager", fullgraph=True)(*inputs), layer(*inputs))
 
 
-@pytest.mark.parametrize("width", [8, 5000])
-def test_dynamic_quant(width):
-    x, smooth = torch.randn(2, 3, width).half(), torch.rand(2, width).half()
-    x[0, 1] = 0
-    groups = torch.tensor([4, 6], dtype=torch.int32)
-    codes, scales = torch_npu.npu_dynamic_quant(x.npu(), smooth_scales=smooth.npu(), group_index=groups.npu())
-    smoothed = x.float() * smooth[[0, 0, 0, 0, 1, 1]].view(x.shape)
-    expected = smoothed.abs().amax(-1) / 127
-    assert torch.equal(scales.cpu(), expected)
-    assert torch.equal(codes.cpu(), (smoothed / expected[..., None]).nan_to_num().round().to(torch.int8))
+def test_rotating_in_place_spoils_what_autograd_saved():
+    weight, (query, key, cos) = torch.ones(8, device="npu", requires_grad=True), torch.rand(3, 3, 2, 8, device="npu")
+    product = weight * query
+    torch_npu.npu_apply_rotary_pos_emb(query, key, cos, cos)
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        product.sum().backward()
 
 
-def test_dynamic_quant_to_other_types():
-    x = torch.tensor([[7.0, -7, 1, 0, 2.5, -3.5, 0, -1], [1, float("nan"), 0, 0, 0, 0, 0, 0]], device="npu")
-    codes, scales = torch_npu.npu_dynamic_quant(x, dst_type=torch.quint4x2)
-    assert codes[0].item() & 0xFFFFFFFF == 0xF0C20197 and scales[0] == 1 and scales[1].isnan()
-    codes, scales = torch_npu.npu_dynamic_quant(x[:1], dst_type=torch_npu.float8_e4m3fn)
-    assert codes.dtype is torch.float8_e4m3fn and torch.equal(codes.float() * scales, x[:1])
+def turned(x, cos, sin, interleaved):
+    """As complex numbers."""
+    pairs = (x[..., ::2], x[..., 1::2]) if interleaved else x.chunk(2, -1)
+    result = torch.complex(*pairs) * torch.complex(cos, sin)
+    return torch.view_as_real(result).flatten(-2) if interleaved else torch.cat((result.real, result.imag), -1)
+
+
+@pytest.mark.parametrize(
+    "mode, cache_mode, axes",
+    [("half", "default", [0, 0, 1, 2]), ("interleaved", "interleave", [0, 1, 2, 0]), ("half", "default", None)],
+)
+def test_rotating_by_position(mode, cache_mode, axes):
+    positions, cache, query, key = torch.randint(9, (3, 5)), torch.randn(9, 8), torch.randn(5, 36), torch.randn(5, 12)
+    chosen = positions[axes or [0] * 4].T
+    cos, sin = cache[:, :4].gather(0, chosen)[:, None], cache[:, 4:].gather(0, chosen)[:, None]
+    heads = [each.view(5, -1, 12) for each in (query, key)]
+    expected = [torch.cat((turned(x[..., :8], cos, sin, mode != "half"), x[..., 8:]), -1).flatten(1) for x in heads]
+    given = (positions if axes else positions[0]).npu(), query.npu(), key.npu()
+    options = {"mrope_section": [2, 1, 1] if axes else [0, 0, 0], "rotary_mode": mode, "cache_mode": cache_mode}
+    assert_close(torch_npu.npu_mrope(*given, cache.npu(), 12, **options), expected, check_device=False)
+    if not axes:
+        torch_npu._npu_rotary_embedding(*given, 12, cache.npu(), True)
+        assert_close(given[1:], expected, check_device=False)
+
+
+def test_interleave_rope():
+    x, cos, sin = torch.randn(3, 2, 8), torch.randn(3, 1, 4), torch.randn(3, 1, 4)
+    result = torch_npu.npu_interleave_rope(x.npu(), cos.repeat(1, 1, 2).npu(), sin.repeat(1, 1, 2).npu())
+    close(result, turned(x, cos, sin, interleaved=True)[..., [0, 2, 4, 6, 1, 3, 5, 7]])
+
+
+def test_other_activations_and_norms():
+    x, gamma = torch.randn(3, 8, device="npu") * 6, torch.rand(8, device="npu")
+    wide = exact(x)
+    close(torch_npu.npu_gemma_rms_norm(x, gamma)[0], F.rms_norm(wide, [8], 1 + exact(gamma), 1e-6))
+    close(torch_npu.npu_gelu(x), wide * (1 + torch.erf(wide / 2**0.5)) / 2)
+    close(torch_npu.npu_silu(x), wide / (1 + (-wide).exp()))
+    close(torch_npu.npu_fast_gelu(x), wide / (1 + (-1.702 * wide).exp()))
+    for interleaved, (gate, other) in ((True, (wide[:, ::2], wide[:, 1::2])), (False, wide.chunk(2, 1))):
+        expected = F.silu(2 * gate.clamp(max=3)) / 2 * (other.clamp(-3, 3) + 0.5) * torch.tensor([[1], [1], [0]])
+        options = {"alpha": 2, "limit": 3, "bias": 0.5, "group_index": torch.tensor([1, 0, 1], device="npu")}
+        close(torch_npu.npu_clipped_swiglu(x, interleaved=interleaved, **options), expected)
+
+
+def test_top_k_top_p():
+    logits = torch.tensor([0.1, 0.4, 0.2, 0.3], device="npu").log().expand(4, 4)
+    p, k = torch.tensor([1, 0.75, 0.75, 0], device="npu"), torch.tensor([2, 4, 3, 4], device="npu")
+    kept = torch.tensor([[0, 1, 0, 1], [0, 1, 1, 1], [0, 1, 0, 1], [0, 1, 0, 0]], device="npu").bool()
+    assert torch.equal(torch_npu.npu_top_k_top_p(logits, p, k), logits.where(kept, -torch.inf))
 
 
 @pytest.mark.parametrize(

@@ -118,6 +118,49 @@ def test_decoding():
     assert_close(out.cpu(), torch.cat(expected).float())
 
 
+def test_the_older_operators():
+    (query, other), (key, value) = sequences([5, 1], HEADS), sequences([5, 5], KV_HEADS)
+    options = {"num_heads": HEADS, "num_key_value_heads": KV_HEADS, "scale_value": 0.2, "input_layout": "BSND"}
+    keys = key[None].npu(), value[None].npu()
+    for rows in (query, other):  # with a mask, next_tokens of 0 makes it causal, even for one query
+        mask = torch.zeros(len(rows), 5, dtype=torch.bool, device="npu")
+        result = torch_npu.npu_prompt_flash_attention(rows[None].npu(), *keys, atten_mask=mask, **options)
+        assert_close(result[0].cpu(), reference(rows, key, value, TRIANGLE[: len(rows), :5])[0].float())
+    result = torch_npu.npu_incre_flash_attention(other[None].npu(), *keys, actual_seq_lengths=[3], **options)
+    assert_close(result[0].cpu(), reference(other, key[:3], value[:3])[0].float())
+    out = torch.empty_like(query, device="npu")
+    torch_npu._npu_flash_attention_unpad(
+        query.npu(), key.npu(), value.npu(), torch.tensor([2, 3]), 0.2, HEADS, KV_HEADS, out
+    )
+    expected = [reference(query[part], key[part], value[part])[0] for part in (slice(2), slice(2, 5))]
+    assert_close(out.cpu(), torch.cat(expected).float())
+
+
+def test_merging_attention_over_parts_of_the_keys():
+    (query,), (key, value) = sequences([3], HEADS), sequences([7, 7], KV_HEADS)
+    parts = [reference(query, key[part], value[part]) for part in (slice(2), slice(0), slice(2, 7), slice(7))]
+    outs, totals = (
+        [each.flatten(0, 1).float().npu() for each, _ in parts],
+        [each.flatten().float().npu() for _, each in parts],
+    )
+    outs[1].fill_(torch.nan)
+    assert_close(torch_npu.npu_attention_update(totals[:3], outs[:3], 1), (outs[3], totals[3]))
+
+
+@pytest.mark.parametrize("mode, index", [("Norm", [[0, 2], [1, -1]]), ("PA", [0, 2, 4, -1])])
+def test_caching_latent_keys(mode, index):
+    kv, gamma, (cos, sin) = (torch.randn(shape, device="npu") for shape in ((2, 1, 2, 16), (8,), (2, 2, 1, 2, 8)))
+    caches = torch.zeros((2, 2, 1, 3, 8) if mode == "Norm" else (2, 2, 3, 1, 8), device="npu")
+    results = torch_npu.npu_kv_rmsnorm_rope_cache(
+        kv, gamma, cos, sin, torch.tensor(index).npu(), *caches, cache_mode=mode, is_output_kv=True
+    )
+    parts = torch_npu.npu_interleave_rope(kv[..., 8:], cos, sin), torch_npu.npu_rms_norm(kv[..., :8], gamma, 1e-5)[0]
+    assert_close(results[2:], parts)
+    expected = torch.zeros(2, 6, 8, device="npu")
+    expected[:, [0, 2, 4]] = torch.stack(parts).view(2, 4, 8)[:, :3]
+    assert_close(caches.view(2, 6, 8), expected)
+
+
 @pytest.mark.parametrize("nz", [False, True])
 def test_gather_undoes_scatter(nz):
     lengths = [40, 0, 17]

@@ -14,7 +14,7 @@ from torch import Tensor
 from lowland.check.chips import Chip
 from lowland.check.findings import calling_line
 from lowland.check.watch import Watch
-from lowland.distributed.arithmetic import dtype_name
+from lowland.device.tensors import dtype_name
 from lowland.distributed.names import find_communicator
 
 Objections = Iterator[str]

@@ -6,8 +6,9 @@ from typing import Any
 import torch.distributed as dist
 from torch import Tensor
 
-from lowland.distributed.errors import ArgumentError, CollectiveError
+from lowland.distributed.errors import CollectiveError
 from lowland.distributed.process_group import ProcessGroupHCCL, create_process_group
+from lowland.errors import ArgumentError
 
 __all__ = [
     "ArgumentError",

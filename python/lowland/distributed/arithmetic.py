@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 from lowland._core import collective as core
+from lowland.device.tensors import dtype_name
 
 DTYPES = {
     torch.bool: core.BOOL,
@@ -27,10 +28,6 @@ DTYPES = {
     torch.float8_e4m3fn: core.F8E4M3,
     torch.float8_e5m2: core.F8E5M2,
 }
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def span(tensor: Tensor) -> tuple[int, int]:

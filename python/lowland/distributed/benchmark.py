@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from lowland._core import cpu
-from lowland.ops.quant_collectives import npu_quant_all_reduce
+from lowland.ops.collectives.sums import npu_quant_all_reduce
 
 _ROUNDS = 7
 

@@ -12,12 +12,13 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from lowland.device.tensors import backing
 from lowland.distributed.errors import CollectiveError
-from lowland.distributed.gpus import SeparateGpus
-from lowland.distributed.joining import fresh_store, join
 from lowland.distributed.lane import Lane
-from lowland.distributed.one_host import OneHost
-from lowland.distributed.staging import Staging, backing
+from lowland.distributed.staging import Staging
+from lowland.distributed.transports.gpus import SeparateGpus
+from lowland.distributed.transports.joining import fresh_store, join
+from lowland.distributed.transports.one_host import OneHost
 from lowland.distributed.work import DONE, Work
 
 # Moves a call's data, given the engine and the staging to use. The engine is a Transport unless the call allows NCCL.

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 from lowland import device
+from lowland.device.formats import is_offset_internal
 from lowland.distributed.arithmetic import DTYPES, SUM, reduction_of
 from lowland.distributed.lane import Lane
-from lowland.distributed.one_host import OneHost
-from lowland.ops.formats import is_offset_internal
+from lowland.distributed.transports.one_host import OneHost
 
 
 class _HostMemory(dict[torch.device, bool]):

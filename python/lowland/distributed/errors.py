@@ -1,3 +1,5 @@
+"""How a group reports what went wrong between its ranks."""
+
 from collections.abc import Iterable
 
 from torch.distributed import DistBackendError
@@ -5,10 +7,6 @@ from torch.distributed import DistBackendError
 
 class CollectiveError(DistBackendError):
     """The ranks disagree, or the group has failed."""
-
-
-class ArgumentError(ValueError, RuntimeError):
-    """A call's own arguments are wrong, and no data has moved. A RuntimeError too, as torch_npu raises."""
 
 
 def name_ranks(labels: Iterable[int]) -> str:

@@ -1,7 +1,7 @@
 """The names by which fused operators find a group."""
 
 from lowland.distributed.communicator import Communicator
-from lowland.distributed.errors import ArgumentError
+from lowland.errors import ArgumentError
 
 _LONGEST_NAME = 126
 _named: dict[str, Communicator] = {}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lowland.distributed.errors import ArgumentError
+from lowland.errors import ArgumentError
 
 
 def check_list(tensors: Sequence[Tensor], size: int, role: str) -> None:

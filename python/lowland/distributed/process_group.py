@@ -1,29 +1,26 @@
-"""PyTorch's ProcessGroup interface, over a Communicator. Arguments are checked here, before any data moves."""
+"""The calls of PyTorch's ProcessGroup, over a Communicator. Arguments are checked here, before any data moves."""
 
 import dataclasses
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from lowland.check import watch
 from lowland.check.watch import has_ascend_limits
+from lowland.device.tensors import backing
 from lowland.distributed import parts, settings
 from lowland.distributed.arithmetic import SUM, Reduction, check_reducible, reduction_of
-from lowland.distributed.communicator import Communicator, Move
+from lowland.distributed.backend import Backend
+from lowland.distributed.communicator import Move
 from lowland.distributed.direct import Direct
-from lowland.distributed.errors import ArgumentError
-from lowland.distributed.gpus import nccl_can_reduce
-from lowland.distributed.names import CommName
-from lowland.distributed.staging import Staging, backing, check_tensors
-from lowland.distributed.transport import Collectives, Transport
+from lowland.distributed.staging import Staging, check_tensors
+from lowland.distributed.transports.gpus import nccl_can_reduce
+from lowland.distributed.transports.interface import Collectives, Transport
 from lowland.distributed.work import DONE, Work
-
-# PyTorch's stubs overload each method by argument style; one signature here serves them all.
-_Base: Any = dist.ProcessGroup
+from lowland.errors import ArgumentError
 
 
 def _single(tensors: Any) -> Any:
@@ -58,24 +55,9 @@ def _backings(*tensors: Tensor) -> list[Tensor]:
     return [backing(tensor) for tensor in tensors]
 
 
-class ProcessGroupHCCL(_Base):
-    """Both the group and, through `_get_backend`, what torch_npu calls its back end."""
-
-    Options = settings.Options
-    supports_splitting = False
-    supports_coalescing = False
-
+class ProcessGroupHCCL(Backend):
     def __init__(self, store: dist.Store, rank: int, size: int, options: settings.Options | None = None) -> None:
-        super().__init__(rank, size)
-        self.options = options = options or settings.Options()
-        self._store, self._rank, self._size = store, rank, size
-        self._name, self._description = options.group_id, ""
-        labels = options.global_ranks_in_group or list(range(size))
-        self._communicator = Communicator(
-            store, rank, labels, settings.join_timeout(options), settings.call_timeout(options)
-        )
-        self._comm_name = CommName(self._communicator, f"group_name_{options.group_id}")
-        self._coalesced: list[Work] | None = None
+        super().__init__(store, rank, size, options)
         host = self._communicator.one_host
         is_held_to_limits = watch.current and watch.current.chip  # which the general way does
         self._direct = Direct(host, self._communicator.lane) if host and not is_held_to_limits else None
@@ -310,18 +292,6 @@ class ProcessGroupHCCL(_Base):
     ) -> Work:
         return self._record(self._communicator.call(move, sample, outputs, not _blocks(opts), nccl_can))
 
-    def _record(self, work: Work) -> Work:
-        if self._coalesced is not None:
-            self._coalesced.append(work)
-        return work
-
-    def _start_coalescing(self, device: torch.device) -> None:
-        self._coalesced = []
-
-    def _end_coalescing(self, device: torch.device) -> Work:
-        works, self._coalesced = self._coalesced or [], None
-        return Work(works, [])
-
     def _check_rank(self, rank: int, role: str) -> None:
         if not 0 <= rank < self._size:
             raise ArgumentError(f"the {role} is rank {rank}; expected 0 to {self._size - 1}")
@@ -336,57 +306,6 @@ class ProcessGroupHCCL(_Base):
             return []
         parts.check_list(_single_list(lists), self._size, role)
         return _single_list(lists)
-
-    # ---- The group itself. PyTorch's own methods would look for these in a C++ back end.
-
-    def get_hccl_comm_name(self, rank: int, init_comm: bool = True) -> str:
-        return self._comm_name.publish() if init_comm else self._comm_name.published
-
-    def _set_hccl_comm_name(self, name: str) -> None:
-        self._comm_name.choose(name)
-
-    def set_timeout(self, timeout: timedelta) -> None:
-        self._communicator.set_timeout(timeout.total_seconds())
-
-    def shutdown(self) -> None:
-        self._comm_name.withdraw()
-        self._communicator.close(self._communicator.timeout)
-
-    def abort(self) -> None:
-        self._comm_name.withdraw()
-        self._communicator.close(0)
-
-    def _get_backend(self, device: torch.device) -> "ProcessGroupHCCL":
-        return self
-
-    @property
-    def _device_types(self) -> list[torch.device]:
-        return [torch.device("npu"), torch.device("cpu")]
-
-    def get_group_store(self) -> dist.Store:
-        return self._store
-
-    def getBackendName(self) -> str:
-        return "hccl"
-
-    def getGroupName(self) -> str:
-        return self._name
-
-    def setGroupName(self, name: str) -> None:
-        self._name = name
-
-    def getGroupDesc(self) -> str:
-        return self._description
-
-    def setGroupDesc(self, description: str) -> None:
-        self._description = description
-
-    _get_backend_name = getBackendName
-    _set_default_timeout = set_timeout
-    _set_group_name = setGroupName
-    _set_group_desc = setGroupDesc
-    group_name = property(getGroupName)
-    group_desc = property(getGroupDesc)
 
 
 def create_process_group(request: Any, options: settings.Options | None) -> ProcessGroupHCCL:

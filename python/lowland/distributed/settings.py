@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.distributed.constants import default_pg_timeout
 
-from lowland.distributed.errors import ArgumentError
+from lowland.errors import ArgumentError
 
 FOREVER = timedelta(days=3650).total_seconds()
 

@@ -5,22 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lowland import device
-from lowland.distributed.arithmetic import DTYPES, Quantised, dtype_name
-from lowland.distributed.errors import ArgumentError
-from lowland.ops import formats
-
-
-def backing(tensor: Tensor) -> Tensor:
-    """The same memory as a CPU or CUDA tensor, outside autograd."""
-    if tensor.requires_grad:
-        tensor = tensor.detach()
-    return tensor if tensor.is_cpu or tensor.is_cuda else device.as_backing(tensor)
-
-
-def labelled_like(result: Tensor, model: Tensor) -> Tensor:
-    """Undoes `backing` for a result."""
-    return result if model.is_cpu or model.is_cuda else device.as_npu(result, model.device.index)
+from lowland.device import formats
+from lowland.device.tensors import dtype_name
+from lowland.distributed.arithmetic import DTYPES, Quantised
+from lowland.errors import ArgumentError
 
 
 def check_tensors(tensors: Sequence[Tensor], one_dtype: bool = True) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lowland.distributed.errors import CollectiveError
 from lowland.distributed.lane import Task
-from lowland.distributed.transport import Request
+from lowland.distributed.transports.interface import Request
 
 _POLL_SECONDS = 0.001
 

@@ -1,1 +1,4 @@
-"""The operators that torch_npu adds to PyTorch, a module for each family."""
+"""The operators that torch_npu adds to PyTorch, in a folder for each family.
+
+An operator is a function under `declaration.operator`, in a module that `library` imports.
+"""

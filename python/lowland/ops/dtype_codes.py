@@ -2,8 +2,8 @@
 
 import torch
 
-from lowland.distributed.arithmetic import dtype_name
-from lowland.distributed.errors import ArgumentError
+from lowland.device.tensors import dtype_name
+from lowland.errors import ArgumentError
 
 _TORCH_NUMBERS = {
     0: "uint8",

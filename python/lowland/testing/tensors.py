@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lowland.ops.formats import Format, npu_format_cast
+from lowland.device.formats import Format
+from lowland.ops.tensors import npu_format_cast
 
 
 def get_npu_device() -> str:

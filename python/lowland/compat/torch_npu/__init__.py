@@ -7,9 +7,8 @@ import torch as _torch
 import lowland.device as _device
 import lowland.distributed as _hccl
 import lowland.ops.library as _library
+from lowland.device.formats import Format as Format
 from lowland.ops.dtype_codes import ACL_CODES as _ACL_CODES
-from lowland.ops.formats import Format as Format
-from lowland.ops.formats import npu_format_cast_ as npu_format_cast_
 from torch_npu import _C as _C
 from torch_npu import distributed as distributed
 from torch_npu import profiler as profiler
@@ -22,8 +21,7 @@ npu.publish_as(f"{__name__}.npu")
 __version__ = _torch.__version__.partition("+")[0]
 
 _hccl.register()
-_library.register()
-globals().update(_ACL_CODES | _library.BY_NAME)
+globals().update(_ACL_CODES | _library.register())
 
 
 def __getattr__(name: str) -> object:

@@ -1,0 +1,22 @@
+"""For code that takes npu, CPU and CUDA tensors alike."""
+
+import torch
+from torch import Tensor
+
+from lowland import device
+
+
+def backing(tensor: Tensor) -> Tensor:
+    """The same memory as a CPU or CUDA tensor, outside autograd."""
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    return tensor if tensor.is_cpu or tensor.is_cuda else device.as_backing(tensor)
+
+
+def labelled_like(result: Tensor, model: Tensor) -> Tensor:
+    """Undoes `backing` for a result."""
+    return result if model.is_cpu or model.is_cuda else device.as_npu(result, model.device.index)
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")

@@ -1,0 +1,1 @@
+"""Attention for training and for serving, and the paged cache."""

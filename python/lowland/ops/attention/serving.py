@@ -1,0 +1,179 @@
+"""npu_fused_infer_attention_score in its two versions, and the merging of their results."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lowland.errors import ArgumentError
+from lowland.ops.arguments import Lengths, check_axes, check_choice, check_floats, check_shape
+from lowland.ops.attention.bands import UNLIMITED
+from lowland.ops.attention.call import Call
+from lowland.ops.declaration import operator
+
+
+@operator(
+    unbuilt={
+        "Tensor?": """
+            dequant_scale1 quant_scale1 dequant_scale2 quant_scale2 quant_offset2 antiquant_scale antiquant_offset
+            key_antiquant_scale key_antiquant_offset value_antiquant_scale value_antiquant_offset
+            key_rope_antiquant_scale query_padding_size kv_padding_size key_shared_prefix value_shared_prefix
+        """,
+        "int?": "antiquant_mode key_antiquant_mode value_antiquant_mode",
+        "int[]?": "actual_shared_prefix_len",
+    },
+    refuses_gradient=True,
+)
+def npu_fused_infer_attention_score(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    pse_shift: Tensor | None = None,
+    atten_mask: Tensor | None = None,
+    actual_seq_lengths: Lengths = None,
+    actual_seq_lengths_kv: Lengths = None,
+    block_table: Tensor | None = None,
+    query_rope: Tensor | None = None,
+    key_rope: Tensor | None = None,
+    num_heads: int = 1,
+    scale: float = 1.0,
+    pre_tokens: int = UNLIMITED,
+    next_tokens: int = UNLIMITED,
+    input_layout: str = "BSH",
+    num_key_value_heads: int = 0,
+    sparse_mode: int = 0,
+    inner_precise: int = 0,
+    block_size: int = 0,
+    softmax_lse_flag: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """`softmax(scale * query @ key.T + pse_shift) @ value`, and if asked the log of each softmax's denominator."""
+    return Call(
+        layout=input_layout,
+        heads=num_heads,
+        kv_heads=num_key_value_heads,
+        scale=scale,
+        query_lengths=actual_seq_lengths,
+        key_lengths=actual_seq_lengths_kv,
+        block_table=block_table,
+        block_size=block_size,
+        window=(sparse_mode, pre_tokens, next_tokens),
+        mask=atten_mask,
+        bias=pse_shift,
+        query_rope=query_rope,
+        key_rope=key_rope,
+        wants_log_totals=softmax_lse_flag,
+    ).run(query, key, value)
+
+
+@operator(
+    unbuilt={
+        "Tensor?": """
+            dequant_scale_query dequant_scale_key dequant_offset_key dequant_scale_value dequant_offset_value
+            dequant_scale_key_rope quant_scale_out quant_offset_out quant_scale_p
+        """,
+        "int?": """
+            query_quant_mode key_quant_mode value_quant_mode query_dtype key_dtype value_dtype query_rope_dtype
+            key_rope_dtype key_shared_prefix_dtype value_shared_prefix_dtype dequant_scale_query_dtype
+            dequant_scale_key_dtype dequant_scale_value_dtype dequant_scale_key_rope_dtype out_dtype
+        """,
+    },
+    refuses_gradient=True,
+)
+def npu_fused_infer_attention_score_v2(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    query_rope: Tensor | None = None,
+    key_rope: Tensor | None = None,
+    pse_shift: Tensor | None = None,
+    atten_mask: Tensor | None = None,
+    actual_seq_qlen: Lengths = None,
+    actual_seq_kvlen: Lengths = None,
+    block_table: Tensor | None = None,
+    learnable_sink: Tensor | None = None,
+    num_query_heads: int = 1,
+    num_key_value_heads: int = 0,
+    softmax_scale: float = 1.0,
+    pre_tokens: int = UNLIMITED,
+    next_tokens: int = UNLIMITED,
+    input_layout: str = "BSH",
+    sparse_mode: int = 0,
+    block_size: int = 0,
+    inner_precise: int = 0,
+    return_softmax_lse: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The same under other names. `learnable_sink` is a score for each head that takes weight but adds no value."""
+    return Call(
+        layout=input_layout,
+        heads=num_query_heads,
+        kv_heads=num_key_value_heads,
+        scale=softmax_scale,
+        query_lengths=actual_seq_qlen,
+        key_lengths=actual_seq_kvlen,
+        block_table=block_table,
+        block_size=block_size,
+        window=(sparse_mode, pre_tokens, next_tokens),
+        mask=atten_mask,
+        bias=pse_shift,
+        query_rope=query_rope,
+        key_rope=key_rope,
+        sink=learnable_sink,
+        wants_log_totals=return_softmax_lse,
+    ).run(query, key, value)
+
+
+def _into(
+    function: Callable[..., tuple[Tensor, Tensor]], *arguments: Any, out: Sequence[Tensor], **keywords: Any
+) -> Any:
+    """An operator's `.out` form."""
+    keywords.pop("workspace", None)
+    result, log_totals = function(*arguments, **keywords)
+    if out[0].numel() != result.numel():
+        raise ArgumentError(f"{function.__name__}: out has shape {list(out[0].shape)}; expected {list(result.shape)}")
+    out[0].copy_(result.view(out[0].shape))
+    if log_totals.numel():
+        out[1].resize_(log_totals.shape).copy_(log_totals)
+    return out[0], out[1]
+
+
+for _version in (npu_fused_infer_attention_score, npu_fused_infer_attention_score_v2):
+    _version.out = functools.partial(_into, _version)  # type: ignore[union-attr]
+
+
+def _no_workspace(name: str) -> None:
+    def ask(query: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
+        """The memory that attention needs beside its tensors, which is none."""
+        return query.new_empty(0, dtype=torch.uint8)
+
+    ask.__name__ = name
+    operator(schema=None)(ask)
+
+
+_no_workspace("_npu_fused_infer_attention_score_get_max_workspace")
+_no_workspace("_npu_fused_infer_attention_score_v2_get_max_workspace")
+_no_workspace("_npu_paged_attention_get_workspace")
+
+
+@operator()
+def npu_attention_update(lse: Sequence[Tensor], local_out: Sequence[Tensor], update_type: int) -> tuple[Tensor, Tensor]:
+    """Attention over all the keys, from its results over parts of them. `update_type` 1 also gives the whole `lse`."""
+    check_choice("update_type", update_type, (0, 1))
+    if not lse or len(lse) != len(local_out):
+        raise ArgumentError(f"lse has {len(lse)} tensors and local_out {len(local_out)}; expected one of each a part")
+    check_axes("local_out", local_out[0], 2)
+    for log_total, part in zip(lse, local_out, strict=True):
+        check_floats(lse=log_total, local_out=part)
+        check_shape("local_out", part, *local_out[0].shape)
+        check_shape("lse", log_total, len(part))
+    log_totals = torch.stack(list(lse)).float()
+    # A part that saw no key has an infinite `lse`, and its output may hold anything.
+    is_unseen = log_totals.isinf()
+    log_totals = log_totals.masked_fill(is_unseen, -torch.inf)
+    whole = log_totals.logsumexp(0)
+    weighted = torch.stack(list(local_out)).float() * (log_totals - whole).exp()[..., None]
+    out = weighted.masked_fill(is_unseen[..., None], 0).sum(0).to(local_out[0].dtype)
+    return out, whole if update_type else whole.new_empty(0)

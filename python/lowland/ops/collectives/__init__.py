@@ -1,0 +1,1 @@
+"""Operators that span the ranks of an hccl group."""

@@ -1,0 +1,114 @@
+"""Sums of quantised tensors over a group. The bytes cross between ranks as they are."""
+
+import torch
+from torch import Tensor
+
+from lowland._core.collective import advise_huge_pages
+from lowland.check.watch import has_ascend_limits
+from lowland.device.tensors import backing, labelled_like
+from lowland.distributed.communicator import Communicator
+from lowland.distributed.names import find_communicator
+from lowland.distributed.staging import Staging, check_tensors
+from lowland.distributed.transports.interface import Collectives
+from lowland.errors import ArgumentError
+from lowland.ops.declaration import operator
+from lowland.ops.dtype_codes import DtypeCode, element_kind, float_output
+
+_FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
+
+
+@operator()
+@has_ascend_limits
+def npu_quant_all_reduce(
+    x: Tensor,
+    scales: Tensor,
+    hcom: str,
+    world_size: int,
+    *,
+    reduce_op: str | None = "sum",
+    output_dtype: DtypeCode = None,
+    x_dtype: DtypeCode = None,
+    scales_dtype: DtypeCode = None,
+) -> Tensor:
+    """The sum over ranks of `x` times its `scales`, in x's shape."""
+    communicator = find_communicator(hcom, world_size)
+    check_is_sum(reduce_op)
+    kind = _check_quantised(x, scales, x_dtype, scales_dtype)
+    return _sum(communicator, kind, x, scales, x.shape, output_dtype, scatter=False)
+
+
+@operator()
+@has_ascend_limits
+def npu_quant_reduce_scatter(
+    x: Tensor,
+    scales: Tensor,
+    hcom: str,
+    world_size: int,
+    *,
+    reduce_op: str | None = "sum",
+    output_dtype: DtypeCode = None,
+    x_dtype: DtypeCode = None,
+    scales_dtype: DtypeCode = None,
+) -> Tensor:
+    """Rank r's block of the rows of that sum, as a matrix."""
+    communicator = find_communicator(hcom, world_size)
+    check_is_sum(reduce_op)
+    kind = _check_quantised(x, scales, x_dtype, scales_dtype)
+    shape = (rows_per_rank(x.shape[:-1].numel(), communicator), x.shape[-1])
+    return _sum(communicator, kind, x, scales, shape, output_dtype, scatter=True)
+
+
+def check_is_sum(reduce_op: str | None) -> None:
+    if reduce_op not in ("sum", None):
+        raise ArgumentError(f"reduce_op is {reduce_op!r}; expected 'sum'")
+
+
+def rows_per_rank(rows: int, communicator: Communicator) -> int:
+    if rows % communicator.size:
+        raise ArgumentError(f"{rows} rows do not divide among {communicator.size} ranks")
+    return rows // communicator.size
+
+
+def _check_quantised(x: Tensor, scales: Tensor, x_dtype: DtypeCode, scales_dtype: DtypeCode) -> str:
+    """Returns the format of x's bytes."""
+    check_tensors([x, scales], one_dtype=False)
+    kind, scale_kind = element_kind(x, x_dtype, "x_dtype"), element_kind(scales, scales_dtype, "scales_dtype")
+    if kind not in ("int8", "hifloat8", *_FLOAT8):
+        raise ArgumentError(
+            f"x is {kind}; expected int8, {', '.join(_FLOAT8)}, or uint8 with x_dtype=torch_npu.hifloat8"
+        )
+    if scale_kind not in ("float32", "float8_e8m0fnu"):
+        raise ArgumentError(
+            f"scales are {scale_kind}; expected float32, or uint8 with scales_dtype=torch_npu.float8_e8m0fnu"
+        )
+    is_mx = scale_kind != "float32"
+    if is_mx and kind not in _FLOAT8:
+        raise ArgumentError(f"e8m0 scales go with {' or '.join(_FLOAT8)}, and x is {kind}")
+    multiple = 64 if is_mx else 128
+    if x.dim() == 0 or x.shape[-1] % multiple:
+        raise ArgumentError(f"x has shape {list(x.shape)}; its last dimension must be a multiple of {multiple}")
+    expected = [*x.shape[:-1], x.shape[-1] // multiple, *[2] * is_mx]
+    if list(scales.shape) != expected:
+        raise ArgumentError(f"scales have shape {list(scales.shape)}; expected {expected} for x of {list(x.shape)}")
+    return kind
+
+
+def _sum(
+    communicator: Communicator,
+    kind: str,
+    x: Tensor,
+    scales: Tensor,
+    shape: tuple[int, ...],
+    output_dtype: DtypeCode,
+    scatter: bool,
+) -> Tensor:
+    codes, factors = backing(x), backing(scales)
+    output = codes.new_empty(shape, dtype=float_output(output_dtype, torch.bfloat16, "output_dtype"))
+    if output.is_cpu:
+        advise_huge_pages((output.data_ptr(), output.nbytes))  # faulting in small pages takes longer than the sum
+
+    def move(engine: Collectives, staging: Staging) -> None:
+        engine.quant_sum(staging.target(output), staging.quantised(kind, codes, factors), scatter)
+
+    communicator.call(move, output, [], asynchronous=False, nccl_can=True)
+    return labelled_like(output, x)

@@ -1,0 +1,1 @@
+"""Mixture of experts: choosing them, sending them tokens, and summing their results."""

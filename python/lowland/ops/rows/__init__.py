@@ -1,0 +1,1 @@
+"""Operators that work on one row at a time."""

@@ -1,0 +1,111 @@
+"""What holds for all the operators."""
+
+import ast
+import inspect
+import re
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch
+import torch_npu
+from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from lowland.ops.declaration import DECLARED
+
+from .samples import SAMPLES
+
+MANUAL = "".join(
+    (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text()
+    for page in ("operators", "attention", "collectives")
+)
+
+
+def sample(name):
+    torch.manual_seed(0)
+    return SAMPLES[name]()
+
+
+def test_each_has_a_sample_and_is_in_the_manual():
+    for name, declaration in DECLARED.items():
+        spans_ranks = "hcom" in inspect.signature(declaration.function).parameters
+        assert name in SAMPLES or spans_ranks or declaration.schema is None or name == "get_npu_format"
+        assert f"`{name}`" in MANUAL or f"`{name}(" in MANUAL or name.endswith("_workspace")
+
+
+def test_the_manual_lists_the_arguments_that_nothing_reads():
+    unread = set()
+    for declaration in DECLARED.values():
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(declaration.function))).body
+        read = {node.id for node in ast.walk(definition) if isinstance(node, ast.Name)}
+        unread |= {each.arg for each in (*definition.args.args, *definition.args.kwonlyargs)} - read
+    section = MANUAL.partition("## Arguments without effect")[2].partition("\n## ")[0]
+    assert unread and not unread - set(re.findall(r"`(\w+)`", section))
+
+
+@pytest.mark.parametrize("name", [name for name, declaration in DECLARED.items() if declaration.unbuilt])
+def test_an_argument_that_is_not_built_is_named(name):
+    one = torch.ones(1, device="npu")
+    for keyword, kind in DECLARED[name].unbuilt.items():
+        value = {"Tensor?": one, "Tensor[]?": [one], "int?": 1, "int[]?": [1]}[kind]
+        for function in (getattr(torch_npu, name), getattr(torch.ops.npu, name)):
+            with pytest.raises(NotImplementedError, match=f"^{name}: {keyword} is not"):
+                function(**sample(name), **{keyword: value})
+
+
+def padded(tensor):
+    """The same values at an offset, with gaps between the rows."""
+    whole = tensor.new_zeros([length + 1 for length in tensor.shape])
+    return whole[(slice(1, None),) * tensor.dim()].copy_(tensor)
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_the_other_spelling_and_other_strides_give_the_same(name):
+    plain, strided = sample(name), tree_map_only(torch.Tensor, padded, sample(name))
+    expected, found = getattr(torch_npu, name)(**plain), getattr(torch.ops.npu, name)(**strided)
+    # The arguments are compared too, for the operators that write to them.
+    assert_close(
+        *(
+            [each for each in tree_leaves(both) if torch.is_tensor(each)]
+            for both in ((found, strided), (expected, plain))
+        )
+    )
+
+
+@pytest.mark.parametrize(
+    "name, argument",
+    [
+        ("npu_fused_infer_attention_score", "pse_shift"),
+        ("npu_grouped_matmul", "bias"),
+        ("npu_weight_quant_batchmatmul", "x"),
+    ],
+)
+def test_a_missing_gradient_is_an_error(name, argument):
+    arguments = {key: value for key, value in sample(name).items() if not key.startswith("quant_")}
+    arguments |= {"output_dtype": torch.float32} if name == "npu_grouped_matmul" else {}
+    tree_leaves(arguments[argument])[0].requires_grad_()
+    result = tree_leaves(getattr(torch_npu, name)(**arguments))[0]
+    with pytest.raises(NotImplementedError, match=f"{name}: a gradient"):
+        result.mul_(2).sum().backward()
+
+
+@pytest.mark.parametrize(
+    "name, argument",
+    [
+        ("_npu_rotary_embedding", "positions"),
+        ("npu_moe_finalize_routing", "expanded_src_to_dst_row"),
+        ("npu_moe_finalize_routing", "export_for_source_row"),
+        ("npu_moe_init_routing", "row_idx"),
+        ("npu_kv_rmsnorm_rope_cache", "index"),
+        ("npu_recurrent_gated_delta_rule", "ssm_state_indices"),
+        ("npu_scatter_nd_update_", "indices"),
+        ("npu_top_k_top_p", "k"),
+    ],
+)
+@pytest.mark.parametrize("shift", [-3, 1000])
+def test_a_wild_index_is_named_and_changes_nothing(name, argument, shift):
+    arguments = sample(name)
+    with pytest.raises(ValueError, match=f"{name}: {argument}"):
+        getattr(torch_npu, name)(**arguments | {argument: arguments[argument] + shift})
+    assert_close(*([each for each in both.values() if torch.is_tensor(each)] for both in (arguments, sample(name))))

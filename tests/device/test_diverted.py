@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.testing import assert_close
 
 from lowland.device import half_products
@@ -69,3 +70,27 @@ def test_half_linear_trains_and_reports_mistakes():
         x @ x
     with pytest.raises(RuntimeError, match="dtype"):
         x @ x.T.float()
+
+
+def norm_gradient(x, _):
+    mean, factor, wanted = x.new_zeros(len(x), 1), x.new_ones(len(x), 1), [False, True, False]
+    return torch.ops.aten.native_layer_norm_backward(x, x, x.shape[1:], mean, factor, x[0], None, wanted)[1]
+
+
+@pytest.mark.parametrize(
+    "compute",
+    [
+        norm_gradient,
+        lambda x, first: torch.ops.aten.embedding_dense_backward(x, first, 2, -1, False),
+        lambda x, first: F.nll_loss(x, first, x[0]),
+        lambda x, first: F.nll_loss(x.T[None, ..., None], first[None, :, None], x[0]),
+        lambda x, first: torch.cat((x[:300].prod(0), x[:300, 0].prod()[None])),
+        lambda x, first: x.flatten().log_softmax(0),
+    ],
+)
+def test_long_sums_of_halves_are_rounded_once(compute, backing):
+    torch.manual_seed(0)
+    x, first = (1 + torch.randn(3000, 8) / 16).bfloat16().npu(), torch.zeros(3000, dtype=torch.int64, device="npu")
+    found = compute(x, first)
+    assert found.is_npu
+    assert_close(found, compute(x.float(), first).bfloat16(), rtol=0 if backing.type == "cpu" else 0.02, atol=0)

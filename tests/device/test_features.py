@@ -67,6 +67,31 @@ def test_explicit_generators():
         torch.rand(4, generator=generator)
 
 
+def test_a_generator_can_be_a_seed_and_an_offset():
+    generator, default = torch.Generator("npu"), torch.npu.get_rng_state()
+    generator.set_state(torch.tensor([5, 0]).view(torch.uint8))
+    draws = [torch.rand(64, device="npu", generator=generator) for _ in range(3)]
+    assert torch.cat(draws).unique().numel() == 192 and torch.equal(torch.npu.get_rng_state(), default)
+    state = generator.get_state()
+    seed, offset = state.view(torch.int64)  # as kernel libraries do, to seed `tl.rand`
+    assert (seed, offset) == (5, generator.get_offset()) and offset > 0
+    offset -= offset // 3
+    generator.manual_seed(6).set_state(state)
+    for twin in (generator.clone_state(), pickle.loads(pickle.dumps(generator)), generator):
+        assert torch.equal(torch.rand(64, device="npu", generator=twin), draws[2]) and twin.initial_seed() == 5
+    offset += 1
+    for wrong in (state, state[:15], state.view(torch.int8)):
+        with pytest.raises((RuntimeError, TypeError)):
+            generator.set_state(wrong)
+
+
+def test_the_capability_is_the_variable(monkeypatch):
+    monkeypatch.delenv("TORCH_NPU_DEVICE_CAPABILITY", raising=False)
+    assert torch.npu.get_device_capability() is None
+    monkeypatch.setenv("TORCH_NPU_DEVICE_CAPABILITY", "8.6")
+    assert torch.npu.get_device_capability("npu:1") == (8, 6)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_autocast(dtype):
     x, layer = torch.randn(4, 4, device="npu"), torch.nn.Linear(4, 4).npu()

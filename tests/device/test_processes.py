@@ -105,3 +105,25 @@ def test_a_spawned_child_shares_a_tensor(run_program):
             print(x.tolist())
     """
     assert run_program(source, plain=True) == "[4.0, 4.0]\n"
+
+
+def test_generators_with_offsets(run_program):
+    source = """
+        import torch
+
+        def draw():
+            return torch.nn.functional.dropout(torch.ones(99, device="npu")).tolist()
+
+        torch.manual_seed(5)
+        first, state, second = draw(), torch.npu.get_rng_state(), draw()
+        torch.rand(3, device="npu", generator=torch.Generator("npu"))
+        print(torch.npu.get_rng_state().view(torch.int64).tolist(), first != second)
+        torch.npu.set_rng_state(state.clone())
+        print(draw() == second)
+
+        twister = torch.Generator().manual_seed(6)  # a state that was stored without the setting goes on
+        torch.npu.set_rng_state(twister.get_state())
+        print([torch.rand(9, device="npu").tolist() == torch.rand(9, generator=twister).tolist() for _ in range(2)])
+    """
+    printed = run_program(source, LOWLAND_BACKEND="cpu", LOWLAND_RNG_STATE="offset")
+    assert printed.splitlines() == ["[5, 8] True", "True", "[True, True]"]

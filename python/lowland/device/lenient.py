@@ -85,6 +85,31 @@ def scan(
     return operator(halves, dim, dtype=torch.float32).to(halves.dtype)
 
 
+HALVES = [torch.float16, torch.bfloat16]
+LONG_SUMS = (
+    "_log_softmax",
+    "embedding_dense_backward",
+    "native_layer_norm_backward",
+    "nll_loss_forward",
+    "nll_loss2d_forward",
+    "prod",
+    "prod.dim_int",
+)
+
+
+def in_float32(operator: torch._ops.OpOverload, *arguments: Any, **options: Any) -> Any:
+    """For one of LONG_SUMS, whose CPU kernel keeps a running value in 16 bits where a card's has 32."""
+    half = arguments[0].dtype
+    is_float = [isinstance(each, torch.Tensor) and each.is_floating_point() for each in arguments]
+    pairs = list(zip(arguments, is_float, strict=True))
+    if options.get("dtype") not in (None, half) or any(floating and each.dtype is not half for each, floating in pairs):
+        return operator(*arguments, **options)
+    results = operator(*(each.float() if floating else each for each, floating in pairs))
+    if isinstance(results, torch.Tensor):
+        return results.to(half)
+    return tuple(None if each is None else each.to(half) for each in results)
+
+
 KERNELS: dict[str, Callable[..., torch.Tensor]] = {
     "scalar_tensor": _scalar_tensor,
     "rand": functools.partial(_random, torch.Tensor.uniform_),

@@ -168,10 +168,11 @@ def register(backing_key: str) -> None:
     diverted: dict[str, tuple[list[torch.dtype], Callable[..., Any]]] = {}
     diverted |= dict.fromkeys(lenient.SUBTRACTIONS, ([torch.bool], lenient.subtract))
     if backing_key == "CPU":
+        diverted |= dict.fromkeys(lenient.LONG_SUMS, (lenient.HALVES, lenient.in_float32))
         diverted["histc"] = lenient.INTEGERS, lenient.histogram
         diverted |= dict.fromkeys(half_products.OPERATORS, (half_products.slow_dtypes(), half_products.product))
     else:
-        diverted |= dict.fromkeys(lenient.SCANS, ([torch.float16, torch.bfloat16], lenient.scan))
+        diverted |= dict.fromkeys(lenient.SCANS, (lenient.HALVES, lenient.scan))
     _route_composites(backing_key, {*lenient.KERNELS, *diverted})
     for name, (dtypes, substitute) in diverted.items():
         _divert(name, dtypes, substitute)

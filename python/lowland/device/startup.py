@@ -9,7 +9,7 @@ from torch.autograd import Variable
 from lowland._core import device as native
 from lowland.device import autocast, operators, sharing
 from lowland.device.npu import memory, random
-from lowland.device.settings import backend, device_count
+from lowland.device.settings import backend, counts_offsets, device_count
 
 _lock = threading.RLock()
 _starting = False
@@ -30,7 +30,7 @@ def _set_up() -> None:
     on_gpu = backend() == "cuda"
     if on_gpu:
         torch.cuda.init()
-    native.prepare(count, torch.cuda.device_count() if on_gpu else 0)
+    native.prepare(count, torch.cuda.device_count() if on_gpu else 0, counts_offsets())
     random.create_default_generators(count)
     # What is above may fail and be tried again. What follows can be done only once.
     operators.register("CUDA" if on_gpu else "CPU")

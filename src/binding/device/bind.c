@@ -62,12 +62,13 @@ static bool is_installed(void) {
 }
 
 static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    int count, gpu_count;
-    if (!PyArg_ParseTuple(arguments, "ii", &count, &gpu_count) || !is_installed()) return NULL;
+    int count, gpu_count, counts_offsets;
+    if (!PyArg_ParseTuple(arguments, "iip", &count, &gpu_count, &counts_offsets) || !is_installed()) return NULL;
     if (backing.started) Py_RETURN_NONE;
     if (count < 1 || count > MAX_DEVICES)
         return PyErr_Format(PyExc_ValueError, "expected 1 to %d npu devices", MAX_DEVICES);
     settings.device_count = (int8_t)count;
+    backing.counts_offsets = counts_offsets && !gpu_count;
     if (!choose_backing(gpu_count) || !select_backing_kernels() || !intercept_default_generator()) return NULL;
     Py_RETURN_NONE;
 }

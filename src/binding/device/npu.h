@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     atomic_bool started;
     int8_t type, gpu_count;
+    bool counts_offsets;    /* for the CPU's generators */
     const Guard *gpu_guard; /* null on the CPU back end */
     const Hooks *gpu_hooks; /* likewise */
     Allocator *allocator;
@@ -101,13 +102,15 @@ bool is_pinned(const void *data);
 
 extern Generator *default_generators[MAX_DEVICES];
 Generator *new_npu_generator(Device npu);
-Generator *backing_generator(const Generator *npu); /* borrowed */
+/* The backing's generator, borrowed, and ready for one kernel's draws. */
+Generator *const *generator_for_draw(Generator *npu);
 bool intercept_default_generator(void);
 
 /* ---- operators.c ---- */
 
 /* The npu device that the running kernel works for, whose generator and allocator it gets. Otherwise negative. */
 extern _Thread_local int8_t result_device;
+extern _Thread_local bool kernel_has_generator;
 
 /* Runs `kernel` on aliases of the arguments that are on the stack. Bit i of `foreign_arguments` lets argument i be on
  * another device than the rest. */

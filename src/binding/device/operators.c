@@ -3,6 +3,7 @@
 #include "npu.h"
 
 _Thread_local int8_t result_device = -1;
+_Thread_local bool kernel_has_generator;
 
 enum { INLINE_PAIRS = 16 };
 
@@ -23,6 +24,7 @@ typedef struct {
     Device target;   /* what a `device` argument asks for */
     bool has_device, has_stranger, has_target, has_generator;
     int8_t outer_result_device;
+    bool outer_has_generator;
     Pair inline_pairs[INLINE_PAIRS];
 } Call;
 
@@ -158,7 +160,7 @@ static void swap_argument(Call *call, Value *argument, bool may_differ) {
             throw_error("Expected a 'npu' device type for generator but found '%s'",
                         type_name(argument->generator->device.type));
         call->has_generator = true;
-        replace(argument, retain(backing_generator(argument->generator)));
+        replace(argument, retain(*generator_for_draw(argument->generator)));
         break;
     case TAG_DEVICE:
         call->has_target = true;
@@ -235,6 +237,7 @@ static void follow_alias(Call *call, Tensor *given, const Tensor *passed) {
 /* Also runs when the kernel throws, by which time it may have moved an argument's memory. */
 static void finish(Call *call) {
     result_device = call->outer_result_device;
+    kernel_has_generator = call->outer_has_generator;
     while (call->count > 0) {
         Pair pair = call->pairs[--call->count];
         if (pair.kind == PAIR_ITEM) {
@@ -256,6 +259,7 @@ void call_on_backing(const Kernel *kernel, const OperatorHandle *handle, uint64_
     call.pairs = call.inline_pairs;
     call.capacity = INLINE_PAIRS;
     call.outer_result_device = result_device;
+    call.outer_has_generator = kernel_has_generator;
 
     size_t base = (size_t)(stack->end - stack->begin) - argument_count;
     for (size_t index = 0; index < argument_count; index++)
@@ -263,6 +267,7 @@ void call_on_backing(const Kernel *kernel, const OperatorHandle *handle, uint64_
     check_devices(&call);
     if (!call.has_target) call.target = call.has_device ? call.device : npu_device(-1);
     result_device = (int8_t)(call.target.type == DEVICE_NPU ? call.target.index : -1);
+    kernel_has_generator = call.has_generator;
 
     kernel->boxed(kernel->state, handle, keys, stack);
 

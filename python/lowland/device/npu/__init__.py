@@ -19,6 +19,7 @@ from lowland.device.npu.devices import (
     device,
     device_count,
     device_of,
+    get_device_capability,
     get_device_limit,
     get_device_name,
     get_device_properties,

@@ -138,6 +138,17 @@ def get_device_name(device: Device = None) -> str:
     return get_device_properties(device).name
 
 
+def get_device_capability(device: Device = None) -> tuple[int, int] | None:
+    """An NPU has none. For programs that ask as they would ask CUDA, TORCH_NPU_DEVICE_CAPABILITY gives the answer."""
+    device_index(device)
+    if not (asked := os.environ.get("TORCH_NPU_DEVICE_CAPABILITY")):
+        return None
+    major, _, minor = asked.strip().partition(".")
+    if not (major.isdecimal() and minor.isdecimal()):
+        raise ValueError(f"TORCH_NPU_DEVICE_CAPABILITY is {asked!r}; expected MAJOR.MINOR, such as 8.0")
+    return int(major), int(minor)
+
+
 def get_device_limit(device: Device = None) -> dict[str, int]:
     properties = get_device_properties(device)
     return {"cube_core_num": properties.cube_core_num, "vector_core_num": properties.vector_core_num}

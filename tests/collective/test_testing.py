@@ -67,6 +67,7 @@ def test_assert_rtol_equal_forgives_a_fraction():
     assert not holds(check, ones, ones.index_fill(0, torch.arange(3), 5))
     assert holds(check, ones.numpy() * 1e6, ones.numpy() * (1e6 + 10)) and holds(check, ones * 1e-6, ones * 2e-6)
     assert holds(check, ones.half(), ones.half() + 0.001) and not holds(check, ones, ones + 0.001)
+    assert holds(check, [2, 8], [2, 8.0]) and not holds(check, [2, 8], [2, 8.5])
     assert not holds(check, ones, ones.double()) and holds(check, ones, ones.double(), auto_trans_dtype=True)
     assert not holds(check, ones, ones[1:]) and not holds(check, [ones], [ones, ones])
     assert not holds(check, ones, ones.index_fill(0, tensor(0), math.nan)) and not holds(check, ones, ones * math.inf)

@@ -131,6 +131,7 @@ def test_other_activations_and_norms():
     wide = exact(x)
     close(torch_npu.npu_gemma_rms_norm(x, gamma)[0], F.rms_norm(wide, [8], 1 + exact(gamma), 1e-6))
     close(torch_npu.npu_gelu(x), wide * (1 + torch.erf(wide / 2**0.5)) / 2)
+    close(torch_npu.npu_gelu_backward(x / 9, x), wide / 9 * torch.func.grad(lambda each: F.gelu(each).sum())(wide))
     close(torch_npu.npu_silu(x), wide / (1 + (-wide).exp()))
     close(torch_npu.npu_fast_gelu(x), wide / (1 + (-1.702 * wide).exp()))
     for interleaved, (gate, other) in ((True, (wide[:, ::2], wide[:, 1::2])), (False, wide.chunk(2, 1))):

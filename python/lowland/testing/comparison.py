@@ -93,7 +93,9 @@ class Fractional(NamedTuple):
                 return None if x is y or (isinstance(x, str) and x == y) else f"{x!r} != {y!r}"
             return _first((index, self.difference(x[index], y[index])) for index in range(len(x)))
         first, second = self._as_tensor(x, y), self._as_tensor(y, x)
-        if self.converts:
+        if type(x) in (int, float) and type(y) in (int, float):  # which have no dtype to differ in
+            first, second = first.double(), second.double()
+        elif self.converts:
             first = first.to(second.dtype)
         if first.shape != second.shape:
             return f"shape error: {list(first.shape)} != {list(second.shape)}"

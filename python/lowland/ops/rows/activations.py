@@ -9,7 +9,7 @@ from torch import Tensor
 import lowland.language
 from lowland.errors import ArgumentError
 from lowland.jit import jit
-from lowland.ops.arguments import check_choice, check_floats, check_indices, is_watched
+from lowland.ops.arguments import check_choice, check_floats, check_indices, check_shape, is_watched
 from lowland.ops.declaration import operator
 
 tl: Any = lowland.language
@@ -98,6 +98,14 @@ def npu_gelu(self: Tensor, *, approximate: str = "none") -> Tensor:
     check_floats(self=self)
     check_choice("approximate", approximate, ("none", "tanh"))
     return torch.nn.functional.gelu(self, approximate=approximate)
+
+
+@operator()
+def npu_gelu_backward(grad: Tensor, self: Tensor, *, approximate: str = "none") -> Tensor:
+    check_floats(grad=grad, self=self)
+    check_shape("grad", grad, *self.shape)
+    check_choice("approximate", approximate, ("none", "tanh"))
+    return torch.ops.aten.gelu_backward(grad, self, approximate=approximate)
 
 
 @operator()

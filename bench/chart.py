@@ -23,6 +23,7 @@ from matplotlib import pyplot
 
 from lowland._core import cpu
 from lowland.cli import positive
+from lowland.cli.bench.kernels.measure import keep_freed_memory
 
 Shares = dict[str, dict[str, float]]
 
@@ -54,6 +55,7 @@ def multiply_adder(folder: Path) -> Callable[[], object]:
 
 
 def product_shares(rounds: int) -> dict[str, float]:
+    keep_freed_memory()
     kernel, eager = patterns.product(torch.float32, SIDE, SIDE, SIDE, (128, 128, 64), False)
     torch.testing.assert_close(kernel(), eager())
     with tempfile.TemporaryDirectory() as folder:

@@ -261,12 +261,14 @@ CASES["hstu_backward"] = lambda: hstu(True)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("vllm_ascend", type=Path)
-    parser.add_argument("triton_ascend", type=Path)
+    parser.add_argument("vllm_ascend", type=Path, help="a checkout of vllm-project/vllm-ascend")
+    parser.add_argument("triton_ascend", type=Path, help="a checkout of triton-lang/triton-ascend")
     pairs.add_options(parser)
     options = parser.parse_args()
     folders["vllm"] = options.vllm_ascend.resolve() / "tests/e2e/nightly/single_node/ops/singlecard_ops/triton"
     folders["tutorials"] = options.triton_ascend / "third_party/ascend/tutorials"
+    if missing := [folder for folder in folders.values() if not folder.is_dir()]:
+        parser.error(f"{missing[0]} is not a folder")
     surroundings.vllm_ascend(folders["vllm"])
     with torch.no_grad():
         pairs.compare(CASES, options, tolerance=0.02)

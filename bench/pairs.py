@@ -1,6 +1,7 @@
 """Checks and times kernels beside their PyTorch references. The scripts in this folder supply the cases."""
 
 import argparse
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -8,14 +9,21 @@ from typing import Any
 
 import torch
 
+from lowland.cli import positive
+from lowland.cli.bench.kernels.measure import keep_freed_memory
+
 Pair = tuple[Callable[[], Any], Callable[[], Any]]
 
 
 def _error(got: Any, want: Any) -> float:
+    """Relative, and infinite where a result is NaN or of another size. A kernel may return more than its reference."""
     if isinstance(want, (tuple, list)):
-        return max(_error(*both) for both in zip(got, want, strict=False) if both[1] is not None)
+        pairs = zip(got[: len(want)], want, strict=True)
+        return max(_error(ours, theirs) for ours, theirs in pairs if theirs is not None)
+    if got.numel() != want.numel():
+        return math.inf
     got, want = got.cpu().double().flatten(), want.cpu().double().flatten()
-    return float((got - want).norm() / want.norm())
+    return float(((got - want).norm() / want.norm()).nan_to_num(math.inf))
 
 
 def _seconds(work: Callable[[], Any], calls: int) -> float:
@@ -27,10 +35,13 @@ def _seconds(work: Callable[[], Any], calls: int) -> float:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--only", nargs="+", default=[""], metavar="PREFIX", help="the cases whose names start so")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=positive, default=5, help="turns that each contender takes (default: 5)")
 
 
 def compare(cases: dict[str, Callable[[], Pair]], options: argparse.Namespace, tolerance: float) -> None:
+    if unknown := [prefix for prefix in options.only if not any(name.startswith(prefix) for name in cases)]:
+        raise SystemExit(f"no case starts with {unknown[0]!r}; there are {', '.join(cases)}")
+    keep_freed_memory()
     ratios = []
     print(f"{'':28} {'first call, ms':>14} {'kernel, us':>11} {'PyTorch, us':>12} {'gain':>7}")
     for name, build in cases.items():
@@ -42,8 +53,8 @@ def compare(cases: dict[str, Callable[[], Pair]], options: argparse.Namespace, t
         start = time.perf_counter()
         got = kernel()
         first = time.perf_counter() - start
-        if not _error(got, want) <= tolerance:
-            raise SystemExit(f"{name}: wrong result, relative error {_error(got, want):.3g}")
+        if (error := _error(got, want)) > tolerance:
+            raise SystemExit(f"{name}: wrong result, relative error {error:.3g}")
         counts = [max(1, int(0.01 / _seconds(work, 1))) for work in pair]
         turns = [list(map(_seconds, pair, counts)) for _ in range(options.rounds)]
         ours, theirs = map(statistics.median, zip(*turns, strict=True))

@@ -29,6 +29,11 @@ def cases(name: str, *variants: Any) -> Callable[[Callable[..., Pair]], None]:
     return register
 
 
+def unwritten(like: torch.Tensor) -> torch.Tensor:
+    """An output in which whatever a kernel leaves out fails the check."""
+    return torch.full_like(like, float("nan") if like.is_floating_point() else -(1 << 30))
+
+
 def launch(kernel: Any, grid: tuple[int, ...], out: torch.Tensor, *arguments: Any) -> Callable[[], torch.Tensor]:
     return lambda: (kernel[grid](out, *arguments), out)[1]
 
@@ -54,9 +59,8 @@ def product(dtype: torch.dtype, m: int, n: int, k: int, tile: tuple[int, int, in
     b = b.T if turned else b
     out = torch.empty(m, n, dtype=torch.int32 if dtype == torch.int8 else torch.float32)
     grid = triton.cdiv(m, tile[0]), triton.cdiv(n, tile[1])
-    return launch(matmul, grid, out, a, b, m, n, k, *b.stride(), *tile), functools.partial(
-        torch.mm, a.float(), b.float()
-    )
+    kernel = launch(matmul, grid, out, a, b, m, n, k, *b.stride(), *tile)
+    return kernel, functools.partial(torch.mm, a.float(), b.float())
 
 
 @cases("dot", torch.float32, torch.float16, torch.bfloat16, torch.int8)
@@ -126,7 +130,9 @@ ROW_REFERENCES = {
 def _(what: str, columns: int) -> Pair:
     x, width = torch.randn(ELEMENTS // 4 // columns, columns), triton.next_power_of_2(columns)
     reference, height = functools.partial(ROW_REFERENCES[what], x), 1024 // width
-    return launch(on_rows, (triton.cdiv(len(x), height),), reference(), x, *x.shape, what, height, width), reference
+    return launch(
+        on_rows, (triton.cdiv(len(x), height),), unwritten(reference()), x, *x.shape, what, height, width
+    ), reference
 
 
 @triton.jit
@@ -188,7 +194,7 @@ def add_bias(out, x, bias, count, columns, stride, BLOCK: tl.constexpr):
 def _(columns: int) -> Pair:
     x, bias = torch.randn(ELEMENTS // columns, columns + 2)[:, :columns], torch.randn(columns)
     grid = (triton.cdiv(x.numel(), 1024),)
-    return launch(add_bias, grid, x + bias, x, bias, x.numel(), columns, x.stride(0), 1024), lambda: x + bias
+    return launch(add_bias, grid, unwritten(x + bias), x, bias, x.numel(), columns, x.stride(0), 1024), lambda: x + bias
 
 
 @triton.jit
@@ -232,7 +238,7 @@ def _(what: str) -> Pair:
     count = ELEMENTS // 4
     x, y = torch.rand(3 * count) * 3, torch.randint(count, (count,))
     reference = functools.partial(ELEMENT_REFERENCES[what], x, y)
-    return launch(by_element, (count // 1024,), reference(), x, y, 3, what, 1024), reference
+    return launch(by_element, (count // 1024,), unwritten(reference()), x, y, 3, what, 1024), reference
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ class WrongResult(Exception):
     pass
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Otherwise PyTorch pays for page faults on each fresh output, which a kernel's reused output does not."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_MAX, 0)
@@ -49,7 +49,7 @@ def check(name: str, case: Case) -> None:
 
 class Bench:
     def __init__(self, device: str, rounds: int, with_compile: bool) -> None:
-        _keep_freed_memory()
+        keep_freed_memory()
         self.device = device
         self.rounds = rounds
         place = place_of([torch.empty(1, device=device)])

@@ -3,6 +3,7 @@
 set -euo pipefail
 examples=$(realpath "$(dirname "$0")/../../../examples/c")
 cmake=$1 build=$2 compiler=("${@:3}")
+command -v pkg-config >/dev/null || { echo "skipped: it takes pkg-config"; exit 77; }
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 cd "$folder"
@@ -15,8 +16,10 @@ read -ra libraries <<<"$(pkg-config --libs lowland)"
 
 expect() { [ "$1" = "$2" ] || { printf 'expected: %s\nfound: %s\n' "$2" "$1"; exit 1; }; }
 
+languages=(c:c11)
+if "${compiler[@]}" -x c++ -fsyntax-only /dev/null 2>/dev/null; then languages+=(c++:c++17); fi
 for header in prefix/include/lowland/*.h; do
-    for language in c:c11 c++:c++17; do
+    for language in "${languages[@]}"; do
         "${compiler[@]}" -x "${language%:*}" -std="${language#*:}" -pedantic-errors -fsyntax-only "${includes[@]}" - \
             <<<"#include <lowland/${header##*/}>"
     done

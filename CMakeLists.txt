@@ -5,7 +5,6 @@ project(lowland VERSION ${version} LANGUAGES C)
 
 option(LOWLAND_PYTHON "Build the CPython extension" ON)
 option(LOWLAND_TESTS "Build the C tests" OFF)
-option(LOWLAND_WERROR "Treat warnings as errors" OFF)
 set(LOWLAND_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
 set(CMAKE_C_STANDARD 11)
@@ -21,9 +20,6 @@ set(CMAKE_C_FLAGS_RELEASE "-O2")
 
 add_compile_definitions(_GNU_SOURCE LOWLAND_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wno-missing-field-initializers -ffp-contract=off)
-if(LOWLAND_WERROR)
-    add_compile_options(-Werror)
-endif()
 if(LOWLAND_SANITIZE)
     add_compile_options(-fsanitize=${LOWLAND_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g -O1)
     add_link_options(-fsanitize=${LOWLAND_SANITIZE})

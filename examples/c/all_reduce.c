@@ -23,6 +23,7 @@ int main(void) {
         printf("rank %d: %g %g\n", options.rank, values[0], values[1]);
     else
         fprintf(stderr, "%s\n", error.message);
-    while (wait(NULL) > 0) continue;
-    return status != LL_OK;
+    int failed = status != LL_OK;
+    for (int child_status; wait(&child_status) > 0;) failed |= child_status != 0;
+    return failed;
 }

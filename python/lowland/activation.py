@@ -15,7 +15,7 @@ def export_to_children() -> None:
 
 def _refuse_rival_imports() -> None:
     """A package cannot be swapped once imported: whatever imported it keeps the old one, and the two would mix."""
-    for entry in os.listdir(COMPAT_FOLDER) if os.path.isdir(COMPAT_FOLDER) else ():
+    for entry in os.listdir(COMPAT_FOLDER):
         name = entry.removesuffix(".py")
         origin = getattr(sys.modules.get(name), "__file__", None)
         if origin and not name.startswith("_") and not os.path.realpath(origin).startswith(COMPAT_FOLDER + os.sep):

@@ -58,3 +58,8 @@ def test_the_loaded_code_names_the_kernels_lines(program, tmp_path):
     every_address = "\n".join(map(hex, range(library.stat().st_size)))
     places = subprocess.check_output(["addr2line", "-e", library], input=every_address, text=True)
     assert {9, 10, 13, 14, 15} <= set(map(int, re.findall(re.escape(str(program)) + r":(\d+)", places)))
+
+
+def test_it_keeps_to_the_cpu_and_says_so():
+    done = lowland("explain", "-c", "import os; print(os.environ['LOWLAND_BACKEND'])", LOWLAND_BACKEND="cuda")
+    assert done.stdout == "cpu\n" and "LOWLAND_BACKEND=cuda is ignored" in done.stderr

@@ -12,6 +12,7 @@ from pathlib import Path
 from lowland.check.chips import chip_named
 from lowland.check.report import Report
 from lowland.check.watch import VARIABLE, Settings
+from lowland.cli.run import keep_to_cpu
 
 _POLL_SECONDS = 0.1
 _FORWARDED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
@@ -68,10 +69,8 @@ def _run(command: list[str], environment: dict[str, str], report: Report) -> int
 
 def main(arguments: list[str]) -> int:
     parser, own_count = _parser(), _own_count(arguments)
-    options, command = (
-        parser.parse_args([each for each in arguments[:own_count] if each != "--"]),
-        arguments[own_count:],
-    )
+    options = parser.parse_args([each for each in arguments[:own_count] if each != "--"])
+    command = arguments[own_count:]
     if not command:
         parser.error("name a script, or a module with -m")
     try:
@@ -80,11 +79,10 @@ def main(arguments: list[str]) -> int:
             options.json.open("a").close()  # so that a wrong path is known before the run
     except (ValueError, OSError) as error:
         parser.error(str(error))
-    if os.environ.get("LOWLAND_BACKEND", "").strip().lower() == "cuda":
-        print("lowland check: kernels are checked on the CPU, so LOWLAND_BACKEND=cuda is ignored", file=sys.stderr)
+    keep_to_cpu(parser.prog)
     with tempfile.TemporaryDirectory(prefix="lowland-check-", ignore_cleanup_errors=True) as folder:
         settings = Settings(options.races, options.nan, soc, os.path.abspath(folder))
-        environment = os.environ | {VARIABLE: json.dumps(settings._asdict()), "LOWLAND_BACKEND": "cpu"}
+        environment = os.environ | {VARIABLE: json.dumps(settings._asdict())}
         report = Report(Path(folder), settings, options.strict)
         status = _run(command, environment | ({"LOWLAND_SOC": soc} if soc else {}), report)
         print(report.summary(), file=sys.stderr)

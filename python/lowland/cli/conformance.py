@@ -25,7 +25,7 @@ _PARTS_A_PROCESS = 8
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="lowland conformance", description=__doc__)
     parser.add_argument("folder", type=Path, help="the folder that holds the suite's files")
-    parser.add_argument("files", nargs="*", help="run only these of its files")
+    parser.add_argument("files", nargs="*", default=[], help="run only these of its files")
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--sample", type=positive, metavar="N", help="N cases, from every file and function in turn")
     choice.add_argument("--per-function", type=positive, metavar="N", help="at most N cases of each test function")

@@ -14,7 +14,7 @@ def main(arguments: list[str]) -> int:
         )
         return 0 if arguments else 2
     os.environ["LOWLAND_EXPLAIN"] = "1"
-    os.environ.setdefault("LOWLAND_BACKEND", "cpu")
+    run.keep_to_cpu("lowland explain")
     # pytest would keep the explanations of passing tests to itself.
     os.environ["PYTEST_ADDOPTS"] = os.environ.get("PYTEST_ADDOPTS", "") + " --capture=no"
     return run.main(arguments)

@@ -33,7 +33,16 @@ def without_isolation(arguments: list[str]) -> tuple[list[str], bool]:
     return [*kept, *rest], isolated
 
 
+def keep_to_cpu(program: str) -> None:
+    """For the commands that look into kernels, which they can do only on the CPU back end."""
+    if os.environ.get("LOWLAND_BACKEND", "").strip().lower() == "cuda":
+        print(f"{program}: it works on the CPU back end, so LOWLAND_BACKEND=cuda is ignored", file=sys.stderr)
+    os.environ["LOWLAND_BACKEND"] = "cpu"
+
+
 def main(arguments: list[str]) -> int:
+    if arguments[:1] in (["-h"], ["--help"]):
+        print(f"{__doc__}\nThe arguments are Python's own, as follows.\n", flush=True)
     # -E and -I would hide our PYTHONPATH too, so the variables that they ignore are removed instead.
     arguments, isolated = without_isolation(arguments)
     if isolated:

@@ -131,7 +131,6 @@ IN_CI = {
     "scripts/lint": "scripts/lint",
     "scripts/test": "scripts/test",
     "scripts/test [PYTEST ARGUMENTS]": "scripts/test",
-    "scripts/test-c": "scripts/test-c thread",
     "scripts/test-c [SANITIZERS]": "scripts/test-c thread",
 }
 

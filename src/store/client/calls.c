@@ -3,8 +3,8 @@
 
 #include "base/error.h"
 #include "store/client/batch.h"
+#include "store/client/copy/transfer.h"
 #include "store/client/handle.h"
-#include "store/client/transfer.h"
 
 static ll_status run(ll_store *store, const StoreBatch *batch, ll_error *error) {
     LL_TRY(store_check_batch(batch->items, batch->count, true, error));

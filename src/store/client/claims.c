@@ -3,7 +3,7 @@
 #include <search.h>
 #include <stdlib.h>
 
-#include "store/client/transfer.h"
+#include "store/client/copy/transfer.h"
 
 static int compare_keys(const void *left, const void *right) {
     const StoreClaim *first = left, *second = right;

@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "store/client/batch.h"
+#include "store/client/copy/transfer.h"
 #include "store/client/handle.h"
-#include "store/client/transfer.h"
 
 /* A claim is remembered for a while after it ends, so that a late call is told what happened. */
 #define AFTERLIFE_NS UINT64_C(10000000000)

@@ -10,8 +10,8 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "lowland/cpu.h"
+#include "store/client/copy/locate.h"
 #include "store/client/launch.h"
-#include "store/client/locate.h"
 
 enum { DEFAULT_TIMEOUT_MS = 60000, MOST_DEFAULT_THREADS = 4, LAUNCH_TRIES = 3 };
 

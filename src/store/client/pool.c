@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 
 #include "base/error.h"
-#include "store/client/gpu.h"
+#include "store/client/copy/gpu.h"
 
 ll_status store_pool_map(int fd, const StoreWelcome *welcome, StorePool **pool, ll_error *error) {
     uint64_t bytes = welcome->mapped_bytes;

@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "store/cluster/errand.h"
+#include "store/cluster/errands/errand.h"
 
 enum {
     MAX_EVENTS = 64,

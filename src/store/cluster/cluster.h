@@ -2,7 +2,7 @@
  * on the daemon's one loop, but for a thread that talks to etcd and a few that move values. */
 #pragma once
 
-#include "store/daemon/handlers.h"
+#include "store/daemon/session/handlers.h"
 
 enum { MAX_HOSTS = LL_STORE_MAX_HOSTS, ANY_RANK = -1, CLUSTER_NAME_BYTES = 65 };
 /* Hosts must agree on each key's hash, and etcd's record of removals holds it, so this never changes. */

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "store/cluster/cluster.h"
-#include "store/daemon/checksum.h"
+#include "store/daemon/disk/checksum.h"
 
 static const char REMOVAL_HEAD[] = "lowland removal version 1\n";
 

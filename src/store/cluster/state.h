@@ -1,9 +1,9 @@
 /* What the files of this folder share. */
 #pragma once
 
-#include "store/cluster/channel.h"
-#include "store/cluster/directory.h"
-#include "store/cluster/keeper.h"
+#include "store/cluster/directory/directory.h"
+#include "store/cluster/etcd/keeper.h"
+#include "store/cluster/peers/channel.h"
 
 enum { PARTITION_BITS = 16, PARTITIONS = 1 << PARTITION_BITS, NO_HOST = MAX_HOSTS };
 enum { VALUE_CONNECTIONS = 4, TROUBLE_BYTES = 400 };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "store/daemon/listener.h"
-#include "store/daemon/web.h"
+#include "store/daemon/report/web.h"
 
 typedef struct {
     Service *service;

@@ -1,8 +1,8 @@
 #include <sys/mman.h>
 
 #include "store/client/claims.h"
-#include "store/client/locate.h"
-#include "store/daemon/checksum.h"
+#include "store/client/copy/locate.h"
+#include "store/daemon/disk/checksum.h"
 #include "store/fixture.h"
 
 static void checksums_are_crc32c(uint64_t random) {

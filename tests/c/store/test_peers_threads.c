@@ -9,8 +9,8 @@
 #include <netinet/tcp.h>
 #include <signal.h>
 
-#include "store/cluster/errand.h"
-#include "store/cluster/json.h"
+#include "store/cluster/errands/errand.h"
+#include "store/cluster/etcd/json.h"
 
 enum { HOSTS = 2, MEMORY_BYTES = 2 << 20, KEYS = 200, BATCH = 4, PIPES = 64 };
 

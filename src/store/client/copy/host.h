@@ -1,0 +1,8 @@
+#pragma once
+
+#include "store/client/copy/span.h"
+#include "store/client/pool.h"
+
+/* Moves those of the spans that are in host memory, which come to `bytes`, on up to `threads` threads. */
+void store_host_copy(StorePool *pool, const StoreSpan *spans, size_t count, uint64_t bytes, bool to_pool,
+                     uint32_t threads);

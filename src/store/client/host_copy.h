@@ -1,8 +1,0 @@
-#pragma once
-
-#include "store/client/pool.h"
-#include "store/client/span.h"
-
-/* Moves those of the spans that are in host memory, which come to `bytes`, on up to `threads` threads. */
-void store_host_copy(StorePool *pool, const StoreSpan *spans, size_t count, uint64_t bytes, bool to_pool,
-                     uint32_t threads);

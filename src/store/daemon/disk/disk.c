@@ -1,0 +1,237 @@
+#include "store/daemon/disk/disk.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "store/buffer.h"
+
+static const char FORMAT[] = "lowland-format", VALUES[] = "lowland-values", SCRATCH[] = "lowland-scratch";
+static const char VERSION_LABEL[] = "lowland store version ", EPOCH_LABEL[] = "\nepoch ";
+
+static int open_folder(int parent, const char *name) {
+    return openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+static int make_folder(int parent, const char *name) {
+    return mkdirat(parent, name, 0700) < 0 && errno != EEXIST ? -1 : open_folder(parent, name);
+}
+
+static DIR *list_folder(int parent, const char *name) {
+    int fd = open_folder(parent, name);
+    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+    if (!listing && fd >= 0) close(fd);
+    return listing;
+}
+
+static const char *next_name(DIR *listing) {
+    for (const struct dirent *found; (found = readdir(listing));)
+        if (strcmp(found->d_name, ".") != 0 && strcmp(found->d_name, "..") != 0) return found->d_name;
+    return NULL;
+}
+
+static void delete_tree(int parent, const char *name) {
+    DIR *listing = unlinkat(parent, name, 0) < 0 ? list_folder(parent, name) : NULL;
+    if (!listing) return;
+    for (const char *child; (child = next_name(listing));) delete_tree(dirfd(listing), child);
+    closedir(listing);
+    unlinkat(parent, name, AT_REMOVEDIR);
+}
+
+int disk_read_note(const Disk *disk, const char *name, char *text, size_t room) {
+    memset(text, 0, room);
+    int fd = openat(disk->folder, name, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return errno;
+    if (read(fd, text, room - 1) < 0) *text = '\0';
+    close(fd);
+    return 0;
+}
+
+int disk_write_note(const Disk *disk, const char *name, const char *text) {
+    int fd = openat(disk->scratch, name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    bool written = fd >= 0 && dprintf(fd, "%s", text) > 0 && !fsync(fd) &&
+                   !renameat(disk->scratch, name, disk->folder, name) && !fsync(disk->folder);
+    int failure = errno;
+    if (fd >= 0) close(fd);
+    return written ? 0 : failure;
+}
+
+/* A damaged format file loses nothing, since each record repeats its version and epoch. */
+static ll_status read_format(Disk *disk, ll_error *error) {
+    char text[128], *cursor = text + strlen(VERSION_LABEL);
+    int failure = disk_read_note(disk, FORMAT, text, sizeof text);
+    if (failure && failure != ENOENT) return ll_fail_errno(error, failure, "cannot read %s/%s", disk->path, FORMAT);
+    if (strncmp(text, VERSION_LABEL, strlen(VERSION_LABEL)) != 0) return LL_OK;
+    unsigned long version = strtoul(cursor, &cursor, 10);
+    if (version > RECORD_VERSION)
+        return ll_fail(error, LL_UNSUPPORTED,
+                       "%s is in version %lu of the disk format, and this lowland reads version %d", disk->path,
+                       version, RECORD_VERSION);
+    if (!strncmp(cursor, EPOCH_LABEL, strlen(EPOCH_LABEL)))
+        disk->epoch = strtoull(cursor + strlen(EPOCH_LABEL), NULL, 10);
+    return LL_OK;
+}
+
+static ll_status write_format(const Disk *disk, ll_error *error) {
+    char text[128];
+    snprintf(text, sizeof text, "%s%d%s%" PRIu64 "\n", VERSION_LABEL, RECORD_VERSION, EPOCH_LABEL, disk->epoch);
+    int failure = disk_write_note(disk, FORMAT, text);
+    return failure ? ll_fail_errno(error, failure, "cannot write %s/%s", disk->path, FORMAT) : LL_OK;
+}
+
+static int compare_names(const void *left, const void *right) { return strcmp(left, right); }
+
+static ll_status scan(Disk *disk, DiskVisitor *found, void *context, ll_error *error) {
+    DIR *listing = list_folder(disk->folder, VALUES);
+    if (!listing) return ll_fail_errno(error, errno, "cannot list %s/%s", disk->path, VALUES);
+    StoreBuffer names = {0};
+    for (const char *name; (name = next_name(listing));) {
+        char *copy = strlen(name) < RECORD_NAME_BYTES ? store_buffer_extend(&names, RECORD_NAME_BYTES) : NULL;
+        if (copy) memcpy(copy, name, strlen(name) + 1);
+    }
+    closedir(listing);
+    if (!names.data) return names.failed ? ll_fail(error, LL_NO_MEMORY, "out of memory") : LL_OK;
+    qsort(names.data, names.bytes / RECORD_NAME_BYTES, RECORD_NAME_BYTES, compare_names);
+    ll_status status = names.failed ? ll_fail(error, LL_NO_MEMORY, "out of memory") : LL_OK;
+    for (size_t offset = 0; status == LL_OK && offset < names.bytes; offset += RECORD_NAME_BYTES) {
+        const char *name = names.data + offset;
+        RecordHead head;
+        int failure = record_read_head(disk->values, name, &head);
+        if (failure == EBADMSG || failure == EIO) {
+            disk->damaged_count++;
+            unlinkat(disk->values, name, 0);
+        } else if (failure) { /* left out of the index, the record could not be removed, and might come back */
+            status = ll_fail_errno(error, failure, "cannot read %s/%s/%s", disk->path, VALUES, name);
+        } else {
+            if (head.header.stamp.epoch > disk->epoch) disk->epoch = head.header.stamp.epoch;
+            if (!found(context, &head)) status = ll_fail(error, LL_NO_MEMORY, "out of memory");
+        }
+    }
+    store_buffer_free(&names);
+    return status;
+}
+
+ll_status disk_open(Disk *disk, const char *path, uint64_t capacity_bytes, DiskVisitor *found, void *context,
+                    ll_error *error) {
+    *disk = (Disk){.path = path, .folder = -1, .values = -1, .scratch = -1, .capacity_bytes = capacity_bytes};
+    list_init(&disk->records);
+    if ((mkdir(path, 0700) < 0 && errno != EEXIST) ||
+        (disk->folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return ll_fail_errno(error, errno, "cannot open the folder %s", path);
+    if (flock(disk->folder, LOCK_EX | LOCK_NB) < 0)
+        return errno == EWOULDBLOCK ? ll_fail(error, LL_DENIED, "another store is using the folder %s", path)
+                                    : ll_fail_errno(error, errno, "cannot lock the folder %s", path);
+    LL_TRY(read_format(disk, error));
+    delete_tree(disk->folder, SCRATCH);
+    if ((disk->values = make_folder(disk->folder, VALUES)) < 0 ||
+        (disk->scratch = make_folder(disk->folder, SCRATCH)) < 0)
+        return ll_fail_errno(error, errno, "cannot write in the folder %s", path);
+    LL_TRY(workers_start(&disk->workers, error));
+    LL_TRY(scan(disk, found, context, error));
+    disk->epoch++;
+    return write_format(disk, error);
+}
+
+void disk_close(Disk *disk) {
+    workers_stop(&disk->workers);
+    if (disk->values >= 0) close(disk->values);
+    if (disk->scratch >= 0) close(disk->scratch);
+    if (disk->folder >= 0) close(disk->folder);
+}
+
+typedef struct {
+    Job job;
+    int scratch;
+    char name[RECORD_NAME_BYTES];
+} Deletion;
+
+static void run_deletion(Job *job) { delete_tree(((Deletion *)job)->scratch, ((Deletion *)job)->name); }
+
+/* Freeing a large file's blocks takes milliseconds. Without memory for the job, the next start does it. */
+static void delete_later(Disk *disk, const char name[RECORD_NAME_BYTES]) {
+    Deletion *deletion = malloc(sizeof *deletion);
+    if (!deletion) return;
+    *deletion = (Deletion){.job.run = run_deletion, .scratch = disk->scratch};
+    memcpy(deletion->name, name, RECORD_NAME_BYTES);
+    workers_submit(&disk->workers, &deletion->job);
+}
+
+/* A name of its own each time, since the same value may be written again before this copy is deleted. */
+static bool move_to_bin(Disk *disk, int folder, const char *name) {
+    char binned[RECORD_NAME_BYTES] = "";
+    snprintf(binned, sizeof binned, "bin-%" PRIu64, ++disk->removals);
+    if (renameat(folder, name, disk->scratch, binned) < 0) /* as on a full disk */
+        return !unlinkat(folder, name, 0) || errno == ENOENT;
+    delete_later(disk, binned);
+    return true;
+}
+
+int disk_admit(Disk *disk, Stamp stamp) {
+    char name[RECORD_NAME_BYTES];
+    record_name(stamp, name);
+    if (!faccessat(disk->values, name, F_OK, 0)) return EEXIST;
+    return renameat(disk->scratch, name, disk->values, name) < 0 ? errno : 0;
+}
+
+void disk_abandon(Disk *disk, Stamp stamp) {
+    char name[RECORD_NAME_BYTES];
+    record_name(stamp, name);
+    move_to_bin(disk, disk->scratch, name);
+}
+
+bool disk_retire(Disk *disk, Stamp stamp) {
+    char name[RECORD_NAME_BYTES];
+    record_name(stamp, name);
+    return move_to_bin(disk, disk->values, name);
+}
+
+bool disk_retire_all(Disk *disk) {
+    static const char fresh_name[] = "fresh";
+    int fresh = make_folder(disk->scratch, fresh_name);
+    if (fresh < 0) return false;
+    bool swapped = !renameat2(disk->scratch, fresh_name, disk->folder, VALUES, RENAME_EXCHANGE);
+    if (swapped) {
+        dup3(fresh, disk->values, O_CLOEXEC); /* the number stays, for the workers that are using it */
+        move_to_bin(disk, disk->scratch, fresh_name);
+    }
+    close(fresh);
+    return swapped;
+}
+
+typedef struct {
+    Job job;
+    Disk *disk;
+    uint64_t removals;
+} Sync;
+
+bool disk_sync_now(const Disk *disk) {
+    bool synced = !fsync(disk->values);
+    return !fsync(disk->folder) && synced;
+}
+
+static void run_sync(Job *job) { disk_sync_now(((Sync *)job)->disk); }
+
+static void finish_sync(Job *job) {
+    Sync *sync = (Sync *)job;
+    sync->disk->synced_removals = sync->removals;
+    sync->disk->syncing = false;
+}
+
+bool disk_sync(Disk *disk, uint64_t removals) {
+    if (disk->synced_removals >= removals) return true;
+    if (disk->syncing) return false;
+    Sync *sync = malloc(sizeof *sync);
+    if (!sync) return true; /* the kernel gets to it within seconds */
+    *sync = (Sync){{.run = run_sync, .finish = finish_sync}, disk, disk->removals};
+    disk->syncing = true;
+    workers_submit(&disk->workers, &sync->job);
+    return false;
+}

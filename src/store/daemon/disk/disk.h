@@ -1,0 +1,53 @@
+/* The disk tier's folder:
+ *
+ *     lowland-format     the format's version and the last epoch
+ *     lowland-bookmark   in a cluster: the last removal that these values reflect
+ *     lowland-values/    one file for each record
+ *     lowland-scratch/   files being written or deleted
+ *
+ * Files enter and leave lowland-values by rename, on the thread that changes the index and before any client hears of
+ * the change. So whenever the daemon is killed, the folder holds what the index held, and needs no tombstones. */
+#pragma once
+
+#include "store/daemon/cache/slab.h"
+#include "store/daemon/disk/record_file.h"
+#include "store/daemon/workers.h"
+
+typedef struct {
+    const char *path;
+    int folder, values, scratch;
+    uint64_t epoch;
+    uint64_t capacity_bytes, used_bytes; /* the latter with the writes in flight */
+    Link records;                        /* least recently used first */
+    Slab record_memory;
+    size_t record_count;
+    uint64_t damaged_count, failed_writes;
+    uint64_t removals, synced_removals;
+    bool syncing;
+    Workers workers;
+} Disk;
+
+static inline uint64_t disk_footprint(const Entry *entry) {
+    return (sizeof(RecordHeader) + entry->key_bytes + entry->value_bytes + 4095) / 4096 * 4096;
+}
+
+/* Locks the folder and begins a new epoch. `found` is called for each sound record, oldest first. */
+typedef bool DiskVisitor(void *context, const RecordHead *head);
+ll_status disk_open(Disk *disk, const char *path, uint64_t capacity_bytes, DiskVisitor *found, void *context,
+                    ll_error *error);
+void disk_close(Disk *disk);
+
+/* Moves a written file from scratch to values. Gives 0 or an errno, which is EEXIST if the stamp is taken. */
+int disk_admit(Disk *disk, Stamp stamp);
+void disk_abandon(Disk *disk, Stamp stamp); /* a file in scratch */
+/* False if the files are still there. */
+bool disk_retire(Disk *disk, Stamp stamp);
+bool disk_retire_all(Disk *disk);
+/* Would the first `removals` retirements survive a power cut? If not, sets about it: ask again when a job has ended. */
+bool disk_sync(Disk *disk, uint64_t removals);
+
+/* These wait for the disk, and may be called from any thread. A note is a small text file in the folder, which is
+ * replaced whole. Those two give 0 or an errno; a note that cannot be read is empty. */
+bool disk_sync_now(const Disk *disk);
+int disk_read_note(const Disk *disk, const char *name, char *text, size_t room);
+int disk_write_note(const Disk *disk, const char *name, const char *text);

@@ -29,3 +29,11 @@ static inline void list_remove(Link *link) {
     link->next->previous = link->previous;
     list_init(link);
 }
+
+/* Removes the first link. Null if there is none. */
+static inline Link *list_take(Link *head) {
+    if (list_empty(head)) return NULL;
+    Link *first = head->next;
+    list_remove(first);
+    return first;
+}

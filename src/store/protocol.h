@@ -11,9 +11,8 @@
 enum { STORE_PROTOCOL_VERSION = 1 };
 
 typedef enum {
-    STORE_HELLO =
-        1, /* argument: the version. One item: donated bytes, client's name. Gives a StoreWelcome and the pool */
-    STORE_GOODBYE, /* no copy is running, on a GPU either. No reply */
+    STORE_HELLO = 1, /* argument: the version. One item: donated bytes, client's name. Gives a welcome and the pool */
+    STORE_GOODBYE,   /* no copy is running, on a GPU either. No reply */
     STORE_EXISTS,
     STORE_PREFIX, /* as STORE_EXISTS, but all keys after the first absent one are MISSING */
     STORE_DESCRIBE,

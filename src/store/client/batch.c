@@ -94,9 +94,8 @@ static ll_status place(const ll_store_placement *placement, StoreConnection *con
 ll_status store_run_batch(const StoreBatch *batch, StoreConnection *connection, ll_error *error) {
     if (batch->op == STORE_RESERVE) LL_TRY(place(&batch->placement, connection, error));
     for (size_t index = 0; index < batch->count; index++) batch->items[index].outcome = UNANSWERED;
-    uint64_t patience_ns =
-                 (connection->timeout_ms < PATIENCE_MS ? connection->timeout_ms : PATIENCE_MS) * UINT64_C(1000000),
-             deadline_ns = 0;
+    uint64_t patience_ms = connection->timeout_ms < PATIENCE_MS ? connection->timeout_ms : PATIENCE_MS;
+    uint64_t deadline_ns = 0;
     unsigned pause_us = FIRST_PAUSE_US;
     ll_status status = LL_OK;
     size_t left = batch->count;
@@ -109,7 +108,7 @@ ll_status store_run_batch(const StoreBatch *batch, StoreConnection *connection, 
             continue;
         }
         if (!deadline_ns)
-            deadline_ns = monotonic_ns() + patience_ns;
+            deadline_ns = monotonic_ns() + patience_ms * 1000000;
         else if (monotonic_ns() > deadline_ns)
             break;
         usleep(pause_us);

@@ -163,10 +163,8 @@ static ll_status choose_threads(uint32_t *threads, ll_error *error) {
     long wanted = text && *text ? strtol(text, &end, 10) : ll_cpu_count() / 2;
     if (end && (*end || wanted < 1 || wanted > 64))
         return ll_fail(error, LL_INVALID, "LOWLAND_STORE_THREADS is '%s'; expected 1 to 64", text);
-    *threads = end                             ? (uint32_t)wanted
-               : wanted < 1                    ? 1
-               : wanted > MOST_DEFAULT_THREADS ? MOST_DEFAULT_THREADS
-                                               : (uint32_t)wanted;
+    if (!end && wanted > MOST_DEFAULT_THREADS) wanted = MOST_DEFAULT_THREADS;
+    *threads = wanted < 1 ? 1 : (uint32_t)wanted;
     return LL_OK;
 }
 

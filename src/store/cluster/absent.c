@@ -1,4 +1,4 @@
-/* Built in place of the rest of this folder where libcurl or OpenSSL is missing. No cluster ever exists then. */
+/* Built in place of the rest of the cluster where libcurl or OpenSSL is missing. No cluster ever exists then. */
 #include "base/error.h"
 #include "store/cluster/cluster.h"
 

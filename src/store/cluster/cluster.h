@@ -4,7 +4,7 @@
 
 #include "store/daemon/session/handlers.h"
 
-enum { MAX_HOSTS = LL_STORE_MAX_HOSTS, ANY_RANK = -1, CLUSTER_NAME_BYTES = 65 };
+enum { MAX_HOSTS = LL_STORE_MAX_HOSTS, ANY_RANK = MAX_HOSTS, CLUSTER_NAME_BYTES = 65 };
 /* Hosts must agree on each key's hash, and etcd's record of removals holds it, so this never changes. */
 #define CLUSTER_HASH_SEED UINT64_C(0x6c6f776c616e6431)
 
@@ -18,8 +18,7 @@ typedef struct {
     const char *listen, *advertise, *name;
     TlsFiles peer_tls, etcd_tls;
     bool insecure, any_name;
-    uint64_t host_timeout_s, join_timeout_ns, replicas;
-    int rank;
+    uint64_t host_timeout_s, join_timeout_ns, replicas, rank;
 } ClusterOptions;
 
 /* Sets `service->cluster` and returns once this host serves. Gives up if `stop_fd` becomes readable. */

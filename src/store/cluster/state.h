@@ -1,4 +1,10 @@
-/* What the files of this folder share. */
+/* What the files of the cluster share.
+ *
+ *     etcd/        membership and the record of removals, on a thread of their own
+ *     directory/   who is a member, who holds each key, and what has been removed
+ *     peers/       connections to the other hosts, and what is said on them
+ *     errands/     work on a batch of keys that takes several hosts
+ *     requests/    a client's request, as an errand and then the handler for one host */
 #pragma once
 
 #include "store/cluster/directory/directory.h"
@@ -7,6 +13,7 @@
 
 enum { PARTITION_BITS = 16, PARTITIONS = 1 << PARTITION_BITS, NO_HOST = MAX_HOSTS };
 enum { VALUE_CONNECTIONS = 4, TROUBLE_BYTES = 400 };
+enum { BUSY_TICK_MS = 10, IDLE_TICK_MS = 250 };
 #define MILLISECOND_NS UINT64_C(1000000)
 
 typedef struct Peer Peer;
@@ -126,72 +133,9 @@ static inline bool peer_is_lost(const Cluster *cluster, const Peer *peer) {
     return !peer || (!peer_is_up(peer) && cluster->now_ns > peer->down_since_ns + cluster->patience_ns);
 }
 
-/* cluster.c. cluster_join is the first two of these, and a keeper that sends the news. */
+/* cluster_join is this, and a keeper whose news goes to cluster_hear. */
 ll_status cluster_open(Service *service, const ClusterOptions *options, ll_error *error);
 void cluster_hear(Cluster *cluster, const News *news);
 void cluster_gather_figures(Cluster *cluster);
 /* Keeps the message in `trouble`, and logs it if that was empty. */
 __attribute__((format(printf, 2, 3))) void complain(char trouble[TROUBLE_BYTES], const char *format, ...);
-
-/* view.c: who the members are, and which of them owns each part of the directory. */
-void view_replace(Cluster *cluster, const Member *members, size_t count);
-void view_update(Cluster *cluster, const Member *member);
-/* After any number of those. */
-void view_settle(Cluster *cluster);
-uint64_t rendezvous_score(uint64_t subject, unsigned rank);
-static inline unsigned partition_of(uint32_t hash) { return hash >> (32 - PARTITION_BITS); }
-static inline Peer *peer_of_rank(const Cluster *cluster, unsigned rank) {
-    return rank < MAX_HOSTS ? cluster->by_rank[rank] : NULL;
-}
-static inline Peer *owner_of(const Cluster *cluster, Fingerprint print) {
-    return peer_of_rank(cluster, cluster->owners[partition_of((uint32_t)print.first)]);
-}
-
-/* removals.c */
-ll_status removals_open(Cluster *cluster, ll_error *error);
-void removals_close(Cluster *cluster);
-void removals_hear(Cluster *cluster, const News *news);
-void removals_save_bookmark(Cluster *cluster);
-/* Are the removals after the first `removals` still known? And if so, is this key among them? */
-bool removals_known_since(const Cluster *cluster, uint64_t removals);
-bool removed_since(const Cluster *cluster, uint64_t removals, Fingerprint print);
-
-/* mirror.c: keeps each owner's part of the directory equal to what this host holds. */
-uint64_t mirror_new_id(Cluster *cluster, unsigned replicas);
-PeerItem mirror_describe(const Cluster *cluster, const Entry *entry);
-bool mirror_is_id(uint64_t generation);
-Entry *mirror_find(const Table *table, Fingerprint print);
-void mirror_withdraw(void *cluster, const Entry *entry);
-void mirror_refresh(Cluster *cluster);
-void mirror_flush(Conversation *conversation);
-void mirror_hear_verdicts(Cluster *cluster, const Frame *reply);
-
-/* conversation.c */
-Conversation *conversation_open(Cluster *cluster, int fd, SSL_CTX *tls, Peer *dialled, bool for_values);
-void conversation_close(Conversation *conversation, const char *reason);
-/* Does all that it can do now. */
-void conversation_advance(Conversation *conversation, uint32_t events);
-void conversation_wake(Conversation *conversation);
-/* Queues a frame's head, and fills in its `removals`. The caller appends the body to the channel's output. */
-StoreBuffer *conversation_begin(Conversation *conversation, FrameHead head);
-void conversation_reply(Conversation *conversation, const FrameHead *request, const void *body, size_t bytes);
-
-/* peers.c: dialling, greeting and watching them. */
-void peers_accept(Cluster *cluster);
-void peers_tick(Cluster *cluster);
-void peer_greet(Conversation *conversation, const Frame *frame);
-void peer_ping(Cluster *cluster, Peer *peer);
-void peer_hear_figures(Conversation *conversation, const Frame *reply);
-void peer_start_fetches(Cluster *cluster, Peer *peer);
-void peer_forget_conversation(Conversation *conversation, const char *reason);
-/* Ends its connections, and forgets what it holds. */
-void peer_reset(Cluster *cluster, Peer *peer);
-
-/* answers.c. False if the request breaks the protocol. */
-bool answer_request(Conversation *conversation, const Frame *request);
-void directory_review(Cluster *cluster);
-
-/* upkeep.c: work that no client waits for. */
-bool upkeep_lend(void *cluster, Entry *victim);
-void upkeep_run(Cluster *cluster);
-uint64_t upkeep_spare_bytes(Cluster *cluster);

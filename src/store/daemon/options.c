@@ -56,28 +56,51 @@ static uint64_t available_memory(void) {
     return bytes < limit ? bytes : limit;
 }
 
-static ll_status parse_size(const char *flag, const char *text, uint64_t *bytes, ll_error *error) {
+typedef enum { SWITCH, TEXT, SIZE, SECONDS, MILLISECONDS, WHOLE } FlagKind;
+
+typedef struct {
+    const char *name;
+    FlagKind kind;
+    void *target;    /* a bool for a switch, a string for a text, or else a uint64_t. Seconds are kept as nanoseconds */
+    int least, most; /* of a whole number */
+} Flag;
+
+static ll_status parse_size(const Flag *flag, const char *text, ll_error *error) {
+    uint64_t *bytes = flag->target;
     if (ll_store_parse_size(text, bytes, NULL) == LL_OK && *bytes >= LEAST_BYTES) return LL_OK;
-    return ll_fail(error, LL_INVALID, "--%s is '%s'; expected a size of at least 4KiB, such as 512MiB or 1.5GB", flag,
-                   text);
+    return ll_fail(error, LL_INVALID, "--%s is '%s'; expected a size of at least 4KiB, such as 512MiB or 1.5GB",
+                   flag->name, text);
 }
 
-static ll_status parse_time(const char *flag, const char *text, double scale, uint64_t *scaled, ll_error *error) {
+static ll_status parse_time(const Flag *flag, const char *text, double scale, ll_error *error) {
     char *end = NULL;
     double number = strtod(text, &end);
     if (*end || !(number * scale >= 1 && number <= UINT32_MAX))
-        return ll_fail(error, LL_INVALID, "--%s is '%s'; expected a positive number", flag, text);
-    *scaled = (uint64_t)(number * scale);
+        return ll_fail(error, LL_INVALID, "--%s is '%s'; expected a positive number", flag->name, text);
+    *(uint64_t *)flag->target = (uint64_t)(number * scale);
     return LL_OK;
 }
 
-static ll_status parse_whole(const char *flag, const char *text, uint64_t least, uint64_t most, uint64_t *number,
-                             ll_error *error) {
+static ll_status parse_whole(const Flag *flag, const char *text, ll_error *error) {
     char *end = NULL;
-    *number = strtoull(text, &end, 10);
-    if (end != text && !*end && *number >= least && *number <= most) return LL_OK;
-    return ll_fail(error, LL_INVALID, "--%s is '%s'; expected a whole number from %d to %d", flag, text, (int)least,
-                   (int)most);
+    long number = strtol(text, &end, 10);
+    if (end == text || *end || number < flag->least || number > flag->most)
+        return ll_fail(error, LL_INVALID, "--%s is '%s'; expected a whole number from %d to %d", flag->name, text,
+                       flag->least, flag->most);
+    *(uint64_t *)flag->target = (uint64_t)number;
+    return LL_OK;
+}
+
+static ll_status parse_flag(const Flag *flag, const char *text, ll_error *error) {
+    switch (flag->kind) {
+    case SWITCH: *(bool *)flag->target = true; break;
+    case TEXT: *(const char **)flag->target = text; break;
+    case SIZE: return parse_size(flag, text, error);
+    case SECONDS: return parse_time(flag, text, 1e9, error);
+    case MILLISECONDS: return parse_time(flag, text, 1, error);
+    case WHOLE: return parse_whole(flag, text, error);
+    }
+    return LL_OK;
 }
 
 static ll_status check_tls(const char *prefix, const TlsFiles *files, ll_error *error) {
@@ -100,52 +123,6 @@ static ll_status complete_cluster(ClusterOptions *cluster, ll_error *error) {
     LL_TRY(check_tls("etcd", etcd, error));
     if (!cluster->join_timeout_ns) cluster->join_timeout_ns = (cluster->host_timeout_s + JOIN_SLACK_S) * 1000000000;
     return LL_OK;
-}
-
-/* The codes of the options that only a cluster has. */
-enum {
-    FLAG_ETCD = 256,
-    FLAG_LISTEN,
-    FLAG_ADVERTISE,
-    FLAG_CLUSTER,
-    FLAG_TLS_CA,
-    FLAG_TLS_CERT,
-    FLAG_TLS_KEY,
-    FLAG_TLS_CRL,
-    FLAG_TLS_PASSWORD,
-    FLAG_ETCD_CA,
-    FLAG_ETCD_CERT,
-    FLAG_ETCD_KEY,
-    FLAG_ETCD_CRL,
-    FLAG_ETCD_PASSWORD,
-    FLAG_RANK,
-    FLAG_REPLICAS,
-    FLAG_HOST_TIMEOUT,
-    FLAG_JOIN_TIMEOUT,
-    FLAG_ANY_NAME,
-    FLAG_INSECURE,
-};
-
-static ll_status parse_cluster_flag(const struct option *flag, ClusterOptions *cluster, ll_error *error) {
-    TlsFiles *peer = &cluster->peer_tls, *etcd = &cluster->etcd_tls;
-    const char **texts[] = {&cluster->etcd, &cluster->listen, &cluster->advertise, &cluster->name,  &peer->ca,
-                            &peer->cert,    &peer->key,       &peer->crl,          &peer->password, &etcd->ca,
-                            &etcd->cert,    &etcd->key,       &etcd->crl,          &etcd->password};
-    uint64_t rank = 0;
-    switch (flag->val) {
-    case FLAG_RANK:
-        LL_TRY(parse_whole(flag->name, optarg, 0, MAX_HOSTS - 1, &rank, error));
-        cluster->rank = (int)rank;
-        return LL_OK;
-    case FLAG_REPLICAS: return parse_whole(flag->name, optarg, 1, LL_STORE_MAX_REPLICAS, &cluster->replicas, error);
-    case FLAG_HOST_TIMEOUT:
-        return parse_whole(flag->name, optarg, LEAST_HOST_TIMEOUT_S, MOST_HOST_TIMEOUT_S, &cluster->host_timeout_s,
-                           error);
-    case FLAG_JOIN_TIMEOUT: return parse_time(flag->name, optarg, 1e9, &cluster->join_timeout_ns, error);
-    case FLAG_ANY_NAME: cluster->any_name = true; return LL_OK;
-    case FLAG_INSECURE: cluster->insecure = true; return LL_OK;
-    default: *texts[flag->val - FLAG_ETCD] = optarg; return LL_OK;
-    }
 }
 
 static ll_status complete(DaemonOptions *options, ll_error *error) {
@@ -172,71 +149,69 @@ static ll_status complete(DaemonOptions *options, ll_error *error) {
     return LL_OK;
 }
 
-ll_status options_parse(int count, char **arguments, DaemonOptions *options, ll_error *error) {
-    static const struct option flags[] = {
-        {"socket", required_argument, .val = 's'},
-        {"group", required_argument, .val = 'g'},
-        {"memory", required_argument, .val = 'm'},
-        {"max-memory", required_argument, .val = 'M'},
-        {"disk", required_argument, .val = 'd'},
-        {"disk-size", required_argument, .val = 'D'},
-        {"metrics", required_argument, .val = 'w'},
-        {"idle-exit", required_argument, .val = 'i'},
-        {"lease-ms", required_argument, .val = 'l'},
-        {"commit", no_argument, .val = 'c'},
-        {"detach", no_argument, .val = 'b'},
-        {"with-parent", no_argument, .val = 'P'},
-        {"private", no_argument, .val = 'p'},
-        {"help", no_argument, .val = 'h'},
-        {"etcd", required_argument, .val = FLAG_ETCD},
-        {"listen", required_argument, .val = FLAG_LISTEN},
-        {"advertise", required_argument, .val = FLAG_ADVERTISE},
-        {"cluster", required_argument, .val = FLAG_CLUSTER},
-        {"tls-ca", required_argument, .val = FLAG_TLS_CA},
-        {"tls-cert", required_argument, .val = FLAG_TLS_CERT},
-        {"tls-key", required_argument, .val = FLAG_TLS_KEY},
-        {"tls-crl", required_argument, .val = FLAG_TLS_CRL},
-        {"tls-password", required_argument, .val = FLAG_TLS_PASSWORD},
-        {"etcd-ca", required_argument, .val = FLAG_ETCD_CA},
-        {"etcd-cert", required_argument, .val = FLAG_ETCD_CERT},
-        {"etcd-key", required_argument, .val = FLAG_ETCD_KEY},
-        {"etcd-crl", required_argument, .val = FLAG_ETCD_CRL},
-        {"etcd-password", required_argument, .val = FLAG_ETCD_PASSWORD},
-        {"rank", required_argument, .val = FLAG_RANK},
-        {"replicas", required_argument, .val = FLAG_REPLICAS},
-        {"host-timeout", required_argument, .val = FLAG_HOST_TIMEOUT},
-        {"join-timeout", required_argument, .val = FLAG_JOIN_TIMEOUT},
-        {"tls-any-name", no_argument, .val = FLAG_ANY_NAME},
-        {"insecure", no_argument, .val = FLAG_INSECURE},
-        {NULL},
+static ll_status parse_flags(int count, char **arguments, DaemonOptions *options, ll_error *error) {
+    CacheOptions *cache = &options->cache;
+    ClusterOptions *cluster = &options->cluster;
+    const Flag flags[] = {
+        {"socket", TEXT, &options->socket},
+        {"group", TEXT, &options->group},
+        {"memory", SIZE, &cache->memory_bytes},
+        {"max-memory", SIZE, &cache->max_memory_bytes},
+        {"disk", TEXT, &cache->disk_path},
+        {"disk-size", SIZE, &cache->disk_bytes},
+        {"metrics", TEXT, &options->metrics},
+        {"idle-exit", SECONDS, &options->idle_ns},
+        {"lease-ms", MILLISECONDS, &options->lease_ms},
+        {"commit", SWITCH, &cache->commit},
+        {"detach", SWITCH, &options->detach},
+        {"with-parent", SWITCH, &options->with_parent},
+        {"private", SWITCH, &options->is_private},
+        {"etcd", TEXT, &cluster->etcd}, /* and the rest need it */
+        {"listen", TEXT, &cluster->listen},
+        {"advertise", TEXT, &cluster->advertise},
+        {"cluster", TEXT, &cluster->name},
+        {"rank", WHOLE, &cluster->rank, 0, MAX_HOSTS - 1},
+        {"replicas", WHOLE, &cluster->replicas, 1, LL_STORE_MAX_REPLICAS},
+        {"host-timeout", WHOLE, &cluster->host_timeout_s, LEAST_HOST_TIMEOUT_S, MOST_HOST_TIMEOUT_S},
+        {"join-timeout", SECONDS, &cluster->join_timeout_ns},
+        {"insecure", SWITCH, &cluster->insecure},
+        {"tls-any-name", SWITCH, &cluster->any_name},
+        {"tls-ca", TEXT, &cluster->peer_tls.ca},
+        {"tls-cert", TEXT, &cluster->peer_tls.cert},
+        {"tls-key", TEXT, &cluster->peer_tls.key},
+        {"tls-crl", TEXT, &cluster->peer_tls.crl},
+        {"tls-password", TEXT, &cluster->peer_tls.password},
+        {"etcd-ca", TEXT, &cluster->etcd_tls.ca},
+        {"etcd-cert", TEXT, &cluster->etcd_tls.cert},
+        {"etcd-key", TEXT, &cluster->etcd_tls.key},
+        {"etcd-crl", TEXT, &cluster->etcd_tls.crl},
+        {"etcd-password", TEXT, &cluster->etcd_tls.password},
     };
+    enum { FLAG_COUNT = sizeof flags / sizeof *flags, FIRST_CODE = 256 };
+    struct option known[FLAG_COUNT + 2] = {[FLAG_COUNT] = {"help", .val = 'h'}};
+    const Flag *etcd = flags, *needs_etcd = NULL;
+    while (etcd->target != &cluster->etcd) etcd++;
+    for (int row = 0; row < FLAG_COUNT; row++)
+        known[row] = (struct option){flags[row].name, flags[row].kind != SWITCH, NULL, FIRST_CODE + row};
+    for (int code; (code = getopt_long(count, arguments, ":h", known, NULL)) != -1;) {
+        if (code == ':') return ll_fail(error, LL_INVALID, "%s needs a value", arguments[optind - 1]);
+        if (code == '?') return ll_fail(error, LL_INVALID, "unknown option '%s'; see --help", arguments[optind - 1]);
+        if (code == 'h') {
+            options->help = true;
+            return LL_OK;
+        }
+        const Flag *flag = &flags[code - FIRST_CODE];
+        LL_TRY(parse_flag(flag, optarg, error));
+        if (flag > etcd) needs_etcd = flag;
+    }
+    if (optind < count) return ll_fail(error, LL_INVALID, "unexpected argument '%s'; see --help", arguments[optind]);
+    return needs_etcd && !cluster->etcd ? ll_fail(error, LL_INVALID, "--%s needs --etcd", needs_etcd->name) : LL_OK;
+}
+
+ll_status options_parse(int count, char **arguments, DaemonOptions *options, ll_error *error) {
     *options = (DaemonOptions){
         .lease_ms = DEFAULT_LEASE_MS,
         .cluster = {.name = "default", .host_timeout_s = DEFAULT_HOST_TIMEOUT_S, .replicas = 1, .rank = ANY_RANK}};
-    const char *cluster_flag = NULL;
-    CacheOptions *cache = &options->cache;
-    for (int flag, row = 0; (flag = getopt_long(count, arguments, ":h", flags, &row)) != -1;) {
-        switch (flag) {
-        case 's': options->socket = optarg; break;
-        case 'g': options->group = optarg; break;
-        case 'm': LL_TRY(parse_size(flags[row].name, optarg, &cache->memory_bytes, error)); break;
-        case 'M': LL_TRY(parse_size(flags[row].name, optarg, &cache->max_memory_bytes, error)); break;
-        case 'd': cache->disk_path = optarg; break;
-        case 'D': LL_TRY(parse_size(flags[row].name, optarg, &cache->disk_bytes, error)); break;
-        case 'w': options->metrics = optarg; break;
-        case 'i': LL_TRY(parse_time(flags[row].name, optarg, 1e9, &options->idle_ns, error)); break;
-        case 'l': LL_TRY(parse_time(flags[row].name, optarg, 1, &options->lease_ms, error)); break;
-        case 'c': cache->commit = true; break;
-        case 'b': options->detach = true; break;
-        case 'P': options->with_parent = true; break;
-        case 'p': options->is_private = true; break;
-        case 'h': options->help = true; return LL_OK;
-        case ':': return ll_fail(error, LL_INVALID, "%s needs a value", arguments[optind - 1]);
-        case '?': return ll_fail(error, LL_INVALID, "unknown option '%s'; see --help", arguments[optind - 1]);
-        default: cluster_flag = flags[row].name; LL_TRY(parse_cluster_flag(&flags[row], &options->cluster, error));
-        }
-    }
-    if (optind < count) return ll_fail(error, LL_INVALID, "unexpected argument '%s'; see --help", arguments[optind]);
-    if (cluster_flag && !options->cluster.etcd) return ll_fail(error, LL_INVALID, "--%s needs --etcd", cluster_flag);
-    return complete(options, error);
+    LL_TRY(parse_flags(count, arguments, options, error));
+    return options->help ? LL_OK : complete(options, error);
 }

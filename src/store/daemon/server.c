@@ -213,8 +213,9 @@ static void on_web(Server *server, Source *source, uint32_t events) {
 static void expire_leases(Server *server, uint64_t now_ns) {
     Service *service = server->service;
     service->next_expiry_ns = UINT64_MAX;
-    LIST_EACH(link, &server->connections)
-    holds_expire(&LIST_MEMBER(link, Connection, link)->session.holds, service, now_ns);
+    LIST_EACH(link, &server->connections) {
+        holds_expire(&LIST_MEMBER(link, Connection, link)->session.holds, service, now_ns);
+    }
     if (service->next_expiry_ns < now_ns + EXPIRY_PAUSE_NS) service->next_expiry_ns = now_ns + EXPIRY_PAUSE_NS;
 }
 

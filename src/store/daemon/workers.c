@@ -9,10 +9,8 @@
 #include "base/error.h"
 
 static Job *take_first(Link *jobs) {
-    if (list_empty(jobs)) return NULL;
-    Job *job = LIST_MEMBER(jobs->next, Job, link);
-    list_remove(&job->link);
-    return job;
+    Link *first = list_take(jobs);
+    return first ? LIST_MEMBER(first, Job, link) : NULL;
 }
 
 static void *work(void *argument) {

@@ -9,6 +9,7 @@
 #include <netinet/tcp.h>
 #include <signal.h>
 
+#include "store/cluster/directory/view.h"
 #include "store/cluster/errands/errand.h"
 #include "store/cluster/etcd/json.h"
 

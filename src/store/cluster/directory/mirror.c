@@ -1,6 +1,7 @@
-/* An owner's part of the directory says about this host exactly what this host's control connection to it has said. A
- * new connection starts afresh, so hosts need not agree on when the view changes. */
-#include "store/cluster/state.h"
+#include "store/cluster/directory/mirror.h"
+
+#include "store/cluster/directory/view.h"
+#include "store/cluster/peers/conversation.h"
 
 enum { RANK_BITS = 12, REPLICA_BITS = 3, ID_TICK_NS = 16000, UPDATES_PER_FRAME = 4096 };
 #define FIRST_ID_TICK (UINT64_C(1) << 30)

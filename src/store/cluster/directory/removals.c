@@ -1,10 +1,12 @@
-/* Applies the cluster's removals in their one order, and notes on disk how far that has gone. */
+#include "store/cluster/directory/removals.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "store/cluster/state.h"
+#include "store/cluster/directory/mirror.h"
+#include "store/cluster/peers/peers.h"
 
 enum { MAX_RECENT_BYTES = 4 << 20, BOOKMARK_BYTES = 512 };
 static const char BOOKMARK[] = "lowland-bookmark";

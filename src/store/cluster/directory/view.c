@@ -1,6 +1,9 @@
+#include "store/cluster/directory/view.h"
+
 #include <stdlib.h>
 
-#include "store/cluster/state.h"
+#include "store/cluster/directory/mirror.h"
+#include "store/cluster/peers/peers.h"
 
 uint64_t rendezvous_score(uint64_t subject, unsigned rank) {
     uint64_t bits = subject * 0x9e3779b97f4a7c15U + (rank + UINT64_C(1)) * 0xd1b54a32d192ed03U;

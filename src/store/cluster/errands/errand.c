@@ -2,6 +2,10 @@
 
 #include <stdlib.h>
 
+#include "store/cluster/directory/mirror.h"
+#include "store/cluster/peers/conversation.h"
+#include "store/cluster/peers/peers.h"
+
 /* A large fetch is cut into calls, to keep several connections busy. */
 enum { FETCH_PARTS = 2 * VALUE_CONNECTIONS, LEAST_FETCH_BYTES = 2 << 20, MOST_FETCH_BYTES = 16 << 20 };
 
@@ -36,7 +40,7 @@ Parcel *errand_add_key(Errand *errand, const char *key, size_t key_bytes) {
 Parcel *errand_add_entry(Errand *errand, Entry *entry) {
     PeerItem item = mirror_describe(errand->cluster, entry);
     Parcel *parcel = errand_add_item(errand, &item);
-    parcel->key = (Key){entry->key, entry->key_bytes, entry->hash};
+    parcel->key = entry_key(entry);
     parcel_hold(errand, parcel, entry);
     return parcel;
 }

@@ -92,5 +92,3 @@ extern const Step LOOKUP_STEP;
 /* spread.c: making values known, and having them copied. */
 extern const ErrandKind PUT_ERRAND, REPLICATE_ERRAND, LEND_ERRAND, DRAIN_ERRAND;
 extern const Step ANNOUNCE_STEP;
-/* answers.c: replies with each parcel's outcome. */
-bool answer_errand(Errand *errand);

@@ -1,5 +1,9 @@
 /* Values move in one way only: the host that wants one makes room for it, and fetches it. */
+#include "store/cluster/directory/mirror.h"
+#include "store/cluster/directory/view.h"
 #include "store/cluster/errands/errand.h"
+#include "store/cluster/errands/upkeep.h"
+#include "store/cluster/peers/answers.h"
 
 enum { MOST_ROUNDS = 4 }; /* of a get whose holders have just let the value go */
 

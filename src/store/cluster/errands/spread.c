@@ -1,6 +1,9 @@
 /* Tells a value's owner in the directory that this host holds it, which settles a race between puts and shows who else
  * does. Then has other hosts adopt it until there are enough copies. */
+#include "store/cluster/directory/mirror.h"
+#include "store/cluster/directory/view.h"
 #include "store/cluster/errands/errand.h"
+#include "store/cluster/peers/answers.h"
 
 static const Step COPY_STEP;
 
@@ -145,7 +148,7 @@ static void replicate_advance(Errand *errand, Parcel *parcel) {
         return;
     }
     parcel->item = mirror_describe(errand->cluster, entry);
-    parcel->key = (Key){entry->key, entry->key_bytes, entry->hash};
+    parcel->key = entry_key(entry);
     parcel_hold(errand, parcel, entry);
     parcel->step = &ANNOUNCE_STEP;
 }

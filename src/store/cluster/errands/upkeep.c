@@ -1,3 +1,6 @@
+#include "store/cluster/errands/upkeep.h"
+
+#include "store/cluster/directory/view.h"
 #include "store/cluster/errands/errand.h"
 
 enum { BATCH_KEYS = 1024, BATCH_BYTES = 32 << 20, SLOTS_A_TURN = 1 << 16, CROWDED_MS = 10000 };

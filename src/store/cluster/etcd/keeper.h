@@ -36,7 +36,7 @@ static inline uint64_t lease_clock_ns(void) {
     return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
 }
 
-/* `self->rank` is a wish, or MAX_HOSTS for none. `news_fd`, an eventfd, is written whenever there is news. Call
+/* `self->rank` is a wish, or ANY_RANK. `news_fd`, an eventfd, is written whenever there is news. Call
  * keeper_stop even if this fails. */
 ll_status keeper_start(const ClusterOptions *options, const Member *self, Position position, int news_fd,
                        Keeper **keeper, ll_error *error);

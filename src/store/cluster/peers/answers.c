@@ -1,6 +1,9 @@
-/* What this host does for a peer's request. Whether this host's own lease is live does not matter here: the asker's is,
- * so it has applied every removal that has returned, and its request has waited until this host had too. */
+#include "store/cluster/peers/answers.h"
+
+#include "store/cluster/directory/removals.h"
+#include "store/cluster/directory/view.h"
 #include "store/cluster/errands/errand.h"
+#include "store/cluster/peers/conversation.h"
 
 void directory_review(Cluster *cluster) {
     if (!cluster->unsure_since_ns) return;

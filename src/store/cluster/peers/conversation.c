@@ -1,8 +1,13 @@
+#include "store/cluster/peers/conversation.h"
+
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "store/cluster/directory/mirror.h"
 #include "store/cluster/errands/errand.h"
+#include "store/cluster/peers/answers.h"
+#include "store/cluster/peers/peers.h"
 
 enum {
     INLINE_PAYLOAD_BYTES = 256 << 10, /* a worker would take longer to wake */
@@ -201,4 +206,9 @@ void conversation_advance(Conversation *conversation, uint32_t events) {
         conversation_close(conversation, channel->failure);
     else
         await_socket(conversation);
+}
+
+void conversations_free_closed(Cluster *cluster) {
+    LIST_EACH(link, &cluster->closed) free(LIST_MEMBER(link, Conversation, link));
+    list_init(&cluster->closed);
 }

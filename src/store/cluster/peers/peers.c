@@ -1,9 +1,13 @@
+#include "store/cluster/peers/peers.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "store/cluster/directory/view.h"
 #include "store/cluster/errands/errand.h"
+#include "store/cluster/peers/conversation.h"
 
 enum {
     MAX_STRANGERS = 1024, /* connections that have not said hello */
@@ -54,9 +58,10 @@ static void note_failure(Cluster *cluster, Peer *peer, const char *reason) {
     /* A peer hangs up on a host that it has not heard of yet, which is not worth a line in the log. */
     if (reason && cluster->now_ns > peer->down_since_ns + cluster->patience_ns / 4)
         complain(peer->trouble, "cannot reach host %u at %s: %s", peer->member.rank, peer->member.address, reason);
-    peer->dial_pause_ns = !peer->dial_pause_ns ? FIRST_DIAL_PAUSE_MS * MILLISECOND_NS
-                          : peer->dial_pause_ns < LONGEST_DIAL_PAUSE_MS * MILLISECOND_NS ? 2 * peer->dial_pause_ns
-                                                                                         : peer->dial_pause_ns;
+    if (!peer->dial_pause_ns)
+        peer->dial_pause_ns = FIRST_DIAL_PAUSE_MS * MILLISECOND_NS;
+    else if (peer->dial_pause_ns < LONGEST_DIAL_PAUSE_MS * MILLISECOND_NS)
+        peer->dial_pause_ns *= 2;
     peer->dial_ns = cluster->now_ns + peer->dial_pause_ns;
 }
 
@@ -137,6 +142,22 @@ static void welcome(Conversation *conversation, const Frame *frame, Peer *peer, 
     if (!peer->control) cluster->tick_ns = peer->dial_ns = 0; /* it is there, and knows of us */
 }
 
+static void hear_welcome(Conversation *conversation, Peer *peer) {
+    Cluster *cluster = conversation->cluster;
+    conversation->replies_owed--;
+    if (conversation->for_values) {
+        peer_start_fetches(cluster, peer);
+        return;
+    }
+    if (*peer->trouble)
+        fprintf(stderr, "lowland store: reached host %u at %s\n", peer->member.rank, peer->member.address);
+    *peer->trouble = '\0';
+    peer->dial_pause_ns = 0;
+    cluster->mirror_stale = cluster->repair.wanted = true; /* an earlier repair could not have asked it */
+    cluster->tick_ns = 0;
+    peer_ping(cluster, peer);
+}
+
 static void hear_refusal(Conversation *conversation, const Frame *frame) {
     char reason[TROUBLE_BYTES / 2] = "";
     for (size_t index = 0; index < frame->head.body_bytes && index + 1 < sizeof reason; index++)
@@ -163,16 +184,8 @@ void peer_greet(Conversation *conversation, const Frame *frame) {
         conversation->ending = true;
     } else if (!conversation->dialled) {
         welcome(conversation, frame, peer, hello.for_values);
-    } else if (conversation->replies_owed--, conversation->for_values) {
-        peer_start_fetches(cluster, peer);
     } else {
-        if (*peer->trouble)
-            fprintf(stderr, "lowland store: reached host %u at %s\n", peer->member.rank, peer->member.address);
-        *peer->trouble = '\0';
-        peer->dial_pause_ns = 0;
-        cluster->mirror_stale = cluster->repair.wanted = true; /* an earlier repair could not have asked it */
-        cluster->tick_ns = 0;
-        peer_ping(cluster, peer);
+        hear_welcome(conversation, peer);
     }
 }
 

@@ -70,7 +70,6 @@ bool cache_clear(Cache *cache);
 /* Gives the number of runs that hold the entry's bytes, and fills `runs` unless it is null. */
 size_t cache_runs(const Cache *cache, const Entry *entry, struct iovec *runs);
 
-static inline bool entry_in_memory(const Entry *entry) { return entry->first_run != HEAP_NONE; }
-static inline bool entry_evictable(const Entry *entry) {
-    return entry->state == ENTRY_STORED && entry_in_memory(entry) && !entry->pins;
+static inline uint64_t cache_used_bytes(const Cache *cache) {
+    return cache->heap.capacity_bytes - cache->heap.free_bytes;
 }

@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 
+#include "store/daemon/cache/heap.h"
 #include "store/list.h"
 
 typedef enum {
@@ -52,3 +53,11 @@ typedef struct {
     const char *text;
     uint32_t bytes, hash;
 } Key;
+
+static inline Key entry_key(const Entry *entry) { return (Key){entry->key, entry->key_bytes, entry->hash}; }
+/* Of its file. */
+static inline Stamp entry_stamp(const Entry *entry) { return (Stamp){entry->record->epoch, entry->generation}; }
+static inline bool entry_in_memory(const Entry *entry) { return entry->first_run != HEAP_NONE; }
+static inline bool entry_evictable(const Entry *entry) {
+    return entry->state == ENTRY_STORED && entry_in_memory(entry) && !entry->pins;
+}

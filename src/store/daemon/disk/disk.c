@@ -140,13 +140,6 @@ ll_status disk_open(Disk *disk, const char *path, uint64_t capacity_bytes, DiskV
     return write_format(disk, error);
 }
 
-void disk_close(Disk *disk) {
-    workers_stop(&disk->workers);
-    if (disk->values >= 0) close(disk->values);
-    if (disk->scratch >= 0) close(disk->scratch);
-    if (disk->folder >= 0) close(disk->folder);
-}
-
 typedef struct {
     Job job;
     int scratch;
@@ -174,36 +167,66 @@ static bool move_to_bin(Disk *disk, int folder, const char *name) {
     return true;
 }
 
-int disk_admit(Disk *disk, Stamp stamp) {
+static bool move_record_to_bin(Disk *disk, int folder, Stamp stamp) {
+    char name[RECORD_NAME_BYTES];
+    record_name(stamp, name);
+    return move_to_bin(disk, folder, name);
+}
+
+bool disk_attach(Disk *disk, Entry *entry, uint64_t epoch) {
+    if (!(entry->record = slab_allocate(&disk->record_memory, sizeof *entry->record))) return false;
+    *entry->record = (Record){.entry = entry, .epoch = epoch};
+    list_append(&disk->records, &entry->record->link);
+    disk->record_count++;
+    disk->used_bytes += disk_footprint(entry);
+    return true;
+}
+
+static void detach_record(Disk *disk, Entry *entry) {
+    list_remove(&entry->record->link);
+    disk->record_count--;
+    disk->used_bytes -= disk_footprint(entry);
+    slab_free(&disk->record_memory, entry->record, sizeof *entry->record);
+    entry->record = NULL;
+}
+
+bool disk_retire(Disk *disk, Entry *entry) {
+    bool retired = move_record_to_bin(disk, disk->values, entry_stamp(entry));
+    if (!retired) fprintf(stderr, "lowland store: cannot remove a file in %s: %s\n", disk->path, strerror(errno));
+    detach_record(disk, entry);
+    return retired;
+}
+
+static void detach_all_records(Disk *disk) {
+    LIST_EACH(link, &disk->records) detach_record(disk, LIST_MEMBER(link, Record, link)->entry);
+}
+
+static int move_to_values(Disk *disk, Stamp stamp) {
     char name[RECORD_NAME_BYTES];
     record_name(stamp, name);
     if (!faccessat(disk->values, name, F_OK, 0)) return EEXIST;
     return renameat(disk->scratch, name, disk->values, name) < 0 ? errno : 0;
 }
 
-void disk_abandon(Disk *disk, Stamp stamp) {
-    char name[RECORD_NAME_BYTES];
-    record_name(stamp, name);
-    move_to_bin(disk, disk->scratch, name);
+int disk_end_write(Disk *disk, Entry *entry, Stamp stamp, int failure) {
+    if (failure == EEXIST) return failure; /* the file of that name is another value's */
+    if (!failure && entry->state == ENTRY_STORED && disk_attach(disk, entry, stamp.epoch) &&
+        (failure = move_to_values(disk, stamp)))
+        detach_record(disk, entry);
+    if (!entry->record) move_record_to_bin(disk, disk->scratch, stamp);
+    return failure;
 }
 
-bool disk_retire(Disk *disk, Stamp stamp) {
-    char name[RECORD_NAME_BYTES];
-    record_name(stamp, name);
-    return move_to_bin(disk, disk->values, name);
-}
-
-bool disk_retire_all(Disk *disk) {
+void disk_retire_all(Disk *disk) {
     static const char fresh_name[] = "fresh";
-    int fresh = make_folder(disk->scratch, fresh_name);
-    if (fresh < 0) return false;
-    bool swapped = !renameat2(disk->scratch, fresh_name, disk->folder, VALUES, RENAME_EXCHANGE);
-    if (swapped) {
+    int fresh = disk->record_count ? make_folder(disk->scratch, fresh_name) : -1;
+    if (fresh < 0) return;
+    if (!renameat2(disk->scratch, fresh_name, disk->folder, VALUES, RENAME_EXCHANGE)) {
         dup3(fresh, disk->values, O_CLOEXEC); /* the number stays, for the workers that are using it */
         move_to_bin(disk, disk->scratch, fresh_name);
+        detach_all_records(disk);
     }
     close(fresh);
-    return swapped;
 }
 
 typedef struct {
@@ -234,4 +257,13 @@ bool disk_sync(Disk *disk, uint64_t removals) {
     disk->syncing = true;
     workers_submit(&disk->workers, &sync->job);
     return false;
+}
+
+void disk_close(Disk *disk) {
+    workers_stop(&disk->workers);
+    detach_all_records(disk);
+    slab_destroy(&disk->record_memory);
+    if (disk->values >= 0) close(disk->values);
+    if (disk->scratch >= 0) close(disk->scratch);
+    if (disk->folder >= 0) close(disk->folder);
 }

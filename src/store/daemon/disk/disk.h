@@ -35,14 +35,18 @@ static inline uint64_t disk_footprint(const Entry *entry) {
 typedef bool DiskVisitor(void *context, const RecordHead *head);
 ll_status disk_open(Disk *disk, const char *path, uint64_t capacity_bytes, DiskVisitor *found, void *context,
                     ll_error *error);
+/* Finishes the jobs in flight, and leaves the entries without their records. */
 void disk_close(Disk *disk);
 
-/* Moves a written file from scratch to values. Gives 0 or an errno, which is EEXIST if the stamp is taken. */
-int disk_admit(Disk *disk, Stamp stamp);
-void disk_abandon(Disk *disk, Stamp stamp); /* a file in scratch */
-/* False if the files are still there. */
-bool disk_retire(Disk *disk, Stamp stamp);
-bool disk_retire_all(Disk *disk);
+/* Notes that the entry has a file of that epoch. False without memory. */
+bool disk_attach(Disk *disk, Entry *entry, uint64_t epoch);
+/* After a write to scratch, which gave `failure`: gives the entry its record, or else discards the file. Gives 0 or an
+ * errno, which is EEXIST if the stamp is taken. */
+int disk_end_write(Disk *disk, Entry *entry, Stamp stamp, int failure);
+/* Takes away the entry's record, and its file. False if the file is still there. */
+bool disk_retire(Disk *disk, Entry *entry);
+/* The same for every record, with one rename. Does nothing where the file system cannot. */
+void disk_retire_all(Disk *disk);
 /* Would the first `removals` retirements survive a power cut? If not, sets about it: ask again when a job has ended. */
 bool disk_sync(Disk *disk, uint64_t removals);
 

@@ -3,7 +3,10 @@
 #include <inttypes.h>
 #include <time.h>
 
+#include "store/daemon/report/metrics.h"
+#include "store/daemon/report/segments.h"
 #include "store/daemon/report/status.h"
+#include "store/daemon/report/text.h"
 
 static const char JSON[] = "application/json", TEXT[] = "text/plain; charset=utf-8";
 

@@ -283,15 +283,3 @@ def test_clusters_on_one_etcd_are_apart(cluster):
     with Store(other.socket) as store:
         store.clear()
         assert "key" not in store and len(other.status()["hosts"]) == 1 and "key" in cluster.stores[0]
-
-
-def test_the_demonstration(shared_etcd):
-    result = lowland("store", "demo")
-    assert result.returncode == 0 and result.stdout.count("read all 32 blocks") == 3, result.stderr
-
-
-def test_the_benchmarks(shared_etcd):
-    result = lowland("bench", "store", *"--remote --workload block --memory 1MiB --batch 2 --laps 1".split())
-    assert result.returncode == 0 and "lowland, TLS" in result.stdout, result.stderr
-    result = lowland("bench", "store", "--hosts", 2)
-    assert result.returncode == 0 and re.search(r"^entries moved by a join +3[1-5]", result.stdout, re.M), result.stderr

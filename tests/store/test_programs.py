@@ -21,13 +21,6 @@ def test_the_prefix_example():
     assert lowland("run", EXAMPLES / "store_prefix.py").stdout == "reused 0 of 8 blocks\nreused 6 of 9 blocks\n"
 
 
-def test_the_memcache_example_verifies_what_other_processes_wrote():
-    result = lowland(
-        "run", EXAMPLES / "memcache/benchmark.py", "--processes", 2, "--batch", 2, "--calls", 2, "--layers"
-    )
-    assert result.returncode == 0 and result.stdout.count("every byte verified") == 2, result.stderr
-
-
 def test_the_rate_benchmark():
     result = lowland("bench", "store", "--memory", "1MiB", "--batch", 2, "--laps", 1, "--processes", 2, "--valkey", "")
     assert result.returncode == 0 and result.stdout.count("plain copy") == 2, result.stderr

@@ -18,6 +18,8 @@ def main() -> int:
     parser.add_argument("--layers", action="store_true", help="values of 122 pieces, not one block of 1 MiB")
     parser.add_argument("--device", choices=("npu", "cpu"), default="npu")
     options = parser.parse_args()
+    if min(options.processes, options.batch, options.calls) < 1:
+        parser.error("--processes, --batch and --calls are at least 1")
     for worker in (write_worker, read_worker):
         shared = (options.batch, 1 << 20, options.calls, 1, 1 + options.layers, "memcache", options.device)
         barrier = multiprocessing.Barrier(options.processes)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 
@@ -51,7 +50,7 @@ def test_each_line_gets_its_form_and_the_reason(program):
     assert re.fullmatch(r" +vector +\d+ lanes\n", said["quick"])
 
 
-@pytest.mark.skipif(not shutil.which("addr2line"), reason="needs binutils")
+@pytest.mark.needs("addr2line")
 def test_the_loaded_code_names_the_kernels_lines(program, tmp_path):
     lowland("run", program, LOWLAND_LINES="1", TRITON_CACHE_DIR=str(tmp_path / "cache"))
     (library,) = (tmp_path / "cache").rglob("*.so")

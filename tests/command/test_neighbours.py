@@ -1,7 +1,6 @@
 """Libraries that look for a `triton` of their own still work beside ours."""
 
 import importlib.util
-import shutil
 import subprocess
 import sys
 
@@ -12,7 +11,7 @@ def run(program):
     subprocess.run([sys.executable, "-m", "lowland", "run", "-c", program], check=True)
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
+@pytest.mark.needs("g++")
 def test_torch_compile_on_the_cpu(monkeypatch):
     monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")  # spares it a trial compilation for each vector width
     run("import torch, triton; x = torch.rand(9); assert torch.compile(lambda x: x * 2 + 1)(x).allclose(x * 2 + 1)")

@@ -13,6 +13,7 @@ from lowland.store import etcd
 from lowland.store.networks import Namespaces
 from lowland.store.testbed import make_certificate
 
+from ..requirements import require
 from .pages import ROOT
 
 KERNEL = """
@@ -75,11 +76,7 @@ def softmax(x, stream):
 
 
 def installed(*names):
-    def need(desk):
-        if missing := [name for name in names if not shutil.which(name, path=desk.environment["PATH"])]:
-            pytest.skip(f"it takes {' and '.join(missing)}")
-
-    return need
+    return lambda desk: require(*names)
 
 
 def importable(name):
@@ -164,7 +161,7 @@ def request_trace(desk):
 
 
 def _start_etcd(desk, scheme, files):
-    installed("etcd")(desk)
+    require("etcd", "--etcd")
     url, peer = f"{scheme}://127.0.0.1:{desk.ports['etcd']}", f"http://127.0.0.1:{desk.ports['peer']}"
     desk.start(" ".join(etcd.command("etcd", url, [peer], 0, files)), "etcd.log")
 
@@ -175,7 +172,7 @@ def plain_etcd(desk):
 
 def etcd_with_tls(desk):
     """Leaves ca.pem, host.pem and host.key."""
-    installed("openssl")(desk)
+    require("openssl")
     make_certificate(str(desk.folder), "host", ["127.0.0.1"])
     _start_etcd(desk, "https", make_certificate(str(desk.folder), "member", ["127.0.0.1"]))
 

@@ -24,7 +24,8 @@ class Rule:
 
 
 ONE_CORE = min(os.sched_getaffinity(0))
-ETCD = needs.installed("etcd")
+ETCD = needs.installed("etcd", "--etcd")
+METRICS = needs.installed("--metrics")
 
 RULES = [
     # Installing, and the C API
@@ -100,7 +101,7 @@ RULES = [
     Rule(r"test_cluster_faults\.py", {"ROUNDS=3": "ROUNDS=1"}, needs=[ETCD, needs.network_namespaces]),
     # The store
     Rule(r"--memory 64GiB", {"64GiB": "9MiB"}),
-    Rule(r"--disk-size", {"/var/cache/kv": "kv", "1TiB": "9MiB", "9090": "{metrics}"}),
+    Rule(r"--disk-size", {"/var/cache/kv": "kv", "1TiB": "9MiB", "9090": "{metrics}"}, needs=[METRICS]),
     Rule(r"serve --commit", more="--memory 9MiB"),
     Rule(r"store meta-service", needs=[needs.memcache_files]),
     Rule(r"--memcache-config", {"FILE": "local.conf"}, needs=[needs.memcache_files, needs.plain_etcd]),

@@ -215,6 +215,17 @@ def unusual_tensors(rank, size):
     shifted = torch.arange(100000 * size + 7) + 10**7 * rank
     dist.all_to_all_single(shifted[7:], shifted[:-7])
     same(shifted[7:], torch.cat([torch.arange(100000) + 100000 * rank + 10**7 * each for each in range(size)]))
+    counted, start = torch.arange(100000 * size), 50000 * (size > 1)
+    own, whole = counted.chunk(size)[rank], torch.zeros_like(counted)
+    astride = whole[start : start + 100000]
+    for gather in (dist.all_gather_into_tensor, lambda _, part: dist.all_gather(list(whole.chunk(size)), part)):
+        gather(whole, astride.copy_(own))
+        same(whole, counted)
+    dist.reduce_scatter_tensor(astride, whole)
+    same(astride, size * own)
+    whole.copy_(counted)
+    dist.scatter(astride, list(whole.chunk(size)) if rank == 0 else None, 0)
+    same(astride, own)
     padded = torch.empty(2).npu()
     dist.reduce_scatter(padded, [torch.ones(2 * size - 1).npu()])
     assert padded.tolist() == [size, size if rank < size - 1 else 0]

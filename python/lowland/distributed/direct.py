@@ -43,7 +43,7 @@ def _shared_dtype_code(first: Tensor, second: Tensor) -> int | None:
 
 class Direct:
     def __init__(self, host: OneHost, lane: Lane) -> None:
-        self._group, self._lane, self._size = host.group, lane, len(host.labels)
+        self._group, self._lane, self._rank, self._size = host.group, lane, host.rank, len(host.labels)
 
     def all_reduce(self, values: Tensor, op: Any) -> bool:
         dtype = _dtype_code(values)
@@ -58,16 +58,22 @@ class Direct:
 
     def all_gather(self, output: Tensor, source: Tensor) -> bool:
         dtype = _shared_dtype_code(output, source)
-        if dtype is None or output.numel() != self._size * source.numel():
+        if dtype is None or not self._can_be_part(source, output):
             return False
         return self._run(self._group.all_gather, self._parts(output), (source.data_ptr(), source.numel()), dtype)
 
     def reduce_scatter(self, output: Tensor, source: Tensor, op: Any) -> bool:
         dtype = _shared_dtype_code(output, source)
-        if dtype is None or source.numel() != self._size * output.numel():
+        if dtype is None or not self._can_be_part(output, source):
             return False
         _, code, factor = reduction_of(op)
         return self._run(self._group.reduce_scatter, output.data_ptr(), self._parts(source), dtype, code, factor)
+
+    def _can_be_part(self, part: Tensor, whole: Tensor) -> bool:
+        """Whether it has the length of a rank's part, and is either this rank's or outside the whole."""
+        offset, length, whole_length = part.data_ptr() - whole.data_ptr(), part.nbytes, whole.nbytes
+        is_apart = not -length < offset < whole_length
+        return whole_length == self._size * length and (is_apart or offset == self._rank * length)
 
     def _parts(self, whole: Tensor) -> list[tuple[int, int]]:
         start, stride, count = whole.data_ptr(), whole.nbytes // self._size, whole.numel() // self._size

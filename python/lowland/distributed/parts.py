@@ -45,13 +45,31 @@ def recut(inputs: Sequence[Tensor], length: int, size: int) -> Sequence[Tensor]:
     return cut(torch.cat([joined, joined.new_zeros(length * size - joined.numel())]), [1] * size)
 
 
-def apart_from(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
-    """The inputs, copied where they overlap the outputs."""
-    extents = [(output.data_ptr(), output.data_ptr() + output.nbytes) for output in outputs]
+def apart_from(
+    outputs: Sequence[Tensor], inputs: Sequence[Tensor], in_place: tuple[Tensor, Tensor] | None = None
+) -> Sequence[Tensor]:
+    """The inputs, copied where they overlap the outputs. The output and the input of `in_place` may be the same."""
+    if in_place and _extent(in_place[0]) == _extent(in_place[1]):
+        return inputs
+    extents = list(map(_extent, outputs))
     start, stop = min(start for start, _ in extents), max(stop for _, stop in extents)
 
     def overlaps(source: Tensor) -> bool:
-        first, end = source.data_ptr(), source.data_ptr() + source.nbytes
+        first, end = _extent(source)
         return first < stop and start < end and any(first < high and low < end for low, high in extents)
 
     return [source.clone() if overlaps(source) else source for source in inputs]
+
+
+def _extent(dense: Tensor) -> tuple[int, int]:
+    return dense.data_ptr(), dense.data_ptr() + dense.nbytes
+
+
+def to_gather(outputs: Sequence[Tensor], source: Tensor, rank: int) -> tuple[Sequence[Tensor], Tensor]:
+    """The buffers of a gather, in which only this rank's own output may be the source."""
+    return outputs, apart_from(outputs, [source], (outputs[rank], source))[0] if outputs else source
+
+
+def to_scatter(output: Tensor, inputs: Sequence[Tensor], rank: int) -> tuple[Tensor, Sequence[Tensor]]:
+    """The buffers of a scatter, in which only this rank's own input may be the output."""
+    return output, apart_from([output], inputs, (output, inputs[rank])) if inputs else inputs

@@ -102,9 +102,8 @@ class ProcessGroupHCCL(Backend):
 
         def move(engine: Collectives, staging: Staging) -> None:
             target, sources = staging.target(result), staging.sources(terms)
-            engine.reduce_scatter(
-                target, sources if fits else parts.recut(sources, target.numel(), self._size), reduction
-            )
+            cut = sources if fits else parts.recut(sources, target.numel(), self._size)
+            engine.reduce_scatter(*parts.to_scatter(target, cut, self._rank), reduction)
 
         return self._call(move, result, [output], opts, nccl_can_reduce(result.dtype, reduction))
 
@@ -136,7 +135,8 @@ class ProcessGroupHCCL(Backend):
 
         def move(engine: Collectives, staging: Staging) -> None:
             for (result, terms), reduction in calls:
-                engine.reduce_scatter(staging.target(result), parts.cut(staging.source(terms), rows), reduction)
+                cut = parts.cut(staging.source(terms), rows)
+                engine.reduce_scatter(*parts.to_scatter(staging.target(result), cut, self._rank), reduction)
 
         nccl_can = all(pair[0].is_cuda and nccl_can_reduce(pair[0].dtype, reduction) for pair, reduction in calls)
         return self._call(move, calls[0][0][0] if calls else None, outputs, opts, nccl_can)
@@ -160,7 +160,7 @@ class ProcessGroupHCCL(Backend):
         source, *results = _backings(_single(inputs), *outputs)
 
         def move(engine: Collectives, staging: Staging) -> None:
-            engine.all_gather(staging.targets(results), staging.source(source))
+            engine.all_gather(*parts.to_gather(staging.targets(results), staging.source(source), self._rank))
 
         return self._call(move, source, outputs, opts, nccl_can=True)
 
@@ -195,7 +195,8 @@ class ProcessGroupHCCL(Backend):
 
         def move(engine: Collectives, staging: Staging) -> None:
             for result, source in pairs:
-                engine.all_gather(parts.cut(staging.target(result), rows), staging.source(source))
+                cut = parts.cut(staging.target(result), rows)
+                engine.all_gather(*parts.to_gather(cut, staging.source(source), self._rank))
 
         return self._call(move, pairs[0][0] if pairs else None, outputs, opts, all(pair[0].is_cuda for pair in pairs))
 
@@ -205,7 +206,7 @@ class ProcessGroupHCCL(Backend):
         source, *results = _backings(_single(inputs), *outputs)
 
         def move(engine: Transport, staging: Staging) -> None:
-            engine.gather(staging.targets(results), staging.source(source), root)
+            engine.gather(*parts.to_gather(staging.targets(results), staging.source(source), root), root)
 
         return self._call(move, source, outputs, opts)
 
@@ -214,7 +215,7 @@ class ProcessGroupHCCL(Backend):
         result, *sources = _backings(output, *self._roots_list(inputs, root, "input"))
 
         def move(engine: Transport, staging: Staging) -> None:
-            engine.scatter(staging.target(result), staging.sources(sources), root)
+            engine.scatter(*parts.to_scatter(staging.target(result), staging.sources(sources), root), root)
 
         return self._call(move, result, [output], opts)
 

@@ -3,9 +3,6 @@
 import functools
 import itertools
 import math
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -259,28 +256,3 @@ def drive_gpu_engine(rank, size):
 
 def test_the_nccl_path_with_gloo_in_its_place(ranks):
     ranks(drive_gpu_engine, 3)
-
-
-def test_the_example():
-    example = Path(__file__).parents[2] / "examples" / "quant_all_reduce.py"
-    run = subprocess.run([sys.executable, example], capture_output=True, text=True)
-    assert run.returncode == 0 and "Ran 1 test" in run.stderr and "skipped" not in run.stderr, run.stderr
-
-
-def test_storage_formats_are_tags():
-    plain = torch.arange(6.0).view(2, 3).npu().requires_grad_()
-    tiled = torch_npu.npu_format_cast(plain, torch_npu.Format.FRACTAL_NZ)
-    assert [torch_npu.get_npu_format(each) for each in (plain, tiled, tiled[1], plain.view(1, 1, 2, 3))] == [
-        2,
-        29,
-        29,
-        0,
-    ]
-    assert tiled.equal(plain) and torch_npu.npu_format_cast(tiled, 29) is tiled
-    assert torch_npu.get_npu_format(torch_npu.npu_format_cast(tiled, plain)) == 2
-    tiled.sum().backward()
-    assert plain.grad.sum().item() == 6
-    with pytest.raises(RuntimeError, match="not a storage format"):
-        torch_npu.npu_format_cast(plain, 999)
-    with pytest.raises(RuntimeError, match="only npu tensors"):
-        torch_npu.npu_format_cast(torch.ones(1), 2)

@@ -93,7 +93,7 @@ SAMPLES = {
         | same("key value", 3, 2, 4)
     ),
     "npu_gelu": lambda: {"self": floats(3, 8)},
-    "npu_gelu_backward": lambda: same("grad self", 3, 8),
+    "npu_gelu_backward": lambda: same("grad_output self", 3, 8),
     "npu_gemma_rms_norm": lambda: {"self": floats(3, 8), "gamma": floats(8)},
     "npu_grouped_matmul": lambda: (
         {"x": [codes(3, 8)], "weight": [codes(2, 8, 4)], "bias": [floats(2, 4)], "scale": [floats(2, 4)]}

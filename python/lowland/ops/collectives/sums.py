@@ -31,10 +31,8 @@ def npu_quant_all_reduce(
     scales_dtype: DtypeCode = None,
 ) -> Tensor:
     """The sum over ranks of `x` times its `scales`, in x's shape."""
-    communicator = find_communicator(hcom, world_size)
-    check_is_sum(reduce_op)
     kind = _check_quantised(x, scales, x_dtype, scales_dtype)
-    return _sum(communicator, kind, x, scales, x.shape, output_dtype, scatter=False)
+    return _sum(find_communicator(hcom, world_size), reduce_op, kind, x, scales, output_dtype, scatter=False)
 
 
 @operator()
@@ -51,11 +49,8 @@ def npu_quant_reduce_scatter(
     scales_dtype: DtypeCode = None,
 ) -> Tensor:
     """Rank r's block of the rows of that sum, as a matrix."""
-    communicator = find_communicator(hcom, world_size)
-    check_is_sum(reduce_op)
     kind = _check_quantised(x, scales, x_dtype, scales_dtype)
-    shape = (rows_per_rank(x.shape[:-1].numel(), communicator), x.shape[-1])
-    return _sum(communicator, kind, x, scales, shape, output_dtype, scatter=True)
+    return _sum(find_communicator(hcom, world_size), reduce_op, kind, x, scales, output_dtype, scatter=True)
 
 
 def check_is_sum(reduce_op: str | None) -> None:
@@ -95,13 +90,15 @@ def _check_quantised(x: Tensor, scales: Tensor, x_dtype: DtypeCode, scales_dtype
 
 def _sum(
     communicator: Communicator,
+    reduce_op: str | None,
     kind: str,
     x: Tensor,
     scales: Tensor,
-    shape: tuple[int, ...],
     output_dtype: DtypeCode,
     scatter: bool,
 ) -> Tensor:
+    check_is_sum(reduce_op)
+    shape = (rows_per_rank(x.shape[:-1].numel(), communicator), x.shape[-1]) if scatter else x.shape
     codes, factors = backing(x), backing(scales)
     output = codes.new_empty(shape, dtype=float_output(output_dtype, torch.bfloat16, "output_dtype"))
     if output.is_cpu:

@@ -30,7 +30,7 @@ def npu_transpose_batchmatmul(
     batch_split_factor: int | None = 1,
 ) -> Tensor:
     """`bmm` of the permuted operands, as row, batch, column. `batch_split_factor` stacks equal parts of the rows."""
-    check_floats(input=input)
+    check_floats(input=input, weight=weight)
     check_axes("input", input, 3)
     check_axes("weight", weight, 3)
     left = input.permute(_order("perm_x1", perm_x1, [0, 1, 2], [1, 0, 2]))

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lowland.device.tensors import labelled_like
 from lowland.errors import ArgumentError
-from lowland.ops.arguments import check_choice, check_indices, not_built
+from lowland.ops.arguments import check_choice, check_indices, listed, not_built
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode
 from lowland.ops.matmul import product
@@ -78,12 +78,10 @@ class _Weights:
 
 
 def _spans(group_list: Tensor | Sequence[int], list_type: int | None, length: int) -> Spans:
-    rank, entries = 1, list[Any]()
     if isinstance(group_list, Tensor):
         check_indices("group_list", group_list)
-        rank, entries = group_list.dim(), group_list.tolist()
-    else:
-        entries = list(group_list)
+    rank = group_list.dim() if isinstance(group_list, Tensor) else 1
+    entries: list[Any] = listed(group_list)
     is_pairs = list_type == 2
     if list_type not in (None, 0, 1, 2) or rank != 1 + is_pairs or (is_pairs and any(len(e) != 2 for e in entries)):
         raise ArgumentError(f"group_list_type {list_type} does not fit a list of {rank} axes")

@@ -16,10 +16,10 @@ from lowland.ops.arguments import check_shape, not_built
 from lowland.ops.dtype_codes import DtypeCode, element_kind, name_of
 from lowland.ops.matmul.integers import integer_product
 from lowland.ops.quantisation import codes, microscaled
+from lowland.ops.quantisation.codes import FLOAT4
 
 FLOATS = ("float16", "bfloat16", "float32")
 _FLOAT8 = ("float8_e4m3fn", "float8_e5m2", "hifloat8")
-_FLOAT4 = "float4_e2m1fn_x2"
 
 
 class Operand(NamedTuple):
@@ -42,7 +42,7 @@ class Operand(NamedTuple):
         kind = dtype_name(tensor.dtype) if code is None else name_of(code, argument)
         if tensor.dtype is torch.int32 and (code is None or kind == "int4"):
             return cls(codes.unpack_nibbles(backing(tensor)), "int8")
-        if tensor.element_size() == 1 and kind == _FLOAT4:
+        if tensor.element_size() == 1 and kind == FLOAT4:
             return cls(codes.float4_values(backing(tensor)), kind)
         if kind.startswith("float4"):
             raise not_built(f"{argument} {kind}")
@@ -50,7 +50,7 @@ class Operand(NamedTuple):
 
     def values(self) -> Tensor:
         """Of codes, in a float32 tensor that is the caller's own."""
-        return self.tensor.clone() if self.kind == _FLOAT4 else decode(self.tensor, self.kind)
+        return self.tensor.clone() if self.kind == FLOAT4 else decode(self.tensor, self.kind)
 
 
 class Terms(NamedTuple):
@@ -123,8 +123,8 @@ def _multiply(left: Operand, right: Operand) -> Tensor:
         return integer_product(left.tensor, right.tensor)
     if left.kind in _FLOAT8 and right.kind in _FLOAT8:
         return left.values() @ right.values()
-    if _FLOAT4 in (left.kind, right.kind):
-        raise not_built(f"{_FLOAT4} without MX scales")
+    if FLOAT4 in (left.kind, right.kind):
+        raise not_built(f"{FLOAT4} without MX scales")
     if left.kind != right.kind or left.kind not in FLOATS:
         raise ArgumentError(f"cannot multiply x1 of {left.kind} by x2 of {right.kind}")
     if left.tensor.is_cuda and left.kind != "float32":
@@ -135,7 +135,7 @@ def _multiply(left: Operand, right: Operand) -> Tensor:
 def _multiply_microscaled(
     left: Operand, right: Operand, row_scale: Tensor | None, column_scale: Tensor | None
 ) -> Tensor:
-    kinds = ("float8_e4m3fn", "float8_e5m2", _FLOAT4)
+    kinds = ("float8_e4m3fn", "float8_e5m2", FLOAT4)
     if left.kind not in kinds or right.kind not in kinds:
         raise not_built(f"{left.kind} @ {right.kind} with scales of float8_e8m0fnu")
     if row_scale is None or column_scale is None or row_scale.dtype is not column_scale.dtype:

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from lowland.errors import ArgumentError
 
-LARGEST_CODES = {"int8": 127, "int4": 7, "float8_e4m3fn": 448, "float8_e5m2": 57344, "float4_e2m1fn_x2": 6}
+FLOAT4 = "float4_e2m1fn_x2"
+LARGEST_CODES = {"int8": 127, "int4": 7, "float8_e4m3fn": 448, "float8_e5m2": 57344, FLOAT4: 6}
 FLOAT4_MAGNITUDES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)  # of e2m1, by their three low bits
 _OFFSET_SHIFT, _OFFSET_BITS = 37, 9  # in a packed scale
 

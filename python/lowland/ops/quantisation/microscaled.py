@@ -12,10 +12,9 @@ from lowland.errors import ArgumentError
 from lowland.ops.arguments import check_choice, check_floats, check_shape, not_built
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import ACL_CODES, DtypeCode, name_of
-from lowland.ops.quantisation.codes import FLOAT4_MAGNITUDES, LARGEST_CODES, pack_nibbles
+from lowland.ops.quantisation.codes import FLOAT4, FLOAT4_MAGNITUDES, LARGEST_CODES, pack_nibbles
 
 BLOCK = 32
-_FLOAT4 = "float4_e2m1fn_x2"
 _MANTISSA_BITS, _NAN = 23, 255
 
 
@@ -60,7 +59,7 @@ def npu_dynamic_mx_quant(
     *,
     axis: int = -1,
     round_mode: str = "rint",
-    dst_type: DtypeCode = ACL_CODES[_FLOAT4],
+    dst_type: DtypeCode = ACL_CODES[FLOAT4],
     block_size: int = BLOCK,
     scale_alg: int | None = 0,
     dst_type_max: float = 0.0,
@@ -68,14 +67,14 @@ def npu_dynamic_mx_quant(
 ) -> tuple[Tensor, Tensor]:
     """Codes and scales. A block that is not finite has the scale NaN, and codes of zero."""
     check_floats(input=input)
-    kind = _FLOAT4 if dst_type is None else name_of(dst_type, "dst_type")
-    if kind not in (_FLOAT4, "float8_e4m3fn", "float8_e5m2"):
+    kind = FLOAT4 if dst_type is None else name_of(dst_type, "dst_type")
+    if kind not in (FLOAT4, "float8_e4m3fn", "float8_e5m2"):
         raise not_built(f"dst_type {kind}")
-    if scale_alg not in (None, 0, 1) or (scale_alg and kind == _FLOAT4):
+    if scale_alg not in (None, 0, 1) or (scale_alg and kind == FLOAT4):
         raise not_built(f"scale_alg {scale_alg} for {kind}")
     if dst_type_max or max_low_bound:
         raise not_built("dst_type_max" if dst_type_max else "max_low_bound")
-    check_choice("round_mode", round_mode, ("rint", "round", "floor") if kind == _FLOAT4 else ("rint",))
+    check_choice("round_mode", round_mode, ("rint", "round", "floor") if kind == FLOAT4 else ("rint",))
     if not -input.dim() <= axis < input.dim() or block_size < 1:
         raise ArgumentError(f"cannot cut axis {axis} of shape {list(input.shape)} into blocks of {block_size}")
 
@@ -87,6 +86,6 @@ def npu_dynamic_mx_quant(
     values = (blocks / _powers(scales)[..., None]).nan_to_num(0).clamp(-largest, largest)
     values = values.flatten(-3)[..., :length].movedim(-1, axis)
     scales = scales.movedim(-2, axis).contiguous()
-    if kind == _FLOAT4:
+    if kind == FLOAT4:
         return pack_nibbles(_float4_codes(values, round_mode), torch.uint8), scales
     return values.to(getattr(torch, kind)).contiguous(), scales

@@ -101,11 +101,11 @@ def npu_gelu(self: Tensor, *, approximate: str = "none") -> Tensor:
 
 
 @operator()
-def npu_gelu_backward(grad: Tensor, self: Tensor, *, approximate: str = "none") -> Tensor:
-    check_floats(grad=grad, self=self)
-    check_shape("grad", grad, *self.shape)
+def npu_gelu_backward(grad_output: Tensor, self: Tensor, *, approximate: str = "none") -> Tensor:
+    check_floats(grad_output=grad_output, self=self)
+    check_shape("grad_output", grad_output, *self.shape)
     check_choice("approximate", approximate, ("none", "tanh"))
-    return torch.ops.aten.gelu_backward(grad, self, approximate=approximate)
+    return torch.ops.aten.gelu_backward(grad_output, self, approximate=approximate)
 
 
 @operator()

@@ -253,13 +253,6 @@ def test_an_advertised_port_of_0_is_the_one_that_was_taken(cluster):
     assert first.put("key", b"value") and second.get("key") == b"value"
 
 
-def test_keys_with_one_fingerprint_never_give_each_others_bytes(cluster):
-    first, second = cluster.start(2)
-    key, twin = "model-tp0-" + "7".zfill(17), "model-tp2-" + "7".zfill(19)
-    assert first.put(key, b"value") and not second.put(twin, b"other")
-    assert first.get_many([key, twin]) == second.get_many([key, twin]) == [b"value", None]
-
-
 def test_status_and_metrics_show_every_host(cluster):
     first, second = cluster.start(2, "--metrics=127.0.0.1:0")
     put(second, blocks(5, 1024))

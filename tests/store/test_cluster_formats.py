@@ -1,5 +1,6 @@
 """What a cluster keeps in etcd and on disk, and what a host does with values that it cannot vouch for."""
 
+import base64
 import os
 import re
 import shutil
@@ -10,7 +11,18 @@ import pytest
 
 from lowland.store import Store
 
-SAMPLE = Path(__file__).parent / "cluster-v1"
+SAMPLES = {version: Path(__file__).parent / f"cluster-v{version}" for version in (1, 2)}
+SAMPLE = SAMPLES[1]  # also has the records that are the same in both
+KEY, TWIN = "model-tp0-" + "7".zfill(17), "model-tp2-" + "7".zfill(19)  # of one fingerprint in version 1
+
+
+def set_version(cluster, version):
+    """The samples have one identity, so this founds a cluster or moves it."""
+    cluster.etcd("kv/put", "identity", (SAMPLES[version] / "identity").read_bytes())
+
+
+def versions(cluster):
+    return [host.status()["version"] for host in cluster.hosts]
 
 
 def with_disk(folder):
@@ -31,15 +43,21 @@ def come_back(cluster):
     return [store.get_many("a b c".split()) for store in cluster.stores]
 
 
+def wipe(cluster):
+    cluster.etcd("kv/deleterange", "", range_end=base64.b64encode(f"/lowland/{cluster.name}0".encode()).decode())
+
+
 def compact(cluster):
     cluster.etcd("kv/compaction", revision=cluster.etcd("kv/range", "identity")["header"]["revision"])
 
 
-def test_version_1_opens(cluster, tmp_path):
+@pytest.mark.parametrize("version", SAMPLES)
+def test_each_version_opens(cluster, tmp_path, version):
     """The sample's host left with the keys "kept", "removed" and "twice", before the second was removed."""
     cluster.name = "sample"
+    wipe(cluster)
     for name in ("identity", "removals"):
-        cluster.etcd("kv/put", name, (SAMPLE / name).read_bytes())
+        cluster.etcd("kv/put", name, (SAMPLES[version] / name).read_bytes())
     shutil.copytree(SAMPLE / "disk", tmp_path / "disk")
     (first,) = cluster.start(1, *with_disk(tmp_path / "disk"))
     assert first.get_many(["kept", "removed", "twice"]) == [b"one copy", None, b"two copies"]
@@ -52,15 +70,18 @@ def test_version_1_opens(cluster, tmp_path):
     assert second.get("kept") == b"one copy"
 
 
-def test_what_is_written_is_version_1(cluster, tmp_path):
+@pytest.mark.parametrize("version", SAMPLES)
+def test_what_is_written_is_of_the_clusters_version(cluster, tmp_path, version):
+    if version != max(SAMPLES):
+        set_version(cluster, version)
     (store,) = cluster.start(1, *with_disk(tmp_path / "disk"))
     store.remove("removed")
 
     def shape(data):
         return re.sub(rb"(?<!version )\b\d+|(?<=\ncluster )\S+", b"", data)
 
-    assert cluster.record("removals") == (SAMPLE / "removals").read_bytes()
-    assert shape(cluster.record("identity")) == shape((SAMPLE / "identity").read_bytes())
+    assert cluster.record("removals") == (SAMPLES[version] / "removals").read_bytes()
+    assert shape(cluster.record("identity")) == shape((SAMPLES[version] / "identity").read_bytes())
     assert shape(cluster.record("members/0")) == shape((SAMPLE / "member").read_bytes())
     assert shape((tmp_path / "disk/lowland-bookmark").read_bytes()) == shape(
         (SAMPLE / "disk/lowland-bookmark").read_bytes()
@@ -68,16 +89,90 @@ def test_what_is_written_is_version_1(cluster, tmp_path):
 
 
 def test_a_later_version_in_etcd_is_refused(cluster):
-    cluster.etcd("kv/put", "identity", b"lowland cluster version 2\nidentity 5\n")
-    with pytest.raises(RuntimeError, match="of version 2, and this lowland reads version 1"):
+    cluster.etcd("kv/put", "identity", b"lowland cluster version 3\nidentity 5\n")
+    with pytest.raises(RuntimeError, match="of version 3, and this lowland reads up to version 2"):
         cluster.add()
 
 
-def test_a_removal_that_cannot_be_read_removes_everything(cluster, eventually):
+@pytest.mark.parametrize("version", [1, 3])
+def test_a_removal_of_another_version_removes_everything(cluster, eventually, version):
     (store,) = cluster.start(1)
     store.put("key", b"value")
-    cluster.etcd("kv/put", "removals", b"lowland removal version 2\n" + bytes(16))
+    cluster.etcd("kv/put", "removals", b"lowland removal version %d\n" % version + bytes(16))
     eventually(lambda: "key" not in store)
+    assert cluster.figures("discards_total") == [1]
+
+
+def test_in_version_1_keys_with_one_fingerprint_never_give_each_others_bytes(cluster):
+    set_version(cluster, 1)
+    first, second = cluster.start(2)
+    assert first.put(KEY, b"value") and not second.put(TWIN, b"other")
+    assert first.get_many([KEY, TWIN]) == second.get_many([KEY, TWIN]) == [b"value", None]
+
+
+def check_twins_are_apart(first, second):
+    """KEY has been put."""
+    assert TWIN not in second and second.put(TWIN, b"other")
+    assert first.get_many([KEY, TWIN]) == second.get_many([KEY, TWIN]) == [b"value", b"other"]
+    assert first.remove(TWIN)
+    assert first.get_many([KEY, TWIN]) == second.get_many([KEY, TWIN]) == [b"value", None]
+
+
+def test_a_new_cluster_tells_those_keys_apart(cluster):
+    first, second = cluster.start(2)
+    first.put(KEY, b"value")
+    check_twins_are_apart(first, second)
+    assert versions(cluster) == [2, 2]
+
+
+def test_a_stopped_cluster_moves_to_version_2_with_its_disks(cluster, tmp_path):
+    """But for host 2, which has missed a removal of version 1."""
+    set_version(cluster, 1)
+    first, second, absent = (cluster.start(1, *with_disk(tmp_path / name))[0] for name in "012")
+    first.put(KEY, b"value")
+    absent.put("removed", b"old")
+    cluster.hosts[2].end(signal.SIGTERM)
+    first.remove("removed")
+    for host in cluster.hosts[:2]:
+        host.end(signal.SIGTERM)
+    set_version(cluster, 2)
+    for host in cluster.hosts:
+        host.start()
+    cluster.settle()
+    assert "removed" not in absent and cluster.figures("discards_total") == [0, 0, 1]
+    check_twins_are_apart(first, second)
+
+
+def test_hosts_join_again_if_the_version_changes_under_them(cluster, eventually):
+    set_version(cluster, 1)
+    first, second = cluster.start(2)
+    first.put(KEY, b"value")
+    set_version(cluster, 2)
+    eventually(lambda: versions(cluster) == [2, 2])
+    cluster.settle()
+    moved, *members = (cluster.etcd("kv/range", key)["kvs"][0] for key in ("identity", "members/0", "members/1"))
+    assert all(int(member["create_revision"]) > int(moved["mod_revision"]) for member in members)
+    check_twins_are_apart(first, second)
+
+
+def test_a_running_host_founds_a_wiped_cluster_in_the_version_that_it_had(cluster, eventually):
+    set_version(cluster, 1)
+    (store,) = cluster.start(1)
+    store.put("key", b"value")
+    wipe(cluster)
+    eventually(lambda: cluster.figures("discards_total") == [1])
+    assert cluster.record("identity").startswith(b"lowland cluster version 1\n") and "key" not in store
+
+
+def test_a_stopped_host_founds_it_in_the_latest(cluster, tmp_path):
+    set_version(cluster, 1)
+    leave_with_values(cluster, tmp_path / "disk")
+    cluster.hosts[0].end(signal.SIGTERM)
+    wipe(cluster)
+    cluster.hosts[1].start()
+    cluster.hosts[0].start()
+    cluster.settle()
+    assert versions(cluster) == [2, 2] and cluster.stores[1].get_many("a b c".split()) == [None] * 3
 
 
 def test_a_returning_host_applies_what_it_missed_and_nothing_older(cluster, tmp_path):

@@ -30,7 +30,8 @@ def _describe_cluster(cluster: dict[str, Any]) -> list[str]:
     return [
         f"{'cluster':12} {cluster['name']}: {len(hosts)} hosts, {keys} keys, {_size(used)} of {_size(memory)} used",
         f"{'this host':12} rank {cluster['rank']}, {'serving' if cluster['serving'] else 'cut off'}, "
-        f"TLS {'on' if cluster['tls'] else 'off'}, epoch {cluster['epoch']}",
+        f"TLS {'on' if cluster['tls'] else 'off'}, epoch {cluster['epoch']}, "
+        f"cluster version {cluster.get('version', 1)}",  # a daemon that predates version 2 does not say
         *(f"{'trouble':12} {source['trouble']}" for source in (cluster, *hosts) if source["trouble"]),
         "",
         format_table(rows),

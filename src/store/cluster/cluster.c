@@ -28,9 +28,11 @@ void complain(char trouble[TROUBLE_BYTES], const char *format, ...) {
 }
 
 static void hear_members(Cluster *cluster, const News *news) {
-    if (news->self.incarnation != cluster->self.incarnation || news->position.identity != cluster->owed.identity) {
+    if (news->self.incarnation != cluster->self.incarnation || news->position.identity != cluster->owed.identity ||
+        news->version != cluster->version) {
         view_replace(cluster, NULL, 0); /* to the others, this is a new host */
         cluster->lease_end_ns = 0;
+        cluster->version = news->version;
         cluster->owed = news->position;
         cluster->bookmark_stale |= cluster->position.identity != 0;
     }
@@ -180,6 +182,7 @@ ClusterReport cluster_report(Cluster *cluster) {
                            cluster->self.rank,
                            cluster->peer_count,
                            (unsigned)cluster->options.replicas,
+                           cluster->version,
                            cluster->epoch,
                            cluster->position.removals,
                            cluster_serves(cluster),

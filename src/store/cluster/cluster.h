@@ -73,7 +73,7 @@ typedef struct {
 
 typedef struct {
     const char *name, *trouble; /* with etcd; empty if there is none */
-    unsigned rank, host_count, replicas;
+    unsigned rank, host_count, replicas, version;
     uint64_t epoch, removals;
     bool serving, draining, tls;
 } ClusterReport;

@@ -4,23 +4,12 @@
 
 #include "store/buffer.h"
 #include "store/cluster/cluster.h"
+#include "store/cluster/fingerprint.h"
 #include "store/daemon/address.h"
 
-enum { CLUSTER_FORMAT_VERSION = 1 };
-
-/* Stands for a key in the directory and among the removals. The low half of `first` is the key's hash in the index. */
-typedef struct {
-    uint64_t first, second;
-} Fingerprint;
-
-Fingerprint fingerprint_of(const char *key, size_t key_bytes);
-static inline bool same_fingerprint(Fingerprint left, Fingerprint right) {
-    return left.first == right.first && left.second == right.second;
-}
-
 /* A random number that tells a cluster from an earlier one of its name. */
-void identity_write(StoreBuffer *out, uint64_t identity);
-ll_status identity_read(const char *text, uint64_t *identity, ll_error *error);
+void identity_write(StoreBuffer *out, ClusterVersion version, uint64_t identity);
+ll_status identity_read(const char *text, ClusterVersion *version, uint64_t *identity, ll_error *error);
 
 typedef struct {
     unsigned rank;        /* from its key in etcd */
@@ -36,9 +25,9 @@ void member_write(StoreBuffer *out, const Member *member);
 void member_read(const char *text, Member *member);
 
 /* With no fingerprints, it removes every key. */
-void removal_write(StoreBuffer *out, const Fingerprint *prints, size_t count);
-/* Gives the count, and where the fingerprints begin. One that cannot be read removes every key. */
-size_t removal_read(const char *data, size_t bytes, const char **prints);
+void removal_write(StoreBuffer *out, ClusterVersion version, const Fingerprint *prints, size_t count);
+/* Gives where the fingerprints begin. False, with a count of 0, if it cannot be read or is of another version. */
+bool removal_read(ClusterVersion version, const char *data, size_t bytes, const char **prints, size_t *count);
 
 /* How far a host has applied a cluster's removals. */
 typedef struct {

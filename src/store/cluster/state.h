@@ -73,7 +73,8 @@ struct Cluster {
     uint64_t figures[HOST_FIGURE_COUNT];
 
     /* view.c */
-    Member self; /* with no incarnation while it is not a member */
+    Member self;            /* with no incarnation while it is not a member */
+    ClusterVersion version; /* known before there is any peer or errand, and fixed for an incarnation */
     Peer *by_rank[MAX_HOSTS], *peers[MAX_HOSTS];
     unsigned peer_count, staying_count;
     uint64_t view, epoch; /* a digest of the members, and the revision in etcd of their last change */

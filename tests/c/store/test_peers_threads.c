@@ -39,7 +39,7 @@ static bool parse_damaged_frame(StoreBuffer *sound) {
     for (unsigned index = 0; index < head.count; index++) {
         char key[LL_STORE_MAX_KEY_BYTES] = "key";
         uint16_t key_bytes = op_is_keyed(head.op) && !head.is_reply ? 1 + below(sizeof key) : 0;
-        PeerItem item = {fingerprint_of(key, key_bytes), .key_bytes = key_bytes,
+        PeerItem item = {fingerprint_of(LATEST_CLUSTER_VERSION, key, key_bytes), .key_bytes = key_bytes,
                          .holder_count = below(MAX_HOLDERS + 1)};
         store_buffer_append(sound, &item, sizeof item);
         store_buffer_append(sound, key, key_bytes);
@@ -48,7 +48,7 @@ static bool parse_damaged_frame(StoreBuffer *sound) {
     size_t bytes = 0;
     char *data = damaged_copy(sound, &bytes, false);
     Frame frame;
-    bool whole = frame_parse(data, bytes, below(8), &frame) == FRAME_WHOLE;
+    bool whole = frame_parse(data, bytes, below(8), LATEST_CLUSTER_VERSION, &frame) == FRAME_WHOLE;
     const char *cursor = frame.body;
     for (unsigned index = 0; whole && index < frame.head.count; index++) {
         PeerItem item;
@@ -151,7 +151,7 @@ static void start_hosts(void) {
         address_text(&relay, members[rank].address);
         host->session = (Session){&host->service, .client = service_join(&host->service, (Key){"x", 1}, 0)};
     }
-    tell_all((News){.kind = NEWS_MEMBERS, .position = {1}}, members, sizeof members);
+    tell_all((News){.kind = NEWS_MEMBERS, .position = {1}, .version = LATEST_CLUSTER_VERSION}, members, sizeof members);
     tell_all((News){.kind = NEWS_START, .position = {1}}, "", 0);
     tell_all((News){.kind = NEWS_LEASE, .number = UINT64_MAX}, "", 0);
 }
@@ -244,8 +244,9 @@ static void remove_some(size_t count) {
     StoreBuffer record = {0};
     Fingerprint prints[KEYS];
     for (size_t index = 0; index < count; index++)
-        prints[index] = fingerprint_of((const char *)&(uint64_t){below(KEYS)}, sizeof(uint64_t));
-    removal_write(&record, prints, count);
+        prints[index] =
+            fingerprint_of(LATEST_CLUSTER_VERSION, (const char *)&(uint64_t){below(KEYS)}, sizeof(uint64_t));
+    removal_write(&record, LATEST_CLUSTER_VERSION, prints, count);
     tell_all((News){.kind = NEWS_REMOVAL, .position = {1, hosts->service.cluster->position.removals + 1}}, record.data,
              record.bytes);
     store_buffer_free(&record);

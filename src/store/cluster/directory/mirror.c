@@ -20,17 +20,23 @@ uint64_t mirror_new_id(Cluster *cluster, unsigned replicas) {
 bool mirror_is_id(uint64_t generation) { return generation >> (RANK_BITS + REPLICA_BITS) >= FIRST_ID_TICK; }
 
 /* A value that was put outside any cluster has a small generation, which another host's may equal. */
-PeerItem mirror_describe(const Cluster *cluster, const Entry *entry) {
-    uint64_t id = mirror_is_id(entry->generation)
-                      ? entry->generation
-                      : (cluster->id_salt + entry->generation) << REPLICA_BITS | UINT64_C(1) << 63;
-    return (PeerItem){fingerprint_of(entry->key, entry->key_bytes), id, entry->value_bytes, entry->address};
+uint64_t mirror_id_of(const Cluster *cluster, const Entry *entry) {
+    if (mirror_is_id(entry->generation)) return entry->generation;
+    return (cluster->id_salt + entry->generation) << REPLICA_BITS | UINT64_C(1) << 63;
 }
 
-Entry *mirror_find(const Table *table, Fingerprint print) {
+static Fingerprint print_of(const Cluster *cluster, const Entry *entry) {
+    return fingerprint_of(cluster->version, entry->key, entry->key_bytes);
+}
+
+PeerItem mirror_describe(const Cluster *cluster, const Entry *entry) {
+    return (PeerItem){print_of(cluster, entry), mirror_id_of(cluster, entry), entry->value_bytes, entry->address};
+}
+
+Entry *mirror_find(const Cluster *cluster, const Table *table, Fingerprint print) {
     size_t probes = 0;
     for (Entry *entry; (entry = table_next_with_hash(table, (uint32_t)print.first, &probes));)
-        if (same_fingerprint(print, fingerprint_of(entry->key, entry->key_bytes))) return entry;
+        if (same_fingerprint(print, print_of(cluster, entry))) return entry;
     return NULL;
 }
 
@@ -93,8 +99,8 @@ void mirror_hear_verdicts(Cluster *cluster, const Frame *reply) {
     for (unsigned index = 0; index < reply->head.count; index++) {
         PeerItem verdict;
         frame_next(&cursor, &verdict);
-        Entry *entry = verdict.code == CODE_LOST ? mirror_find(&cluster->cache->stored, verdict.print) : NULL;
-        if (!entry || mirror_describe(cluster, entry).id != verdict.id) continue;
+        Entry *entry = verdict.code == CODE_LOST ? mirror_find(cluster, &cluster->cache->stored, verdict.print) : NULL;
+        if (!entry || mirror_id_of(cluster, entry) != verdict.id) continue;
         cluster->figures[HOST_CONFLICTS]++;
         cache_remove(cluster->cache, entry);
     }

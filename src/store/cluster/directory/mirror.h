@@ -7,9 +7,10 @@
 
 /* An id tells a key's puts apart. A value that was put outside any cluster has none of its own. */
 uint64_t mirror_new_id(Cluster *cluster, unsigned replicas);
+uint64_t mirror_id_of(const Cluster *cluster, const Entry *entry);
 PeerItem mirror_describe(const Cluster *cluster, const Entry *entry);
 bool mirror_is_id(uint64_t generation);
-Entry *mirror_find(const Table *table, Fingerprint print);
+Entry *mirror_find(const Cluster *cluster, const Table *table, Fingerprint print);
 /* The cache's hook for a value that goes. */
 void mirror_withdraw(void *cluster, const Entry *entry);
 /* Tells new owners, and new connections, what they lack. */

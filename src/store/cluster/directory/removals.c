@@ -70,8 +70,8 @@ static void apply(Cluster *cluster, const char *prints, size_t count) {
     }
     for (Fingerprint print; count--; prints += sizeof print) {
         memcpy(&print, prints, sizeof print);
-        for (Entry *entry;
-             (entry = mirror_find(&cache->stored, print)) || (entry = mirror_find(&cache->reserved, print));)
+        for (Entry *entry; (entry = mirror_find(cluster, &cache->stored, print)) ||
+                           (entry = mirror_find(cluster, &cache->reserved, print));)
             cluster->bookmark_stuck |= !cache_remove(cache, entry);
         directory_remove(&cluster->directory, print);
     }
@@ -83,18 +83,23 @@ static void await_bookmark(Cluster *cluster) {
         workers_await(&cluster->cache->disk->workers);
 }
 
+static void report_discard(Cluster *cluster, const char *reason) {
+    fprintf(stderr, "lowland store: dropping %zu values, since %s\n", cluster->cache->stored.count, reason);
+    cluster->figures[HOST_DISCARDS]++;
+}
+
 void removals_hear(Cluster *cluster, const News *news) {
     EACH_PEER(peer, cluster) { /* they are true only of the position that their frame will carry */
         if (peer->control) mirror_flush(peer->control);
     }
+    size_t count = 0;
     const char *prints = NULL;
-    size_t count = removal_read(news->data, news->bytes, &prints);
+    bool readable = removal_read(cluster->version, news->data, news->bytes, &prints, &count);
     if (news->kind == NEWS_GAP) {
-        fprintf(stderr,
-                "lowland store: dropping %zu values, since etcd no longer has the removals that this host missed\n",
-                cluster->cache->stored.count);
-        cluster->figures[HOST_DISCARDS]++;
+        report_discard(cluster, "etcd no longer has the removals that this host missed");
         EACH_PEER(peer, cluster) peer_reset(cluster, peer);
+    } else if (news->kind == NEWS_REMOVAL && !readable && cluster->cache->stored.count) {
+        report_discard(cluster, "a removal in etcd is not of the cluster's version");
     }
     if (news->kind != NEWS_START) apply(cluster, prints, count);
     cluster->position = news->position;

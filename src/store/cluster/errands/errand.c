@@ -14,6 +14,7 @@ Errand *errand_start(Cluster *cluster, const ErrandKind *kind, size_t count, siz
     if (!errand) return NULL;
     *errand = (Errand){.cluster = cluster,
                        .kind = kind,
+                       .version = cluster->version,
                        .awake = true,
                        .first_removals = cluster->position.removals,
                        .started_ns = cluster->now_ns,
@@ -30,7 +31,7 @@ Parcel *errand_add_item(Errand *errand, const PeerItem *item) {
 }
 
 Parcel *errand_add_key(Errand *errand, const char *key, size_t key_bytes) {
-    Parcel *parcel = errand_add_item(errand, &(PeerItem){fingerprint_of(key, key_bytes)});
+    Parcel *parcel = errand_add_item(errand, &(PeerItem){fingerprint_of(errand->version, key, key_bytes)});
     parcel->key =
         (Key){memcpy(errand->next_key, key, key_bytes), (uint32_t)key_bytes, (uint32_t)parcel->item.print.first};
     errand->next_key += key_bytes;

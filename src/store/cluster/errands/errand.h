@@ -34,6 +34,7 @@ struct Errand {
     Link link;
     Cluster *cluster;
     const ErrandKind *kind;
+    ClusterVersion version; /* of its fingerprints: it may outlast this host's membership */
     size_t count, calls;
     bool awake, parcels_ended, finished, released;
     uint64_t started_ns, give_up_ns;     /* nothing is tried again after that */

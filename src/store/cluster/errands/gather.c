@@ -103,7 +103,7 @@ static void adopt_advance(Errand *errand, Parcel *parcel) {
     Cluster *cluster = errand->cluster;
     Entry *own = table_find(&cluster->cache->stored, parcel->key);
     bool is_loan = parcel->item.code == CODE_LOAN;
-    if (cluster->draining || (own && mirror_describe(cluster, own).id != parcel->item.id) ||
+    if (cluster->draining || (own && mirror_id_of(cluster, own) != parcel->item.id) ||
         (is_loan && !own && upkeep_spare_bytes(cluster) < heap_footprint(parcel->item.value_bytes))) {
         parcel_end(parcel, LL_STORE_FULL);
     } else if (own) {
@@ -128,7 +128,7 @@ static void send_advance(Errand *errand, Parcel *parcel) {
     Cache *cache = errand->cluster->cache;
     if (!parcel->entry) {
         Entry *entry = table_find(&cache->stored, parcel->key);
-        if (!entry || mirror_describe(errand->cluster, entry).id != parcel->item.id ||
+        if (!entry || mirror_id_of(errand->cluster, entry) != parcel->item.id ||
             entry->value_bytes != parcel->item.value_bytes) {
             parcel_end(parcel, LL_STORE_MISSING);
             return;

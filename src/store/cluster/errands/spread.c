@@ -142,7 +142,7 @@ static void copy_hear(Errand *errand, Parcel *parcel, const PeerItem *reply) {
 }
 
 static void replicate_advance(Errand *errand, Parcel *parcel) {
-    Entry *entry = mirror_find(&errand->cluster->cache->stored, parcel->item.print);
+    Entry *entry = mirror_find(errand->cluster, &errand->cluster->cache->stored, parcel->item.print);
     if (!entry) {
         parcel_end(parcel, LL_STORE_MISSING);
         return;

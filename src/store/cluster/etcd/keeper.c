@@ -25,6 +25,8 @@ struct Keeper {
     uint64_t renewal_ns;
     bool introduced; /* the daemon has had NEWS_MEMBERS for this incarnation */
     Position position;
+    /* Of the cluster that it last joined. If etcd is wiped, it founds the like, which any older members can rejoin. */
+    ClusterVersion version;
 };
 
 static News *make_news(News head, const void *data, size_t bytes) {
@@ -88,7 +90,8 @@ static ll_status join(Keeper *keeper, Snapshot *snapshot, ll_error *error) {
     keeper->introduced = false;
     etcd_end_watch(keeper->keys.etcd);
     LL_TRY(keyspace_snapshot(&keeper->keys, snapshot, error));
-    if (!snapshot->position.identity) return keyspace_found_cluster(&keeper->keys, error);
+    if (!snapshot->position.identity) return keyspace_found_cluster(&keeper->keys, keeper->version, error);
+    keeper->version = snapshot->version;
     LL_TRY(check_members(keeper, snapshot, taken, error));
     LL_TRY(keyspace_grant_lease(&keeper->keys, error));
     keeper->renewal_ns = 0;
@@ -157,12 +160,16 @@ static ll_status follow(Keeper *keeper, Snapshot *snapshot, ll_error *error) {
     EACH_MEMBER(member, snapshot) {
         listed |= member->rank == keeper->self.rank && member->incarnation == keeper->self.incarnation;
     }
-    if (!listed || !snapshot->position.identity) {
+    /* A membership has one version, so hosts that make different fingerprints never know each other as members. */
+    if (!listed || !snapshot->position.identity || snapshot->version != keeper->version) {
         keeper->self.incarnation = 0;
         return LL_OK;
     }
-    News news = {
-        .kind = NEWS_MEMBERS, .self = keeper->self, .position = snapshot->position, .revision = snapshot->revision};
+    News news = {.kind = NEWS_MEMBERS,
+                 .self = keeper->self,
+                 .position = snapshot->position,
+                 .version = snapshot->version,
+                 .revision = snapshot->revision};
     post(keeper, news, snapshot->members.data, snapshot->members.bytes);
     keeper->introduced = true;
     keeper->renewal_ns = 0;
@@ -224,8 +231,8 @@ ll_status keeper_start(const ClusterOptions *options, const Member *self, Positi
                        Keeper **started, ll_error *error) {
     Keeper *keeper = *started = malloc(sizeof *keeper);
     if (!keeper) return ll_fail(error, LL_NO_MEMORY, "out of memory");
-    *keeper =
-        (Keeper){options, .news_fd = news_fd, .lock = PTHREAD_MUTEX_INITIALIZER, .self = *self, .position = position};
+    *keeper = (Keeper){options,       .news_fd = news_fd,   .lock = PTHREAD_MUTEX_INITIALIZER,
+                       .self = *self, .position = position, .version = LATEST_CLUSTER_VERSION};
     list_init(&keeper->news);
     list_init(&keeper->writes);
     LL_TRY(keyspace_open(&keeper->keys, options, error));

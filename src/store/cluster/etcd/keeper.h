@@ -22,6 +22,7 @@ typedef struct {
     NewsKind kind;
     Member self;
     Position position;
+    ClusterVersion version; /* in NEWS_MEMBERS */
     uint64_t number, revision;
     size_t bytes;
     _Alignas(Member) char data[];

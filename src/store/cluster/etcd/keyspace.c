@@ -100,7 +100,7 @@ ll_status keyspace_snapshot(Keyspace *keys, Snapshot *snapshot, ll_error *error)
         Member member;
         if (keys->key.failed || keys->value.failed) snapshot->members.failed = true;
         if (!strcmp(name, IDENTITY)) {
-            LL_TRY(identity_read(keys->value.data, &snapshot->position.identity, error));
+            LL_TRY(identity_read(keys->value.data, &snapshot->version, &snapshot->position.identity, error));
         } else if (!strcmp(name, REMOVALS)) {
             snapshot->position.removals = json_number(json_field(pair, "version"));
             snapshot->position.revision = json_number(json_field(pair, "mod_revision"));
@@ -113,14 +113,14 @@ ll_status keyspace_snapshot(Keyspace *keys, Snapshot *snapshot, ll_error *error)
                                                                      : LL_OK;
 }
 
-ll_status keyspace_found_cluster(Keyspace *keys, ll_error *error) {
+ll_status keyspace_found_cluster(Keyspace *keys, ClusterVersion version, ll_error *error) {
     uint64_t identity = 0;
     if (getrandom(&identity, sizeof identity, 0) < 0) return ll_fail_errno(error, errno, "cannot get random numbers");
     SAY(keys, "{\"compare\":[{\"target\":\"CREATE\",\"create_revision\":0,");
     say_key(keys, IDENTITY);
     SAY(keys, "}],\"success\":[{\"request_put\":{");
     say_key(keys, IDENTITY);
-    identity_write(&keys->record, identity | 1);
+    identity_write(&keys->record, version, identity | 1);
     say_record(keys);
     SAY(keys, "}}]}");
     return call(keys, "kv/txn", &(Json){0}, error);

@@ -30,6 +30,7 @@ typedef struct {
 typedef struct {
     uint64_t revision;
     Position position;
+    ClusterVersion version;
     StoreBuffer members, last_removal;
 } Snapshot;
 
@@ -45,7 +46,7 @@ void keyspace_close(Keyspace *keys);
 
 ll_status keyspace_snapshot(Keyspace *keys, Snapshot *snapshot, ll_error *error);
 /* Gives the cluster an identity, unless another host has just done so. */
-ll_status keyspace_found_cluster(Keyspace *keys, ll_error *error);
+ll_status keyspace_found_cluster(Keyspace *keys, ClusterVersion version, ll_error *error);
 void keyspace_watch(Keyspace *keys, uint64_t first_revision, KeyspaceWatcher watcher);
 
 ll_status keyspace_grant_lease(Keyspace *keys, ll_error *error);

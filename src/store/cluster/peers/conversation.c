@@ -158,10 +158,11 @@ static bool must_wait(const Conversation *conversation, const FrameHead *head) {
 static bool take_frame(Conversation *conversation) {
     Channel *channel = &conversation->channel;
     Frame frame;
-    FrameState state = !channel->input.bytes
-                           ? FRAME_PARTIAL
-                           : frame_parse(channel->input.data + channel->consumed,
-                                         channel->input.bytes - channel->consumed, conversation->greeted, &frame);
+    FrameState state =
+        !channel->input.bytes
+            ? FRAME_PARTIAL
+            : frame_parse(channel->input.data + channel->consumed, channel->input.bytes - channel->consumed,
+                          conversation->greeted, conversation->cluster->version, &frame);
     if (state == FRAME_PARTIAL) return false;
     bool sound = state == FRAME_WHOLE && frame.head.is_reply == conversation->dialled;
     if (sound && (conversation->deferred = must_wait(conversation, &frame.head))) return false;

@@ -75,6 +75,6 @@ static inline bool op_is_keyed(PeerOp op) { return op == PEER_ADOPT || op == PEE
 
 typedef enum { FRAME_WHOLE, FRAME_PARTIAL, FRAME_BAD } FrameState;
 /* Checks all of a frame. One that is past the limits is bad as soon as its head has come. */
-FrameState frame_parse(const char *data, size_t bytes, bool greeted, Frame *frame);
+FrameState frame_parse(const char *data, size_t bytes, bool greeted, ClusterVersion version, Frame *frame);
 /* Copies out the next item of a frame that has been parsed, and gives its key. */
 const char *frame_next(const char **cursor, PeerItem *item);

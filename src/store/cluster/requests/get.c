@@ -15,7 +15,7 @@ bool instalment_is_due(const Request *request) {
 /* Is this request for just the keys that the errand has left? Its client may also have given up and be asking anew, so
  * none may have been removed meanwhile. */
 static bool continues(const Cluster *cluster, const Request *request, const Errand *errand) {
-    if (request->header.op != STORE_FETCH || request->header.flags ||
+    if (request->header.op != STORE_FETCH || request->header.flags || errand->version != cluster->version ||
         !removals_known_since(cluster, errand->first_removals))
         return false;
     const Item *item = request->items, *end = item + request->header.count;

@@ -5,7 +5,7 @@
 
 static bool write_removal(Errand *errand) {
     StoreBuffer record = {0};
-    removal_write(&record, NULL, 0);
+    removal_write(&record, errand->version, NULL, 0);
     EACH_PARCEL(parcel, errand) store_buffer_append(&record, &parcel->item.print, sizeof(Fingerprint));
     bool sent = keeper_write_removal(errand->cluster->keeper, errand->ticket = ++errand->cluster->last_ticket, &record);
     store_buffer_free(&record);

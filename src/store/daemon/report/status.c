@@ -51,9 +51,9 @@ static void cluster_status(Cluster *cluster, StoreBuffer *out) {
     ClusterReport report = cluster_report(cluster);
     store_buffer_print(out,
                        ", \"cluster\": {\"rank\": %u, \"replicas\": %u, \"epoch\": %" PRIu64 ", \"removals\": %" PRIu64
-                       ", \"serving\": %s, \"draining\": %s, \"tls\": %s",
-                       report.rank, report.replicas, report.epoch, report.removals, truth(report.serving),
-                       truth(report.draining), truth(report.tls));
+                       ", \"version\": %u, \"serving\": %s, \"draining\": %s, \"tls\": %s",
+                       report.rank, report.replicas, report.epoch, report.removals, report.version,
+                       truth(report.serving), truth(report.draining), truth(report.tls));
     text_field(out, "name", report.name);
     text_field(out, "trouble", report.trouble);
     store_buffer_print(out, ", \"hosts\": [");

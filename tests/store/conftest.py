@@ -2,7 +2,6 @@ import base64
 import contextlib
 import json
 import os
-import shutil
 import signal
 import subprocess
 import time
@@ -15,6 +14,8 @@ from lowland.store import Store
 from lowland.store.daemon import PROGRAM
 from lowland.store.networks import Namespaces
 from lowland.store.testbed import Testbed
+
+from ..requirements import require
 
 
 class Daemon:
@@ -134,8 +135,7 @@ def memcache():
 
 
 def open_testbed(*arguments, **options):
-    if not shutil.which("etcd"):
-        pytest.skip("a cluster takes etcd")
+    require("etcd", "--etcd")
     return Testbed(*arguments, **options)
 
 

@@ -69,6 +69,7 @@ def ask(host, message, context=None):
         ),
     ],
 )
+@pytest.mark.needs("--etcd")
 def test_a_mistake_is_named(tmp_path, options, message):
     with socket.socket() as deaf:  # ours, and refuses connections
         deaf.bind(("127.0.0.1", 0))
@@ -186,6 +187,7 @@ def test_a_revoked_certificate_and_a_key_with_a_password(cluster, tmp_path, even
     eventually(lambda: "certificate revoked" in host.status()["hosts"][-1]["trouble"])
 
 
+@pytest.mark.needs("--etcd")
 def test_only_the_daemon_links_the_libraries():
     (extension,) = Path(PROGRAM).parents[1].glob("_core*.so")
     linked = [subprocess.run(["ldd", path], capture_output=True, text=True).stdout for path in (PROGRAM, extension)]

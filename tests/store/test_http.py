@@ -3,21 +3,19 @@
 import http.client
 import json
 import re
-import subprocess
 from socket import create_connection
 from urllib.parse import quote, urlsplit
 
 import pytest
 
 from lowland.store import Store
-from lowland.store.daemon import PROGRAM
+
+from ..requirements import require
 
 
 @pytest.fixture
 def site(serve):
-    probe = subprocess.run([PROGRAM, "--metrics", "no port"], capture_output=True, text=True)
-    if "needs libmicrohttpd" in probe.stderr:
-        pytest.skip("built without libmicrohttpd")
+    require("--metrics")
     serve("1MiB", "--metrics", "0", disk="1MiB")
     with Store() as store:
         url = urlsplit(store.status()["metrics_url"])

@@ -81,6 +81,7 @@ typedef struct ll_operand {
  *   load load_volatile: x [y] [z]                 pointer, mask, other
  *   store x [y] z             atomic s x [y] z    cas x y z             barrier
  *   atomic_system s x [y] z   for a tile in memory that other processes change too
+ *   atomic_relaxed s x [y] z  need not order other accesses
  *   sum x i [t]               cumsum x i j [t]    cumprod x i j         axis; j is 1 to start from the far end
  *   max min max_nan min_nan argmax argmin xor_sum or_sum: x i
  *   sort x i j                j is 1 if descending

@@ -22,13 +22,15 @@ typedef struct {
 
 enum { LL_CUDA_MAX_TILE_MAPS = 8 };
 
-/* Tells Hopper's copy engine of tiles that lie somewhere past a pointer, as `rows` rows of `panels` times 128 bytes. */
+/* Tells Hopper's copy engine of tiles that lie somewhere past a pointer, as `rows` rows of `panels` times
+ * `panel_bytes`. */
 typedef struct {
     uint32_t pointer; /* the argument's number */
     uint32_t rows, panels;
     /* The bytes from row to row should be the constant times these arguments, read as int32_t. The kernel checks. */
     int64_t stride_constant;
     uint32_t stride_arguments[2], stride_argument_count;
+    uint32_t panel_bytes; /* 32, 64 or 128; 0 means 128 */
 } ll_cuda_tile_map;
 
 typedef struct {

@@ -9,6 +9,7 @@ Compiled compile_function(const Function *function, const CompileOptions *option
     bool for_gpu = options->target.backend == LL_BACKEND_CUDA;
     if (!for_gpu && options->target.backend != LL_BACKEND_CPU)
         ir_fail(function, LL_UNSUPPORTED, "there is no such back end");
+    function->context->target_casts_fp8 = for_gpu && options->target.cuda_arch >= OLDEST_ARCH_WITH_FP8;
     const Function *prepared = remove_dead_values(function);
     if (!options->plain) prepared = simplify_variables(prepared);
     prepared = remove_dead_values(widen_narrow_floats(prepared));

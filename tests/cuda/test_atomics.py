@@ -26,6 +26,26 @@ def test_each_atomic_happens_once(gpu, dtype):
 
 
 @triton.jit
+def add_rows(x, totals, length, N: tl.constexpr):
+    i = tl.arange(0, N)
+    tl.atomic_add(totals + i, tl.load(x + tl.program_id(0) * N + i), i < length, sem="relaxed")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width", "length", "offset"),
+    [
+        (torch.float32, 1024, 1001, 0),
+        (torch.float16, 64, 48, 0),
+        (torch.bfloat16, 2048, 2048, 0),
+        (torch.bfloat16, 512, 500, 1),
+    ],
+)
+def test_rows_of_floats_are_added_by_vectors(gpu, dtype, width, length, offset):
+    x, totals = torch.randint(-2, 3, (9, width)).to(dtype), torch.ones(width + 8, dtype=dtype)[offset:]
+    assert "add_words" in gpu.agree(add_rows, (9,), x, totals, length, width).source
+
+
+@triton.jit
 def old_values(x, out, N: tl.constexpr):
     i, few = tl.arange(0, N), tl.arange(0, 3)
     first = tl.atomic_xor(x + i, i.to(x.dtype.element_ty), mask=i % 4 != 1)

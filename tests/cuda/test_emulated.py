@@ -11,7 +11,7 @@ from lowland._core import cuda
 
 HERE = Path(__file__).parent
 EVERYTHING = ["test_memory.py", "test_whole_tiles.py", "test_atomics.py", "test_products.py", "test_launches.py"]
-EVERYTHING += ["test_random_kernels.py"]
+EVERYTHING += ["test_streams.py", "test_arithmetic.py", "test_random_kernels.py"]
 
 
 @pytest.mark.timeout(900)

@@ -61,6 +61,8 @@ def factor(rows, columns, dtype, transposed):
         (torch.int8, "ieee", (64, 64, 320), (64, 64, 64), "b"),
         (torch.int8, "ieee", (20, 24, 100), (20, 24, 48), ""),
         (torch.float8_e4m3fn, "ieee", (64, 32, 64), (64, 32, 32), ""),
+        (torch.float8_e4m3fn, "tf32", (128, 96, 320), (128, 96, 64), "b"),
+        (torch.float16, "ieee", (128, 32, 80), (128, 32, 16), ""),
         (torch.float32, "tf32", (64, 64, 80), (64, 64, 16), ""),
         (torch.float32, "tf32", (16, 32, 48), (16, 32, 16), "b"),
         (torch.float32, "ieee", (70, 64, 40), (64, 64, 16), ""),
@@ -190,9 +192,14 @@ def batched(a, b, out, B: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.
     tl.store(out + tl.arange(0, B * M * N), tl.reshape(tl.dot(left, right), (B * M * N,)))
 
 
-def test_batches(gpu):
-    a, b = factor(3 * 9, 20, torch.float16, False), factor(3 * 20, 17, torch.float16, False)
-    gpu.agree(batched, (1,), a, b, torch.zeros(3, 9, 17), 3, 9, 17, 20)
+@pytest.mark.parametrize(
+    ("dtype", "sizes"), [(torch.float16, (3, 9, 17, 20)), (torch.int8, (8, 16, 8, 32)), (torch.float64, (2, 3, 5, 4))]
+)
+def test_batches(gpu, dtype, sizes):
+    count, m, n, k = sizes
+    a, b = factor(count * m, k, dtype, False), factor(count * k, n, dtype, False)
+    compiled = gpu.agree(batched, (1,), a, b, torch.zeros(count, m, n), *sizes)
+    assert ("mma(" in compiled.source) == (dtype != torch.float64)
 
 
 @triton.jit
@@ -245,14 +252,14 @@ def test_reordered_programs_each_run_once(gpu, shape, grid):
 
 @triton.jit
 def windows(x, out, first, stride, jump, limit, period, rounds):
-    i, j = tl.arange(0, 64)[:, None], tl.arange(0, 64)[None, :]
-    total = tl.zeros((64, 64), tl.float32)
+    i, j, p = tl.arange(0, 128)[:, None], tl.arange(0, 64)[None, :], tl.arange(0, 64)[:, None]
+    total = tl.zeros((128, 64), tl.float32)
     for turn in range(rounds):
         for step in range(turn + 2):
             rows = (first + step * jump + i) % period
             left = tl.load(x + rows * stride + j, mask=rows <= limit, other=0)
-            total = tl.dot(left, tl.load(x + (step - 1) * 72 + i * 64 + j), total)
-        tl.store(x + i * 64 + j, tl.load(x + i * 64 + j) * -1)
+            total = tl.dot(left, tl.load(x + (step - 1) * 72 + p * 64 + j), total)
+        tl.store(x + p * 64 + j, tl.load(x + p * 64 + j) * -1)
     tl.store(out + i * 64 + j, total)
 
 
@@ -260,17 +267,17 @@ def windows(x, out, first, stride, jump, limit, period, rounds):
     ("first", "stride", "jump", "limit", "period"),
     [
         (0, 64, 16, 1008, 1008),
-        (0, 80, 16, 96, 1008),  # masked in the last trips
-        (16, 16, 32, 1008, 112),  # rows that overlap, then wrap round
+        (0, 80, 16, 160, 1008),  # masked in the last trips
+        (16, 16, 32, 1008, 176),  # rows that overlap, then wrap round
         (0, -64, 16, 1008, 1008),
         (0, 0, 16, 1008, 1008),
-        (2**31 - 80, 64, 16, 1008, 64),  # the index overflows
-        (0, 68, 17, 80, 1008),
+        (2**31 - 144, 64, 16, 1008, 128),  # the index overflows
+        (0, 68, 17, 144, 1008),
     ],
 )
 def test_tiles_that_are_plain_rectangles_in_some_trips(gpu, first, stride, jump, limit, period):
-    x = factor(1, 1 << 15, torch.float16, False)[0, 1 << 14 :]
-    compiled = gpu.agree(windows, (1,), x, torch.ones(64, 64), first, stride, jump, limit, period, 3)
+    x = factor(1, 1 << 16, torch.float16, False)[0, 1 << 15 :]
+    compiled = gpu.agree(windows, (1,), x, torch.ones(128, 64), first, stride, jump, limit, period, 3)
     assert ("copy_tile" in compiled.source) == ("wgmma" in compiled.source)
 
 

@@ -68,7 +68,17 @@ def recurrences(x, out, totals, ROWS: tl.constexpr, COLUMNS: tl.constexpr, AXIS:
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((1, 1000), 1), ((9, 77), 1), ((77, 9), 0), ((2, 500), 0), ((3, 30000), 1)]
+    ("shape", "axis"),
+    [
+        ((1, 1000), 1),
+        ((77, 9), 0),
+        ((2, 500), 0),
+        ((3, 30000), 1),
+        ((1, 2048), 1),
+        ((64, 64), 0),
+        ((8, 32), 1),
+        ((4, 2), 0),
+    ],
 )
 def test_a_function_that_does_not_commute(gpu, shape, axis):
     x = torch.randint(-99, 99, shape, dtype=torch.int32)
@@ -81,7 +91,10 @@ def sort_rows(x, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DESCENDING: tl.const
     tl.store(x + at, tl.sort(tl.load(x + at), 1, DESCENDING))
 
 
-@pytest.mark.parametrize(("shape", "descending"), [((3, 2), False), ((5, 37), True), ((1, 1500), False)])
+@pytest.mark.parametrize(
+    ("shape", "descending"),
+    [((3, 2), False), ((5, 37), True), ((1, 1500), False), ((1, 1024), True), ((16, 8), False), ((512, 4), False)],
+)
 def test_sort(gpu, shape, descending):
     x = torch.randn(shape)
     x[0, 0] = torch.nan

@@ -70,9 +70,10 @@ def store(
 
 def _atomic_function(kind: str) -> Callable[..., tensor]:
     def apply(pointer: Any, val: Any, mask: Any = None, sem: str | None = None, scope: str | None = None) -> tensor:
-        """Gives what the memory held before. Every `sem` gets the strongest ordering."""
+        """Gives what the memory held before. Every `sem` but "relaxed" gets the strongest ordering."""
         _check_ordering(sem, scope)
-        return build("atomic_system" if scope == "sys" else "atomic", kind, writable(pointer), mask, val)
+        operation = "atomic_system" if scope == "sys" else "atomic_relaxed" if sem == "relaxed" else "atomic"
+        return build(operation, kind, writable(pointer), mask, val)
 
     apply.__name__ = apply.__qualname__ = "atomic_" + kind
     return method(builtin(apply))

@@ -29,6 +29,8 @@ def dot(
     if input_precision is None:
         default = os.environ.get("TRITON_F32_DEFAULT", "")
         input_precision = default if allow_tf32 is None else (default or "tf32") if allow_tf32 else "ieee"
+    if max_num_imprecise_acc is not None and isinstance(input, tensor) and input.dtype.is_fp8():
+        input_precision = "ieee"
     return build("dot", input, other, acc, out_dtype, input_precision)
 
 

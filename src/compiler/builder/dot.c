@@ -55,10 +55,10 @@ Value build_dot(Builder *builder, NO_VARIANT, const ll_operand *operands) {
         result = given->dtype;
     }
     start = stretch_to(builder, ir_cast(function, start, wide), shape);
-    bool tf32 = tf32_will_do(builder, operands[4].as.string) && factor == LL_F32;
+    bool is_rough = tf32_will_do(builder, operands[4].as.string) && (factor == LL_F32 || is_fp8(type));
     left = ir_cast(function, left, factor);
     right = ir_cast(function, right, factor);
-    return ir_cast(function,
-                   IR(function, OP_DOT, .type = type_of(builder, start), OPERANDS(left, right, start), .imm = {tf32}),
-                   result);
+    return ir_cast(
+        function,
+        IR(function, OP_DOT, .type = type_of(builder, start), OPERANDS(left, right, start), .imm = {is_rough}), result);
 }

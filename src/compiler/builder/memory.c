@@ -73,7 +73,7 @@ Value build_store(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     return 0;
 }
 
-Value build_atomic(Builder *builder, int among_processes, const ll_operand *operands) {
+Value build_atomic(Builder *builder, int flags, const ll_operand *operands) {
     int kind = 0;
     while (kind < ATOMIC_COUNT && strcmp(atomic_info[kind].text, operands[0].as.string) != 0) kind++;
     if (kind == ATOMIC_COUNT) reject(builder, "there is no atomic `%s`", operands[0].as.string);
@@ -88,7 +88,7 @@ Value build_atomic(Builder *builder, int among_processes, const ll_operand *oper
     if ((is_bitwise && type_is_float(inst.type)) || (inst.type->pointer_depth && kind != ATOMIC_XCHG))
         reject(builder, "atomic_%s does not support %s", atomic_info[kind].text, element_text(builder, inst.type));
     inst.imm[0] = kind;
-    inst.imm[1] = among_processes;
+    inst.imm[1] = flags;
     return old_value(builder, &target, inst);
 }
 

@@ -67,7 +67,8 @@ enum { CAST_NEAREST, CAST_TOWARD_ZERO, CAST_SATURATING };
     X("load_volatile",   build_load,       true,             "xXX") \
     X("store",           build_store,      0,                "xXx") \
     X("atomic",          build_atomic,     false,            "sxXx") \
-    X("atomic_system",   build_atomic,     true,             "sxXx") \
+    X("atomic_system",   build_atomic,     AMONG_PROCESSES,  "sxXx") \
+    X("atomic_relaxed",  build_atomic,     RELAXED,          "sxXx") \
     X("cas",             build_cas,        0,                "xxx") \
     X("barrier",         build_bare,       OP_BARRIER,       "") \
     X("sum",             build_sum,        0,                "xiT") \

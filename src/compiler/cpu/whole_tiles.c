@@ -1,5 +1,6 @@
 /* Lowers the operations whose result elements each depend on many elements. */
 #include "compiler/cpu/lowering.h"
+#include "compiler/emit/sort_keys.h"
 #include "compiler/ir/numbers.h"
 
 static void reduce_along_rows(Lowering *lowering, Op op, Value tile, int axis) {
@@ -40,34 +41,6 @@ void lower_reduce(Lowering *lowering) {
     close_loops(lowering, &nest, 0);
 }
 
-/* A negative float's bits count the wrong way. This is its own inverse. */
-static Value mirror_negatives(Function *out, Value bits) {
-    const Type *type = ir_type_of(out, bits);
-    Value sign = ir_with_int(out, OP_SHR, bits, 8 * type_size(type) - 1);
-    return ir_binary(out, OP_XOR, bits, ir_with_int(out, OP_AND, sign, integer_max(type->dtype)));
-}
-
-/* What makes a key that ascends as a signed integer. */
-static int64_t flipped_bits(const Inst *sort, ll_dtype key) {
-    bool is_unsigned = sort->type->dtype == LL_U32 || sort->type->dtype == LL_U64;
-    return (is_unsigned ? integer_min(key) : 0) ^ (sort->imm[1] ? -1 : 0);
-}
-
-static Value key_of(Function *out, Value element, const Inst *sort, ll_dtype key) {
-    if (type_is_float(sort->type)) { /* a NaN is largest whatever its sign */
-        Value is_nan = ir_binary(out, OP_NE, element, element);
-        element = mirror_negatives(
-            out, ir_bitcast(out, ir_select(out, is_nan, ir_unary(out, OP_ABS, element), element), key));
-    }
-    return ir_with_int(out, OP_XOR, ir_cast(out, element, key), flipped_bits(sort, key));
-}
-
-static Value element_of(Function *out, Value key, const Inst *sort) {
-    Value bits = ir_with_int(out, OP_XOR, key, flipped_bits(sort, ir_type_of(out, key)->dtype));
-    if (!type_is_float(sort->type)) return ir_cast(out, bits, sort->type->dtype);
-    return ir_bitcast(out, mirror_negatives(out, bits), sort->type->dtype);
-}
-
 static Value key_position(Function *out, const Inst *sort, const Value *index, int32_t length) {
     int axis = (int)sort->imm[0];
     Value row = flat_index(out, with_unit_axis(out, sort->type, axis), index_replacing(index, axis, ir_i32(out, 0)).at);
@@ -77,7 +50,7 @@ static Value key_position(Function *out, const Inst *sort, const Value *index, i
 /* As integer keys, in rows that are padded to `length` with the largest. */
 static void sort_by_keys(Lowering *lowering, const Inst *inst, int32_t length, int32_t count) {
     Function *out = lowering->out;
-    ll_dtype key = type_size(inst->type) == 8 ? LL_I64 : LL_I32;
+    ll_dtype key = key_dtype(inst);
     int inner = choose_inner_axis(inst->type, (int)inst->imm[0]);
     const Buffer *result = result_buffer(lowering, inner),
                  *keys = temporary_buffer(lowering, ir_type(out, key, 0, 1, &count), 0);
@@ -86,13 +59,13 @@ static void sort_by_keys(Lowering *lowering, const Inst *inst, int32_t length, i
     Nest nest = open_nest(lowering, inst->type, inner_axis_of(lowering, inst->operands[0]), VECTORISED);
     Value position = key_position(out, inst, nest.index, length);
     buffer_write(lowering, keys, &position,
-                 key_of(out, element_at(&lowering->elements, inst->operands[0], nest.index), inst, key));
+                 key_of(out, element_at(&lowering->elements, inst->operands[0], nest.index), inst));
     close_loops(lowering, &nest, 0);
     IR(out, OP_CALL, .string = "sort_keys",
        OPERANDS(buffer_address(lowering, keys, first_index(lowering).at), ir_i32(out, count), ir_i32(out, length)));
     nest = open_nest(lowering, inst->type, inner, VECTORISED);
     position = key_position(out, inst, nest.index, length);
-    buffer_write(lowering, result, nest.index, element_of(out, buffer_read(lowering, keys, &position), inst));
+    buffer_write(lowering, result, nest.index, element_of_key(out, buffer_read(lowering, keys, &position), inst));
     close_loops(lowering, &nest, 0);
 }
 

@@ -1,5 +1,6 @@
-/* Loads and stores. A thread moves each run of its slots as one vector if the addresses are consecutive and aligned and
- * the mask is the same across it. What cannot be proved of that is tested when the kernel runs. */
+/* Loads, stores, and atomic additions that are like stores. A thread moves each run of its slots as one vector if the
+ * addresses are consecutive and aligned and the mask is the same across it. What cannot be proved of that is tested
+ * when the kernel runs. */
 #include "compiler/cuda/lowering.h"
 #include "compiler/ir/numbers.h"
 
@@ -41,6 +42,10 @@ static Value load_element(Access *access) {
 }
 
 static void store_element(Access *access, Value value) {
+    if (access->inst->op == OP_ATOMIC) {
+        atomic_element(access->lowering, access->inst, live(access), address(access), 0, value);
+        return;
+    }
     ll_dtype bits = integer_dtype(access->size, false);
     TARGET_DO(access->lowering, SAY(access->lowering, "store_%s($0, $1, $2)", ll_dtype_name(bits)), address(access),
               live(access), ir_bitcast(access->lowering->code, value, bits));
@@ -74,8 +79,8 @@ static void move_elements(Access *access) {
     sweep_lanes(access->lowering);
     if (access->stage)
         TARGET_DO(access->lowering,
-                  SAY(access->lowering, "if ($1) *(%s *)(%s + $0) = $2", ll_dtype_name(access->inst->type->dtype),
-                      access->stage->name),
+                  SAY(access->lowering, "if ($1) *(%s *)(%s + $0) = $2",
+                      ll_dtype_name(type_storage(access->inst->type)), access->stage->name),
                   buffer_offset(access->lowering, access->stage, access->sweep.index), sweep_valid(access->lowering),
                   load_element(access));
     else if (access->loads)
@@ -88,7 +93,9 @@ static void move_elements(Access *access) {
 static void copy_vectors(Access *access) {
     Lowering *lowering = access->lowering;
     Value region = open_runs(access);
-    TARGET_DO(lowering, SAY(lowering, "if ($3) copy_async(%s + $0, $1, $2)", access->stage->name),
+    int bytes = access->sweep.width * access->size;
+    const char *name = bytes == VECTOR_BYTES ? "copy_async" : SAY(lowering, "copy_element<%d>", bytes);
+    TARGET_DO(lowering, SAY(lowering, "if ($3) %s(%s + $0, $1, $2)", name, access->stage->name),
               buffer_offset(lowering, access->stage, access->sweep.index), address(access), live(access),
               both_true(lowering, sweep_valid(lowering), is_owner(lowering, layout_thread_mask(access->sweep.layout))));
     close_runs(access, region);
@@ -99,8 +106,11 @@ static void move_vectors(Access *access, bool aligned) {
     if (access->loads) fill_with_payload(access);
     Value region = open_runs(access);
     int words = access->sweep.width * access->size / 4;
-    const char *text = SAY(lowering, aligned ? "%s_x%d($0, $1, %s + $2)" : "%s_unaligned<%d>($0, $1, %s + $2)",
-                           access->loads ? "load" : "store", words, access->array->name);
+    const char *call =
+        access->inst->op == OP_ATOMIC
+            ? define_vector_addition(lowering, access->inst->type->dtype, words)
+            : SAY(lowering, aligned ? "%s_x%d(" : "%s_unaligned<%d>(", access->loads ? "load" : "store", words);
+    const char *text = SAY(lowering, "%s$0, $1, %s + $2)", call, access->array->name);
     Value word = with_constant(lowering, OP_SHR, with_constant(lowering, OP_MUL, array_slot(access), access->size), 2);
     TARGET_DO(lowering, text, address(access), live(access), word);
     close_runs(access, region);
@@ -162,9 +172,14 @@ static void move_runs(Access *access) {
     Tests tests = test_runs(access);
     bool more = move_vectors_if(access, both_true(lowering, tests.regular, tests.aligned), true);
     /* Rows of two-byte elements often start anywhere, and one access an element would be slow. */
-    if (more && !access->stage && access->size == 2 && access->sweep.width > 2 &&
+    if (more && !access->stage && access->inst->op != OP_ATOMIC && access->size == 2 && access->sweep.width > 2 &&
         !ir_is_constant(lowering->code, tests.aligned, 1))
         more = move_vectors_if(access, tests.regular, false);
+    /* Aligned runs are irregular only at an edge, which is not worth much code. */
+    if (access->stage && ir_is_constant(lowering->code, tests.aligned, 1) &&
+        is_computed_from_indices(lowering->plan, access->inst->operands[0]) &&
+        is_computed_from_indices(lowering->plan, access->inst->operands[1]))
+        access->sweep.unrolled = false;
     if (more) move_elements(access);
     if (more && access->stage) publish_writes(lowering);
     close_runs(access, region);
@@ -175,7 +190,7 @@ static bool begin_access(Access *access, Lowering *lowering, Value value) {
     const Placement *placement = &lowering->plan->values[value];
     const Inst *inst = ir_inst(lowering->tiles, value);
     *access = (Access){lowering, inst, inst->op == OP_LOAD, accessed_size(lowering->tiles, inst)};
-    begin_step(lowering);
+    if (inst->op != OP_ATOMIC) begin_step(lowering);
     note_access(lowering, NULL, !access->loads);
     int axis = placement->contiguous_axis;
     int width = axis == NO_AXIS || (access->loads && inst->imm[0]) ? 1 : axis_run(&placement->sweep->axes[axis]);
@@ -206,13 +221,14 @@ void cuda_lower_load(Lowering *lowering, Value value) {
     finish_home(lowering, value);
 }
 
-void cuda_lower_copy(Lowering *lowering, Value value, Buffer *stage) {
-    const Inst *inst = ir_inst(lowering->tiles, value);
+void cuda_lower_copy(Lowering *lowering, const Stream *stream) {
+    const Inst *inst = ir_inst(lowering->tiles, stream->load);
+    Buffer *stage = lowering->homes[stream->load].buffer;
     Access access = {lowering, inst, true, accessed_size(lowering->tiles, inst), .stage = stage};
     begin_step(lowering);
     note_access(lowering, NULL, false);
-    sweep_begin(lowering, &access.sweep, lowering->plan->values[value].sweep, stage->inner, VECTOR_BYTES / access.size);
-    move_runs(&access);
+    sweep_begin(lowering, &access.sweep, &stream->layout, stage->inner, stream->width);
+    (stream->width > 1 ? move_runs : copy_vectors)(&access);
     sweep_end(lowering);
 }
 

@@ -1,6 +1,7 @@
 /* A GPU can stream 16-bit data faster than it can compute exact exponentials and quotients of it. Where the kernel's
  * results are inexact anyway, because it sums 16-bit data or uses tensor cores, this marks float32 exponentials, and
- * the quotients of them or of products, for the hardware's approximations. */
+ * the quotients of them or of products, for the hardware's approximations. Other quotients by a shared divisor
+ * are marked for a shorter way that errs only at the ends of the range. */
 #include "compiler/cuda/products.h"
 #include "compiler/passes/passes.h"
 
@@ -28,8 +29,15 @@ static bool is_product(const Function *tiles, Value value, int arch) {
     return tensor_dtype(tiles, inst, arch) != LL_BOOL;
 }
 
+static bool makes_fp8(const Function *tiles) {
+    for (Value value = 1; value < tiles->count; value++)
+        if (ir_inst(tiles, value)->op == OP_CAST && is_standard_fp8(ir_type_of(tiles, value)->dtype)) return true;
+    return false;
+}
+
 const Function *mark_approximations(const Function *tiles, int arch) {
-    if (!is_inexact_anyway(tiles, arch)) return tiles;
+    bool is_inexact = is_inexact_anyway(tiles, arch);
+    if (!is_inexact && !makes_fp8(tiles)) return tiles;
     Rewrite rewrite = rewrite_start(tiles);
     for (Value value = 1; value < tiles->count; value++) {
         Inst inst = rewrite_inst(&rewrite, value);
@@ -37,7 +45,9 @@ const Function *mark_approximations(const Function *tiles, int arch) {
         bool exponential = inst.op == OP_MATH && (inst.imm[0] == MATH_EXP || inst.imm[0] == MATH_EXP2);
         bool quotient = inst.op == OP_DIV && ((first->op == OP_MATH && first->imm[1] == APPROXIMATE) ||
                                               is_product(rewrite.old, ir_inst(tiles, value)->operands[0], arch));
-        if ((exponential || quotient) && inst.type->dtype == LL_F32) inst.imm[1] = APPROXIMATE;
+        bool shares_divisor = inst.op == OP_DIV && ir_inst(rewrite.new, inst.operands[1])->op == OP_BROADCAST;
+        if (shares_divisor && inst.type->dtype == LL_F32) inst.imm[1] = CORRECTED;
+        if (is_inexact && (exponential || quotient) && inst.type->dtype == LL_F32) inst.imm[1] = APPROXIMATE;
         rewrite.map[value] = ir_add(rewrite.new, inst);
     }
     return rewrite.new;

@@ -75,38 +75,68 @@ static bool has_op(const Function *function, Op op) {
     return false;
 }
 
-/* An atomic releases what the program stored before it, and acquires if the program looks at its result. */
+Value atomic_element(Lowering *lowering, const Inst *inst, Value live, Value address, Value expected, Value operand) {
+    Function *code = lowering->code;
+    const Type *type = ir_element_type(code, inst->type);
+    Value result = var_new(lowering, ir_int(code, type, 0)), region = code->region;
+    only_if(lowering, live);
+    ll_dtype dtype = LL_I32;
+    const char *name = native(lowering, inst, &dtype);
+    if (name) {
+        Value old = inst->op == OP_CAS ? call_builtin(lowering, name, dtype, address, expected, operand)
+                                       : call_builtin(lowering, name, dtype, address, operand, 0);
+        var_set(lowering, result, IR(code, OP_BITCAST, .type = type, OPERANDS(old)));
+    } else {
+        swap_until_done(lowering, inst, address, expected, operand, result);
+    }
+    close_to(lowering, region);
+    return var_get(lowering, result);
+}
+
+const char *define_vector_addition(Lowering *lowering, ll_dtype dtype, int words) {
+    Text registers = {lowering->arena}, bound = {lowering->arena};
+    for (int word = 0; word < words; word++) {
+        text_printf(&registers, "%s%%%d", word ? ", " : "", 2 + word);
+        text_printf(&bound, ", \"r\"(w[%d])", word);
+    }
+    const char *shape = SAY(lowering, "Shape<%d, %d>", words, dtype), *values = text_string(&registers);
+    define_once(lowering,
+                SAY(lowering,
+                    "DEVICE void add_words(%s, i64 at, u32 live, const u32 *w) { asm volatile(\"{ .reg .pred p; "
+                    "setp.ne.u32 p, %%1, 0; @p red.global.add%s%s.%s%s [%%0], %s; }\" :: \"l\"(at), \"r\"(live)%s : "
+                    "\"memory\"); }\n",
+                    shape, dtype == LL_F32 ? "" : ".noftz", words > 1 ? SAY(lowering, ".v%d", words) : "",
+                    ll_dtype_name(dtype), dtype == LL_F32 ? "" : "x2",
+                    words > 1 ? SAY(lowering, "{%s}", values) : values, text_string(&bound)));
+    return SAY(lowering, "add_words(%s{}, ", shape);
+}
+
+/* Unless it is relaxed, an atomic releases what the program stored before it, and acquires if the program looks at its
+ * result. */
 void cuda_lower_atomic(Lowering *lowering, Value value) {
     const Inst *inst = ir_inst(lowering->tiles, value);
     const Placement *placement = &lowering->plan->values[value];
-    Function *code = lowering->code;
-    const Type *type = element_type(lowering, value);
     Value owner = is_owner(lowering, layout_thread_mask(placement->sweep));
+    bool orders = inst->op == OP_CAS || !(inst->imm[1] & RELAXED);
     bool releases = has_op(lowering->tiles, OP_STORE) || (inst->op == OP_ATOMIC && inst->imm[0] == ATOMIC_XCHG);
     Sweep sweep;
     begin_step(lowering);
     note_access(lowering, NULL, true);
     make_home(lowering, value);
-    if (releases) TARGET_DO(lowering, "if ($0) __threadfence()", owner);
+    if (orders && releases) TARGET_DO(lowering, "if ($0) order_accesses()", owner);
+    if (placement->contiguous_axis != NO_AXIS) {
+        cuda_lower_store(lowering, value);
+        return;
+    }
     sweep_all(lowering, &sweep, placement->sweep);
     Value address = swept_element(lowering, inst->operands[0]), second = swept_element(lowering, inst->operands[1]);
     Value operand = swept_element(lowering, inst->operands[2]),
           live = both_true(lowering, owner, sweep_valid(lowering));
-    Value result = var_new(lowering, ir_int(code, type, 0)), region = code->region;
-    only_if(lowering, inst->op == OP_CAS ? live : both_true(lowering, live, second));
-    ll_dtype dtype = LL_I32;
-    const char *name = native(lowering, inst, &dtype);
-    if (name) {
-        Value old = inst->op == OP_CAS ? call_builtin(lowering, name, dtype, address, second, operand)
-                                       : call_builtin(lowering, name, dtype, address, operand, 0);
-        var_set(lowering, result, IR(code, OP_BITCAST, .type = type, OPERANDS(old)));
-    } else {
-        swap_until_done(lowering, inst, address, second, operand, result);
-    }
-    close_to(lowering, region);
-    if (placement->uses) write_home(lowering, value, sweep.index, var_get(lowering, result));
+    if (inst->op == OP_ATOMIC) live = both_true(lowering, live, second);
+    Value old = atomic_element(lowering, inst, live, address, second, operand);
+    if (placement->uses) write_home(lowering, value, sweep.index, old);
     sweep_end(lowering);
     if (!placement->uses) return;
-    TARGET_DO(lowering, "if ($0) __threadfence()", owner);
+    if (orders) TARGET_DO(lowering, "if ($0) order_accesses()", owner);
     finish_home(lowering, value);
 }

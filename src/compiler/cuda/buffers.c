@@ -56,7 +56,7 @@ static void mark_ranges(Buffer *const *buffers, size_t count) {
 }
 
 static int priority(const Buffer *buffer) {
-    return buffer->panel_rows ? 0 : buffer->is_reserved ? 1 : buffer->bytes <= SMALL_BYTES ? 2 : 3;
+    return buffer->needs_shared ? 0 : buffer->is_reserved ? 1 : buffer->bytes <= SMALL_BYTES ? 2 : 3;
 }
 
 bool allocate_buffers(Lowering *lowering) {

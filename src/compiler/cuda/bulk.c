@@ -1,4 +1,4 @@
-/* Hopper's copy engine brings a whole factor to its stage, at one thread's word. A kernel never says that its tile is a
+/* Hopper's copy engine brings a whole tile to its stage, at one thread's word. A kernel never says that its tile is a
  * plain rectangle of memory, so each trip tests that. */
 #include "compiler/cuda/lowering.h"
 #include "compiler/cuda/planes.h"
@@ -24,22 +24,22 @@ void make_arrivals(Lowering *lowering) {
     }
 }
 
-BulkCopy test_bulk_copy(Lowering *lowering, const Factor *factor) {
+BulkCopy test_bulk_copy(Lowering *lowering, const Stream *stream) {
     Function *code = lowering->code;
-    const Inst *load = ir_inst(lowering->tiles, factor->source);
+    const Inst *load = ir_inst(lowering->tiles, stream->load);
     const Type *wide = scalar_type(lowering, LL_I64);
     elements_forget(&lowering->elements);
     PlaneQuery query = plane_query_start(code, &lowering->alignments, load->type);
     Plane addresses = plane_of(&query, element_at(&lowering->elements, load->operands[0], query.index));
     Value possible = true_everywhere(&query, element_at(&lowering->elements, load->operands[1], query.index));
     if (!addresses.found) return (BulkCopy){ir_bool(code, false), ir_i32(code, 0)};
-    uint32_t pointer = lowering->plan->tile_maps[factor->map - 1].pointer;
+    uint32_t pointer = lowering->plan->tile_maps[stream->map - 1].pointer;
     Value base = TARGET_READ(lowering, wide, "launch.arguments[$0]", ir_i32(code, pointer));
-    Value stride = TARGET_READ(lowering, wide, "maps.strides[$0]", ir_i32(code, factor->map - 1));
+    Value stride = TARGET_READ(lowering, wide, "maps.strides[$0]", ir_i32(code, stream->map - 1));
     Value offset = ir_binary(code, OP_SUB, ir_bitcast(code, addresses.first, LL_I64), base);
     int64_t reachable = ((INT64_C(1) << POSITION_BITS) - 1) << UNIT_BITS;
-    Value tests[] = {with_constant(lowering, OP_EQ, addresses.steps[factor->inner], type_size(load->type)),
-                     ir_binary(code, OP_EQ, addresses.steps[1 - factor->inner], stride),
+    Value tests[] = {with_constant(lowering, OP_EQ, addresses.steps[stream->panels.inner], type_size(load->type)),
+                     ir_binary(code, OP_EQ, addresses.steps[1 - stream->panels.inner], stride),
                      with_constant(lowering, OP_NE, stride, -1),
                      with_constant(lowering, OP_EQ, with_constant(lowering, OP_AND, offset, ~reachable), 0)};
     for (size_t index = 0; index < sizeof tests / sizeof *tests; index++)
@@ -47,10 +47,10 @@ BulkCopy test_bulk_copy(Lowering *lowering, const Factor *factor) {
     return (BulkCopy){possible, ir_cast(code, with_constant(lowering, OP_SHR, offset, UNIT_BITS), LL_I32)};
 }
 
-void issue_bulk_copy(Lowering *lowering, const Factor *factor, const Buffer *stage, BulkCopy copy,
-                     const Arrivals *arrivals, Value stage_number) {
+void issue_bulk_copy(Lowering *lowering, const Stream *stream, BulkCopy copy, const Arrivals *arrivals, Value stage) {
+    const Buffer *ring = lowering->homes[stream->load].buffer;
     TARGET_DO(lowering,
-              SAY(lowering, "copy_tile(%s + $0, maps.maps[%d], $1, %s + 8 * $2)", stage->name, factor->map - 1,
+              SAY(lowering, "copy_tile(%s + $0, maps.maps[%d], $1, %s + 8 * $2)", ring->name, stream->map - 1,
                   arrivals->barriers->name),
-              stage->shift, copy.position, stage_number);
+              ring->shift, copy.position, stage);
 }

@@ -1,5 +1,5 @@
-/* Folds and scans by the user's function, which need not commute. Each line along the axis is cut into parts; a thread
- * runs through one part in order, and the parts' totals are then scanned by doubling. */
+/* Folds and scans by the user's function, which need not commute, for tiles of any shape. Each line along the axis is
+ * cut into parts; a thread runs through one part in order, and the parts' totals are then scanned by doubling. */
 #include "compiler/cuda/lowering.h"
 
 typedef struct {
@@ -12,27 +12,27 @@ typedef struct {
     Buffer **totals, **results;
 } Combining;
 
-static Value *new_values(const Combining *job, int count) { return ARENA_NEW(job->lowering->arena, Value, count); }
+static Value *new_values(const Combining *job) { return ARENA_NEW(job->lowering->arena, Value, job->count); }
 
-/* Inlines the user's function. */
-static Value *combine(const Combining *job, const Value *earlier, const Value *later) {
-    Lowering *lowering = job->lowering;
-    Value *arguments = new_values(job, 2 * job->count), *combined = new_values(job, job->count);
-    for (int which = 0; which < job->count; which++) {
+Value *combine(Lowering *lowering, Value opener, const Value *earlier, const Value *later) {
+    const Inst *inst = ir_inst(lowering->tiles, opener);
+    uint32_t count = inst->operand_count;
+    Value *arguments = ARENA_NEW(lowering->arena, Value, 3 * (size_t)count), *combined = arguments + 2 * (size_t)count;
+    for (uint32_t which = 0; which < count; which++) {
         arguments[which] = earlier[which];
-        arguments[job->count + which] = later[which];
+        arguments[count + which] = later[which];
     }
-    Value yield = job->inst->end - 1;
+    Value yield = inst->end - 1;
     lowering->arguments = arguments;
-    cuda_lower_range(lowering, job->opener + 1, yield);
+    cuda_lower_range(lowering, opener + 1, yield);
     lowering->arguments = NULL;
-    for (int which = 0; which < job->count; which++)
+    for (uint32_t which = 0; which < count; which++)
         combined[which] = element_at(&lowering->elements, ir_inst(lowering->tiles, yield)->operands[which], NULL);
     return combined;
 }
 
 static Value *read_all(const Combining *job, Buffer **buffers, const Value *index) {
-    Value *values = new_values(job, job->count);
+    Value *values = new_values(job);
     for (int which = 0; which < job->count; which++) values[which] = buffer_get(job->lowering, buffers[which], index);
     return values;
 }
@@ -43,7 +43,7 @@ static void write_all(const Combining *job, Buffer **buffers, const Value *index
 }
 
 static Value *get_all(const Combining *job, const Value *variables) {
-    Value *values = new_values(job, job->count);
+    Value *values = new_values(job);
     for (int which = 0; which < job->count; which++) values[which] = var_get(job->lowering, variables[which]);
     return values;
 }
@@ -78,7 +78,7 @@ static void through_part(const Combining *job, Value item, int first, Value *ind
 }
 
 static Value *inputs_at(const Combining *job, const Value *index) {
-    Value *values = new_values(job, job->count);
+    Value *values = new_values(job);
     for (int which = 0; which < job->count; which++)
         values[which] = element_at(&job->lowering->elements, job->inst->operands[which], index);
     return values;
@@ -95,7 +95,7 @@ static void run_through_parts(const Combining *job, const Value *running) {
     if (scans) write_all(job, job->results, index, get_all(job, running));
     if (job->part_length > 1) {
         through_part(job, item, 1, index);
-        set_all(job, running, combine(job, get_all(job, running), inputs_at(job, index)));
+        set_all(job, running, combine(lowering, job->opener, get_all(job, running), inputs_at(job, index)));
         if (scans) write_all(job, job->results, index, get_all(job, running));
         close_to(lowering, region);
     }
@@ -119,7 +119,7 @@ static void scan_totals(const Combining *job, const Value *running) {
     Value works = both_true(lowering, has_item, ir_binary(code, OP_LE, distance, part_of(job, item)));
     begin_step(lowering);
     only_if(lowering, works);
-    set_all(job, running, combine(job, read_all(job, job->totals, &earlier), get_all(job, running)));
+    set_all(job, running, combine(lowering, job->opener, read_all(job, job->totals, &earlier), get_all(job, running)));
     close_to(lowering, region);
     begin_step(lowering);
     only_if(lowering, works);
@@ -138,12 +138,12 @@ static void scan_totals(const Combining *job, const Value *running) {
         earlier = with_constant(lowering, OP_SUB, item, 1);
         const Value *before = read_all(job, job->totals, &earlier);
         through_part(job, item, 0, index);
-        write_all(job, job->results, index, combine(job, before, read_all(job, job->results, index)));
+        write_all(job, job->results, index, combine(lowering, job->opener, before, read_all(job, job->results, index)));
     }
     close_to(lowering, outside);
 }
 
-void cuda_lower_combining(Lowering *lowering, Value value) {
+void cuda_combine_in_memory(Lowering *lowering, Value value) {
     const Function *tiles = lowering->tiles;
     const Inst *inst = ir_inst(tiles, value);
     Combining job = {
@@ -155,7 +155,7 @@ void cuda_lower_combining(Lowering *lowering, Value value) {
     job.parts = (job.length + job.part_length - 1) / job.part_length;
     job.totals = ARENA_NEW(lowering->arena, Buffer *, job.count);
     job.results = ARENA_NEW(lowering->arena, Buffer *, job.count);
-    Value *running = new_values(&job, job.count);
+    Value *running = new_values(&job);
     for (int which = 0; which < job.count; which++) {
         const Type *type = element_type(lowering, inst->operands[which]);
         running[which] = IR(lowering->code, OP_VAR, .type = type);

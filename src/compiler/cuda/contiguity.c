@@ -105,3 +105,11 @@ bool find_row_stride(const Plan *plan, Value load, ll_cuda_tile_map *map) {
     return addresses.found && !ir_is_constant(scalars, live, 0) &&
            add_stride_factors(scalars, addresses.steps[1 - plan->values[load].contiguous_axis], map);
 }
+
+bool has_span(const Plan *plan, Value access) {
+    Value addresses = ir_inst(plan->tiles, access)->operands[0];
+    Function *scalars = ir_function(plan->tiles->context, "probe");
+    return is_computed_from_indices(plan, addresses) &&
+           span_of(&(Elements){plan->tiles, scalars, unknown_unless_arithmetic}, &(Alignments){scalars}, addresses)
+               .start;
+}

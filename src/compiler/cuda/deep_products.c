@@ -58,11 +58,11 @@ static Split plan_split(const Function *tiles, Value loop, const uint32_t *uses,
     Split split = {loop, find_lone_product(tiles, loop, uses)};
     const Inst *dot = ir_inst(tiles, split.dot);
     ll_dtype dtype = tensor_dtype(tiles, dot, arch);
-    if (dtype == LL_BOOL) return (Split){0};
+    if (dtype == LL_BOOL || dot->type->rank != 2) return (Split){0};
     int32_t size = (int32_t)ll_dtype_size(dtype), whole = ir_type_of(tiles, dot->operands[0])->shape[1];
     int64_t fits = (int64_t)shared_limit(arch) / size / (dot->type->shape[0] + dot->type->shape[1]);
     if ((int64_t)whole * FEWEST_STAGES <= fits) return (Split){0};
-    for (int32_t depth = PANEL_ROW_BYTES / size; depth < whole; depth += PANEL_ROW_BYTES / size)
+    for (int32_t depth = WIDEST_PANEL_BYTES / size; depth < whole; depth += WIDEST_PANEL_BYTES / size)
         if (whole % depth == 0 && (!split.depth || (int64_t)depth * WANTED_STAGES <= fits)) split.depth = depth;
     split.parts = split.depth ? whole / split.depth : 0;
     return split.parts ? split : (Split){0};

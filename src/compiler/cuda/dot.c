@@ -19,6 +19,13 @@ static Value add_product(Lowering *lowering, const Inst *inst, Value depth, Valu
     return ir_binary(code, OP_ADD, ir_binary(code, OP_MUL, factors[0], factors[1]), sum);
 }
 
+/* In runs that are unrolled, so that the left factor is read by vectors. */
+static Value open_depth(Lowering *lowering, int32_t depth) {
+    if (depth % DEPTH_UNROLL) return open_repeat(lowering, depth, DEPTH_UNROLL);
+    Value run = open_repeat(lowering, depth / DEPTH_UNROLL, 2);
+    return times_plus(lowering, run, DEPTH_UNROLL, open_repeat(lowering, DEPTH_UNROLL, 0));
+}
+
 void cuda_lower_dot(Lowering *lowering, Value value) {
     const Inst *inst = ir_inst(lowering->tiles, value);
     const Layout *layout = lowering->plan->values[value].sweep;
@@ -33,13 +40,13 @@ void cuda_lower_dot(Lowering *lowering, Value value) {
     if (sums) { /* the depth goes outside, so that one read of a factor serves a whole row or column of sums */
         write_home(lowering, value, sweep.index, start);
         sweep_end(lowering);
-        Value level = open_repeat(lowering, depth, DEPTH_UNROLL);
+        Value level = open_depth(lowering, depth);
         sweep_all(lowering, &sweep, layout);
         Value slot = sweep_slot(lowering, sums->inner);
         array_set(lowering, sums, slot, add_product(lowering, inst, level, array_get(lowering, sums, slot)));
     } else {
         Value sum = var_new(lowering, start), region = lowering->code->region;
-        Value level = open_repeat(lowering, depth, DEPTH_UNROLL);
+        Value level = open_depth(lowering, depth);
         var_set(lowering, sum, add_product(lowering, inst, level, var_get(lowering, sum)));
         close_to(lowering, region);
         write_home(lowering, value, sweep.index, var_get(lowering, sum));

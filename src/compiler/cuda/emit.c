@@ -29,10 +29,22 @@ static const char *call(Emitter *emitter, const char *name, const Inst *inst, co
     return text_string(&text);
 }
 
-static const char *half_cast(Emitter *emitter, const Inst *inst, const char *operand) {
+static const char *narrow_cast(Emitter *emitter, const Inst *inst, const char *operand) {
     const Type *from = ir_type_of(emitter->function, inst->operands[0]);
+    if (!type_is_float(from) && type_size(from) < 4 && !type_is_bool(from) && inst->type->dtype == LL_F32)
+        return SPELL("small_to_f32(%s)", operand);
     if (!type_is_narrow_float(from) && !type_is_narrow_float(inst->type)) return NULL;
     return SPELL("%s_to_%s(%s)", c_type(from), c_type(inst->type), operand);
+}
+
+/* Of 32-bit integers by a number that is not known, without branches. Null for any other. */
+static const char *division(Emitter *emitter, const Inst *inst, const char *const *operands) {
+    if (type_is_float(inst->type) || type_size(inst->type) != 4 ||
+        ir_inst(emitter->function, inst->operands[1])->op == OP_CONST)
+        return NULL;
+    const char *quotient = SPELL("divide_%s(%s, %s)", c_type(inst->type), operands[0], operands[1]);
+    if (inst->op == OP_DIV) return quotient;
+    return SPELL("(%s)((u32)%s - (u32)%s * %s)", c_type(inst->type), operands[0], quotient, operands[1]);
 }
 
 static const char *expression(Emitter *emitter, const Inst *inst, const char *const *operands) {
@@ -50,11 +62,14 @@ static const char *expression(Emitter *emitter, const Inst *inst, const char *co
         if (inst->imm[1] == APPROXIMATE)
             return SPELL("quick_exp2(%s%s)", operands[0], inst->imm[0] == MATH_EXP ? " * 1.44269504f" : "");
         return call(emitter, math_info[inst->imm[0]].text, inst, operands);
-    case OP_DIV: return inst->imm[1] == APPROXIMATE ? SPELL("quick_divide(%s, %s)", operands[0], operands[1]) : NULL;
-    case OP_REM: return is_float ? call(emitter, "fmod", inst, operands) : NULL;
+    case OP_DIV:
+        if (!inst->imm[1]) return division(emitter, inst, operands);
+        return SPELL("%s_divide(%s, %s)", inst->imm[1] == APPROXIMATE ? "quick" : "corrected", operands[0],
+                     operands[1]);
+    case OP_REM: return is_float ? call(emitter, "fmod", inst, operands) : division(emitter, inst, operands);
     case OP_MIN: return is_float ? call(emitter, "fmin", inst, operands) : NULL;
     case OP_MAX: return is_float ? call(emitter, "fmax", inst, operands) : NULL;
-    case OP_CAST: return half_cast(emitter, inst, operands[0]);
+    case OP_CAST: return narrow_cast(emitter, inst, operands[0]);
     default: return NULL;
     }
 }

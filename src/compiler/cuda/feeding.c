@@ -1,64 +1,8 @@
-/* Brings the factors of products to shared memory: from registers, or ahead of time by asynchronous copies. */
+/* Lowers a pipelined loop, whose loads reach shared memory ahead of time by asynchronous copies. */
 #include <string.h>
 
 #include "compiler/cuda/lowering.h"
-
-Buffer **stage_of(Lowering *lowering, const Product *product, int side) {
-    return &lowering->homes[product->dot].stages[side];
-}
-
-static Buffer *new_stage(Lowering *lowering, const Product *product, int side, int copies) {
-    const Factor *factor = &product->factors[side];
-    const Type *type = ir_with_dtype(lowering->tiles, ir_type_of(lowering->tiles, factor->source), product->dtype);
-    Buffer *buffer = *stage_of(lowering, product, side) = new_tile_buffer(lowering, type);
-    buffer->bytes = factor_bytes(product, factor) * (size_t)copies;
-    buffer->alignment = PANEL_ALIGNMENT;
-    buffer->inner = factor->inner;
-    buffer->panel_rows = factor->padded[1 - factor->inner];
-    return buffer;
-}
-
-void publish_writes(Lowering *lowering) {
-    if (lowering->plan->arch == 90) target_line(lowering, "fence_for_wgmma()");
-}
-
-void stage_factor(Lowering *lowering, const Product *product, int side) {
-    const Factor *factor = &product->factors[side];
-    const Placement *placement = &lowering->plan->values[factor->source];
-    Buffer *buffer = new_stage(lowering, product, side, 1);
-    Value region = lowering->code->region;
-    if (factor->padded[factor->depth_axis] != buffer->type->shape[factor->depth_axis]) {
-        begin_step(lowering);
-        note_access(lowering, buffer, true);
-        TARGET_DO(lowering, SAY(lowering, "((u64 *)%s)[$0] = 0", buffer->name),
-                  deal_out(lowering, (int64_t)buffer->bytes / 8));
-        close_to(lowering, region);
-    }
-    Layout blocked =
-        layout_blocked(buffer->type, lowering->plan->threads, factor->inner, VECTOR_BYTES / type_size(buffer->type));
-    spill_tile(lowering, buffer, factor->source, placement->in_registers ? placement->home : &blocked);
-    publish_writes(lowering);
-}
-
-static bool staged_alike(const Factor *left, const Factor *right) {
-    return left->inner == right->inner && left->depth_axis == right->depth_axis &&
-           left->padded[0] == right->padded[0] && left->padded[1] == right->padded[1];
-}
-
-/* Attention often has one loop for the masked keys and one for the rest, which read the same query. */
-void stage_hoisted_factors(Lowering *lowering, Value source) {
-    for (int side = 0; side < 2; side++) {
-        const Product *staged = NULL;
-        for (const Product *product = lowering->plan->products; product; product = product->next) {
-            const Factor *factor = &product->factors[side];
-            if (!factor->hoisted || factor->source != source) continue;
-            if (staged && staged->dtype == product->dtype && staged_alike(&staged->factors[side], factor))
-                *stage_of(lowering, product, side) = *stage_of(lowering, staged, side);
-            else
-                stage_factor(lowering, staged = product, side);
-        }
-    }
-}
+#include "compiler/cuda/planes.h"
 
 /* A pipeline as it is being lowered. The copy that runs ahead has its own counter and variables. */
 struct Feed {
@@ -67,23 +11,16 @@ struct Feed {
     const Arrivals *arrivals;
     Value *scalars;
     Value counter, stop, step, filling, draining;
+    Span *written; /* by store or atomic: variables that hold all that it may have written so far */
 };
 
-static const Product *next_in_loop(const Lowering *lowering, const Feed *feed, const Product *product) {
-    product = product ? product->next : lowering->plan->products;
-    while (product && ir_inst(lowering->tiles, product->dot)->region != feed->loop) product = product->next;
-    return product;
-}
-
-#define EACH_PRODUCT(product)                                                                                          \
-    for (const Product *product = next_in_loop(lowering, feed, NULL); product;                                         \
-         product = next_in_loop(lowering, feed, product))
+#define EACH_PRODUCT(product) FOR_EACH_PRODUCT(product, lowering->plan, feed->loop)
+#define EACH_STREAM(stream) for (const Stream *stream = feed->pipeline->streams; stream; stream = stream->next)
 
 static void select_stage(Lowering *lowering, const Feed *feed, Value stage) {
-    EACH_PRODUCT(product) for (int side = 0; side < 2; side++) {
-        if (!product->factors[side].streamed) continue;
-        (*stage_of(lowering, product, side))->shift =
-            with_constant(lowering, OP_MUL, stage, (int64_t)factor_bytes(product, &product->factors[side]));
+    EACH_STREAM(stream) {
+        lowering->homes[stream->load].buffer->shift =
+            with_constant(lowering, OP_MUL, stage, (int64_t)stream->stage_bytes);
     }
 }
 
@@ -99,18 +36,9 @@ static void *copy_of(Lowering *lowering, const void *by_value, size_t size) {
     return memcpy(arena_alloc(lowering->arena, lowering->tiles->count, size), by_value, lowering->tiles->count * size);
 }
 
-static bool is_streamed(const Lowering *lowering, const Feed *feed, Value value) {
-    EACH_PRODUCT(product) for (int side = 0; side < 2; side++) {
-        if (product->factors[side].streamed && product->factors[side].source == value) return true;
-    }
-    return false;
-}
-
 static void copy_by_threads(Lowering *lowering, const Feed *feed, bool mapped) {
-    EACH_PRODUCT(product) for (int side = 0; side < 2; side++) {
-        const Factor *factor = &product->factors[side];
-        if (factor->streamed && !factor->map != mapped)
-            cuda_lower_copy(lowering, factor->source, *stage_of(lowering, product, side));
+    EACH_STREAM(stream) {
+        if (!stream->map != mapped) cuda_lower_copy(lowering, stream);
     }
 }
 
@@ -129,20 +57,16 @@ static void copy_in_bulk(Lowering *lowering, const Feed *feed, Value stage) {
     size_t bytes = 0;
     begin_step(lowering);
     note_access(lowering, NULL, false);
-    EACH_PRODUCT(product) for (int side = 0; side < 2; side++) {
-        const Factor *factor = &product->factors[side];
-        if (!factor->map) continue;
-        copies[factor->map - 1] = test_bulk_copy(lowering, factor);
-        possible = both_true(lowering, possible, copies[factor->map - 1].possible);
-        bytes += factor_bytes(product, factor);
+    EACH_STREAM(stream) {
+        if (!stream->map) continue;
+        copies[stream->map - 1] = test_bulk_copy(lowering, stream);
+        possible = both_true(lowering, possible, copies[stream->map - 1].possible);
+        bytes += stream->stage_bytes;
     }
     Value branch = ir_unary(lowering->code, OP_IF, possible);
     announce(lowering, feed, stage, bytes);
-    EACH_PRODUCT(product) for (int side = 0; side < 2; side++) {
-        const Factor *factor = &product->factors[side];
-        if (!factor->map) continue;
-        issue_bulk_copy(lowering, factor, *stage_of(lowering, product, side), copies[factor->map - 1], feed->arrivals,
-                        stage);
+    EACH_STREAM(stream) {
+        if (stream->map) issue_bulk_copy(lowering, stream, copies[stream->map - 1], feed->arrivals, stage);
     }
     close_to(lowering, branch);
     IR(lowering->code, OP_ELSE);
@@ -171,9 +95,9 @@ static void fill_next_stage(Lowering *lowering, const Feed *feed) {
     only_if(lowering, ir_binary(code, OP_OR, rises, falls));
     lowering->scalars[feed->loop] = ir_cast(code, counter, loop->type->dtype);
     for (Value value = feed->loop + 1; value < loop->end; value++) {
-        if (!feed->pipeline->copied[value]) continue;
+        if (!feed->pipeline->copied[value] || lowering->plan->values[value].stream) continue;
         lowering->homes[value] = (Home){0};
-        if (!is_streamed(lowering, feed, value)) cuda_lower_range(lowering, value, value + 1);
+        cuda_lower_range(lowering, value, value + 1);
     }
     copy_by_threads(lowering, feed, false);
     if (feed->arrivals) copy_in_bulk(lowering, feed, stage);
@@ -199,10 +123,19 @@ static Value shadow(Lowering *lowering, Value initial, Value like) {
 
 static void touch_stages(Lowering *lowering, const Feed *feed, bool writes) {
     begin_step(lowering);
+    EACH_STREAM(stream) note_access(lowering, lowering->homes[stream->load].buffer, writes);
     EACH_PRODUCT(product) for (int side = 0; side < 2; side++) {
-        if (product->factors[side].streamed || (product->accumulator && !writes))
-            note_access(lowering, *stage_of(lowering, product, side), writes);
+        if (product->accumulator && !writes) note_access(lowering, *stage_of(lowering, product, side), false);
     }
+}
+
+static void make_ring(Lowering *lowering, const Stream *stream, int stages) {
+    const Type *type = ir_type_of(lowering->tiles, stream->load);
+    Buffer *ring =
+        stream->panels.rows ? new_panel_buffer(lowering, type, stream->panels) : new_tile_buffer(lowering, type);
+    ring->bytes *= (size_t)stages;
+    ring->needs_shared = true;
+    lowering->homes[stream->load].buffer = ring;
 }
 
 /* To global memory, whose fence is much slower than the one for shared memory alone. */
@@ -213,6 +146,47 @@ static bool follows_writes(const Function *tiles, Value loop) {
     for (Value value = 1; value < end; value++)
         if (op_is(ir_inst(tiles, value)->op, WRITES)) return true;
     return false;
+}
+
+static void start_watching_writes(Lowering *lowering, Feed *feed) {
+    feed->written = ARENA_NEW(lowering->arena, Span, lowering->tiles->count);
+    for (Value value = feed->loop + 1; value < ir_inst(lowering->tiles, feed->loop)->end; value++)
+        if (ir_inst(lowering->tiles, value)->op == OP_STORE || ir_inst(lowering->tiles, value)->op == OP_ATOMIC)
+            feed->written[value] = (Span){var_new(lowering, ir_i64(lowering->code, INT64_MAX)),
+                                          var_new(lowering, ir_i64(lowering->code, INT64_MIN))};
+}
+
+static Span span_of_access(Lowering *lowering, Value access) {
+    Span span = span_of(&lowering->elements, &lowering->alignments, ir_inst(lowering->tiles, access)->operands[0]);
+    return span.start ? span : (Span){ir_i64(lowering->code, INT64_MIN), ir_i64(lowering->code, INT64_MAX)};
+}
+
+static void note_written(Lowering *lowering, const Feed *feed, Value write) {
+    Span span = span_of_access(lowering, write), all = feed->written[write];
+    var_set(lowering, all.start, ir_binary(lowering->code, OP_MIN, var_get(lowering, all.start), span.start));
+    var_set(lowering, all.end, ir_binary(lowering->code, OP_MAX, var_get(lowering, all.end), span.end));
+}
+
+/* Where the load stands in the kernel: copies it again, if the loop may have written to it since the first copy. */
+static void refresh(Lowering *lowering, const Feed *feed, const Stream *stream) {
+    Function *code = lowering->code;
+    Value region = code->region, is_stale = ir_bool(code, false);
+    Span span = {0};
+    for (Value value = feed->loop + 1; value < ir_inst(lowering->tiles, feed->loop)->end; value++) {
+        Span written = feed->written[value];
+        if (!written.start) continue;
+        if (!span.start) span = span_of_access(lowering, stream->load);
+        Value meets = both_true(lowering, ir_binary(code, OP_LT, span.start, var_get(lowering, written.end)),
+                                ir_binary(code, OP_LT, var_get(lowering, written.start), span.end));
+        is_stale = ir_binary(code, OP_OR, is_stale, meets);
+    }
+    if (!span.start) return;
+    only_if(lowering, is_stale);
+    cuda_lower_copy(lowering, stream);
+    target_line(lowering, "commit_copies()");
+    target_line(lowering, "await_copies<0>()");
+    lowering->step = IR(code, OP_BARRIER, .imm = {ALWAYS_NEEDED});
+    close_to(lowering, region);
 }
 
 static void prime(Lowering *lowering, Feed *feed) {
@@ -229,9 +203,8 @@ static void prime(Lowering *lowering, Feed *feed) {
         Value variable = inst->operands[0];
         feed->scalars[variable] = shadow(lowering, var_get(lowering, lowering->scalars[variable]), variable);
     }
-    EACH_PRODUCT(product) for (int side = 0; side < 2; side++) {
-        if (product->factors[side].streamed) new_stage(lowering, product, side, feed->pipeline->stages);
-    }
+    start_watching_writes(lowering, feed);
+    EACH_STREAM(stream) make_ring(lowering, stream, feed->pipeline->stages);
     /* Or the path that skips the loop would set the sums between a product and its wait, and all products would wait.
      */
     EACH_PRODUCT(product) {
@@ -255,19 +228,36 @@ void feed_while_multiplying(Lowering *lowering, Value dot) {
     select_stage(lowering, feed, var_get(lowering, feed->draining));
 }
 
-static bool is_absorbed(Lowering *lowering, const Feed *feed, Value value) {
+static bool keeps_sum_in_flight(Lowering *lowering, const Feed *feed, Value value) {
     const Inst *inst = ir_inst(lowering->tiles, value);
     EACH_PRODUCT(product) {
         if ((inst->op == OP_GET || inst->op == OP_SET) && inst->operands[0] == product->accumulator) return true;
     }
-    return is_streamed(lowering, feed, value);
+    return false;
+}
+
+static void lower_trip(Lowering *lowering, const Feed *feed) {
+    Value first = feed->loop + 1, end = ir_inst(lowering->tiles, feed->loop)->end;
+    for (Value value = first; value < end; value++) {
+        const Stream *stream =
+            ir_inst(lowering->tiles, value)->region == feed->loop ? lowering->plan->values[value].stream : NULL;
+        bool writes = feed->written[value].start;
+        if (!stream && !writes && !keeps_sum_in_flight(lowering, feed, value)) continue;
+        cuda_lower_range(lowering, first, value + writes);
+        first = value + 1;
+        if (writes) note_written(lowering, feed, value);
+        if (!stream) continue;
+        refresh(lowering, feed, stream);
+        finish_home(lowering, value);
+    }
+    cuda_lower_range(lowering, first, end);
 }
 
 /* The one barrier of a trip says both that its stage is full and that an older one is free. */
 void cuda_lower_pipelined_loop(Lowering *lowering, Value loop) {
     Feed state = {loop, lowering->plan->values[loop].pipeline, lowering->homes[loop].arrivals}, *feed = &state;
     const Feed *outer = lowering->feed;
-    Value region = lowering->code->region, end = ir_inst(lowering->tiles, loop)->end;
+    Value region = lowering->code->region;
     prime(lowering, feed);
     lowering->feed = feed;
     cuda_lower_scalar(lowering, loop);
@@ -279,11 +269,7 @@ void cuda_lower_pipelined_loop(Lowering *lowering, Value loop) {
         TARGET_DO(lowering, SAY(lowering, "await_arrival(%s + 8 * $0, $1)", arrivals->barriers->name),
                   var_get(lowering, arrivals->stage), var_get(lowering, arrivals->phase));
     select_stage(lowering, feed, var_get(lowering, feed->draining));
-    for (Value value = loop + 1, first = value; value <= end; value++) {
-        if (value < end && !is_absorbed(lowering, feed, value)) continue;
-        cuda_lower_range(lowering, first, value);
-        first = value + 1;
-    }
+    lower_trip(lowering, feed);
     Value went_round = ir_cast(lowering->code, advance(lowering, feed, feed->draining), LL_I32);
     if (arrivals)
         var_set(lowering, arrivals->phase,

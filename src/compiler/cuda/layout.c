@@ -22,7 +22,8 @@ uint32_t axis_thread_mask(const AxisLayout *axis) {
     return mask;
 }
 
-bool axis_padded(const AxisLayout *axis) { return axis->slots << thread_bit_count(axis) != axis->extent; }
+int32_t axis_padded_extent(const AxisLayout *axis) { return axis->slots << thread_bit_count(axis); }
+bool axis_padded(const AxisLayout *axis) { return axis_padded_extent(axis) != axis->extent; }
 
 int axis_run(const AxisLayout *axis) {
     for (int bit = 0; bit < axis->bit_count; bit++)
@@ -86,6 +87,29 @@ Layout layout_blocked(const Type *type, int threads, int inner, int run) {
         if (best >= 0) layout.axes[best] = best_spread;
     }
     return layout;
+}
+
+Layout layout_in_runs(const Type *type, int threads, int axis, bool lowest) {
+    Layout layout = {type->rank};
+    int32_t length = type->shape[axis], lines = type->count / length, parts = threads > lines ? threads / lines : 1;
+    if (parts > length) parts = length;
+    int part_bits = __builtin_ctz(parts), thread_bit = lowest ? part_bits : 0;
+    for (int other = type->rank - 1; other >= 0; other--) {
+        layout.axes[other] = axis_whole(type->shape[other]);
+        for (int bit = 0; other != axis && 1 << bit < type->shape[other] && 1 << thread_bit < threads; bit++)
+            axis_spread(&layout.axes[other], bit, thread_bit++);
+    }
+    for (int bit = 0; bit < part_bits; bit++)
+        axis_spread(&layout.axes[axis], __builtin_ctz(length / parts) + bit, (lowest ? 0 : thread_bit) + bit);
+    return layout;
+}
+
+bool axis_is_nested(const AxisLayout *axis) {
+    for (int bit = 1; bit < axis->bit_count; bit++) {
+        int before = axis->source[bit - 1], source = axis->source[bit];
+        if (before != FROM_SLOT && source != before + 1 && (source < WARP_BITS || source < before)) return false;
+    }
+    return true;
 }
 
 /* Each axis as its index's bits from the lowest, `s` for the slot's and a digit for the thread's, then its slots. */

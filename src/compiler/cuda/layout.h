@@ -26,6 +26,7 @@ AxisLayout axis_whole(int32_t extent);
 void axis_spread(AxisLayout *axis, int position, int thread_bit);
 bool axis_equal(const AxisLayout *left, const AxisLayout *right);
 uint32_t axis_thread_mask(const AxisLayout *axis);
+int32_t axis_padded_extent(const AxisLayout *axis);
 bool axis_padded(const AxisLayout *axis);
 /* How many neighbouring elements sit in neighbouring slots: a power of two that divides the slots. */
 int axis_run(const AxisLayout *axis);
@@ -38,5 +39,11 @@ Layout layout_without_axis(const Layout *layout, int axis);
 
 /* Runs of up to `run` elements along `inner` go to neighbouring threads, so that a warp's accesses coalesce. */
 Layout layout_blocked(const Type *type, int threads, int inner, int run);
+
+/* Each thread gets one run along `axis`, as long as can be, and the axis gets the thread's lowest bits or its highest.
+ * The lengths must be powers of two. */
+Layout layout_in_runs(const Type *type, int threads, int axis, bool lowest);
+/* Whether its bits come from slots, then neighbouring lanes, then warps in order, and then from slots again. */
+bool axis_is_nested(const AxisLayout *axis);
 
 const char *layout_text(Arena *arena, const Layout *layout);

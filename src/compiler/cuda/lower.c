@@ -88,6 +88,7 @@ void cuda_lower_scalar(Lowering *lowering, Value value) {
 
 static void lower_value(Lowering *lowering, Value value) {
     const Inst *inst = ir_inst(lowering->tiles, value);
+    bool in_registers = lowering->plan->values[value].in_registers;
     switch (inst->op) {
     case OP_LOAD:
         if (!lowering->arguments) {
@@ -107,10 +108,10 @@ static void lower_value(Lowering *lowering, Value value) {
         else
             cuda_lower_dot(lowering, value);
         return;
-    case OP_SORT: cuda_lower_sort(lowering, value); return;
+    case OP_SORT: (in_registers ? cuda_sort_in_registers : cuda_sort_in_memory)(lowering, value); return;
     case OP_HISTOGRAM: cuda_lower_histogram(lowering, value); return;
     case OP_FOLD:
-    case OP_SCAN: cuda_lower_combining(lowering, value); return;
+    case OP_SCAN: (in_registers ? cuda_combine_in_registers : cuda_combine_in_memory)(lowering, value); return;
     case OP_ARGUMENT: lowering->scalars[value] = lowering->arguments[inst->imm[0]]; return;
     case OP_RESULT: finish_home(lowering, value); return;
     case OP_ASSERT: cuda_lower_assert(lowering, value); return;
@@ -175,14 +176,15 @@ Compiled compile_for_cuda(const Function *tiles, const CompileOptions *options) 
     tiles = mark_approximations(split_deep_products(tiles, arch), arch);
     Plan plan;
     Lowering lowering;
-    Ambition ambition = PIPELINES;
+    Ambition ambition = STREAMED_LOADS;
     do {
         plan = plan_function(tiles, options, ambition--);
         do lower_once(&lowering, &plan);
         while (lowering.replan);
     } while (!allocate_buffers(&lowering));
     place_barriers(&lowering);
-    const Function *code = remove_dead_values(widen_narrow_floats(remove_dead_values(lowering.code)));
+    const Function *code = hoist_divisions(&lowering, remove_dead_values(lowering.code));
+    code = remove_dead_values(widen_narrow_floats(code));
     const char *name = entry_name(tiles);
     ll_source source = {options->target,
                         name,

@@ -11,12 +11,13 @@ typedef struct Buffer {
     const char *name;
     const Type *type; /* of the tile in it */
     size_t bytes, alignment;
-    int inner;          /* the axis whose elements are neighbours */
-    int32_t panel_rows; /* not 0 for a factor that tensor cores read, which must be in shared memory */
-    Value shift;        /* in a ring of such: the offset of the current one */
-    bool is_variable;   /* its contents last from one trip of a loop to the next */
-    bool is_reserved;   /* it has shared memory to itself for the whole kernel */
-    Value first, last;  /* the steps between which it is in use */
+    int inner;         /* the axis whose elements are neighbours */
+    Panels panels;     /* with rows, if it lies so */
+    bool needs_shared; /* tensor cores read it, or copies fill it */
+    Value shift;       /* in a ring: the offset of the current stage */
+    bool is_variable;  /* its contents last from one trip of a loop to the next */
+    bool is_reserved;  /* it has shared memory to itself for the whole kernel */
+    Value first, last; /* the steps between which it is in use */
     bool is_shared;
     size_t offset;
     uint64_t ranges; /* buffers that overlap have a bit in common */
@@ -116,6 +117,9 @@ Value var_new(Lowering *lowering, Value initial);
 Value var_get(Lowering *lowering, Value variable);
 void var_set(Lowering *lowering, Value variable, Value value);
 void target_line(Lowering *lowering, const char *text);
+void define_once(Lowering *lowering, const char *line);
+/* What the thread whose number has the same low five bits as `lane` has for `value`. The whole warp must ask. */
+Value shuffled(Lowering *lowering, Value value, Value lane);
 /* The counter of a new loop; a constant if there is only one trip. `unroll` is 0 for all trips. */
 Value open_repeat(Lowering *lowering, int64_t count, int unroll);
 /* Opens an `if`, unless the condition is known to hold. */
@@ -157,6 +161,7 @@ void array_set(Lowering *lowering, const Array *array, Value slot, Value value);
 /* The slot of the sweep's current element, in an array that has the sweep's layout. */
 Value sweep_slot(Lowering *lowering, int inner);
 Buffer *new_tile_buffer(Lowering *lowering, const Type *type);
+Buffer *new_panel_buffer(Lowering *lowering, const Type *type, Panels panels);
 Buffer *new_flat_buffer(Lowering *lowering, const Type *element, int64_t count);
 Value buffer_offset(Lowering *lowering, const Buffer *buffer, const Value *index);
 Value buffer_get(Lowering *lowering, Buffer *buffer, const Value *index);
@@ -179,12 +184,21 @@ void cuda_lower_load(Lowering *lowering, Value value);
 void cuda_lower_store(Lowering *lowering, Value value);
 void cuda_lower_atomic(Lowering *lowering, Value value);
 void cuda_lower_reduce(Lowering *lowering, Value value);
-void cuda_lower_combining(Lowering *lowering, Value value);
-void cuda_lower_sort(Lowering *lowering, Value value);
+void cuda_combine_in_memory(Lowering *lowering, Value value);
+void cuda_combine_in_registers(Lowering *lowering, Value value);
+void cuda_sort_in_memory(Lowering *lowering, Value value);
+void cuda_sort_in_registers(Lowering *lowering, Value value);
 void cuda_lower_histogram(Lowering *lowering, Value value);
 void cuda_lower_dot(Lowering *lowering, Value value);
 void cuda_lower_assert(Lowering *lowering, Value value);
 void cuda_lower_print(Lowering *lowering, Value value);
+
+/* Inlines the user's function of a fold or scan. Each array has a value for each of its tiles. */
+Value *combine(Lowering *lowering, Value opener, const Value *earlier, const Value *later);
+
+/* atomic.c. The first gives the old value; the second, the start of a call that adds so many words of floats. */
+Value atomic_element(Lowering *lowering, const Inst *inst, Value live, Value address, Value expected, Value operand);
+const char *define_vector_addition(Lowering *lowering, ll_dtype dtype, int words);
 
 /* Tensor cores */
 void cuda_lower_tensor_product(Lowering *lowering, const Product *product);
@@ -197,19 +211,19 @@ void stage_hoisted_factors(Lowering *lowering, Value source);
 void cuda_lower_pipelined_loop(Lowering *lowering, Value loop);
 void feed_while_multiplying(Lowering *lowering, Value dot);
 /* A load that goes straight to a stage, and lands when its group of copies is awaited. */
-void cuda_lower_copy(Lowering *lowering, Value value, Buffer *stage);
+void cuda_lower_copy(Lowering *lowering, const Stream *stream);
 
 /* bulk.c */
 /* At the start of the kernel. */
 void make_arrivals(Lowering *lowering);
-BulkCopy test_bulk_copy(Lowering *lowering, const Factor *factor);
-void issue_bulk_copy(Lowering *lowering, const Factor *factor, const Buffer *stage, BulkCopy copy,
-                     const Arrivals *arrivals, Value stage_number);
+BulkCopy test_bulk_copy(Lowering *lowering, const Stream *stream);
+void issue_bulk_copy(Lowering *lowering, const Stream *stream, BulkCopy copy, const Arrivals *arrivals, Value stage);
 
 /* order.c: at the start of the kernel, chooses which program each block runs. */
 void order_programs(Lowering *lowering);
 
 /* After lowering */
+Function *hoist_divisions(Lowering *lowering, const Function *code);
 /* False if the factors of products do not fit in shared memory. */
 bool allocate_buffers(Lowering *lowering);
 void place_barriers(Lowering *lowering);

@@ -1,15 +1,28 @@
-/* Finds the loops whose products can be fed ahead of time. Such a loop writes no memory, so running part of it early,
- * and twice, changes nothing. */
+/* Finds the loops of products whose loads can be copied ahead of time. What their addresses need is run early, and
+ * twice, which changes nothing. In a loop that writes, a copy may turn out to be stale; feeding.c then makes it again.
+ */
 #include "compiler/cuda/products.h"
 
-enum { MAX_STAGES = 4, SPARE_BYTES = 4096, MAX_BULK_ROWS = 256 };
+enum { MAX_STAGES = 4, ENOUGH_STAGES = 3, FEW_SUMS = 64, SPARE_BYTES = 4096, MAX_BULK_ROWS = 256 };
+enum { OLDEST_ARCH_TO_COPY = 80, SMALLEST_COPY_BYTES = 4 };
 
-static bool runs_straight_through(const Function *tiles, Value loop) {
-    const Inst *opener = ir_inst(tiles, loop);
+static bool is_write(const Inst *inst) { return inst->op == OP_STORE || inst->op == OP_ATOMIC; }
+
+static bool writes(const Function *tiles, Value loop) {
+    for (Value value = loop + 1; value < ir_inst(tiles, loop)->end; value++)
+        if (is_write(ir_inst(tiles, value))) return true;
+    return false;
+}
+
+/* It takes every trip, waits for no other program, and its writes can be followed. */
+static bool runs_straight_through(const Plan *plan, Value loop) {
+    const Inst *opener = ir_inst(plan->tiles, loop);
     for (Value value = loop + 1; value < opener->end; value++) {
-        const Inst *inst = ir_inst(tiles, value);
-        if (op_is(inst->op, WRITES) || inst->op == OP_RETURN || inst->op == OP_ASSERT ||
-            (inst->op == OP_LEAVE && inst->operands[0] <= loop))
+        const Inst *inst = ir_inst(plan->tiles, value);
+        if (is_write(inst) && (plan->values[value].uses || inst->region != loop || !has_span(plan, value)))
+            return false;
+        if (inst->op == OP_CAS || inst->op == OP_RETURN || inst->op == OP_ASSERT ||
+            (inst->op == OP_LOAD && inst->imm[0]) || (inst->op == OP_LEAVE && inst->operands[0] <= loop))
             return false;
     }
     return ll_dtype_is_signed(opener->type->dtype);
@@ -36,20 +49,97 @@ static bool mark_needed(const Function *tiles, Value loop, bool *copied, Value v
     return true;
 }
 
-static bool can_stream(const Plan *plan, const Product *product, int side, bool *copied) {
+Product *next_in_loop(const Plan *plan, Value loop, Product *product) {
+    product = product ? product->next : plan->products;
+    while (product && ir_inst(plan->tiles, product->dot)->region != loop) product = product->next;
+    return product;
+}
+
+/* Chooses how threads copy a load: by 16 bytes where it has such runs, or else by elements of at least 4. */
+static bool plan_copies(const Plan *plan, Stream *stream) {
+    const Inst *load = ir_inst(plan->tiles, stream->load);
+    const Type *type = load->type;
+    const Placement *placement = &plan->values[stream->load];
+    int inner = placement->contiguous_axis, run = VECTOR_BYTES / type_size(type), threads = plan->threads;
+    bool by_vectors = inner != NO_AXIS && type->shape[inner] % run == 0 && (type->rank == 2 || inner == type->rank - 1);
+    if (!by_vectors && type_size(type) < SMALLEST_COPY_BYTES) return false;
+    if (!by_vectors) inner = type->rank - 1, run = 1;
+    while (threads * run > type->count) threads /= 2;
+    stream->width = run;
+    stream->layout = layout_blocked(type, threads, inner, run);
+    if (by_vectors && type->rank == 2)
+        stream->panels = (Panels){inner, type->shape[1 - inner], type->shape[inner] * type_size(type), 1};
+    /* A copy can fill with zeros, and with nothing else. */
+    return (ir_is_constant(plan->tiles, load->operands[2], 0) || ir_is_constant(plan->tiles, load->operands[1], 1)) &&
+           plan_unrolls(plan, &stream->layout);
+}
+
+static bool is_read_in_place(const Plan *plan, const Product *product, const Factor *factor, const Stream *stream) {
+    const Type *type = ir_type_of(plan->tiles, stream->load);
+    return factor->source == stream->load && stream->panels.rows && stream->panels.inner == factor->inner &&
+           type->dtype == product->dtype && factor->padded[factor->depth_axis] == type->shape[factor->depth_axis];
+}
+
+static int32_t larger(int32_t left, int32_t right) { return left > right ? left : right; }
+
+/* Pads its panels for the products that read it in place. False if it is not to be streamed. */
+static bool plan_stage(const Plan *plan, Stream *stream, bool factors_only) {
+    bool is_factor = false;
+    for (const Product *product = plan->products; product; product = product->next)
+        for (const Factor *factor = product->factors; factor < product->factors + 2; factor++) {
+            if (factor->source == stream->load && (factor->hoisted || factor->in_registers)) return false;
+            if (!is_read_in_place(plan, product, factor, stream)) continue;
+            is_factor = true;
+            stream->panels.rows = larger(stream->panels.rows, factor_panels(product, factor).rows);
+            stream->panels.row_bytes = larger(stream->panels.row_bytes, factor_panels(product, factor).row_bytes);
+        }
+    stream->stage_bytes =
+        stream->panels.rows ? panels_bytes(stream->panels) : tile_bytes(ir_type_of(plan->tiles, stream->load));
+    return is_factor || !factors_only;
+}
+
+/* In a loop that writes, another load would give stale addresses, which might be anywhere. */
+static bool can_run_ahead(const Plan *plan, Value loop, Value load) {
+    bool *needed = ARENA_NEW(&plan->tiles->context->arena, bool, plan->tiles->count);
+    if (!mark_needed(plan->tiles, loop, needed, load)) return false;
+    if (!writes(plan->tiles, loop)) return true;
+    for (Value value = loop; value < ir_inst(plan->tiles, loop)->end; value++)
+        if (needed[value] && value != load && ir_inst(plan->tiles, value)->op == OP_LOAD) return false;
+    return has_span(plan, load);
+}
+
+static bool feeds_a_copy(const Function *tiles, Value loop, const bool *copied, Value load) {
+    for (Value value = load + 1; value < ir_inst(tiles, loop)->end; value++)
+        for (uint32_t slot = 0; copied[value] && slot < ir_inst(tiles, value)->operand_count; slot++)
+            if (ir_inst(tiles, value)->operands[slot] == load) return true;
+    return false;
+}
+
+/* A load that another's addresses depend on must reach the threads at once, so it is no stream. */
+static void find_streams(const Plan *plan, Value loop, bool factors_only, Pipeline *pipeline) {
     const Function *tiles = plan->tiles;
-    const Factor *factor = &product->factors[side];
-    const Inst *load = ir_inst(tiles, factor->source), *dot = ir_inst(tiles, product->dot);
-    const Placement *placement = &plan->values[factor->source];
-    if (load->op != OP_LOAD || load->region != dot->region || load->type->dtype != product->dtype ||
-        placement->uses != 1 || plan->values[dot->operands[side]].uses != 1 || dot->operands[0] == dot->operands[1])
-        return false;
-    int run = VECTOR_BYTES / type_size(load->type);
-    return ir_is_constant(tiles, load->operands[2], 0) && placement->contiguous_axis == factor->inner &&
-           !factor->in_registers && plan_unrolls(plan, placement->sweep) &&
-           axis_run(&placement->sweep->axes[factor->inner]) >= run && load->type->shape[factor->inner] % run == 0 &&
-           factor->padded[factor->depth_axis] == load->type->shape[factor->depth_axis] &&
-           mark_needed(tiles, dot->region, copied, factor->source);
+    Arena *arena = &tiles->context->arena;
+    for (Value value = ir_inst(tiles, loop)->end; --value > loop;) {
+        if (ir_inst(tiles, value)->op != OP_LOAD || pipeline->copied[value]) continue;
+        Stream stream = {value, .next = pipeline->streams};
+        if (!plan_copies(plan, &stream) || !plan_stage(plan, &stream, factors_only) ||
+            !can_run_ahead(plan, loop, value))
+            continue;
+        mark_needed(tiles, loop, pipeline->copied, value);
+        *(pipeline->streams = ARENA_NEW(arena, Stream, 1)) = stream;
+    }
+    /* One that is needed only in the next trip, through a variable, was met too early. */
+    for (Stream **link = &pipeline->streams; *link;)
+        if (feeds_a_copy(tiles, loop, pipeline->copied, (*link)->load))
+            *link = (*link)->next;
+        else
+            link = &(*link)->next;
+}
+
+static bool has_stream_for(const Plan *plan, const Pipeline *pipeline, const Product *product, const Factor *factor) {
+    for (const Stream *stream = pipeline->streams; stream; stream = stream->next)
+        if (is_read_in_place(plan, product, factor, stream)) return true;
+    return false;
 }
 
 /* The variable of `x = dot(a, b, x)`, if the loop does nothing else with x and the factors stay put meanwhile. */
@@ -73,58 +163,96 @@ static Value find_accumulator(const Plan *plan, const Product *product) {
     return same && closes && mentions == 2 ? start->operands[0] : 0;
 }
 
+static bool has_few_sums(const Plan *plan) {
+    int64_t slots = 0;
+    for (const Product *product = plan->products; product; product = product->next)
+        slots += layout_slots(plan->values[product->dot].home);
+    return slots <= FEW_SUMS;
+}
+
 static int count_stages(const Plan *plan, size_t fixed_bytes, size_t stage_bytes) {
     size_t room = shared_limit(plan->arch);
     /* A small block leaves registers for a second one, which hides its waits if it finds shared memory too. */
-    if ((plan->paired || plan->threads <= 4 * WARP_SIZE) && fixed_bytes + 2 * stage_bytes <= room / 2) room /= 2;
+    size_t fewest = plan->paired || plan->threads <= 4 * WARP_SIZE ? 2 : ENOUGH_STAGES;
+    if ((fewest == 2 || has_few_sums(plan)) && fixed_bytes + fewest * stage_bytes <= room / 2) room /= 2;
     size_t stages = room > fixed_bytes ? (room - fixed_bytes) / stage_bytes : 0;
     return stages < MAX_STAGES ? (int)stages : MAX_STAGES;
 }
 
-static bool plan_bulk_copy(Plan *plan, const Product *product, Factor *factor) {
-    const Type *type = ir_type_of(plan->tiles, factor->source);
-    int32_t rows = type->shape[1 - factor->inner], row_bytes = type->shape[factor->inner] * type_size(type);
-    ll_cuda_tile_map map = {.rows = (uint32_t)rows, .panels = (uint32_t)row_bytes / PANEL_ROW_BYTES};
-    /* The stage's barrier waits for all of its bytes, so a padded factor would never arrive. */
-    bool fills_stage = (size_t)rows * (size_t)row_bytes == factor_bytes(product, factor);
-    if (!factor->streamed || !product->width || plan->tile_map_count == LL_CUDA_MAX_TILE_MAPS || !fills_stage ||
-        rows > MAX_BULK_ROWS || row_bytes % PANEL_ROW_BYTES || !find_row_stride(plan, factor->source, &map))
-        return false;
+static Pipeline draft_pipeline(const Plan *plan, Value loop, bool factors_only) {
+    Pipeline pipeline = {.copied = ARENA_NEW(&plan->tiles->context->arena, bool, plan->tiles->count)};
+    find_streams(plan, loop, factors_only, &pipeline);
+    size_t fixed_bytes = SPARE_BYTES, stage_bytes = 0;
+    for (const Stream *stream = pipeline.streams; stream; stream = stream->next) stage_bytes += stream->stage_bytes;
+    FOR_EACH_PRODUCT(product, plan, loop)
+    for (const Factor *factor = product->factors; factor < product->factors + 2; factor++) {
+        if (!factor->in_registers && !has_stream_for(plan, &pipeline, product, factor))
+            fixed_bytes += panels_bytes(factor_panels(product, factor));
+    }
+    pipeline.stages = stage_bytes ? count_stages(plan, fixed_bytes, stage_bytes) : 0;
+    return pipeline;
+}
+
+static bool plan_bulk_copy(Plan *plan, Stream *stream) {
+    const Type *type = ir_type_of(plan->tiles, stream->load);
+    Panels panels = stream->panels;
+    if (!panels.rows || plan->tile_map_count == LL_CUDA_MAX_TILE_MAPS) return false;
+    ll_cuda_tile_map map = {.rows = (uint32_t)panels.rows,
+                            .panels = (uint32_t)(panels.row_bytes / panel_width(panels)),
+                            .panel_bytes = (uint32_t)panel_width(panels)};
+    /* The stage's barrier waits for all of its bytes, so a padded tile would never arrive. */
+    bool fills_stage = (size_t)type->count * (size_t)type_size(type) == stream->stage_bytes;
+    if (!fills_stage || panels.rows > MAX_BULK_ROWS || !find_row_stride(plan, stream->load, &map)) return false;
     plan->tile_maps[plan->tile_map_count] = map;
-    factor->map = (int)++plan->tile_map_count;
+    stream->map = (int)++plan->tile_map_count;
     return true;
 }
 
 static void plan_pipeline(Plan *plan, Value loop) {
-    Arena *arena = &plan->tiles->context->arena;
-    Pipeline pipeline = {.copied = ARENA_NEW(arena, bool, plan->tiles->count)};
-    size_t fixed_bytes = SPARE_BYTES, stage_bytes = 0;
-    for (Product *product = plan->products; product; product = product->next)
-        for (int side = 0; side < 2 && ir_inst(plan->tiles, product->dot)->region == loop; side++) {
-            Factor *factor = &product->factors[side];
-            factor->streamed = can_stream(plan, product, side, ARENA_NEW(arena, bool, plan->tiles->count)) &&
-                               can_stream(plan, product, side, pipeline.copied);
-            *(factor->streamed ? &stage_bytes : &fixed_bytes) += factor_bytes(product, factor);
-            if (factor->streamed && (!pipeline.feeding_dot || product->dot < pipeline.feeding_dot))
-                pipeline.feeding_dot = product->dot;
-        }
-    if (!stage_bytes) return;
-    pipeline.stages = count_stages(plan, fixed_bytes, stage_bytes);
+    Pipeline pipeline = draft_pipeline(plan, loop, true), fuller = draft_pipeline(plan, loop, false);
+    if (plan->ambition == STREAMED_LOADS && (fuller.stages >= pipeline.stages || fuller.stages >= ENOUGH_STAGES))
+        pipeline = fuller;
+    if (pipeline.stages < 2) return;
     pipeline.ahead = pipeline.stages - 1;
-    for (Product *product = plan->products; product; product = product->next) {
-        if (ir_inst(plan->tiles, product->dot)->region != loop) continue;
-        if (pipeline.stages < 2) product->factors[0].streamed = product->factors[1].streamed = false;
-        for (int side = 0; side < 2; side++) pipeline.in_bulk |= plan_bulk_copy(plan, product, &product->factors[side]);
-        /* A product in flight still reads the stage of the trip before. */
-        if (pipeline.stages <= 2 || !(product->accumulator = find_accumulator(plan, product))) continue;
-        pipeline.ahead = pipeline.stages - 2;
+    bool by_groups = false, in_flight = false;
+    FOR_EACH_PRODUCT(product, plan, loop) { /* the last comes first */
+        for (Factor *factor = product->factors; factor < product->factors + 2; factor++)
+            factor->streamed = has_stream_for(plan, &pipeline, product, factor);
+        if (pipeline.stages > 2) product->accumulator = find_accumulator(plan, product);
+        by_groups |= product->width != 0;
+        in_flight |= product->accumulator != 0;
+        pipeline.feeding_dot = product->dot;
+    }
+    if (in_flight) {
+        pipeline.ahead--;         /* the product still reads the stage of the trip before */
         pipeline.feeding_dot = 0; /* the next product would hold the copies up until that one had ended */
     }
-    if (pipeline.stages >= 2) *(plan->values[loop].pipeline = ARENA_NEW(arena, Pipeline, 1)) = pipeline;
+    /* With one group of warps, several blocks share a multiprocessor, and testing each tile costs more than it saves.
+     */
+    bool in_bulk = by_groups && plan->threads > 4 * WARP_SIZE && !writes(plan->tiles, loop);
+    for (Stream *stream = pipeline.streams; stream; stream = stream->next) {
+        Placement *placement = &plan->values[stream->load];
+        placement->stream = stream;
+        placement->in_registers = false;
+        pipeline.in_bulk |= in_bulk && plan_bulk_copy(plan, stream);
+    }
+    *(plan->values[loop].pipeline = ARENA_NEW(&plan->tiles->context->arena, Pipeline, 1)) = pipeline;
+}
+
+/* A loop that writes is mostly one over tiles, whose inner loop needs the shared memory more. */
+static bool is_worth_a_pipeline(const Plan *plan, Value loop) {
+    bool multiplies = false, multiplies_inside = false;
+    for (Value value = loop + 1; value < ir_inst(plan->tiles, loop)->end; value++) {
+        const Inst *inst = ir_inst(plan->tiles, value);
+        *(inst->region == loop ? &multiplies : &multiplies_inside) |= inst->op == OP_DOT;
+    }
+    return multiplies && (!writes(plan->tiles, loop) || (plan->ambition == STREAMED_LOADS && !multiplies_inside));
 }
 
 void plan_pipelines(Plan *plan) {
-    for (Value value = 1; plan->products && plan->ambition >= PIPELINES && value < plan->tiles->count; value++)
-        if (ir_inst(plan->tiles, value)->op == OP_FOR && runs_straight_through(plan->tiles, value))
+    if (plan->arch < OLDEST_ARCH_TO_COPY || plan->ambition < STREAMED_FACTORS) return;
+    for (Value value = 1; value < plan->tiles->count; value++)
+        if (ir_inst(plan->tiles, value)->op == OP_FOR && is_worth_a_pipeline(plan, value) &&
+            runs_straight_through(plan, value))
             plan_pipeline(plan, value);
 }

@@ -6,11 +6,19 @@
 
 #include "compiler/cuda/products.h"
 
-enum { REGISTERS_PER_BLOCK = 65536, MAX_SLOTS = 256, FEW_SLOTS = 8, SECTOR_BYTES = 32 };
+enum {
+    REGISTERS_PER_BLOCK = 65536,
+    MAX_SLOTS = 256,
+    FEW_SLOTS = 8,
+    MAX_ORDERED_SLOTS = 32,
+    OLDEST_ARCH_TO_ADD_VECTORS = 90,
+    SECTOR_BYTES = 32
+};
 
 /* `user` reads the kept tile `source`, whose axis i runs along the user's axis along[i]. */
 typedef struct Edge {
     Value user, source;
+    int32_t count; /* of the source's elements */
     int8_t along[IR_MAX_RANK];
     const struct Edge *next_of_user, *next_of_source;
 } Edge;
@@ -44,19 +52,44 @@ static int64_t slot_limit(const Plan *plan) {
 bool plan_unrolls(const Plan *plan, const Layout *layout) { return layout_slots(layout) <= slot_limit(plan); }
 
 static bool is_view(Op op) { return op >= OP_BROADCAST && op <= OP_TAKE; }
-static bool made_in_memory(Op op) { return op == OP_RESULT || op == OP_SORT || op == OP_HISTOGRAM; }
+static bool combines(Op op) { return op == OP_FOLD || op == OP_SCAN; }
+
+/* Whether a fold, scan or sort can work on its tile in registers. */
+static bool orders_in_registers(const Planner *planner, const Inst *inst) {
+    int32_t count = ir_type_of(planner->tiles, inst->operands[0])->count;
+    return !(count & (count - 1)) && count <= MAX_ORDERED_SLOTS * planner->plan.threads &&
+           count <= slot_limit(&planner->plan) * planner->plan.threads;
+}
+
+static bool made_in_memory(const Planner *planner, const Inst *inst) {
+    if (inst->op == OP_RESULT) inst = ir_inst(planner->tiles, inst->operands[0]);
+    return inst->op == OP_HISTOGRAM ||
+           ((combines(inst->op) || inst->op == OP_SORT) && !orders_in_registers(planner, inst));
+}
+
+/* An atomic that can move vectors, as a store does. */
+static bool only_adds_floats(const Planner *planner, Value value) {
+    const Inst *inst = ir_inst(planner->tiles, value);
+    return inst->op == OP_ATOMIC && inst->imm[0] == ATOMIC_ADD && !planner->plan.values[value].uses &&
+           type_is_float(inst->type) && (type_size(inst->type) == 2 || type_size(inst->type) == 4) &&
+           planner->plan.arch >= OLDEST_ARCH_TO_ADD_VECTORS;
+}
+
 static bool is_tile(const Planner *planner, Value value) {
     const Type *type = ir_type_of(planner->tiles, value);
     return type && type->rank;
 }
 
 static int choose_threads(const Function *tiles, int hinted_warps) {
-    int32_t largest = 1;
+    int32_t largest = 1, each = 16;
     for (Value value = 1; value < tiles->count; value++) {
         const Type *type = ir_type_of(tiles, value);
         if (type && type->count > largest) largest = type->count;
+        /* Threads share the factors of a product, and wait for each other in every trip that reduces a matrix. */
+        const Inst *inst = ir_inst(tiles, value);
+        if (inst->op == OP_DOT || (inst->op == OP_REDUCE && inst->region && inst->type->rank)) each = 32;
     }
-    int32_t wanted = largest <= 512 ? largest / 4 : largest <= 2048 ? 128 : largest / 16;
+    int32_t wanted = largest <= 512 ? largest / 4 : largest <= 128 * each ? 128 : largest / each;
     int threads = WARP_SIZE;
     while (threads < wanted && threads < MAX_THREADS) threads *= 2;
     /* A hint made for other hardware or another compiler moves the choice by one step at most. */
@@ -71,7 +104,7 @@ static bool wants_operand_kept(const Planner *planner, const Inst *user, uint32_
     if (user->op == OP_STORE && slot == 2 && operand->type->count <= planner->plan.threads * slot_limit(&planner->plan))
         return true;
     if (user->op == OP_DOT && slot < 2) return true;
-    return operand->region != user->region || is_view(user->op) || user->op == OP_FOLD || user->op == OP_SCAN;
+    return operand->region != user->region || is_view(user->op) || combines(user->op);
 }
 
 static void choose_kept(Planner *planner) {
@@ -104,17 +137,17 @@ static void choose_kept(Planner *planner) {
     }
 }
 
-/* A variable and all its reads and writes share one layout. */
+/* A variable and all its reads and writes share one layout, and so do a fold or scan and its results. */
 static Value node_of(const Planner *planner, Value value) {
     const Inst *inst = ir_inst(planner->tiles, value);
-    return inst->op == OP_GET || inst->op == OP_SET ? inst->operands[0] : value;
+    return inst->op == OP_GET || inst->op == OP_SET || inst->op == OP_RESULT ? inst->operands[0] : value;
 }
 
 static const Type *swept_type(const Planner *planner, Value value) {
     const Inst *inst = ir_inst(planner->tiles, value);
-    if (node_of(planner, value) != value || inst->op == OP_RESULT) return NULL;
+    if (node_of(planner, value) != value) return NULL;
     if ((inst->op >= OP_LOAD && inst->op <= OP_CAS) || inst->op == OP_REDUCE || inst->op == OP_HISTOGRAM ||
-        inst->op == OP_ASSERT)
+        inst->op == OP_ASSERT || (combines(inst->op) && !made_in_memory(planner, inst)))
         return ir_type_of(planner->tiles, inst->operands[0]);
     return planner->plan.values[value].kept ? inst->type : NULL;
 }
@@ -136,11 +169,11 @@ static bool follow_view(const Inst *view, const Type *source, const int8_t *alon
 static void connect(Planner *planner, Value reader, Value value, const int8_t *along) {
     const Inst *inst = ir_inst(planner->tiles, value);
     Node *node = &planner->nodes[value];
-    if (!node->reads_kept || node->visitor == reader || made_in_memory(inst->op)) return;
+    if (!node->reads_kept || node->visitor == reader || made_in_memory(planner, inst)) return;
     node->visitor = reader;
     if (planner->plan.values[value].kept) {
         Edge *edge = ARENA_NEW(planner->arena, Edge, 1);
-        *edge = (Edge){node_of(planner, reader), node_of(planner, value)};
+        *edge = (Edge){node_of(planner, reader), node_of(planner, value), inst->type->count};
         for (int axis = 0; axis < inst->type->rank; axis++)
             edge->along[axis] = (int8_t)(inst->type->shape[axis] == 1 ? NO_AXIS : along[axis]);
         edge->next_of_user = planner->nodes[edge->user].sources;
@@ -164,7 +197,7 @@ static void connect_all(Planner *planner) {
         const Inst *inst = ir_inst(planner->tiles, value);
         Node *node = &planner->nodes[value];
         Placement *placement = &planner->plan.values[value];
-        bool moves_memory = inst->op == OP_LOAD || inst->op == OP_STORE;
+        bool moves_memory = inst->op == OP_LOAD || inst->op == OP_STORE || only_adds_floats(planner, value);
         node->value = value;
         node->swept = swept_type(planner, value);
         placement->contiguous_axis = moves_memory ? find_contiguous_axis(&planner->plan, value) : NO_AXIS;
@@ -175,10 +208,25 @@ static void connect_all(Planner *planner) {
     }
 }
 
+/* Every thread goes through the totals of all the warps in its lines, which should not be far more than its elements.
+ */
+static bool suits_combining(const Layout *layout, int axis) {
+    const AxisLayout *along = &layout->axes[axis];
+    int warps = 1 << __builtin_popcount(axis_thread_mask(along) / WARP_SIZE);
+    for (int other = 0; other < layout->rank; other++)
+        if (axis_padded(&layout->axes[other])) return false;
+    return axis_is_nested(along) && layout_slots(layout) <= MAX_ORDERED_SLOTS &&
+           (warps <= axis_run(along) || layout_slots(layout) == axis_run(along));
+}
+
+static bool drops_axis(Op op) { return op == OP_REDUCE || op == OP_FOLD; }
+
 static bool accepts(const Planner *planner, Value value, const Layout *layout) {
     const Inst *inst = ir_inst(planner->tiles, value);
     int axis = planner->plan.values[value].contiguous_axis;
     if (planner->plan.values[value].sweep || inst->op == OP_DOT) return false;
+    if (inst->op == OP_SORT) return made_in_memory(planner, inst);
+    if (combines(inst->op)) return suits_combining(layout, (int)inst->imm[0]);
     if (axis == NO_AXIS) return true;
     bool replicated = layout_thread_mask(layout) != (uint32_t)planner->plan.threads - 1;
     if (replicated && layout_slots(layout) <= FEW_SLOTS) return true;
@@ -190,17 +238,17 @@ static Layout whole_layout(const Type *type) { return layout_blocked(type, 1, 0,
 
 static void assign(Planner *planner, Value value, const Layout *layout) {
     const Inst *inst = ir_inst(planner->tiles, value);
-    Layout *copies = ARENA_NEW(planner->arena, Layout, inst->op == OP_REDUCE ? 2 : 1);
+    Layout *copies = ARENA_NEW(planner->arena, Layout, 1 + drops_axis(inst->op));
     copies[0] = *layout;
-    if (inst->op == OP_REDUCE) copies[1] = layout_without_axis(layout, (int)inst->imm[1]);
+    if (drops_axis(inst->op)) copies[1] = layout_without_axis(layout, (int)inst->imm[inst->op == OP_REDUCE]);
     planner->plan.values[value].sweep = copies;
-    planner->plan.values[value].home = copies + (inst->op == OP_REDUCE);
+    planner->plan.values[value].home = copies + drops_axis(inst->op);
 }
 
 static bool offer_to_source(Planner *planner, const Edge *edge) {
     const Layout *sweep = planner->plan.values[edge->user].sweep;
     const Type *type = planner->nodes[edge->source].swept;
-    if (ir_inst(planner->tiles, edge->source)->op == OP_REDUCE) return false;
+    if (drops_axis(ir_inst(planner->tiles, edge->source)->op)) return false;
     if (type->count < planner->nodes[edge->user].swept->count && !plan_unrolls(&planner->plan, sweep)) return false;
     Layout layout = whole_layout(type);
     for (int axis = 0; axis < type->rank; axis++)
@@ -213,7 +261,7 @@ static bool offer_to_source(Planner *planner, const Edge *edge) {
 static bool offer_to_user(Planner *planner, const Edge *edge) {
     const Layout *home = planner->plan.values[edge->source].home;
     const Type *type = planner->nodes[edge->user].swept;
-    if (type->count != ir_type_of(planner->tiles, edge->source)->count) return false;
+    if (type->count != edge->count) return false;
     Layout layout = whole_layout(type);
     for (int axis = 0; axis < home->rank; axis++)
         if (edge->along[axis] != NO_AXIS) layout.axes[edge->along[axis]] = home->axes[axis];
@@ -251,12 +299,15 @@ static Layout preferred_layout(Planner *planner, const Node *node) {
     int inner = planner->plan.values[node->value].contiguous_axis;
     Layout layout;
     if (plan_product(&planner->plan, node->value, &layout)) return layout;
+    const Inst *inst = ir_inst(planner->tiles, node->value);
+    if ((combines(inst->op) || inst->op == OP_SORT) && !made_in_memory(planner, inst))
+        return layout_in_runs(type, planner->plan.threads, (int)inst->imm[0],
+                              inst->op == OP_SORT || inst->imm[0] == type->rank - 1);
     if (inner != NO_AXIS && node->is_factor)
         return layout_blocked(type, planner->plan.threads, inner,
                               VECTOR_BYTES / type_size(ir_type_of(planner->tiles, node->value)));
     if (inner != NO_AXIS) return layout_blocked(type, planner->plan.threads, inner, choose_run(planner, type));
-    bool multiplies = ir_inst(planner->tiles, node->value)->op == OP_DOT;
-    return layout_blocked(type, planner->plan.threads, type->rank - 1, multiplies ? 4 : 1);
+    return layout_blocked(type, planner->plan.threads, type->rank - 1, inst->op == OP_DOT ? 4 : 1);
 }
 
 /* Products first, then larger tiles, then contiguous accesses. */
@@ -288,10 +339,11 @@ static void choose_storage(Planner *planner, Value value) {
     Placement *placement = &plan->values[value];
     placement->sweep = plan->values[node_of(planner, value)].sweep;
     placement->home = plan->values[node_of(planner, value)].home;
-    if (!inst->type || (!placement->sweep && !made_in_memory(inst->op))) return;
+    if (combines(inst->op)) placement->in_registers = !made_in_memory(planner, inst);
+    if (!inst->type || (!placement->sweep && !made_in_memory(planner, inst))) return;
     /* Only one of the threads that share an element performs these, and the others must be told. */
     bool done_once = inst->op == OP_ATOMIC || inst->op == OP_CAS || (inst->op == OP_LOAD && inst->imm[0]);
-    placement->in_registers = !made_in_memory(inst->op) &&
+    placement->in_registers = !made_in_memory(planner, inst) &&
                               (plan_unrolls(plan, placement->sweep) || layout_slots(placement->home) == 1) &&
                               (!done_once || layout_thread_mask(placement->home) == (uint32_t)plan->threads - 1);
     placement->in_memory = !placement->in_registers && placement->uses;

@@ -18,10 +18,11 @@ typedef struct {
     int contiguous_axis;       /* of a load or store: along it the addresses seem to be consecutive */
     struct Product *product;   /* of a dot on tensor cores */
     struct Pipeline *pipeline; /* of a loop */
+    struct Stream *stream;     /* of a load in such a loop */
 } Placement;
 
 /* Each needs more shared memory than the one before. */
-typedef enum { PLAIN_PRODUCTS, TENSOR_CORES, PIPELINES } Ambition;
+typedef enum { PLAIN_PRODUCTS, TENSOR_CORES, STREAMED_FACTORS, STREAMED_LOADS } Ambition;
 
 typedef struct {
     const Function *tiles;
@@ -35,7 +36,7 @@ typedef struct {
     ll_cuda_tile_map tile_maps[LL_CUDA_MAX_TILE_MAPS];
 } Plan;
 
-enum { APPROXIMATE = 1 }; /* as the second immediate of an exponential or a quotient */
+enum { APPROXIMATE = 1, CORRECTED = 2 }; /* as the second immediate of an exponential or a quotient */
 const Function *mark_approximations(const Function *tiles, int arch);
 const Function *split_deep_products(const Function *tiles, int arch);
 
@@ -43,6 +44,8 @@ Plan plan_function(const Function *tiles, const CompileOptions *options, Ambitio
 
 /* The most shared memory that one block may have. */
 size_t shared_limit(int arch);
+/* What an ordinary buffer takes for such a tile. */
+size_t tile_bytes(const Type *type);
 
 /* Whether a thread's share of a tile is small enough for registers, and so for unrolled code. */
 bool plan_unrolls(const Plan *plan, const Layout *layout);
@@ -53,6 +56,9 @@ int accessed_size(const Function *tiles, const Inst *inst);
 bool is_computed_from_indices(const Plan *plan, Value tile);
 /* Fills in the pointer and the stride of a load's map. False unless its rows seem evenly spaced, and wholly live. */
 bool find_row_stride(const Plan *plan, Value load, ll_cuda_tile_map *map);
+
+/* Whether scalar code can tell between which addresses an access lies. */
+bool has_span(const Plan *plan, Value access);
 
 /* The axis along which the addresses of a load or store are consecutive, at least for most values of the scalars. */
 int find_contiguous_axis(const Plan *plan, Value access);

@@ -199,3 +199,23 @@ Value true_everywhere(PlaneQuery *query, Value condition) {
     Value test = test_of(&solver, condition);
     return ir_binary(query->function, OP_AND, test, query->guard);
 }
+
+Span span_of(Elements *elements, Alignments *alignments, Value addresses) {
+    Function *function = elements->scalars;
+    const Type *type = ir_type_of(elements->tiles, addresses);
+    if (type->rank > 2) return (Span){0};
+    int32_t shape[2] = {type->rank ? type->shape[0] : 1, type->rank == 2 ? type->shape[1] : 1};
+    elements_forget(elements);
+    PlaneQuery query = plane_query_start(function, alignments, ir_type(function, LL_I32, 0, 2, shape));
+    Value address = element_at(elements, addresses, query.index);
+    Solver solver = solver_for(&query);
+    Plane plane = derive(&solver, address);
+    if (!plane.found) return (Span){0};
+    plane.first = ir_bitcast(function, plane.first, LL_I64);
+    plane = widened(&solver, plane);
+    Value start = ir_binary(function, OP_ADD, plane.first, reach(&solver, plane, OP_MIN));
+    Value last = ir_binary(function, OP_ADD, plane.first, reach(&solver, plane, OP_MAX));
+    Value end = ir_with_int(function, OP_ADD, last, type_pointee_size(type));
+    return (Span){ir_select(function, query.guard, start, ir_i64(function, INT64_MIN)),
+                  ir_select(function, query.guard, end, ir_i64(function, INT64_MAX))};
+}

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compiler/cuda/facts.h"
+#include "compiler/emit/elements.h"
 
 /* The row and the column are placeholders in scalar code. What is older than they are must not depend on the thread. */
 typedef struct {
@@ -22,5 +23,12 @@ typedef struct {
 /* Adds the placeholders to the function. */
 PlaneQuery plane_query_start(Function *function, Alignments *alignments, const Type *matrix);
 Plane plane_of(PlaneQuery *query, Value value);
+/* The bytes that a tile of addresses may touch, as i64s: all memory where that cannot be told. Zeros if it never can.
+ */
+typedef struct {
+    Value start, end;
+} Span;
+
+Span span_of(Elements *elements, Alignments *alignments, Value addresses);
 /* A test that passes only if the condition is true in every element. A constant false if none is known. */
 Value true_everywhere(PlaneQuery *query, Value condition);

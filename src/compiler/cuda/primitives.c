@@ -26,6 +26,13 @@ typedef struct {
         "atomic_add_" type "(", "DEVICE u16 atomic_add_" type "(u16 *at, u16 x) { asm volatile(\"atom.add.noftz." type \
                                 " %0, [%1], %0;\" : \"+h\"(x) : \"l\"(at) : \"memory\"); return x; }"                  \
     }
+#define FP8_CASTS(kind)                                                                                                \
+    {"f8" kind "_to_f16(", "DEVICE u16 f8" kind "_to_f16(u16 x) { u32 y; asm(\"cvt.rn.f16x2." kind                     \
+                           "x2 %0, %1;\" : \"=r\"(y) : \"h\"(x)); return y; }"},                                       \
+        {"f8" kind "_to_f32(", "DEVICE f32 f8" kind "_to_f32(u8 x) { return f16_to_f32(f8" kind "_to_f16(x)); }"}, {   \
+        "f32_to_f8" kind "(", "DEVICE u8 f32_to_f8" kind "(f32 x) { u16 y; asm(\"cvt.rn.satfinite." kind               \
+                              "x2.f32 %0, %2, %1;\" : \"=h\"(y) : \"f\"(x), \"f\"(0.0f)); return y; }"                 \
+    }
 #define ORDERING(name, instruction) "DEVICE void " name "() { asm volatile(\"" instruction ";\" ::: \"memory\"); }"
 #define AWAIT(name, instruction)                                                                                       \
     "template <int LEFT> DEVICE void " name "() { asm volatile(\"" instruction " %0;\" :: \"n\"(LEFT) : \"memory\"); " \
@@ -64,11 +71,20 @@ static const Primitive primitives[] = {
      "  if (N == 2) *(uint2 *)at = uint2{words[0], words[1]};\n"
      "  if (N == 1) *(u32 *)at = words[0];\n"
      "}"},
+    {"get_byte<",
+     "template <int N> DEVICE u8 get_byte(const u8 *at, i32 lane) {\n"
+     "  uint4 all = N == 4 ? *(const uint4 *)at : N == 2 ? uint4{((const uint2 *)at)->x, ((const uint2 *)at)->y} : uint4{*(const u32 *)at};\n"
+     "  return (lane < 4 ? all.x : lane < 8 ? all.y : lane < 12 ? all.z : all.w) >> lane % 4 * 8;\n"
+     "}"},
+    /* The instruction for 8 and 16 bits runs at an eighth of the rate of two additions. */
+    {"small_to_f32(", "DEVICE f32 small_to_f32(i32 x) { return from_bits<f32>(0x4b400000 + x) - 0x1.8p23f; }"},
     {"bf16_to_f32(", "DEVICE f32 bf16_to_f32(u16 x) { return from_bits<f32>((u32)x << 16); }"},
     {"f32_to_bf16(", "DEVICE u16 f32_to_bf16(f32 x) { u16 y; asm(\"cvt.rn.bf16.f32 %0, %1;\" : \"=h\"(y) : \"f\"(x)); return y; }", 80},
     {"f32_to_bf16(", "DEVICE u16 f32_to_bf16(f32 x) { u32 y = to_bits(x); return x != x ? 0x7fff : (y + 0x7fff + (y >> 16 & 1)) >> 16; }"},
     {" f16_to_f32(", "DEVICE f32 f16_to_f32(u16 x) { f32 y; asm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(y) : \"h\"(x)); return y; }"},
     {"f32_to_f16(", "DEVICE u16 f32_to_f16(f32 x) { u16 y; asm(\"cvt.rn.f16.f32 %0, %1;\" : \"=h\"(y) : \"f\"(x)); return y; }"},
+    FP8_CASTS("e4m3"),
+    FP8_CASTS("e5m2"),
     ELEMENT_ACCESS("u8", "u32", "r"),
     ELEMENT_ACCESS("u16", "u16", "h"),
     ELEMENT_ACCESS("u32", "u32", "r"),
@@ -103,11 +119,30 @@ static const Primitive primitives[] = {
     HALF_ATOMIC("bf16"),
     {"quick_exp2(", "DEVICE f32 quick_exp2(f32 x) { asm(\"ex2.approx.ftz.f32 %0, %0;\" : \"+f\"(x)); return x; }"},
     {"quick_reciprocal(", "DEVICE f32 quick_reciprocal(f32 x) { asm(\"rcp.approx.ftz.f32 %0, %0;\" : \"+f\"(x)); return x; }"},
-    /* All but two multiplications are shared by the elements that have one divisor. */
-    {"quick_divide(",
-     "DEVICE f32 quick_divide(f32 x, f32 y) {\n"
-     "  f32 scale = fabsf(y) < 0x1p-126f ? 0x1p24f : fabsf(y) > 0x1p126f ? 0.25f : 1.0f;\n"
-     "  return x * scale * quick_reciprocal(y * scale);\n"
+    /* Brings a divisor to where its reciprocal is normal. */
+    {"divisor_scale(", "DEVICE f32 divisor_scale(f32 y) { return fabsf(y) < 0x1p-126f ? 0x1p24f : fabsf(y) > 0x1p126f ? 0.25f : 1.0f; }"},
+    /* In these three, the elements that have one divisor share most of the work. */
+    {"quick_divide(", "DEVICE f32 quick_divide(f32 x, f32 y) { return x * divisor_scale(y) * quick_reciprocal(y * divisor_scale(y)); }"},
+    /* One correction by the exact remainder rounds rightly, unless that underflows. */
+    {"corrected_divide(",
+     "DEVICE f32 corrected_divide(f32 x, f32 y) {\n"
+     "  x *= divisor_scale(y), y *= divisor_scale(y);\n"
+     "  f32 reciprocal = 1.0f / y, quotient = x * reciprocal, remainder = fmaf(-y, quotient, x);\n"
+     "  return fabsf(remainder) < fabsf(x) ? fmaf(remainder, reciprocal, quotient) : quotient;\n"
+     "}"},
+    /* After one Newton step from below, the inverse is short of 2^32 / y by less than 2, and so is the quotient. */
+    {"divide_u32(",
+     "DEVICE u32 divide_u32(u32 x, u32 y) {\n"
+     "  u32 inverse = 4294965248.0f * quick_reciprocal((f32)(y ? y : 1));\n"
+     "  inverse += __umulhi(inverse, -y * inverse);\n"
+     "  u32 quotient = __umulhi(x, y ? inverse : 0), remainder = x - quotient * y;\n"
+     "  if (y && remainder >= y) quotient++, remainder -= y;\n"
+     "  return y && remainder >= y ? quotient + 1 : quotient;\n"
+     "}"},
+    {"divide_i32(",
+     "DEVICE i32 divide_i32(i32 x, i32 y) {\n"
+     "  u32 size = divide_u32(x < 0 ? -(u32)x : x, y < 0 ? -(u32)y : y);\n"
+     "  return (x ^ y) < 0 ? -size : size;\n"
      "}"},
     /* Counts from the end, so that the one band that is narrower comes first. */
     {"place_in_bands<",
@@ -126,6 +161,9 @@ static const Primitive primitives[] = {
     {"shared_at(", "DEVICE u32 shared_at(const u8 *at) { return __cvta_generic_to_shared(at); }"},
     {"copy_async(", "DEVICE void copy_async(u8 *to, i64 from, u32 live) { asm volatile(\"cp.async.cg.shared.global [%0], [%1], 16, %2;\""
                     " :: \"r\"(shared_at(to)), \"l\"(from), \"r\"(live ? 16 : 0) : \"memory\"); }"},
+    {"copy_element<", "template <int SIZE> DEVICE void copy_element(u8 *to, i64 from, u32 live) { asm volatile(\"cp.async.ca.shared.global [%0], [%1], %2, %3;\""
+                      " :: \"r\"(shared_at(to)), \"l\"(from), \"n\"(SIZE), \"r\"(live ? SIZE : 0) : \"memory\"); }"},
+    {"order_accesses(", ORDERING("order_accesses", "fence.acq_rel.gpu")},
     {"commit_copies(", ORDERING("commit_copies", "cp.async.commit_group")},
     {"await_copies<", AWAIT("await_copies", "cp.async.wait_group")},
     {"TileMap ", "struct __align__(64) TileMap { u64 words[16]; };"},
@@ -142,8 +180,12 @@ static const Primitive primitives[] = {
     {"await_earlier_kernels(", ORDERING("await_earlier_kernels", "griddepcontrol.wait")},
     MATRIX_LOADS("load_matrices", ""),
     MATRIX_LOADS("load_transposed_matrices", ".trans"),
-    /* The 128-byte swizzle, with groups of eight rows 1024 bytes apart. */
-    {"describe_panels(", "DEVICE u64 describe_panels(const u8 *at, u32 panel_bytes, u32 further) { return 0x40000040ULL << 32 | ((panel_bytes << 12) + (shared_at(at) >> 4 & 0x3fff) + (further >> 4)); }"},
+    /* Swizzled over the panel's width, with groups of eight rows one after the other. */
+    {"describe_panels<",
+     "template <int WIDTH> DEVICE u64 describe_panels(const u8 *at, u32 panel_bytes, u32 further) {\n"
+     "  u64 swizzle = WIDTH == 128 ? 1 : WIDTH == 64 ? 2 : 3;\n"
+     "  return swizzle << 62 | (u64)(WIDTH / 2) << 32 | ((panel_bytes << 12) + (shared_at(at) >> 4 & 0x3fff) + (further >> 4));\n"
+     "}"},
     {"fence_for_wgmma(", ORDERING("fence_for_wgmma", "fence.proxy.async.shared::cta")},
     {"begin_wgmma(", ORDERING("begin_wgmma", "wgmma.fence.sync.aligned")},
     {"commit_wgmma(", ORDERING("commit_wgmma", "wgmma.commit_group.sync.aligned")},

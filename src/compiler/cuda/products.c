@@ -1,19 +1,21 @@
 #include "compiler/cuda/products.h"
 
+#include "compiler/cuda/cuda.h"
+#include "compiler/passes/passes.h"
+
 enum { GROUP_THREADS = 128, GROUP_ROWS = 64, WARP_ROWS = 16, TILE_COLUMNS = 8, PANEL_COLUMNS = 64, MAX_WIDTH = 256 };
 enum { MAX_SUMS_A_THREAD = 128, MAX_LIVE_SUMS_A_THREAD = 192 };
 
 static int32_t round_up(int32_t size, int32_t unit) { return (size + unit - 1) / unit * unit; }
 
-/* f16 holds every fp8 value. */
 ll_dtype tensor_dtype(const Function *tiles, const Inst *inst, int arch) {
-    if (inst->op != OP_DOT || arch < 80 || inst->type->rank != 2 ||
-        inst->type->count > 2 * GROUP_THREADS * MAX_SUMS_A_THREAD)
-        return LL_BOOL;
+    if (inst->op != OP_DOT || arch < 80 || inst->type->count > 2 * GROUP_THREADS * MAX_SUMS_A_THREAD) return LL_BOOL;
     ll_dtype dtype = ir_type_of(tiles, inst->operands[0])->dtype;
     if (inst->type->dtype == LL_I32) return dtype == LL_I8 ? LL_I8 : LL_BOOL;
     if (inst->type->dtype != LL_F32 || dtype == LL_F64 || (dtype == LL_F32 && !inst->imm[0])) return LL_BOOL;
-    return ll_dtype_size(dtype) == 1 ? LL_F16 : dtype;
+    /* fp8's own instructions keep their sums in less than float32. f16 holds every fp8 value. */
+    bool is_native = inst->imm[0] && arch >= OLDEST_ARCH_WITH_FP8 && is_standard_fp8(dtype);
+    return ll_dtype_size(dtype) == 1 && !is_native ? LL_F16 : dtype;
 }
 
 void choose_threads_for_products(Plan *plan, int hinted_warps) {
@@ -27,7 +29,7 @@ void choose_threads_for_products(Plan *plan, int hinted_warps) {
         sums[inst->region] += inst->type->count;
         if (sums[inst->region] > most) most = sums[inst->region];
         large |= inst->type->count > GROUP_THREADS * MAX_SUMS_A_THREAD;
-        tall |= inst->type->shape[0] > GROUP_ROWS;
+        tall |= inst->type->rank == 2 && inst->type->shape[0] > GROUP_ROWS;
     }
     if (!most) return;
     /* Two blocks drift apart, so one multiplies while the other does the work between products. */
@@ -38,18 +40,20 @@ void choose_threads_for_products(Plan *plan, int hinted_warps) {
 }
 
 /* How a warp holds 16 rows by 8 columns of sums. */
-static Layout fragment_layout(int32_t rows, int32_t columns) {
-    Layout layout = {2, {axis_whole(rows), axis_whole(columns)}};
-    for (int bit = 0; bit < 3; bit++) axis_spread(&layout.axes[0], bit, 2 + bit);
-    layout.axes[0].slots = round_up(layout.axes[0].slots, 2);
-    for (int bit = 0; bit < 2; bit++) axis_spread(&layout.axes[1], 1 + bit, bit);
+static Layout fragment_layout(const Type *type) {
+    Layout layout = {type->rank};
+    for (int axis = 0; axis < type->rank; axis++) layout.axes[axis] = axis_whole(type->shape[axis]);
+    AxisLayout *rows = &layout.axes[type->rank - 2], *columns = rows + 1;
+    for (int bit = 0; bit < 3; bit++) axis_spread(rows, bit, 2 + bit);
+    rows->slots = round_up(rows->slots, 2);
+    for (int bit = 0; bit < 2; bit++) axis_spread(columns, 1 + bit, bit);
     return layout;
 }
 
-/* Gives the width of an instruction, which is whole panels, or 0. */
+/* Gives the width of an instruction, or 0. Where there are several across, each takes whole panels. */
 static int spread_over_groups(const Plan *plan, Layout *layout) {
     AxisLayout *rows = &layout->axes[0], *columns = &layout->axes[1];
-    if (plan->arch != 90 || rows->extent <= GROUP_ROWS / 2) return 0;
+    if (plan->arch != 90 || layout->rank != 2 || rows->extent <= GROUP_ROWS / 2) return 0;
     for (int bit = 0; bit < 2; bit++) axis_spread(rows, 4 + bit, WARP_BITS + bit);
     int width = round_up(columns->extent, TILE_COLUMNS);
     if (plan->threads > GROUP_THREADS && rows->extent > GROUP_ROWS) {
@@ -58,19 +62,23 @@ static int spread_over_groups(const Plan *plan, Layout *layout) {
         for (width = PANEL_COLUMNS; 2 * width < columns->extent && width < MAX_WIDTH;) width *= 2;
         axis_spread(columns, __builtin_ctz((unsigned)width), WARP_BITS + 2);
     }
-    if (width % PANEL_COLUMNS) return 0;
-    return width <= MAX_WIDTH ? width : width % (2 * PANEL_COLUMNS) ? PANEL_COLUMNS : 2 * PANEL_COLUMNS;
+    if (width <= MAX_WIDTH) return width % (2 * TILE_COLUMNS) ? 0 : width;
+    return width % PANEL_COLUMNS ? 0 : width % (2 * PANEL_COLUMNS) ? PANEL_COLUMNS : 2 * PANEL_COLUMNS;
 }
 
 /* Rows first where there are several products: whole rows in a warp let one's result feed the next from registers. */
 static void spread_over_warps(const Plan *plan, Layout *layout) {
     int dots = 0, next_bit[2] = {4, 3};
     for (Value value = 1; value < plan->tiles->count; value++) dots += ir_inst(plan->tiles, value)->op == OP_DOT;
-    for (int thread_bit = WARP_BITS; 1 << thread_bit < plan->threads; thread_bit++) {
+    AxisLayout *matrix = &layout->axes[layout->rank - 2];
+    int thread_bit = WARP_BITS;
+    for (int bit = 0; layout->rank == 3 && 1 << bit < layout->axes[0].extent && 1 << thread_bit < plan->threads; bit++)
+        axis_spread(&layout->axes[0], bit, thread_bit++);
+    for (; 1 << thread_bit < plan->threads; thread_bit++) {
         int32_t left[2];
-        for (int axis = 0; axis < 2; axis++) left[axis] = (layout->axes[axis].extent - 1) >> next_bit[axis];
+        for (int axis = 0; axis < 2; axis++) left[axis] = (matrix[axis].extent - 1) >> next_bit[axis];
         int axis = left[0] && (dots > 1 || left[0] * WARP_ROWS >= left[1] * TILE_COLUMNS) ? 0 : 1;
-        if (left[axis]) axis_spread(&layout->axes[axis], next_bit[axis]++, thread_bit);
+        if (left[axis]) axis_spread(&matrix[axis], next_bit[axis]++, thread_bit);
     }
 }
 
@@ -78,10 +86,10 @@ bool plan_product(Plan *plan, Value dot, Layout *layout) {
     const Inst *inst = ir_inst(plan->tiles, dot);
     Product product = {dot, tensor_dtype(plan->tiles, inst, plan->arch), .next = plan->products};
     if (product.dtype == LL_BOOL || plan->ambition < TENSOR_CORES) return false;
-    *layout = fragment_layout(inst->type->shape[0], inst->type->shape[1]);
+    *layout = fragment_layout(inst->type);
     product.width = spread_over_groups(plan, layout);
     if (!product.width) {
-        *layout = fragment_layout(inst->type->shape[0], inst->type->shape[1]);
+        *layout = fragment_layout(inst->type);
         spread_over_warps(plan, layout);
     }
     if (!plan_unrolls(plan, layout)) return false;
@@ -90,27 +98,29 @@ bool plan_product(Plan *plan, Value dot, Layout *layout) {
     return true;
 }
 
-/* The axis along which neighbouring threads lie. */
-static int innermost_axis(const Placement *placement) {
-    if (placement->contiguous_axis != NO_AXIS) return placement->contiguous_axis;
-    return placement->home && axis_thread_mask(&placement->home->axes[0]) & 1 ? 0 : 1;
+/* The axis of its matrices along which neighbouring threads lie. */
+static int innermost_axis(const Placement *placement, int rows) {
+    if (placement->contiguous_axis >= rows) return placement->contiguous_axis - rows;
+    return placement->home && axis_thread_mask(&placement->home->axes[rows]) & 1 ? 0 : 1;
 }
 
 static Factor plan_factor(const Plan *plan, const Product *product, int side) {
-    const Inst *dot = ir_inst(plan->tiles, product->dot);
+    const Inst *dot = ir_inst(plan->tiles, product->dot), *given = ir_inst(plan->tiles, dot->operands[side]);
+    const Layout *sums = plan->values[product->dot].home;
+    int rows = sums->rank - 2;
     Factor factor = {dot->operands[side], 1 - side};
-    if (ir_inst(plan->tiles, factor.source)->op == OP_PERMUTE)
-        factor = (Factor){ir_inst(plan->tiles, factor.source)->operands[0], side};
+    if (given->op == OP_PERMUTE && (!rows || !given->list[0])) factor = (Factor){given->operands[0], side};
     const Inst *source = ir_inst(plan->tiles, factor.source);
     const Placement *placement = &plan->values[factor.source];
-    const AxisLayout *outer = &plan->values[product->dot].home->axes[side];
-    int size = (int)ll_dtype_size(product->dtype), depth = source->type->shape[factor.depth_axis];
+    const AxisLayout *outer = &sums->axes[rows + side];
+    int size = (int)ll_dtype_size(product->dtype), depth = source->type->shape[rows + factor.depth_axis];
     /* Only two-byte elements can be transposed as they are read. */
-    factor.inner = size == 2 ? innermost_axis(placement) : factor.depth_axis;
+    factor.inner = size == 2 ? innermost_axis(placement, rows) : factor.depth_axis;
     factor.padded[factor.depth_axis] = round_up(depth, DEPTH_STEP_BYTES / size);
-    factor.padded[1 - factor.depth_axis] = outer->slots << __builtin_popcount(axis_thread_mask(outer));
-    Layout fragments = fragment_layout(1, depth);
-    factor.in_registers = !side && size == 2 && factor.depth_axis == 1 && factor.padded[1] == depth &&
+    factor.padded[1 - factor.depth_axis] = axis_padded_extent(outer);
+    factor.matrices = rows ? axis_padded_extent(&sums->axes[0]) : 1;
+    Layout fragments = fragment_layout(source->type);
+    factor.in_registers = !side && !rows && size == 2 && factor.depth_axis == 1 && factor.padded[1] == depth &&
                           placement->in_registers && axis_equal(&placement->home->axes[0], outer) &&
                           axis_equal(&placement->home->axes[1], &fragments.axes[1]);
     factor.hoisted = !factor.in_registers && placement->kept && source->region != dot->region;
@@ -122,8 +132,17 @@ void plan_factors(Plan *plan) {
         for (int side = 0; side < 2; side++) product->factors[side] = plan_factor(plan, product, side);
 }
 
-size_t factor_bytes(const Product *product, const Factor *factor) {
-    int32_t row_bytes =
-        round_up(factor->padded[factor->inner] * (int32_t)ll_dtype_size(product->dtype), PANEL_ROW_BYTES);
-    return factor->in_registers ? 0 : (size_t)row_bytes * (size_t)factor->padded[1 - factor->inner];
+Panels factor_panels(const Product *product, const Factor *factor) {
+    return (Panels){factor->inner, factor->padded[1 - factor->inner],
+                    factor->padded[factor->inner] * (int32_t)ll_dtype_size(product->dtype), factor->matrices};
 }
+
+int panel_width(Panels panels) {
+    return panels.row_bytes <= 32 ? 32 : panels.row_bytes <= 64 ? 64 : WIDEST_PANEL_BYTES;
+}
+
+int32_t matrix_bytes(Panels panels) {
+    return round_up(round_up(panels.row_bytes, panel_width(panels)) * panels.rows, 8 * panel_width(panels));
+}
+
+size_t panels_bytes(Panels panels) { return (size_t)matrix_bytes(panels) * (size_t)panels.matrices; }

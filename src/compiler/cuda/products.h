@@ -3,17 +3,28 @@
 
 #include "compiler/cuda/plan.h"
 
-/* One instruction takes this much of the depth, whatever the type. Shared memory holds a factor as panels of rows. */
-enum { DEPTH_STEP_BYTES = 32, PANEL_ROW_BYTES = 128, PANEL_ALIGNMENT = 1024 };
+/* One instruction takes this much of the depth, whatever the type. */
+enum { DEPTH_STEP_BYTES = 32, WIDEST_PANEL_BYTES = 128, PANEL_ALIGNMENT = 1024 };
+
+/* A matrix in shared memory as tensor cores want it: cut into panels, each with a piece of every row. */
+typedef struct {
+    int inner; /* the axis that a row runs along */
+    int32_t rows, row_bytes;
+    int32_t matrices; /* of a batch, one after the other */
+} Panels;
+
+/* The bytes of a row in one panel: 32, 64 or 128. */
+int panel_width(Panels panels);
+int32_t matrix_bytes(Panels panels);
+size_t panels_bytes(Panels panels);
 
 typedef struct {
-    Value source; /* the factor, before any transposition */
-    int depth_axis, inner;
-    int32_t padded[2];
+    Value source;          /* the factor, before any transposition */
+    int depth_axis, inner; /* of its matrices */
+    int32_t padded[2], matrices;
     bool in_registers; /* it already lies as the instruction wants it */
     bool hoisted;      /* it is staged where it is made, outside the product's region */
-    bool streamed;     /* it is a load that a pipeline copies straight to shared memory */
-    int map;           /* its number from 1, if the copy engine can do that, in trips where the tile is regular */
+    bool streamed;     /* it is read where a pipeline copied it */
 } Factor;
 
 typedef struct Product {
@@ -26,11 +37,23 @@ typedef struct Product {
     struct Product *next;
 } Product;
 
-/* A loop whose streamed loads are issued some trips ahead, by a second copy of the code that they depend on. */
+/* A load that a pipeline copies straight to a ring of stages in shared memory. */
+typedef struct Stream {
+    Value load;
+    Panels panels; /* with no rows if a stage is an ordinary buffer */
+    size_t stage_bytes;
+    Layout layout; /* of the threads that copy it */
+    int width;     /* the elements of one copy */
+    int map;       /* its number from 1, if the copy engine can bring it, in trips where the tile is regular */
+    struct Stream *next;
+} Stream;
+
+/* A loop whose streams are issued some trips ahead, by a second copy of the code that they depend on. */
 typedef struct Pipeline {
+    Stream *streams;
     int stages, ahead;
     Value feeding_dot; /* the copies are issued while it runs; if 0, before the trip's products */
-    bool in_bulk;      /* some factor has a map */
+    bool in_bulk;      /* some stream has a map */
     bool *copied;      /* by value */
 } Pipeline;
 
@@ -43,4 +66,8 @@ bool plan_product(Plan *plan, Value dot, Layout *layout);
 /* Once all layouts are known. */
 void plan_factors(Plan *plan);
 void plan_pipelines(Plan *plan);
-size_t factor_bytes(const Product *product, const Factor *factor);
+/* From the last product of a loop's own body to the first. Null starts and ends it. */
+Product *next_in_loop(const Plan *plan, Value loop, Product *product);
+#define FOR_EACH_PRODUCT(product, plan, loop)                                                                          \
+    for (Product *product = NULL; (product = next_in_loop(plan, loop, product));)
+Panels factor_panels(const Product *product, const Factor *factor);

@@ -13,7 +13,7 @@ static Value precedes(Lowering *lowering, Value left, Value right) {
                      both_true(lowering, is_nan(code, right), ir_not(code, is_nan(code, left))));
 }
 
-void cuda_lower_sort(Lowering *lowering, Value value) {
+void cuda_sort_in_memory(Lowering *lowering, Value value) {
     const Inst *inst = ir_inst(lowering->tiles, value);
     Function *code = lowering->code;
     Value outside = code->region, yes = ir_bool(code, true), one = ir_i32(code, 1);

@@ -49,16 +49,32 @@ static Value held_slot(Lowering *lowering, const Layout *home, int inner, const 
     return flat_slot(lowering, home, slots, inner);
 }
 
+static size_t alignment_of(const Type *type) { return type->rank > 1 ? BANK_ROW_BYTES : VECTOR_BYTES; }
+
+size_t tile_bytes(const Type *type) {
+    size_t unit = alignment_of(type);
+    return ((size_t)type->count * (size_t)type_size(type) + unit - 1) / unit * unit;
+}
+
 Buffer *new_tile_buffer(Lowering *lowering, const Type *type) {
     Buffer *buffer = ARENA_NEW(lowering->arena, Buffer, 1);
-    size_t bytes = (size_t)type->count * (size_t)type_size(type), unit = type->rank > 1 ? BANK_ROW_BYTES : VECTOR_BYTES;
     *buffer = (Buffer){SAY(lowering, "m%d", ++lowering->name_count),
                        type,
-                       (bytes + unit - 1) / unit * unit,
-                       unit,
+                       tile_bytes(type),
+                       alignment_of(type),
                        type->rank - 1,
                        .older = lowering->buffers};
     return lowering->buffers = buffer;
+}
+
+Buffer *new_panel_buffer(Lowering *lowering, const Type *type, Panels panels) {
+    Buffer *buffer = new_tile_buffer(lowering, type);
+    buffer->bytes = panels_bytes(panels);
+    buffer->alignment = PANEL_ALIGNMENT;
+    buffer->inner = type->rank - 2 + panels.inner;
+    buffer->panels = panels;
+    buffer->needs_shared = true;
+    return buffer;
 }
 
 Buffer *new_flat_buffer(Lowering *lowering, const Type *element, int64_t count) {
@@ -66,21 +82,23 @@ Buffer *new_flat_buffer(Lowering *lowering, const Type *element, int64_t count) 
         lowering, ir_type(lowering->code, element->dtype, element->pointer_depth, 1, &(int32_t){(int32_t)count}));
 }
 
-/* As tensor cores want it: panels of 128-byte rows, whose 16-byte pieces are permuted by the row's number. */
+/* The 16-byte pieces of a panel's row are permuted by the number of the 128 bytes that it lies in. The place within a
+ * piece is added last, so that neighbouring accesses can merge. */
 static Value panel_offset(Lowering *lowering, const Buffer *buffer, const Value *index) {
-    Value row = index[1 - buffer->inner],
+    int width = panel_width(buffer->panels);
+    Value row = index[buffer->type->rank - 1 - buffer->panels.inner],
           byte = with_constant(lowering, OP_MUL, index[buffer->inner], type_size(buffer->type));
-    Value turn = with_constant(lowering, OP_MUL, with_constant(lowering, OP_AND, row, 7), VECTOR_BYTES);
-    Value offset = ir_binary(lowering->code, OP_XOR, with_constant(lowering, OP_AND, byte, PANEL_ROW_BYTES - 1), turn);
-    offset = times_plus(lowering, row, PANEL_ROW_BYTES, offset);
-    offset = times_plus(lowering, with_constant(lowering, OP_AND, byte, -PANEL_ROW_BYTES), buffer->panel_rows, offset);
-    return buffer->shift ? ir_binary(lowering->code, OP_ADD, offset, buffer->shift) : offset;
+    Value turn = with_constant(lowering, OP_MUL, with_constant(lowering, OP_AND, row, 7), width / 8);
+    Value offset = with_constant(lowering, OP_AND, ir_binary(lowering->code, OP_XOR, byte, turn), width - VECTOR_BYTES);
+    offset = times_plus(lowering, row, width, offset);
+    offset = times_plus(lowering, with_constant(lowering, OP_AND, byte, -width), buffer->panels.rows, offset);
+    if (buffer->type->rank == 3) offset = times_plus(lowering, index[0], matrix_bytes(buffer->panels), offset);
+    return ir_binary(lowering->code, OP_ADD, offset, with_constant(lowering, OP_AND, byte, VECTOR_BYTES - 1));
 }
 
 /* Row-major, but the 16-byte pieces of each row trade places, so that reading down a column, by ones or by runs, meets
  * different banks. */
-static Value swizzled_offset(Lowering *lowering, const Buffer *buffer, const Value *index) {
-    if (buffer->panel_rows) return panel_offset(lowering, buffer, index);
+static Value row_major_offset(Lowering *lowering, const Buffer *buffer, const Value *index) {
     const Type *type = buffer->type;
     Function *code = lowering->code;
     Value offset = with_constant(lowering, OP_MUL, flat_index(lowering->code, type, index), type_size(type));
@@ -90,12 +108,18 @@ static Value swizzled_offset(Lowering *lowering, const Buffer *buffer, const Val
     if (row % BANK_ROW_BYTES == 0) { /* kept apart, so that most of an unrolled access's offset is a constant */
         line = flat_index(code, ir_without_axis(code, type, type->rank - 1), index);
         offset = with_constant(lowering, OP_MUL, index[type->rank - 1], type_size(type));
-        start = times_plus(lowering, line, row, with_constant(lowering, OP_AND, offset, -BANK_ROW_BYTES));
-        offset = with_constant(lowering, OP_AND, offset, BANK_ROW_BYTES - 1);
+        start =
+            times_plus(lowering, line, row, with_constant(lowering, OP_AND, offset, ~(BANK_ROW_BYTES - VECTOR_BYTES)));
+        offset = with_constant(lowering, OP_AND, offset, BANK_ROW_BYTES - VECTOR_BYTES);
     }
     Value turn = ir_binary(code, OP_XOR, line, with_constant(lowering, OP_SHR, line, 3));
     turn = with_constant(lowering, OP_MUL, with_constant(lowering, OP_AND, turn, 7), VECTOR_BYTES);
     return ir_binary(code, OP_ADD, start, ir_binary(code, OP_XOR, offset, turn));
+}
+
+static Value swizzled_offset(Lowering *lowering, const Buffer *buffer, const Value *index) {
+    Value offset = (buffer->panels.rows ? panel_offset : row_major_offset)(lowering, buffer, index);
+    return buffer->shift ? ir_binary(lowering->code, OP_ADD, offset, buffer->shift) : offset;
 }
 
 /* How many lanes of the sweep's run lie together in the buffer, aligned. */
@@ -108,20 +132,27 @@ static int lanes_together(const Lowering *lowering, const Buffer *buffer, const 
         if (axis != buffer->inner && index[axis] > sweep->lane && !ir_is_constant(lowering->code, index[axis], 0))
             return 1;
     int lanes = VECTOR_BYTES / type_size(type) < sweep->width ? VECTOR_BYTES / type_size(type) : sweep->width;
-    bool one_row = type->shape[buffer->inner] == type->count && !buffer->panel_rows;
+    bool one_row = type->shape[buffer->inner] == type->count && !buffer->panels.rows;
     return type->shape[buffer->inner] % lanes && !one_row ? 1 : lanes;
+}
+
+/* Of the first of the lanes that lie together with the current one. */
+static Value piece_offset(Lowering *lowering, const Buffer *buffer, const Value *index, int lanes) {
+    if (lanes == 1) return swizzled_offset(lowering, buffer, index);
+    Value start[IR_MAX_RANK] = {0};
+    for (int axis = 0; axis < buffer->type->rank; axis++) start[axis] = index[axis];
+    start[buffer->inner] = ir_binary(lowering->code, OP_ADD, lowering->sweep->run_index,
+                                     with_constant(lowering, OP_AND, lowering->sweep->lane, -lanes));
+    return swizzled_offset(lowering, buffer, start);
 }
 
 /* Where lanes lie together, the offset shows it, so that their accesses can merge. */
 Value buffer_offset(Lowering *lowering, const Buffer *buffer, const Value *index) {
     int lanes = lanes_together(lowering, buffer, index);
-    if (lanes == 1) return swizzled_offset(lowering, buffer, index);
-    Value start[IR_MAX_RANK] = {0}, lane = lowering->sweep->lane;
-    for (int axis = 0; axis < buffer->type->rank; axis++) start[axis] = index[axis];
-    start[buffer->inner] =
-        ir_binary(lowering->code, OP_ADD, lowering->sweep->run_index, with_constant(lowering, OP_AND, lane, -lanes));
-    return times_plus(lowering, with_constant(lowering, OP_AND, lane, lanes - 1), type_size(buffer->type),
-                      swizzled_offset(lowering, buffer, start));
+    Value offset = piece_offset(lowering, buffer, index, lanes);
+    if (lanes == 1) return offset;
+    return times_plus(lowering, with_constant(lowering, OP_AND, lowering->sweep->lane, lanes - 1),
+                      type_size(buffer->type), offset);
 }
 
 static const char *place_in(Lowering *lowering, const Buffer *buffer) {
@@ -130,9 +161,14 @@ static const char *place_in(Lowering *lowering, const Buffer *buffer) {
 
 Value buffer_get(Lowering *lowering, Buffer *buffer, const Value *index) {
     note_access(lowering, buffer, false);
-    Value offset = buffer_offset(lowering, buffer, index);
+    const Type *type = ir_element_type(lowering->code, buffer->type);
+    /* NVRTC merges the reads of wider elements, and not those of bytes. */
+    int lanes = lanes_together(lowering, buffer, index), words = type_size(type) == 1 ? lanes / 4 : 0;
+    Value offset = words ? piece_offset(lowering, buffer, index, lanes) : buffer_offset(lowering, buffer, index);
     offset = ir_select(lowering->code, sweep_valid(lowering), offset, ir_i32(lowering->code, 0));
-    return TARGET_READ(lowering, ir_element_type(lowering->code, buffer->type), place_in(lowering, buffer), offset);
+    if (!words) return TARGET_READ(lowering, type, place_in(lowering, buffer), offset);
+    return TARGET_READ(lowering, type, SAY(lowering, "get_byte<%d>(%s + $0, $1)", words, buffer->name), offset,
+                       with_constant(lowering, OP_AND, lowering->sweep->lane, lanes - 1));
 }
 
 static const char *guarded(Lowering *lowering, Value condition, const char *text) {

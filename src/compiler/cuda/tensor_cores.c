@@ -1,14 +1,15 @@
 /* Issues a product's tensor core instructions: wgmma, where four warps read their factors from shared memory, or mma,
  * where one warp brings them to registers first. Both keep a thread's sums as an upper and a lower row. */
-#include <inttypes.h>
-#include <string.h>
-
 #include "compiler/cuda/lowering.h"
+
+enum { MAX_UNROLLED_INSTRUCTIONS = 64 };
 
 typedef struct {
     Lowering *lowering;
     const Product *product;
     const Layout *layout;
+    const AxisLayout *matrix; /* its rows and columns */
+    Value member;             /* of a batch */
     const Array *sums, *left; /* the left factor, if it is in registers */
     int depth_steps, step_length;
 } Issue;
@@ -23,13 +24,19 @@ static const char *shape_of(const Issue *issue, bool transposed[2]) {
                issue->product->dtype, transposed[0], transposed[1]);
 }
 
+static const char *factor_type(ll_dtype dtype) {
+    static const char *const own_names[LL_DTYPE_COUNT] = {
+        [LL_I8] = "s8", [LL_F32] = "tf32", [LL_F8E4M3] = "e4m3", [LL_F8E5M2] = "e5m2"};
+    return own_names[dtype] ? own_names[dtype] : ll_dtype_name(dtype);
+}
+
 static void define_instruction(const Issue *issue) {
     Lowering *lowering = issue->lowering;
     const Product *product = issue->product;
     bool transposed[2], by_group = product->width, exact = product->dtype == LL_I8,
                         by_registers = !by_group || issue->left;
     int columns = by_group ? product->width : 8, next = columns / 2;
-    const char *type = exact ? "s8" : product->dtype == LL_F32 ? "tf32" : ll_dtype_name(product->dtype);
+    const char *type = factor_type(product->dtype);
     const char *sum = exact ? "s32" : "f32", *shape = shape_of(issue, transposed);
     Text sums = {lowering->arena}, bound = {lowering->arena}, line = {lowering->arena};
     for (int index = 0; index < next; index++) {
@@ -61,8 +68,7 @@ static void define_instruction(const Issue *issue) {
                 by_registers ? "\"r\"(a_upper[0]), \"r\"(a_lower[0]), \"r\"(a_upper[1]), \"r\"(a_lower[1])"
                              : "\"l\"(a)",
                 by_group ? "\"l\"(b)" : "\"r\"(b[0]), \"r\"(b[1])");
-    if (!strstr(text_string(&lowering->definitions), text_string(&line)))
-        text_printf(&lowering->definitions, "%s", text_string(&line));
+    define_once(lowering, text_string(&line));
 }
 
 static const Array *pack_left(Lowering *lowering, const Product *product) {
@@ -79,15 +85,15 @@ static const Array *pack_left(Lowering *lowering, const Product *product) {
 
 /* Where a factor's element is, by its row or column of the result and its depth. */
 static Value staged_at(const Issue *issue, int side, Value outer, Value depth) {
-    Value index[2] = {outer, outer};
-    index[issue->product->factors[side].depth_axis] = depth;
-    return buffer_offset(issue->lowering, *stage_of(issue->lowering, issue->product, side), index);
+    Value index[3] = {issue->member, outer, outer};
+    index[1 + issue->product->factors[side].depth_axis] = depth;
+    return buffer_offset(issue->lowering, *stage_of(issue->lowering, issue->product, side),
+                         index + 3 - issue->layout->rank);
 }
 
 /* The first row or column of the piece, `unit` long, in which one of this thread's slots lies. */
 static Value piece_start(const Issue *issue, int side, Value slot, int unit) {
-    return with_constant(issue->lowering, OP_AND, index_of_slot(issue->lowering, &issue->layout->axes[side], slot),
-                         -unit);
+    return with_constant(issue->lowering, OP_AND, index_of_slot(issue->lowering, &issue->matrix[side], slot), -unit);
 }
 
 /* Descriptors live in uniform registers. As a fixed one plus a constant they cost nothing between two instructions. */
@@ -103,8 +109,8 @@ static Value descriptor(const Issue *issue, int side, Value slot, Value depth) {
     lowering->thread = thread;
     bool spans_panels = stage->inner != issue->product->factors[side].depth_axis;
     return TARGET_READ(lowering, scalar_type(lowering, LL_U64),
-                       SAY(lowering, "describe_panels(%s + $0, %d, $1)", stage->name,
-                           spans_panels ? stage->panel_rows * PANEL_ROW_BYTES : 0),
+                       SAY(lowering, "describe_panels<%d>(%s + $0, %d, $1)", panel_width(stage->panels), stage->name,
+                           spans_panels ? stage->panels.rows * panel_width(stage->panels) : 0),
                        start, further);
 }
 
@@ -126,13 +132,18 @@ static const Array *load_fragment(const Issue *issue, int side, Value slot, Valu
     return fragment;
 }
 
-static void issue_all(const Issue *issue) {
+static void issue_all(Issue *issue) {
     Lowering *lowering = issue->lowering;
-    int width = issue->product->width, column_slots = issue->layout->axes[1].slots, each = width ? width / 4 : 2;
+    int width = issue->product->width, column_slots = issue->matrix[1].slots, each = width ? width / 4 : 2;
     Value region = lowering->code->region, zero = ir_i32(lowering->code, 0);
-    Value step = open_repeat(lowering, issue->depth_steps, width || issue->left ? 0 : 2);
+    bool few = layout_slots(issue->layout) / 4 * issue->depth_steps <= MAX_UNROLLED_INSTRUCTIONS;
+    Value step = open_repeat(lowering, issue->depth_steps, width || issue->left || few ? 0 : 2), member = zero;
+    if (issue->layout->rank == 3) {
+        member = open_repeat(lowering, issue->layout->axes[0].slots, 0);
+        issue->member = index_of_slot(lowering, &issue->layout->axes[0], member);
+    }
     Value depth = with_constant(lowering, OP_MUL, step, issue->step_length), left_at = zero, right_at = zero;
-    Value row = with_constant(lowering, OP_MUL, open_repeat(lowering, issue->layout->axes[0].slots / 2, 0), 2);
+    Value row = with_constant(lowering, OP_MUL, open_repeat(lowering, issue->matrix[0].slots / 2, 0), 2);
     const char *left = NULL, *right = NULL;
     if (issue->left) {
         left = SAY(lowering, "%s + $1, %s + $1 + %d", issue->left->name, issue->left->name, 2 * issue->depth_steps);
@@ -152,7 +163,8 @@ static void issue_all(const Issue *issue) {
     TARGET_DO(lowering,
               SAY(lowering, "%s(%s{}, %s + $0, %s + $0 + %d, %s, %s)", width ? "wgmma" : "mma",
                   shape_of(issue, transposed), sums, sums, column_slots, left, right),
-              times_plus(lowering, row, column_slots, column), left_at, right_at);
+              times_plus(lowering, times_plus(lowering, member, issue->matrix[0].slots, row), column_slots, column),
+              left_at, right_at);
     close_to(lowering, region);
 }
 
@@ -178,6 +190,7 @@ static void read_stages(Lowering *lowering, const Product *product) {
 void cuda_lower_tensor_product(Lowering *lowering, const Product *product) {
     const Factor *left = &product->factors[0];
     Issue issue = {lowering, product, lowering->plan->values[product->dot].home};
+    issue.matrix = &issue.layout->axes[issue.layout->rank - 2];
     issue.step_length = DEPTH_STEP_BYTES / (int)ll_dtype_size(product->dtype);
     issue.depth_steps = left->padded[left->depth_axis] / issue.step_length;
     for (int side = 0; side < 2; side++) {

@@ -47,6 +47,7 @@ typedef struct {
 typedef struct {
     Arena arena;
     const Type *types;
+    bool target_casts_fp8; /* the standard kinds, from and to f32 and to f16 */
     ll_error *error;
     jmp_buf guard;
 } Context;

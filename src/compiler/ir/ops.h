@@ -14,7 +14,7 @@ enum {
 
 enum { ANY_COUNT = -1 };
 
-/* Immediates: n a number, k a constant, o an operation, m a maths function, a an atomic kind, f a flag that is left
+/* Immediates: n a number, k a constant, o an operation, m a maths function, a an atomic kind, f flags that are left
  * out when 0; then l a list of axes and s a string. Typing is strict: nothing is promoted or broadcast implicitly.
  * Integers wrap. */
 // clang-format off
@@ -63,12 +63,12 @@ enum { ANY_COUNT = -1 };
     /* Memory. A lane whose mask is false touches none. Pointers to bool are not accessed: bitcast them to i8. */ \
     X(LOAD,         "load",         3,         "n",  ELEMENTWISE | TYPED)     /* pointer, mask, other; 1 if volatile */ \
     X(STORE,        "store",        3,         "",   ELEMENTWISE | EFFECT | WRITES)         /* pointer, mask, value */ \
-    X(ATOMIC,       "atomic",       3,         "af", ELEMENTWISE | EFFECT | WRITES | TYPED) /* pointer, mask, value; gives the old value, or 0; 1 if other processes take part */ \
+    X(ATOMIC,       "atomic",       3,         "af", ELEMENTWISE | EFFECT | WRITES | TYPED) /* pointer, mask, value; gives the old value, or 0; flags */ \
     X(CAS,          "cas",          3,         "",   ELEMENTWISE | EFFECT | WRITES | TYPED) /* pointer, expected, value */ \
     X(BARRIER,      "barrier",      0,         "",   EFFECT | WRITES) \
     /* Whole tiles */ \
     X(REDUCE,       "reduce",       1,         "on", PURE | TYPED)            /* by add, mul, and, or, xor or a min or max, along an axis, which goes */ \
-    X(DOT,          "dot",          3,         "n",  PURE | TYPED)            /* a, b, c: a @ b + c, rank 2 or 3; a and b of one type; 1 if tf32 will do */ \
+    X(DOT,          "dot",          3,         "n",  PURE | TYPED)            /* a, b, c: a @ b + c, rank 2 or 3; a and b of one type; 1 if tf32, or fp8's short sums, will do */ \
     X(SORT,         "sort",         1,         "nn", PURE | TYPED)            /* axis; 1 if descending. NaN is largest. */ \
     X(HISTOGRAM,    "histogram",    2,         "",   PURE | TYPED)            /* i32 values, mask: i32[bins]; a value out of range is dropped */ \
     /* With the user's function. The region holds pure scalar code, variables and control flow; it reads `argument` \
@@ -133,6 +133,7 @@ typedef enum { IR_OPS(AS_OP) OP_COUNT } Op;
 typedef enum { IR_MATH(AS_MATH) MATH_COUNT } Math;
 #define AS_ATOMIC(id, name) ATOMIC_##id,
 typedef enum { IR_ATOMICS(AS_ATOMIC) ATOMIC_COUNT } AtomicKind;
+enum { AMONG_PROCESSES = 1, RELAXED = 2 }; /* an atomic's flags */
 
 typedef struct {
     const char *text;

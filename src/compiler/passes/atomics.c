@@ -3,7 +3,8 @@
 
 /* An exchange keeps the order of its lanes, and other processes know nothing of our locks. */
 bool is_lockable(const Inst *inst) {
-    return inst->op == OP_ATOMIC && inst->type->rank && inst->imm[0] != ATOMIC_XCHG && !inst->imm[1];
+    return inst->op == OP_ATOMIC && inst->type->rank && inst->imm[0] != ATOMIC_XCHG &&
+           !(inst->imm[1] & AMONG_PROCESSES);
 }
 
 static bool is_pointer(const Function *function, Value value) {

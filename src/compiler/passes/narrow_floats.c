@@ -68,17 +68,23 @@ static Value round_to_odd(Function *function, Value value) {
     return ir_bitcast(function, ir_binary(function, OP_OR, ir_bitcast(function, cut, LL_U32), inexact), LL_F32);
 }
 
+static bool needs_arithmetic(const Function *function, ll_dtype narrow) {
+    return ll_dtype_size(narrow) == 1 && !(function->context->target_casts_fp8 && is_standard_fp8(narrow));
+}
+
 Value cast_through_f32(Function *function, Value value, ll_dtype to) {
     const Type *from = ir_type_of(function, value);
     if (from->dtype == to) return value;
     if (type_is_narrow_float(from)) {
-        Value wide = type_size(from) == 1 ? fp8_to_f32(function, value, from->dtype) : ir_cast(function, value, LL_F32);
+        Value wide = needs_arithmetic(function, from->dtype)
+                         ? fp8_to_f32(function, value, from->dtype)
+                         : ir_cast(function, value, type_size(from) == 1 && to == LL_F16 ? to : LL_F32);
         return cast_through_f32(function, wide, to);
     }
     size_t size = ll_dtype_size(to);
     if (ll_dtype_is_float(to) && size < 4) {
         Value single = from->dtype == LL_F64 ? round_to_odd(function, value) : ir_cast(function, value, LL_F32);
-        return size == 1 ? f32_to_fp8(function, single, to) : ir_cast(function, single, to);
+        return needs_arithmetic(function, to) ? f32_to_fp8(function, single, to) : ir_cast(function, single, to);
     }
     if (type_is_float(from) && !ll_dtype_is_float(to) && to != LL_BOOL && size < 8)
         value = ir_cast(function, value, to == LL_U32 ? LL_I64 : LL_I32);

@@ -12,9 +12,10 @@ Function *remove_dead_values(const Function *function);
 Function *simplify_variables(const Function *function);
 
 /* Afterwards f16, bf16 and fp8 appear only in constants, parameters, variables, views, memory operations, select,
- * bitcast, the operands of dot, the tiles of a fold or scan, and casts of the two half types from and to f32. There is
- * no cast_rtz, and a float is cast only to bool, a float, i32, i64 or u64. */
+ * bitcast, the operands of dot, the tiles of a fold or scan, and casts of the two half types from and to f32 (and those
+ * of `target_casts_fp8`). There is no cast_rtz, and a float is cast only to bool, a float, i32, i64 or u64. */
 Function *widen_narrow_floats(const Function *function);
+static inline bool is_standard_fp8(ll_dtype dtype) { return dtype == LL_F8E4M3 || dtype == LL_F8E5M2; }
 /* A cast that keeps to those rules. */
 Value cast_through_f32(Function *function, Value value, ll_dtype to);
 

@@ -87,9 +87,9 @@ EXPORTED int cuFuncSetAttribute(Kernel *kernel, int attribute, int bytes) {
 EXPORTED int cuTensorMapEncodeTiled(EmulatedMap *map, int dtype, uint32_t rank, uint64_t address, const uint64_t *shape,
                                     const uint64_t *strides, const uint32_t *box, const uint32_t *steps, int interleave,
                                     int swizzle) {
-    enum { UINT32 = 2, SWIZZLE_128 = 3 };
-    if ((uintptr_t)map % 64 || dtype != UINT32 || rank != 4 || address % 16 || interleave || swizzle != SWIZZLE_128 ||
-        box[0] != 32)
+    enum { UINT32 = 2, SWIZZLE_32 = 1, SWIZZLE_128 = 3 };
+    if ((uintptr_t)map % 64 || dtype != UINT32 || rank != 4 || address % 16 || interleave || swizzle < SWIZZLE_32 ||
+        swizzle > SWIZZLE_128 || box[0] != 4U << swizzle)
         return INVALID;
     map->address = address;
     for (int axis = 0; axis < 4; axis++) {

@@ -18,7 +18,7 @@ template <class Work, int CAPACITY> struct Queue {
             for (; done != group_ends[awaited % 16]; done++) items[done % CAPACITY].run();
     }
     static Queue &mine() {
-        static Queue queues[256];
+        static Queue queues[1024];
         return queues[threadIdx.x];
     }
 };
@@ -31,12 +31,20 @@ template <class Work, int CAPACITY> struct Queue {
 struct Copy {
     u8 *to;
     i64 from;
-    u32 live;
-    void run() const { *(uint4 *)to = live ? *(const uint4 *)from : uint4{}; }
+    u32 live, size;
+    void run() const {
+        if ((u64)to % size) emulated_fault("a misaligned copy");
+        __builtin_memset(to, 0, size);
+        move_if(live, to, (const void *)from, from, size);
+    }
 };
 
 #define COPIES Queue<Copy, 256>::mine()
-#define copy_async(to, from, live) (*(uint4 *)(to) = uint4{~0U, ~0U, ~0U, ~0U}, COPIES.add({to, from, live}))
+template <int SIZE, class Work = Copy> static void copy_element(u8 *to, i64 from, u32 live) {
+    __builtin_memset(to, 0xff, SIZE);
+    Queue<Work, 256>::mine().add({to, from, live, SIZE});
+}
+#define copy_async copy_element<16>
 #define commit_copies() COPIES.commit()
 template <int LEFT, class Work = Copy> static void await_copies() { Queue<Work, 256>::mine().await(LEFT); }
 
@@ -71,9 +79,9 @@ static inline void announce_bytes(u8 *at, u32 bytes) {
 template <class Map> static void copy_tile(u8 *to, const Map &encoded, int position, u8 *at) {
     const EmulatedMap &map = *(const EmulatedMap *)&encoded;
     Arrival &arrival = Arrival::at(at);
-    if ((u64)to % 1024 || (u64)position >= map.shape[3]) emulated_fault("a bad bulk copy");
-    __builtin_memset(to, 0xff, 128 * map.box[1] * map.box[2]);
-    arrival.missing_bytes -= 128 * map.box[1] * map.box[2];
+    if ((u64)to % (32 * map.box[0]) || (u64)position >= map.shape[3]) emulated_fault("a bad bulk copy");
+    __builtin_memset(to, 0xff, 4 * map.box[0] * map.box[1] * map.box[2]);
+    arrival.missing_bytes -= 4 * map.box[0] * map.box[1] * map.box[2];
     arrival.copies[arrival.count++] = {to, map, position};
 }
 
@@ -83,11 +91,12 @@ static inline void await_arrival(u8 *at, u32 phase) {
     if (!arrival.announced || arrival.missing_bytes) emulated_fault("a wait for bytes that never come");
     for (u32 index = 0; index < arrival.count; index++) {
         const auto &[to, map, position] = arrival.copies[index];
-        for (u32 piece = 0; piece < 8 * map.box[1] * map.box[2]; piece++) {
-            u32 line = piece / 8;
+        u32 pieces = map.box[0] / 4; /* of a row */
+        for (u32 piece = 0; piece < pieces * map.box[1] * map.box[2]; piece++) {
+            u32 line = piece / pieces;
             u64 from = map.address + position * map.strides[3] + line / map.box[1] * map.strides[2] +
-                       line % map.box[1] * map.strides[1] + piece % 8 * 16;
-            ((uint4 *)to)[piece ^ line % 8] = *(const uint4 *)from;
+                       line % map.box[1] * map.strides[1] + piece % pieces * 16;
+            ((uint4 *)to)[piece ^ piece / 8 % pieces] = *(const uint4 *)from;
         }
     }
     arrival.count = arrival.announced = 0;
@@ -112,11 +121,12 @@ template <int COUNT, bool TRANSPOSED> static void load_matrices(const u8 *at, u3
 #define load_transposed_matrices_x4 load_matrices<4, true>
 
 /* By the numbers of ll_dtype. */
-enum { KIND_I8 = 1, KIND_F16 = 9, KIND_BF16 = 10, KIND_TF32 = 11 };
-static constexpr int size_of_kind(int kind) { return kind == KIND_I8 ? 1 : kind == KIND_TF32 ? 4 : 2; }
+enum { KIND_I8 = 1, KIND_F16 = 9, KIND_BF16 = 10, KIND_TF32 = 11, KIND_E4M3 = 13, KIND_E5M2 = 14 };
+static constexpr int size_of_kind(int kind) { return kind == KIND_I8 || kind >= KIND_E4M3 ? 1 : kind == KIND_TF32 ? 4 : 2; }
 
 template <int KIND> static double number_at(const void *at) {
     if (KIND == KIND_I8) return *(const signed char *)at;
+    if (KIND >= KIND_E4M3) return f16_to_f32((KIND == KIND_E4M3 ? f8e4m3_to_f16 : f8e5m2_to_f16)(*(const u8 *)at));
     if (KIND == KIND_TF32) return reinterpreted<float>(*(const u32 *)at & ~0x1fffU);
     return KIND == KIND_F16 ? f16_to_f32(*(const u16 *)at) : widen_bf16(*(const u16 *)at);
 }
@@ -148,11 +158,12 @@ static void mma(Shape<8, KIND, 0, 0>, Sum *upper, Sum *lower, const u32 *a_upper
 static inline void read_line(u64 descriptor, bool transposed, int outer, u32 *line) {
     u32 start = (descriptor & 0x3fff) << 4, leading = (descriptor >> 16 & 0x3fff) << 4,
         stride = (descriptor >> 32 & 0x3fff) << 4;
-    if (descriptor >> 62 != 1) emulated_fault("only the 128-byte swizzle is emulated");
+    u32 width = 256 >> (descriptor >> 62);
+    if (width > 128) emulated_fault("this swizzle is not emulated");
     for (int half = 0; half < 16; half++) {
-        u32 at = start + (transposed ? outer / 64 * leading + outer % 64 * 2 + half / 8 * stride + half % 8 * 128
-                                     : outer / 8 * stride + outer % 8 * 128 + half * 2);
-        ((u16 *)line)[half] = *(const u16 *)(shared + (at ^ (at >> 7 & 7) << 4));
+        u32 at = start + (transposed ? 2 * outer / width * leading + 2 * outer % width + half / 8 * stride + half % 8 * width
+                                     : outer / 8 * stride + outer % 8 * width + half * 2);
+        ((u16 *)line)[half] = *(const u16 *)(shared + (at ^ (at >> 7) % (width / 16) << 4));
     }
 }
 
@@ -193,4 +204,14 @@ static void wgmma(Shape<WIDTH, KIND, A_TURNED, B_TURNED>, Sum *upper, Sum *lower
     GroupProduct work = {multiply_group<WIDTH, KIND, A_TURNED, B_TURNED, Sum>, {upper, lower}, 0, b};
     for (int half = 0; half < 2; half++) gather_line(lanes + threadIdx.x % 32 / 4 * 4, 2 * half, work.rows[half]);
     PRODUCTS.add(work);
+}
+
+template <template <int...> class Shape, int WORDS, int KIND>
+static void add_words(Shape<WORDS, KIND>, i64 at, u32 live, const u32 *w) {
+    if (live && at % (4 * WORDS)) emulated_fault("a misaligned address");
+    for (int index = 0; live && index < 4 * WORDS / size_of_kind(KIND); index++) {
+        if (KIND == KIND_F16) atomic_add_f16((u16 *)at + index, ((const u16 *)w)[index]);
+        if (KIND == KIND_BF16) atomic_add_bf16((u16 *)at + index, ((const u16 *)w)[index]);
+        if (KIND == KIND_TF32) atomicAdd((float *)at + index, ((const float *)w)[index]);
+    }
 }

@@ -1,8 +1,8 @@
 #include "binding/binding.h"
 #include "binding/runtime/tuning_key.h"
-#include "runtime/c_compiler.h"
 #include "runtime/cache.h"
-#include "runtime/grid.h"
+#include "runtime/cpu/c_compiler.h"
+#include "runtime/cpu/grid.h"
 
 static PyObject *c_compiler(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
     CCompiler compiler;

@@ -181,8 +181,7 @@ Value build_yield(Builder *builder, NO_VARIANT, const ll_operand *operands) {
 static Op built_in_form(const Function *function, const Inst *fold) {
     if (fold->op != OP_FOLD || fold->operand_count != 1 || !fold->end) return OP_NONE;
     const Inst *step = ir_inst(function, ir_inst(function, fold->end - 1)->operands[0]);
-    bool is_associative = op_is(step->op, COMMUTES) && step->op != OP_EQ && step->op != OP_NE && step->op != OP_MULHI;
-    if (!is_associative || step->operands[0] == step->operands[1]) return OP_NONE;
+    if (!op_is(step->op, ASSOCIATES) || step->operands[0] == step->operands[1]) return OP_NONE;
     for (int side = 0; side < 2; side++)
         if (ir_inst(function, step->operands[side])->op != OP_ARGUMENT) return OP_NONE;
     return step->op;

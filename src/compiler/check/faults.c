@@ -123,7 +123,7 @@ static Value inherited(Pass *pass, Value value, Measure *measure) {
     const Type *type = code_type(pass, value);
     Value largest = 0;
     if (inst->op == OP_RESULT) inst = ir_inst(pass->rewrite.old, inst->operands[0]);
-    if (inst->op >= OP_BROADCAST && inst->op <= OP_TAKE) {
+    if (op_is(inst->op, VIEW)) {
         Inst view = rewrite_inst(&pass->rewrite, value);
         ((Value *)view.operands)[0] = measure(pass, inst->operands[0]);
         view.type = type;

@@ -7,8 +7,7 @@ static bool is_pointer(const Function *function, Value value) {
 
 /* Whether the pointer comes from the same memory as its first operand. */
 static bool inherits(const Function *function, const Inst *inst) {
-    bool keeps = inst->op == OP_ADDPTR || inst->op == OP_BITCAST || inst->op == OP_GET ||
-                 (inst->op >= OP_BROADCAST && inst->op <= OP_TAKE);
+    bool keeps = inst->op == OP_ADDPTR || inst->op == OP_BITCAST || inst->op == OP_GET || op_is(inst->op, VIEW);
     return keeps && is_pointer(function, inst->operands[0]);
 }
 

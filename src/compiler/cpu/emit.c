@@ -4,8 +4,8 @@
 #include "compiler/cpu/atomics.h"
 #include "compiler/cpu/cpu.h"
 #include "compiler/cpu/explain.h"
-#include "compiler/cpu/lowering.h"
-#include "compiler/cpu/routines.h"
+#include "compiler/cpu/lower/lowering.h"
+#include "compiler/cpu/routines/routines.h"
 #include "compiler/cpu/vector/loop.h"
 #include "compiler/passes/passes.h"
 

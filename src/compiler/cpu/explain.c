@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "compiler/cpu/routines.h"
+#include "compiler/cpu/routines/routines.h"
 #include "compiler/cpu/vector/loop.h"
 
 typedef struct {

@@ -62,7 +62,7 @@ static Value element_of_view(Elements *elements, const Inst *inst, const Value *
 Value element_computed(Elements *elements, Value value, const Value *index) {
     Inst inst = *ir_inst(elements->tiles, value);
     if (inst.op == OP_IOTA) return index[0];
-    if (inst.op >= OP_BROADCAST && inst.op <= OP_TAKE) return element_of_view(elements, &inst, index);
+    if (op_is(inst.op, VIEW)) return element_of_view(elements, &inst, index);
     if (!op_is(inst.op, ELEMENTWISE) && inst.operand_count)
         ir_fail(elements->scalars, LL_UNSUPPORTED, "this back end did not keep the result of '%s'",
                 op_info[inst.op].text);

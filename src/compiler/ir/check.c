@@ -59,8 +59,7 @@ static bool arithmetic_takes(Op op, const Type *type) {
 
 static void check_combiner(Checking at, const Type *type) {
     Op op = (Op)at.inst->imm[0];
-    bool associates =
-        op == OP_ADD || op == OP_MUL || (op >= OP_AND && op <= OP_XOR) || (op >= OP_MIN && op <= OP_MAX_NAN);
+    bool associates = op > OP_NONE && op < OP_COUNT && op_is(op, ASSOCIATES);
     EXPECT(associates && arithmetic_takes(op, type), "an associative operation on its operand's type");
 }
 

@@ -5,10 +5,12 @@ enum {
     PURE = 1 << 0,        /* its value depends on its operands alone, and it cannot fault */
     ELEMENTWISE = 1 << 1, /* all operands have the result's shape */
     COMMUTES = 1 << 2,
-    OPENS = 1 << 3,  /* starts a region, which `end` closes */
-    EFFECT = 1 << 4, /* stays even if its value is unused */
-    WRITES = 1 << 5, /* may change memory, or orders accesses to it */
-    TYPED = 1 << 6,  /* has a value */
+    OPENS = 1 << 3,      /* starts a region, which `end` closes */
+    EFFECT = 1 << 4,     /* stays even if its value is unused */
+    WRITES = 1 << 5,     /* may change memory, or orders accesses to it */
+    TYPED = 1 << 6,      /* has a value */
+    VIEW = 1 << 7,       /* only moves the elements of its first operand */
+    ASSOCIATES = 1 << 8, /* so a reduction may use it */
     MAP = PURE | ELEMENTWISE | TYPED,
 };
 
@@ -27,29 +29,29 @@ enum { ANY_COUNT = -1 };
     X(NUM_PROGRAMS, "num_programs", 0,         "n",  PURE | TYPED) \
     X(IOTA,         "iota",         0,         "",   PURE | TYPED)            /* i32[n]: 0 to n - 1 */ \
     /* Views */ \
-    X(BROADCAST,    "broadcast",    1,         "",   PURE | TYPED)            /* of a scalar, or of a tile of the same rank */ \
-    X(RESHAPE,      "reshape",      1,         "",   PURE | TYPED)            /* row-major; also between a scalar and one element */ \
-    X(PERMUTE,      "permute",      1,         "l",  PURE | TYPED)            /* result axis i is operand axis list[i] */ \
-    X(TAKE,         "take",         ANY_COUNT, "",   PURE | TYPED)            /* x, an i32 index an axis: x[i0[p], i1[p], ...]. Indices must be in range. */ \
+    X(BROADCAST,    "broadcast",    1,         "",   PURE | TYPED | VIEW)     /* of a scalar, or of a tile of the same rank */ \
+    X(RESHAPE,      "reshape",      1,         "",   PURE | TYPED | VIEW)     /* row-major; also between a scalar and one element */ \
+    X(PERMUTE,      "permute",      1,         "l",  PURE | TYPED | VIEW)     /* result axis i is operand axis list[i] */ \
+    X(TAKE,         "take",         ANY_COUNT, "",   PURE | TYPED | VIEW)     /* x, an i32 index an axis: x[i0[p], i1[p], ...]. Indices must be in range. */ \
     /* Arithmetic. A bool takes and, or, xor, min, max and the comparisons; a pointer, the comparisons. */ \
-    X(ADD,          "add",          2,         "",   MAP | COMMUTES) \
+    X(ADD,          "add",          2,         "",   MAP | COMMUTES | ASSOCIATES) \
     X(SUB,          "sub",          2,         "",   MAP) \
-    X(MUL,          "mul",          2,         "",   MAP | COMMUTES) \
+    X(MUL,          "mul",          2,         "",   MAP | COMMUTES | ASSOCIATES) \
     X(DIV,          "div",          2,         "",   MAP)                     /* integers truncate; x / 0 is 0 */ \
     X(REM,          "rem",          2,         "",   MAP)                     /* has the dividend's sign; for integers x % 0 is x */ \
     X(NEG,          "neg",          1,         "",   MAP) \
     X(ABS,          "abs",          1,         "",   MAP) \
     X(MULHI,        "mulhi",        2,         "",   MAP | COMMUTES)          /* the high half of the product; u32 and u64 */ \
     X(FMA,          "fma",          3,         "",   MAP)                     /* floats */ \
-    X(AND,          "and",          2,         "",   MAP | COMMUTES) \
-    X(OR,           "or",           2,         "",   MAP | COMMUTES) \
-    X(XOR,          "xor",          2,         "",   MAP | COMMUTES) \
+    X(AND,          "and",          2,         "",   MAP | COMMUTES | ASSOCIATES) \
+    X(OR,           "or",           2,         "",   MAP | COMMUTES | ASSOCIATES) \
+    X(XOR,          "xor",          2,         "",   MAP | COMMUTES | ASSOCIATES) \
     X(SHL,          "shl",          2,         "",   MAP)                     /* a count past the width, or negative, shifts all bits out */ \
     X(SHR,          "shr",          2,         "",   MAP)                     /* arithmetic for signed types */ \
-    X(MIN,          "min",          2,         "",   MAP | COMMUTES)          /* a NaN loses to a number */ \
-    X(MAX,          "max",          2,         "",   MAP | COMMUTES) \
-    X(MIN_NAN,      "min_nan",      2,         "",   MAP | COMMUTES)          /* floats; a NaN wins */ \
-    X(MAX_NAN,      "max_nan",      2,         "",   MAP | COMMUTES) \
+    X(MIN,          "min",          2,         "",   MAP | COMMUTES | ASSOCIATES) /* a NaN loses to a number */ \
+    X(MAX,          "max",          2,         "",   MAP | COMMUTES | ASSOCIATES) \
+    X(MIN_NAN,      "min_nan",      2,         "",   MAP | COMMUTES | ASSOCIATES) /* floats; a NaN wins */ \
+    X(MAX_NAN,      "max_nan",      2,         "",   MAP | COMMUTES | ASSOCIATES) \
     X(EQ,           "eq",           2,         "",   MAP | COMMUTES) \
     X(NE,           "ne",           2,         "",   MAP | COMMUTES)          /* true for NaN */ \
     X(LT,           "lt",           2,         "",   MAP) \

@@ -112,7 +112,7 @@ static Value simplify_binary(Function *function, const Inst *inst) {
 }
 
 Value ir_simplify(Function *function, const Inst *inst) {
-    if (inst->op >= OP_BROADCAST && inst->op <= OP_TAKE) return simplify_view(function, inst);
+    if (op_is(inst->op, VIEW)) return simplify_view(function, inst);
     if (inst->op == OP_IOTA && inst->type->count == 1) return ir_int(function, inst->type, 0);
     if (!op_is(inst->op, MAP)) return 0;
     Value simpler = inst->type->rank ? compute_before_broadcasting(function, inst) : ir_fold(function, inst);

@@ -3,7 +3,7 @@
 #include <sched.h>
 
 #include "fixture.h"
-#include "runtime/pool.h"
+#include "runtime/cpu/pool.h"
 
 enum { SCRATCH_BYTES = 100000, LAUNCHERS = 4 };
 

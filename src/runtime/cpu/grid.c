@@ -1,0 +1,196 @@
+#include "runtime/cpu/grid.h"
+
+#include <stdalign.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "runtime/cpu/pool.h"
+#include "runtime/cpu/scratch.h"
+#include "runtime/cpu/torch_threads.h"
+
+enum {
+    WORTH_SHARING_NS = 6000, /* below this, handing work out costs more than it saves */
+    LEAST_SHARE_NS = 2000,
+    CHUNK_NS = 4000, /* long enough to hide the cost of claiming it */
+    MOST_SLICES = 64,
+    WORTH_ORDERING_NS = 20000,  /* of one program */
+    FEW_PROGRAMS_A_THREAD = 16, /* with more, the last one to end matters little */
+    RECOUNT_NS = 100000000,
+};
+
+/* Each thread starts on the same slice at every launch, where its cache is warm, and then helps with the others. */
+typedef struct {
+    alignas(64) _Atomic int64_t next;
+    int64_t end;
+} Slice;
+
+typedef struct {
+    const CpuProgram *program;
+    const ll_launch *launch;
+    History *history; /* if there is one, a chunk is one turn of its order */
+    int64_t chunk;
+    int threads, slice_count;
+    _Atomic uint32_t failed_site;
+    alignas(64) _Atomic uint64_t busy_ns;
+    Slice slices[MOST_SLICES];
+} Job;
+
+typedef struct {
+    int count;
+    bool on_torch_team;
+} Threads;
+
+static Threads usable_threads(uint64_t now_ns) {
+    static _Thread_local struct {
+        int cores;
+        uint64_t until_ns;
+    } counted; /* affinity belongs to a thread, and both it and the quota can change */
+    if (now_ns >= counted.until_ns) {
+        counted.cores = ll_cpu_count();
+        counted.until_ns = now_ns + RECOUNT_NS;
+    }
+    int asked = torch_thread_count();
+    if (asked <= 0) return (Threads){counted.cores, false};
+    /* OMP_PROC_BIND pins the caller to one core, and the rest of its team to the others. */
+    if (torch_team_usable() && (asked <= counted.cores || torch_team_pinned())) return (Threads){asked, true};
+    return (Threads){asked < counted.cores ? asked : counted.cores, false};
+}
+
+int grid_thread_count(void) {
+    torch_threads_find();
+    return usable_threads(monotonic_ns()).count;
+}
+
+static int64_t clamp(int64_t value, int64_t least, int64_t most) {
+    value = value < most ? value : most;
+    return value > least ? value : least;
+}
+
+static void *fresh_scratch(const CpuProgram *program) {
+    void *scratch = thread_scratch(program->scratch_bytes);
+    return scratch && program->zeroed_bytes ? memset(scratch, 0, program->zeroed_bytes) : scratch;
+}
+
+static bool run_chunk(Job *job, Slice *slice, void *scratch) {
+    if (atomic_load_explicit(&job->failed_site, memory_order_relaxed)) return false;
+    if (atomic_load_explicit(&slice->next, memory_order_relaxed) >= slice->end) return false;
+    int64_t first = atomic_fetch_add_explicit(&slice->next, job->chunk, memory_order_relaxed);
+    if (first >= slice->end) return false;
+    int64_t end = first + job->chunk < slice->end ? first + job->chunk : slice->end;
+    int64_t moved = job->history ? history_program(job->history, first) - first : 0;
+    uint64_t start_ns = job->history ? monotonic_ns() : 0;
+    uint32_t site = job->program->entry(job->launch->arguments, job->launch->grid, first + moved, end + moved, scratch),
+             none = 0;
+    if (job->history) history_record(job->history, first, monotonic_ns() - start_ns);
+    if (site) atomic_compare_exchange_strong(&job->failed_site, &none, site);
+    return true;
+}
+
+static void take_part(void *context, int thread) {
+    Job *job = context;
+    void *scratch = thread < job->threads ? fresh_scratch(job->program) : NULL;
+    if (!scratch) return; /* the caller has its scratch already, and does whatever others leave */
+    uint64_t start_ns = monotonic_ns();
+    for (int step = 0; step < job->slice_count; step++)
+        while (run_chunk(job, &job->slices[(thread + step) % job->slice_count], scratch)) continue;
+    atomic_fetch_add_explicit(&job->busy_ns, monotonic_ns() - start_ns, memory_order_relaxed);
+}
+
+/* While another launch has the pool, work alone and keep asking. */
+static void run_on_pool(Job *job, void *scratch) {
+    for (int slice = 0; slice < job->slice_count && !pool_try_run(take_part, job, job->threads);) {
+        uint64_t start_ns = monotonic_ns();
+        if (!run_chunk(job, &job->slices[slice], scratch)) slice++;
+        job->busy_ns += monotonic_ns() - start_ns;
+    }
+}
+
+typedef struct {
+    int64_t first, end;
+    float each_ns; /* expected of one program; 0 if unknown */
+} Range;
+
+/* Adds the time that all threads spent to `busy_ns`. Returns the site of a failed assertion, or 0. */
+static uint32_t run_shared(CpuProgram *program, const ll_launch *launch, Range range, void *scratch,
+                           uint64_t *busy_ns) {
+    uint64_t start_ns = monotonic_ns();
+    Threads usable = usable_threads(start_ns);
+    int64_t count = range.end - range.first;
+    int threads = (int)clamp(count, 1, usable.count);
+    float shares = range.each_ns * (float)count / LEAST_SHARE_NS;
+    if (range.each_ns > 0 && shares < (float)threads) threads = (int)clamp((int)shares, 1, threads);
+    if (threads == 1) {
+        uint32_t site = program->entry(launch->arguments, launch->grid, range.first, range.end, scratch);
+        *busy_ns += monotonic_ns() - start_ns;
+        return site;
+    }
+
+    Job job; /* not zeroed: most of the slices go unused */
+    job.program = program;
+    job.launch = launch;
+    job.threads = threads;
+    bool uneven = false, few = count <= (int64_t)FEW_PROGRAMS_A_THREAD * threads && count <= MOST_REMEMBERED_PROGRAMS;
+    bool remembers = program->in_any_order && few && count > threads && !range.first &&
+                     range.each_ns >= WORTH_ORDERING_NS && history_open(&program->history, (int)count, &uneven);
+    job.history = remembers ? &program->history : NULL;
+    job.slice_count = uneven ? 1 : threads < MOST_SLICES ? threads : MOST_SLICES;
+    atomic_init(&job.failed_site, 0);
+    atomic_init(&job.busy_ns, 0);
+    int64_t share = count / threads, timely = range.each_ns > 0 ? (int64_t)(CHUNK_NS / range.each_ns) : 1;
+    job.chunk = remembers ? 1 : clamp(timely, share / 64 + 1, share / 4 + 1);
+    for (int64_t index = 0, first = range.first; index < job.slice_count; index++) {
+        atomic_init(&job.slices[index].next, first);
+        first += count / job.slice_count + (index < count % job.slice_count);
+        job.slices[index].end = first;
+    }
+    if (!usable.on_torch_team || !torch_team_try_run(take_part, &job)) run_on_pool(&job, scratch);
+    if (remembers) history_close(job.history);
+    *busy_ns += job.busy_ns;
+    return job.failed_site;
+}
+
+static bool is_cheap(Range range) {
+    return range.each_ns > 0 && range.each_ns * (float)(range.end - range.first) < WORTH_SHARING_NS;
+}
+
+static uint32_t run_many(CpuProgram *program, const ll_launch *launch, int64_t count, void *scratch) {
+    float recent_ns = atomic_load_explicit(&program->recent_ns, memory_order_relaxed);
+    Range rest = {0, count, recent_ns};
+    uint64_t busy_ns = 0;
+    uint32_t site = 0;
+    /* The arguments may make this launch far longer than the last, so a few programs are timed before the rest. */
+    uint64_t start_ns = is_cheap(rest) ? monotonic_ns() : 0;
+    if (start_ns) {
+        rest.first = count / 64 + 1;
+        site = program->entry(launch->arguments, launch->grid, 0, rest.first, scratch);
+        if (site) return site;
+        busy_ns = monotonic_ns() - start_ns + 1;
+        /* A short sample is mostly the cost of reading the clock. */
+        if (busy_ns > LEAST_SHARE_NS / 2) rest.each_ns = (float)busy_ns / (float)rest.first;
+    }
+    if (is_cheap(rest)) {
+        site = program->entry(launch->arguments, launch->grid, rest.first, count, scratch);
+        busy_ns = monotonic_ns() - start_ns;
+    } else {
+        site = run_shared(program, launch, rest, scratch, &busy_ns);
+    }
+    /* Sharing a short launch loses microseconds and not sharing a long one loses more, so slow runs are forgotten
+     * slowly. */
+    float measured_ns = (float)(busy_ns + 1) / (float)count, faded_ns = recent_ns / 2;
+    atomic_store_explicit(&program->recent_ns, measured_ns > faded_ns ? measured_ns : faded_ns, memory_order_relaxed);
+    return site;
+}
+
+ll_status grid_run(CpuProgram *program, const ll_launch *launch, ll_error *error) {
+    void *scratch = fresh_scratch(program);
+    if (!scratch)
+        return ll_fail(error, LL_NO_MEMORY, "no memory for the kernel's %zu bytes of tiles", program->scratch_bytes);
+    int64_t count = (int64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
+    uint32_t site = count == 1 || program->in_order ? program->entry(launch->arguments, launch->grid, 0, count, scratch)
+                                                    : run_many(program, launch, count, scratch);
+    if (!site) return LL_OK;
+    ll_set_error(error, LL_BAD_KERNEL, 0, "an assertion in the kernel failed");
+    if (error) error->site = site;
+    return LL_BAD_KERNEL;
+}

@@ -1,0 +1,104 @@
+#include "runtime/cpu/pool.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+/* Long enough to bridge the gap between launches in a loop, and short enough not to starve other work. */
+enum { SPIN_NS = 100000 };
+enum { GATE_OPEN = 1 << 30 };
+
+/* A word that threads wait on. */
+typedef struct {
+    _Atomic uint32_t value, sleepers;
+} Signal;
+
+static struct {
+    atomic_bool in_use;
+    int started; /* workers; guarded by `in_use` */
+    alignas(64) Signal round;
+    alignas(64) Signal gate; /* GATE_OPEN, plus the number of workers inside, who alone may read what follows */
+    ThreadTask *task;
+    void *context;
+    int threads;
+} pool;
+
+static uint32_t wait_for_change(Signal *signal, uint32_t old, uint64_t spin_ns) {
+    uint64_t deadline_ns = monotonic_ns() + spin_ns;
+    for (unsigned spins = 0;; spins++) {
+        uint32_t value = atomic_load(&signal->value);
+        if (value != old) return value;
+        cpu_relax();
+        if (spins % 16 || monotonic_ns() < deadline_ns) continue;
+        signal->sleepers++;
+        while (atomic_load(&signal->value) == old) syscall(SYS_futex, &signal->value, FUTEX_WAIT_PRIVATE, old, NULL);
+        signal->sleepers--;
+    }
+}
+
+static void wake_sleepers(Signal *signal) {
+    if (signal->sleepers) syscall(SYS_futex, &signal->value, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
+
+static bool enter_gate(void) {
+    uint32_t gate = atomic_load(&pool.gate.value);
+    while (gate & GATE_OPEN)
+        if (atomic_compare_exchange_weak(&pool.gate.value, &gate, gate + 1)) return true;
+    return false;
+}
+
+static void *work(void *number) {
+    int thread = (int)(intptr_t)number;
+    pthread_setname_np(pthread_self(), "lowland");
+    bool wanted = true;
+    for (uint32_t round = atomic_load(&pool.round.value);;
+         round = wait_for_change(&pool.round, round, wanted ? SPIN_NS : 0)) {
+        if (!enter_gate()) continue;
+        wanted = thread < pool.threads;
+        if (wanted) pool.task(pool.context, thread);
+        if (atomic_fetch_sub(&pool.gate.value, 1) == 1) wake_sleepers(&pool.gate);
+    }
+    return NULL;
+}
+
+/* If the system refuses a thread, the ones that exist do its share. */
+static void start_workers(int count) {
+    sigset_t blocked, before;
+    sigfillset(&blocked); /* signals are for the program's own threads, but a fault must still reach its handler */
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+    for (size_t index = 0; index < sizeof faults / sizeof *faults; index++) sigdelset(&blocked, faults[index]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    for (pthread_t thread;
+         pool.started < count && !pthread_create(&thread, NULL, work, (void *)(intptr_t)(pool.started + 1));
+         pool.started++)
+        pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+static void forget_workers(void) { memset(&pool, 0, sizeof pool); }
+
+__attribute__((constructor)) static void watch_for_forks(void) { pthread_atfork(NULL, NULL, forget_workers); }
+
+bool pool_try_run(ThreadTask *task, void *context, int threads) {
+    if (atomic_exchange(&pool.in_use, true)) return false;
+    if (pool.started < threads - 1) start_workers(threads - 1);
+    pool.task = task;
+    pool.context = context;
+    pool.threads = threads;
+    atomic_store(&pool.gate.value, GATE_OPEN);
+    pool.round.value++;
+    wake_sleepers(&pool.round);
+    task(context, 0);
+    uint32_t inside = atomic_fetch_sub(&pool.gate.value, GATE_OPEN) - GATE_OPEN;
+    while (inside) inside = wait_for_change(&pool.gate, inside, SPIN_NS);
+    atomic_store(&pool.in_use, false);
+    return true;
+}

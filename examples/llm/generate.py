@@ -38,14 +38,15 @@ def dot_rows(x, weights, scales, rows, inside):
 
 @triton.jit
 def project(out, x, weights, scales, gain, epsilon, count, WIDTH: tl.constexpr, GATED: tl.constexpr, ADD: tl.constexpr):
-    """out = weights @ x, for 32 rows. With `gain`, x is normalised first. GATED is SwiGLU, and ADD is +=."""
+    """out = weights @ x, for 32 rows and one token. With `gain`, x is normalised first. GATED is SwiGLU; ADD is +=."""
+    x, out = x + tl.program_id(0) * WIDTH, out + tl.program_id(0) * count
     vector = tl.load(x + tl.arange(0, WIDTH)).to(tl.float32)
     if gain is not None:
         vector *= tl.rsqrt(tl.sum(vector * vector, 0) / WIDTH + epsilon) * tl.load(gain + tl.arange(0, WIDTH))
     if scales is not None:  # as npu_dynamic_quant does
         step = tl.maximum(tl.max(tl.abs(vector), 0) / 127, 1e-30)
         vector = libdevice.rint(vector / step) * step
-    rows = tl.program_id(0).to(tl.int64) * 32 + tl.arange(0, 32)
+    rows = tl.program_id(1).to(tl.int64) * 32 + tl.arange(0, 32)
     inside = rows < count
     result = dot_rows(vector, weights, scales, rows, inside)
     if GATED:
@@ -56,42 +57,43 @@ def project(out, x, weights, scales, gain, epsilon, count, WIDTH: tl.constexpr, 
 
 
 @triton.jit
-def rotated(head, cos, sin, DEPTH: tl.constexpr):
-    at = tl.arange(0, DEPTH)
+def rotated(head, cos, sin, position, DEPTH: tl.constexpr):
+    at, cos, sin = tl.arange(0, DEPTH), cos + position * DEPTH, sin + position * DEPTH
     partner = tl.load(head + (at + DEPTH // 2) % DEPTH).to(tl.float32)
     turned = tl.where(at < DEPTH // 2, -partner, partner)
     return tl.load(head + at).to(tl.float32) * tl.load(cos + at) + turned * tl.load(sin + at)
 
 
-@triton.jit(do_not_specialize=["position"])
+@triton.jit(do_not_specialize=["first"])
 def attend(
-    out, qkv, cos, sin, keys, values, table, position, page_stride,
+    out, qkv, cos, sin, keys, values, table, first, page_stride,
     HEADS: tl.constexpr, KV_HEADS: tl.constexpr, DEPTH: tl.constexpr, PAGE: tl.constexpr,
 ):  # fmt: skip
-    """One head of the new token: rotate it, add its key and value to the paged cache, and attend."""
-    head, at = tl.program_id(0), tl.arange(0, DEPTH)
-    kv_head = head // (HEADS // KV_HEADS)
-    cos, sin = cos + position * DEPTH, sin + position * DEPTH
-    query = rotated(qkv + head * DEPTH, cos, sin, DEPTH) * DEPTH**-0.5
-    # Heads that share a key each store the same values, so none has to wait for another.
-    slot = tl.load(table + position // PAGE) * page_stride + (position % PAGE * KV_HEADS + kv_head) * DEPTH + at
-    tl.store(keys + slot, rotated(qkv + (HEADS + kv_head) * DEPTH, cos, sin, DEPTH))
-    tl.store(values + slot, tl.load(qkv + (HEADS + KV_HEADS + kv_head) * DEPTH + at))
+    """One head of one new token: rotate it, add its key and value to the paged cache, and attend."""
+    head, new, at = tl.program_id(0), tl.program_id(1), tl.arange(0, DEPTH)
+    kv_head, width, position = head // (HEADS // KV_HEADS), (HEADS + 2 * KV_HEADS) * DEPTH, first + new
+    query = rotated(qkv + new * width + head * DEPTH, cos, sin, position, DEPTH) * DEPTH**-0.5
+    # Programs that need the same key each store it, so none has to wait for another.
+    for place in range(first, position + 1):
+        key = qkv + (place - first) * width + (HEADS + kv_head) * DEPTH
+        slot = tl.load(table + place // PAGE) * page_stride + (place % PAGE * KV_HEADS + kv_head) * DEPTH + at
+        tl.store(keys + slot, rotated(key, cos, sin, place, DEPTH))
+        tl.store(values + slot, tl.load(key + KV_HEADS * DEPTH + at))
     tl.debug_barrier()
 
     peak, total, mixed = float("-inf"), 0.0, tl.zeros((DEPTH,), tl.float32)
     for start in range(0, position + 1, 64):
         token = start + tl.arange(0, 64)
         seen = token <= position
-        first = tl.load(table + token // PAGE, seen, 0) * page_stride + (token % PAGE * KV_HEADS + kv_head) * DEPTH
-        slots = first[:, None] + at[None, :]
+        rows = tl.load(table + token // PAGE, seen, 0) * page_stride + (token % PAGE * KV_HEADS + kv_head) * DEPTH
+        slots = rows[:, None] + at[None, :]
         scores = tl.sum(tl.load(keys + slots, seen[:, None], 0) * query[None, :], 1)
         scores = tl.where(seen, scores, float("-inf"))
         new_peak = tl.maximum(peak, tl.max(scores, 0))
         weights, fade = tl.exp(scores - new_peak), tl.exp(peak - new_peak)
         mixed = mixed * fade + tl.sum(tl.load(values + slots, seen[:, None], 0) * weights[:, None], 0)
         peak, total = new_peak, total * fade + tl.sum(weights, 0)
-    tl.store(out + head * DEPTH + at, mixed / total)
+    tl.store(out + (new * HEADS + head) * DEPTH + at, mixed / total)
 
 
 # ---- The model: this rank's share of the heads, of the MLP and of the vocabulary. ----
@@ -116,9 +118,9 @@ class Linear:
             codes, self.weights.T, self.scales, pertoken_scale=steps, output_dtype=x.dtype
         )
 
-    def one(self, out: Tensor, x: Tensor, gated: bool = False, add: bool = False) -> None:
-        count = out.numel()
-        launch = project[((count + 31) // 32,)]
+    def few(self, out: Tensor, x: Tensor, gated: bool = False, add: bool = False) -> None:
+        tokens, count = out.shape
+        launch = project[(tokens, (count + 31) // 32)]
         launch(out, x, self.weights, self.scales, self.gain, self.epsilon, count, self.width, gated, add)
 
 
@@ -204,25 +206,25 @@ class Model:
             hidden += self.summed(layer.down.many(torch_npu.npu_swiglu(layer.gate_up.many(hidden))))
         return hidden
 
-    def decode(self, token: int, position: int) -> Tensor:
-        """Runs one token, with five kernels a layer. Returns its hidden state."""
-        hidden = self.embedding[token].clone()
-        qkv, mixed = (hidden.new_empty(heads * self.depth) for heads in (self.heads + 2 * self.kv_heads, self.heads))
-        gated = hidden.new_empty(self.layers[0].down.width)
-        geometry = position, self.cache.stride(0), self.heads, self.kv_heads, self.depth, PAGE
+    def decode(self, tokens: list[int], start: int) -> Tensor:
+        """The same for up to a page of tokens, with five kernels a layer."""
+        hidden, count = torch.stack([self.embedding[token] for token in tokens]), len(tokens)
+        widths = (self.heads + 2 * self.kv_heads) * self.depth, self.heads * self.depth, self.layers[0].down.width
+        qkv, mixed, gated = (hidden.new_empty(count, width) for width in widths)
+        geometry = start, self.cache.stride(0), self.heads, self.kv_heads, self.depth, PAGE
         for layer in self.layers:
-            layer.qkv.one(qkv, hidden)
-            attend[(self.heads,)](mixed, qkv, self.cos, self.sin, layer.keys, layer.values, self.table, *geometry)
-            layer.out.one(hidden, mixed, add=self.rank == 0)  # one rank brings the residual to the sum
-            layer.gate_up.one(gated, self.summed(hidden), gated=True)
-            layer.down.one(hidden, gated, add=self.rank == 0)
+            layer.qkv.few(qkv, hidden)
+            attend[(self.heads, count)](mixed, qkv, self.cos, self.sin, layer.keys, layer.values, self.table, *geometry)
+            layer.out.few(hidden, mixed, add=self.rank == 0)  # one rank brings the residual to the sum
+            layer.gate_up.few(gated, self.summed(hidden), gated=True)
+            layer.down.few(hidden, gated, add=self.rank == 0)
             self.summed(hidden)
         return hidden
 
     def choose(self, hidden: Tensor) -> int:
-        """The likeliest next token."""
+        """The likeliest token after the last."""
         logits = hidden.new_zeros(len(self.embedding))
-        self.head.one(self.share(logits), hidden)
+        self.head.few(self.share(logits)[None], hidden[-1])
         return int(self.summed(logits).argmax())
 
 
@@ -266,18 +268,19 @@ class Prefixes:
 def generate(model: Model, prefixes: Prefixes | None, prompt: list[int], count: int) -> Iterator[int]:
     """The `count` likeliest tokens, one after another."""
     reused = prefixes.load(prompt[:-1]) if prefixes else 0  # the last token must run, to give the next
-    token = model.choose(model.prefill(prompt[reused:], reused)[-1])
+    run = model.decode if len(prompt) - reused <= PAGE else model.prefill
+    token = model.choose(run(prompt[reused:], reused))
     yield token
     if prefixes:
         prefixes.save(prompt)
     for position in range(len(prompt), len(prompt) + count - 1):
-        token = model.choose(model.decode(token, position))
+        token = model.choose(model.decode([token], position))
         yield token
 
 
 def warm_up(model: Model) -> None:
     """Compiles the kernels, as a server does before its first request."""
-    for length in (1, 2, PAGE, PAGE + 1):
+    for length in (1, PAGE + 1, 2 * PAGE):
         list(generate(model, None, [0] * length, 2))
 
 

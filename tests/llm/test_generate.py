@@ -55,7 +55,7 @@ def test_a_second_process_reuses_the_prefix(run, folder):
 
 
 def test_a_difference_fails_the_check(run, example, monkeypatch):
-    monkeypatch.setattr(example.Model, "decode", lambda self, token, position: self.embedding[token])
+    monkeypatch.setattr(example.Model, "decode", lambda self, tokens, start: self.embedding[tokens])
     with pytest.raises(SystemExit, match="differs"):
         run("--check")
 
@@ -65,7 +65,7 @@ def test_quantised_decoding_follows_the_prefill_and_the_floats(example, folder):
     model = example.Model(source, 32, quantised=True)
     prefilled = model.prefill(tokens, 0)[-1]
     exact = example.Model(source, 32).prefill(tokens, 0)[-1]
-    assert (model.decode(tokens[-1], 19) - prefilled).norm() < 0.02 * prefilled.norm()
+    assert (model.decode(tokens[-3:], 17)[-1] - prefilled).norm() < 0.02 * prefilled.norm()
     assert 0 < (prefilled - exact).norm() < 0.15 * exact.norm()
 
 

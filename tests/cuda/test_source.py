@@ -84,6 +84,7 @@ def test_attention_keeps_its_weights_and_sums_in_registers():
     source = body(paged_attention, "*fp16 *fp16 *fp16 *i64 *fp32 i32", 128, 64, 128)
     assert source.count("shared +") == 4  # the query, the rings of keys and values, and the rings' barriers
     assert pipelined_loop(source).count("__syncthreads") == 1
+    assert re.findall(r"commit_copies|await_wgmma", pipelined_loop(source))[0] == "commit_copies"
 
 
 def test_two_blocks_of_attention_fit_on_a_multiprocessor():

@@ -76,8 +76,8 @@ static const Primitive primitives[] = {
      "  uint4 all = N == 4 ? *(const uint4 *)at : N == 2 ? uint4{((const uint2 *)at)->x, ((const uint2 *)at)->y} : uint4{*(const u32 *)at};\n"
      "  return (lane < 4 ? all.x : lane < 8 ? all.y : lane < 12 ? all.z : all.w) >> lane % 4 * 8;\n"
      "}"},
-    /* The instruction for 8 and 16 bits runs at an eighth of the rate of two additions. */
-    {"small_to_f32(", "DEVICE f32 small_to_f32(i32 x) { return from_bits<f32>(0x4b400000 + x) - 0x1.8p23f; }"},
+    /* The instruction for 8 and 16 bits runs at an eighth of the rate of an addition. */
+    {"small_to_f32(", "DEVICE f32 small_to_f32(u32 bits, u32 sign) { return from_bits<f32>(bits ^ (0x4b000000 | sign)) - (0x1p23f + sign); }"},
     {"bf16_to_f32(", "DEVICE f32 bf16_to_f32(u16 x) { return from_bits<f32>((u32)x << 16); }"},
     {"f32_to_bf16(", "DEVICE u16 f32_to_bf16(f32 x) { u16 y; asm(\"cvt.rn.bf16.f32 %0, %1;\" : \"=h\"(y) : \"f\"(x)); return y; }", 80},
     {"f32_to_bf16(", "DEVICE u16 f32_to_bf16(f32 x) { u32 y = to_bits(x); return x != x ? 0x7fff : (y + 0x7fff + (y >> 16 & 1)) >> 16; }"},

@@ -215,13 +215,13 @@ static void plan_pipeline(Plan *plan, Value loop) {
     if (pipeline.stages < 2) return;
     pipeline.ahead = pipeline.stages - 1;
     bool by_groups = false, in_flight = false;
-    FOR_EACH_PRODUCT(product, plan, loop) { /* the last comes first */
+    FOR_EACH_PRODUCT(product, plan, loop) {
         for (Factor *factor = product->factors; factor < product->factors + 2; factor++)
             factor->streamed = has_stream_for(plan, &pipeline, product, factor);
         if (pipeline.stages > 2) product->accumulator = find_accumulator(plan, product);
         by_groups |= product->width != 0;
         in_flight |= product->accumulator != 0;
-        pipeline.feeding_dot = product->dot;
+        if (!pipeline.feeding_dot || product->dot < pipeline.feeding_dot) pipeline.feeding_dot = product->dot;
     }
     if (in_flight) {
         pipeline.ahead--;         /* the product still reads the stage of the trip before */

@@ -66,7 +66,7 @@ bool plan_product(Plan *plan, Value dot, Layout *layout);
 /* Once all layouts are known. */
 void plan_factors(Plan *plan);
 void plan_pipelines(Plan *plan);
-/* From the last product of a loop's own body to the first. Null starts and ends it. */
+/* The products of a loop's own body, in no order. Null starts and ends them. */
 Product *next_in_loop(const Plan *plan, Value loop, Product *product);
 #define FOR_EACH_PRODUCT(product, plan, loop)                                                                          \
     for (Product *product = NULL; (product = next_in_loop(plan, loop, product));)

@@ -61,6 +61,9 @@ typedef uint32_t ll_cpu_entry(const uint64_t *arguments, const int32_t grid[3], 
  * other. */
 enum { LL_LOCKED_BYTES = 4096, LL_LOCK_BITS = 10 };
 
+/* A CPU kernel with a loop that polls memory exports `uint32_t (*when_polling)(void)`. If that is set, the loop calls
+ * it now and then, and the kernel returns any result but 0. */
+
 /* A CUDA kernel takes one parameter: this, followed by the arguments' slots. One launch may cover only a box of the
  * grid, which starts at `first`. One with tile maps takes a second: for each its CUtensorMap, then for each the stride
  * that it was made with as an int64_t, which is -1 if it could not be made. */

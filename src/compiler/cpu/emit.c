@@ -16,6 +16,7 @@ typedef struct {
     ll_target target;
     const Lane *lanes;
     Streams streams;
+    bool may_wait; /* the kernel has a `while` of its own */
 } CpuEmitter;
 
 static const char macros[] = "#define INLINE static inline __attribute__((always_inline))\n"
@@ -112,6 +113,23 @@ static void emit_print(Emitter *emitter, const Inst *inst) {
               quoted(emitter, inst->string, true), conversion, text_string(&arguments));
 }
 
+static bool is_polling_loop(const Function *function, Value loop) {
+    for (Value value = loop + 1; ir_inst(function, loop)->op == OP_LOOP && value < ir_inst(function, loop)->end;
+         value++) {
+        const Inst *inst = ir_inst(function, value);
+        if (inst->op == OP_ATOMIC || inst->op == OP_CAS || (inst->op == OP_LOAD && inst->imm[0])) return true;
+    }
+    return false;
+}
+
+static void emit_polling_loop(Emitter *emitter, Value loop) {
+    if (emitter_needs(emitter, "when_polling")) text_printf(&emitter->helpers, "u32 (*when_polling)(void);\n");
+    emit_line(emitter, "for (u32 polls%u = 1, site;; polls%u++) {", loop, loop);
+    emit_line(emitter,
+              "if (SELDOM(polls%u %% 256 == 0) && when_polling && !held && (site = when_polling())) return site;",
+              loop);
+}
+
 static Value statement(Emitter *emitter, Value value) {
     CpuEmitter *cpu = (CpuEmitter *)emitter;
     const Inst *inst = ir_inst(emitter->function, value);
@@ -120,6 +138,10 @@ static Value statement(Emitter *emitter, Value value) {
         if (cpu->lanes[value].is_scalar) return 0;
         emit_lanes(emitter, cpu->target.isa, cpu->lanes, &cpu->streams, value);
         return inst->end;
+    case OP_LOOP:
+        if (!cpu->may_wait || !is_polling_loop(emitter->function, value)) return 0;
+        emit_polling_loop(emitter, value);
+        break;
     case OP_HOLD: emit_hold(emitter, inst); break;
     case OP_ATOMIC:
     case OP_CAS: emit_atomic(emitter, value); break;
@@ -150,6 +172,7 @@ static void emit_source(const Function *function, const CompileOptions *options,
     ll_target target = options->plain ? (ll_target){LL_BACKEND_CPU} : options->target;
     const char *name = compiled->source.name;
     CpuEmitter cpu = {.target = target, .lanes = classify_lanes(function, isa_vector_bytes(target.isa) / 4)};
+    cpu.may_wait = !compiled->source.in_any_order;
     cpu.streams = find_streams(function, cpu.lanes);
     Emitter *emitter = &cpu.emitter;
     emitter_start(emitter, function, &dialect);

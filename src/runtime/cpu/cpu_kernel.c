@@ -8,6 +8,7 @@
 #include "runtime/cpu/c_compiler.h"
 #include "runtime/cpu/grid.h"
 #include "runtime/cpu/shared_object.h"
+#include "runtime/cpu/spares.h"
 #include "runtime/cpu/torch_threads.h"
 #include "runtime/kernel.h"
 
@@ -67,6 +68,9 @@ ll_status cpu_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error 
                            .in_any_order = source->in_any_order}};
     *kernel = &loaded->base;
     share_locks(library);
+    uint32_t (**when_polling)(void) = dlsym(library, "when_polling");
+    if (when_polling) *when_polling = spares_when_polling;
+    loaded->program.polls = when_polling;
     torch_threads_find();
     return LL_OK;
 }

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "runtime/cpu/pool.h"
 #include "runtime/cpu/scratch.h"
+#include "runtime/cpu/spares.h"
 #include "runtime/cpu/torch_threads.h"
 
 enum {
@@ -32,6 +33,7 @@ typedef struct {
     int64_t chunk;
     int threads, slice_count;
     _Atomic uint32_t failed_site;
+    Spares spares; /* for a program that polls; there is then one slice, and a chunk is one program */
     alignas(64) _Atomic uint64_t busy_ns;
     Slice slices[MOST_SLICES];
 } Job;
@@ -80,8 +82,10 @@ static bool run_chunk(Job *job, Slice *slice, void *scratch) {
     int64_t end = first + job->chunk < slice->end ? first + job->chunk : slice->end;
     int64_t moved = job->history ? history_program(job->history, first) - first : 0;
     uint64_t start_ns = job->history ? monotonic_ns() : 0;
+    Spares *outer = job->program->polls ? spares_serve(&job->spares) : NULL;
     uint32_t site = job->program->entry(job->launch->arguments, job->launch->grid, first + moved, end + moved, scratch),
              none = 0;
+    if (job->program->polls) spares_serve(outer), job->spares.progress++;
     if (job->history) history_record(job->history, first, monotonic_ns() - start_ns);
     if (site) atomic_compare_exchange_strong(&job->failed_site, &none, site);
     return true;
@@ -96,6 +100,14 @@ static void take_part(void *context, int thread) {
         while (run_chunk(job, &job->slices[(thread + step) % job->slice_count], scratch)) continue;
     atomic_fetch_add_explicit(&job->busy_ns, monotonic_ns() - start_ns, memory_order_relaxed);
 }
+
+static void run_one(void *context) {
+    Job *job = context;
+    void *scratch = fresh_scratch(job->program);
+    if (scratch) run_chunk(job, job->slices, scratch);
+}
+
+static bool has_more(void *context) { return ((Job *)context)->slices->next < ((Job *)context)->slices->end; }
 
 /* While another launch has the pool, work alone and keep asking. */
 static void run_on_pool(Job *job, void *scratch) {
@@ -120,7 +132,7 @@ static uint32_t run_shared(CpuProgram *program, const ll_launch *launch, Range r
     int threads = (int)clamp(count, 1, usable.count);
     float shares = range.each_ns * (float)count / LEAST_SHARE_NS;
     if (range.each_ns > 0 && shares < (float)threads) threads = (int)clamp((int)shares, 1, threads);
-    if (threads == 1) {
+    if (threads == 1 && !program->polls) {
         uint32_t site = program->entry(launch->arguments, launch->grid, range.first, range.end, scratch);
         *busy_ns += monotonic_ns() - start_ns;
         return site;
@@ -134,17 +146,22 @@ static uint32_t run_shared(CpuProgram *program, const ll_launch *launch, Range r
     bool remembers = program->in_any_order && few && count > threads && !range.first &&
                      range.each_ns >= WORTH_ORDERING_NS && history_open(&program->history, (int)count, &uneven);
     job.history = remembers ? &program->history : NULL;
-    job.slice_count = uneven ? 1 : threads < MOST_SLICES ? threads : MOST_SLICES;
+    job.spares = (Spares){run_one, has_more, &job, &job.failed_site};
+    job.slice_count = uneven || program->polls ? 1 : threads < MOST_SLICES ? threads : MOST_SLICES;
     atomic_init(&job.failed_site, 0);
     atomic_init(&job.busy_ns, 0);
     int64_t share = count / threads, timely = range.each_ns > 0 ? (int64_t)(CHUNK_NS / range.each_ns) : 1;
-    job.chunk = remembers ? 1 : clamp(timely, share / 64 + 1, share / 4 + 1);
+    job.chunk = remembers || program->polls ? 1 : clamp(timely, share / 64 + 1, share / 4 + 1);
     for (int64_t index = 0, first = range.first; index < job.slice_count; index++) {
         atomic_init(&job.slices[index].next, first);
         first += count / job.slice_count + (index < count % job.slice_count);
         job.slices[index].end = first;
     }
-    if (!usable.on_torch_team || !torch_team_try_run(take_part, &job)) run_on_pool(&job, scratch);
+    if (threads == 1)
+        take_part(&job, 0);
+    else if (!usable.on_torch_team || !torch_team_try_run(take_part, &job))
+        run_on_pool(&job, scratch);
+    spares_await(&job.spares);
     if (remembers) history_close(job.history);
     *busy_ns += job.busy_ns;
     return job.failed_site;
@@ -160,7 +177,7 @@ static uint32_t run_many(CpuProgram *program, const ll_launch *launch, int64_t c
     uint64_t busy_ns = 0;
     uint32_t site = 0;
     /* The arguments may make this launch far longer than the last, so a few programs are timed before the rest. */
-    uint64_t start_ns = is_cheap(rest) ? monotonic_ns() : 0;
+    uint64_t start_ns = is_cheap(rest) && !program->polls ? monotonic_ns() : 0;
     if (start_ns) {
         rest.first = count / 64 + 1;
         site = program->entry(launch->arguments, launch->grid, 0, rest.first, scratch);
@@ -169,7 +186,7 @@ static uint32_t run_many(CpuProgram *program, const ll_launch *launch, int64_t c
         /* A short sample is mostly the cost of reading the clock. */
         if (busy_ns > LEAST_SHARE_NS / 2) rest.each_ns = (float)busy_ns / (float)rest.first;
     }
-    if (is_cheap(rest)) {
+    if (start_ns && is_cheap(rest)) {
         site = program->entry(launch->arguments, launch->grid, rest.first, count, scratch);
         busy_ns = monotonic_ns() - start_ns;
     } else {

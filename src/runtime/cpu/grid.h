@@ -10,6 +10,7 @@ typedef struct {
     ll_cpu_entry *entry;
     size_t scratch_bytes, zeroed_bytes;
     bool in_order, in_any_order;
+    bool polls; /* so it may be waiting for any other program */
     History history;
     _Atomic float recent_ns; /* what one program has taken lately; 0 before the first launch */
 } CpuProgram;

@@ -69,18 +69,17 @@ static void *work(void *number) {
     return NULL;
 }
 
-/* If the system refuses a thread, the ones that exist do its share. */
-static void start_workers(int count) {
+bool start_quiet_thread(void *(*run)(void *), void *context) {
     sigset_t blocked, before;
     sigfillset(&blocked); /* signals are for the program's own threads, but a fault must still reach its handler */
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
     for (size_t index = 0; index < sizeof faults / sizeof *faults; index++) sigdelset(&blocked, faults[index]);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    for (pthread_t thread;
-         pool.started < count && !pthread_create(&thread, NULL, work, (void *)(intptr_t)(pool.started + 1));
-         pool.started++)
-        pthread_detach(thread);
+    pthread_t thread;
+    bool started = !pthread_create(&thread, NULL, run, context);
+    if (started) pthread_detach(thread);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return started;
 }
 
 static void forget_workers(void) { memset(&pool, 0, sizeof pool); }
@@ -89,7 +88,8 @@ __attribute__((constructor)) static void watch_for_forks(void) { pthread_atfork(
 
 bool pool_try_run(ThreadTask *task, void *context, int threads) {
     if (atomic_exchange(&pool.in_use, true)) return false;
-    if (pool.started < threads - 1) start_workers(threads - 1);
+    /* If the system refuses a thread, the ones that exist do its share. */
+    while (pool.started < threads - 1 && start_quiet_thread(work, (void *)(intptr_t)(pool.started + 1))) pool.started++;
     pool.task = task;
     pool.context = context;
     pool.threads = threads;

@@ -8,3 +8,6 @@ typedef void ThreadTask(void *context, int thread);
 /* Calls `task` on the caller as thread 0, and on each of threads 1 to `threads - 1` that gets there before the caller's
  * call returns; so nobody waits for a thread that has no core. False, with nothing run, while the pool is in use. */
 bool pool_try_run(ThreadTask *task, void *context, int threads);
+
+/* A detached thread that takes no signals but faults. False if the system refuses one. */
+bool start_quiet_thread(void *(*run)(void *), void *context);

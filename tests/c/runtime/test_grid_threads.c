@@ -154,6 +154,30 @@ static void test_the_longest_programs_start_first(void) {
     ll_kernel_free(kernel);
 }
 
+/* Each program counts itself in, and waits for all the others. Program `slots[1]` fails an assertion instead. */
+static const char meeting_text[] = "unsigned (*when_polling)(void);\n" ENTRY_HEAD "{\n"
+                                   "    for (long p = first; p < end; p++) {\n"
+                                   "        if (p == (long)slots[1]) return 7;\n"
+                                   "        __atomic_add_fetch((int *)slots[0], 1, __ATOMIC_SEQ_CST);\n"
+                                   "        while (__atomic_load_n((int *)slots[0], __ATOMIC_SEQ_CST) < grid[0])\n"
+                                   "            if (when_polling()) return 7;\n"
+                                   "    }\n"
+                                   "    return 0;\n"
+                                   "}\n";
+
+static void test_programs_may_wait_for_later_ones(void) {
+    ll_kernel *kernel = load(meeting_text, 64);
+    int32_t count = ll_cpu_count() + 9;
+    for (int round = 0; round < 4; round++) {
+        int arrived = 0;
+        ll_error error;
+        const uint64_t slots[] = {(uintptr_t)&arrived, round % 2 ? (uint64_t)count - 1 : UINT64_MAX};
+        ll_status status = ll_kernel_launch(kernel, &(ll_launch){{count, 1, 1}, slots}, &error);
+        CHECK(round % 2 ? status == LL_BAD_KERNEL && error.site == 7 : status == LL_OK && arrived == count);
+    }
+    ll_kernel_free(kernel);
+}
+
 int main(void) {
     enter_sandbox();
     visit = load(visit_text, SCRATCH_BYTES);
@@ -167,6 +191,7 @@ int main(void) {
     test_the_longest_programs_start_first();
     test_the_pool_publishes_its_workers_writes();
     test_a_forked_child_gets_threads_of_its_own();
+    test_programs_may_wait_for_later_ones();
     ll_kernel_free(visit);
     remove_tree(sandbox);
     return 0;

@@ -32,7 +32,8 @@ static const char *call(Emitter *emitter, const char *name, const Inst *inst, co
 static const char *narrow_cast(Emitter *emitter, const Inst *inst, const char *operand) {
     const Type *from = ir_type_of(emitter->function, inst->operands[0]);
     if (!type_is_float(from) && type_size(from) < 4 && !type_is_bool(from) && inst->type->dtype == LL_F32)
-        return SPELL("small_to_f32((u%d)%s, %d)", 8 * type_size(from), operand, ll_dtype_is_signed(from->dtype) ? 1 << (8 * type_size(from) - 1) : 0);
+        return SPELL("small_to_f32((u%d)%s, %d)", 8 * type_size(from), operand,
+                     ll_dtype_is_signed(from->dtype) ? 1 << (8 * type_size(from) - 1) : 0);
     if (!type_is_narrow_float(from) && !type_is_narrow_float(inst->type)) return NULL;
     return SPELL("%s_to_%s(%s)", c_type(from), c_type(inst->type), operand);
 }

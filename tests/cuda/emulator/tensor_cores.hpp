@@ -111,7 +111,7 @@ template <int COUNT, bool TRANSPOSED> static void load_matrices(const u8 *at, u3
         auto element = [&](int row, int column) -> u32 {
             return (*(const u16 *const *)lanes[8 * matrix + row])[column];
         };
-        words[matrix] = TRANSPOSED ? element(pair, group) | element(pair + 1, group) << 16
+        words[COUNT == 4 ? matrix % 2 * 2 + matrix / 2 : matrix] = TRANSPOSED ? element(pair, group) | element(pair + 1, group) << 16
                                    : element(group, pair) | element(group, pair + 1) << 16;
     }
 }

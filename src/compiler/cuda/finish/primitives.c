@@ -44,7 +44,7 @@ typedef struct {
     {                                                                                                                  \
         name "_x4(", "DEVICE void " name                                                                               \
                      "_x4(const u8 *at, u32 *w) { asm volatile(\"ldmatrix.sync.aligned.m8n8.x4" transposition          \
-                     ".shared.b16 {%0, %1, %2, %3}, [%4];\" : \"=r\"(w[0]), \"=r\"(w[1]), \"=r\"(w[2]), \"=r\"(w[3]) " \
+                     ".shared.b16 {%0, %2, %1, %3}, [%4];\" : \"=r\"(w[0]), \"=r\"(w[1]), \"=r\"(w[2]), \"=r\"(w[3]) " \
                      ": \"r\"(shared_at(at))); }"                                                                      \
     }
 

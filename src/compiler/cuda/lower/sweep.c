@@ -67,9 +67,17 @@ void sweep_axes(Lowering *lowering, uint32_t axes) {
 
 void sweep_lanes(Lowering *lowering) { sweep_set_lane(lowering, open_repeat(lowering, lowering->sweep->width, 0)); }
 
+/* The last axis, unless threads take its elements by ones and another's by runs. */
+static int axis_of_runs(const Layout *layout) {
+    int last = layout->rank - 1;
+    for (int axis = 0; axis < last && axis_run(&layout->axes[last]) == 1; axis++)
+        if (layout->axes[axis].bit_count && axis_run(&layout->axes[axis]) > 1) return axis;
+    return last;
+}
+
 void sweep_all(Lowering *lowering, Sweep *sweep, const Layout *layout) {
-    int last = layout->rank - 1, run = layout->rank ? axis_run(&layout->axes[last]) : 1;
-    sweep_begin(lowering, sweep, layout, last, run < VECTOR_BYTES ? run : VECTOR_BYTES);
+    int inner = axis_of_runs(layout), run = layout->rank ? axis_run(&layout->axes[inner]) : 1;
+    sweep_begin(lowering, sweep, layout, inner, run < VECTOR_BYTES ? run : VECTOR_BYTES);
     sweep_axes(lowering, UINT32_MAX);
     sweep_lanes(lowering);
 }

@@ -37,7 +37,7 @@ static int choose_threads(const Function *tiles, int hinted_warps) {
         if (type && type->count > largest) largest = type->count;
         /* Threads share the factors of a product, and wait for each other in every trip that reduces a matrix. */
         const Inst *inst = ir_inst(tiles, value);
-        if (inst->op == OP_DOT || (inst->op == OP_REDUCE && inst->region && inst->type->rank)) each = 32;
+        if (inst->op == OP_DOT || (inst->op == OP_REDUCE && inst->region && type && type->rank)) each = 32;
     }
     int32_t wanted = largest <= 512 ? largest / 4 : largest <= 128 * each ? 128 : largest / each;
     int threads = WARP_SIZE;

@@ -4,7 +4,7 @@
 #include "compiler/passes/passes.h"
 
 enum { GROUP_THREADS = 128, GROUP_ROWS = 64, WARP_ROWS = 16, TILE_COLUMNS = 8, PANEL_COLUMNS = 64, MAX_WIDTH = 256 };
-enum { MAX_SUMS_A_THREAD = 128, MAX_LIVE_SUMS_A_THREAD = 192, MAX_CONVERTED_A_THREAD = 64 };
+enum { MAX_SUMS_A_THREAD = 128, MAX_LIVE_SUMS_A_THREAD = 192 };
 
 static int32_t round_up(int32_t size, int32_t unit) { return (size + unit - 1) / unit * unit; }
 
@@ -18,17 +18,10 @@ ll_dtype tensor_dtype(const Function *tiles, const Inst *inst, int arch) {
     return ll_dtype_size(dtype) == 1 && !is_native ? LL_F16 : dtype;
 }
 
-/* Such as quantised weights, which every trip converts. */
-static bool has_large_computed_factor(const Function *tiles, const Inst *dot) {
-    const Inst *right = ir_inst(tiles, dot->operands[1]);
-    if (right->op == OP_PERMUTE) right = ir_inst(tiles, right->operands[0]);
-    return op_is(right->op, MAP) && right->region && right->type->count >= GROUP_THREADS * MAX_CONVERTED_A_THREAD;
-}
-
 void choose_threads_for_products(Plan *plan, int hinted_warps) {
     if (plan->ambition < TENSOR_CORES) return;
     int64_t *sums = ARENA_NEW(&plan->tiles->context->arena, int64_t, plan->tiles->count), most = 0; /* by region */
-    bool large = false, tall = false, chained = false, converts = false;
+    bool large = false, tall = false, chained = false;
     for (Value value = 1; value < plan->tiles->count; value++) {
         const Inst *inst = ir_inst(plan->tiles, value);
         if (tensor_dtype(plan->tiles, inst, plan->arch) == LL_BOOL) continue;
@@ -36,7 +29,6 @@ void choose_threads_for_products(Plan *plan, int hinted_warps) {
         sums[inst->region] += inst->type->count;
         if (sums[inst->region] > most) most = sums[inst->region];
         large |= inst->type->count > GROUP_THREADS * MAX_SUMS_A_THREAD;
-        converts |= has_large_computed_factor(plan->tiles, inst);
         tall |= inst->type->rank == 2 && inst->type->shape[0] > GROUP_ROWS;
     }
     if (!most) return;
@@ -44,7 +36,7 @@ void choose_threads_for_products(Plan *plan, int hinted_warps) {
     bool two_fit = chained && most <= GROUP_THREADS * MAX_LIVE_SUMS_A_THREAD;
     plan->paired = two_fit && tall && !large && plan->arch == 90;
     bool one_group = !plan->paired && (two_fit || hinted_warps == GROUP_THREADS / WARP_SIZE);
-    plan->threads = large || (tall && !one_group) || (converts && !chained) ? 2 * GROUP_THREADS : GROUP_THREADS;
+    plan->threads = large || (tall && !one_group) ? 2 * GROUP_THREADS : GROUP_THREADS;
 }
 
 /* How a warp holds 16 rows by 8 columns of sums. */

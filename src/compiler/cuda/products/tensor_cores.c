@@ -114,15 +114,16 @@ static Value descriptor(const Issue *issue, int side, Value slot, Value depth) {
                        start, further);
 }
 
-/* Each lane names one 16-byte row of one of the fragment's 8 by 8 matrices. */
+/* Each lane names one 16-byte row of one of the fragment's 8 by 8 matrices. They come in the order in which the
+ * instruction wants its registers, and the array gets those of the upper rows first. */
 static const Array *load_fragment(const Issue *issue, int side, Value slot, Value depth) {
     Lowering *lowering = issue->lowering;
     const Factor *factor = &issue->product->factors[side];
     bool transposed = factor->inner != factor->depth_axis;
     int words = side ? 2 : 4;
     Value outer = piece_start(issue, side, slot, 8), *along_rows = transposed ? &depth : &outer;
-    if (!side) outer = times_plus(lowering, thread_bits(lowering, 16), 8, outer);
-    depth = times_plus(lowering, thread_bits(lowering, 8), issue->step_length / 2, depth);
+    if (!side) outer = times_plus(lowering, thread_bits(lowering, 8), 8, outer);
+    depth = times_plus(lowering, thread_bits(lowering, side ? 8 : 16), issue->step_length / 2, depth);
     *along_rows = ir_binary(lowering->code, OP_ADD, *along_rows, thread_bits(lowering, 7));
     const Array *fragment = new_array(lowering, scalar_type(lowering, LL_U32), words, false, NO_AXIS);
     TARGET_DO(lowering,

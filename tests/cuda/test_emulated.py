@@ -24,6 +24,7 @@ EVERYTHING += ["test_streams.py", "test_arithmetic.py", "test_random_kernels.py"
     ],
     ids=["hopper", "ampere", "turing"],
 )
+@pytest.mark.needs("c++")
 def test_kernels_are_right_and_compile(emulator, nvrtc_path, tmp_path, arch, tests):
     environment = emulator | {"EMULATED_ARCH": str(arch), "EMULATED_SOURCES": str(tmp_path)}
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", *tests]

@@ -68,6 +68,7 @@ def factor(rows, columns, dtype, transposed):
         (torch.float32, "ieee", (70, 64, 40), (64, 64, 16), ""),
         (torch.float64, "ieee", (3, 5, 7), (3, 5, 1), "a"),
         (torch.float16, "ieee", (256, 256, 8), (256, 256, 4), ""),
+        (torch.bfloat16, "ieee", (144, 80, 32), (128, 96, 4), "a"),
         (torch.bfloat16, "ieee", (208, 48, 32), (192, 64, 16), "a"),
     ],
 )

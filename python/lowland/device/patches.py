@@ -35,9 +35,11 @@ def _why_inductor_cannot(graph_module: Any) -> str | None:
     kinds = {value.device.type for value in values if isinstance(value, torch.Tensor)}
     if "npu" in kinds:
         return "Inductor generates no code for npu tensors"
-    triton = importlib.util.find_spec("triton") if "cuda" in kinds else None
+    # Where there is a GPU, PyTorch traces through a launch even on CPU tensors.
+    launches = any(str(node.target).startswith("triton_kernel_wrapper") for node in graph_module.graph.nodes)
+    triton = importlib.util.find_spec("triton") if launches or "cuda" in kinds else None
     if triton and Path(triton.origin or "").is_relative_to(Path(__file__).parents[1]):
-        return "Inductor needs upstream Triton for CUDA tensors, and lowland has taken its name"
+        return "Inductor needs upstream Triton for CUDA tensors and for kernels, and lowland has taken its name"
     return None
 
 

@@ -202,7 +202,9 @@ static bool plan_bulk_copy(Plan *plan, Stream *stream) {
                             .panel_bytes = (uint32_t)panel_width(panels)};
     /* The stage's barrier waits for all of its bytes, so a padded tile would never arrive. */
     bool fills_stage = (size_t)type->count * (size_t)type_size(type) == stream->stage_bytes;
-    if (!fills_stage || panels.rows > MAX_BULK_ROWS || !find_row_stride(plan, stream->load, &map)) return false;
+    /* The engine swizzles by address, which agrees with our rows only if each panel starts on a whole pattern. */
+    if (!fills_stage || panels.rows % 8 || panels.rows > MAX_BULK_ROWS || !find_row_stride(plan, stream->load, &map))
+        return false;
     plan->tile_maps[plan->tile_map_count] = map;
     stream->map = (int)++plan->tile_map_count;
     return true;

@@ -100,3 +100,8 @@ def emulator(tmp_path_factory):
         "TRITON_CACHE_DIR": str(built.parent / "cache"),
         "EMULATED_ARCH": "90",
     }
+
+
+def seeds(usual):
+    """LOWLAND_TEST_SEEDS=FIRST:END runs others."""
+    return pytest.mark.parametrize("seed", range(*map(int, os.environ.get("LOWLAND_TEST_SEEDS", usual).split(":"))))

@@ -1,12 +1,13 @@
 """Matrix products. The factors are small integers, so every path must give exactly the same sums."""
 
-import os
 import random
 
 import pytest
 import torch
 import triton
 import triton.language as tl
+
+from .conftest import seeds
 
 
 @triton.jit
@@ -81,13 +82,13 @@ def test_matmul(gpu, dtype, precision, sizes, tile, transposed):
     assert torch.equal(out.double(), a.double() @ b.double())
 
 
-@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("LOWLAND_TEST_SEEDS", "0:4").split(":"))))
+@seeds("0:4")
 def test_random_matmul(gpu, seed):
     pick = random.Random(seed).choice
     tile = [
         pick([1, 9, 16, 32, 40, 64, 100, 128, 192]),
-        pick([1, 8, 20, 64, 64, 96, 128, 136]),
-        pick([4, 16, 24, 32, 64, 96]),
+        pick([1, 8, 16, 20, 32, 48, 64, 64, 96, 128, 136]),
+        pick([4, 8, 16, 24, 32, 64, 96, 128]),
     ]
     unit = pick([1, 16, 16])
     sizes = [
@@ -201,6 +202,26 @@ def test_batches(gpu, dtype, sizes):
     a, b = factor(count * m, k, dtype, False), factor(count * k, n, dtype, False)
     compiled = gpu.agree(batched, (1,), a, b, torch.zeros(count, m, n), *sizes)
     assert ("mma(" in compiled.source) == (dtype != torch.float64)
+
+
+@triton.jit
+def turned_batches(a, b, out, trips, B: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr):
+    batch, p = tl.arange(0, B)[:, None, None], tl.arange(0, K)[None, None, :]
+    i, j = tl.arange(0, M)[None, :, None], tl.arange(0, N)
+    left, total = tl.load(a + (batch * M + i) * K + p), tl.zeros((B, M, N), tl.float32)
+    for trip in range(trips):
+        right = tl.load(b + ((trip * B + batch) * N + j[None, :, None]) * K + p)
+        total += tl.dot(left, tl.permute(right, (0, 2, 1)))
+    tl.store(out + (batch * M + i) * N + j[None, None, :], total)
+
+
+@seeds("0:2")
+def test_random_batches(gpu, seed):
+    pick = random.Random(seed).choice
+    count, m, n, k = pick([1, 2, 3, 8]), pick([1, 9, 16, 40, 64]), pick([1, 8, 20, 32]), pick([4, 16, 24, 64])
+    dtype = pick([torch.float16, torch.bfloat16, torch.int8, torch.float32, torch.float8_e4m3fn])
+    a, b = factor(count * m, k, dtype, False), factor(3 * count * n, k, dtype, False)
+    gpu.agree(turned_batches, (1,), a, b, torch.zeros(count, m, n), 3, count, m, n, k)
 
 
 @triton.jit

@@ -1,6 +1,5 @@
 """Loads that a loop of products copies ahead of time give what they would have given where they stand."""
 
-import os
 import random
 
 import pytest
@@ -8,6 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
+from .conftest import seeds
 from .test_products import factor
 
 
@@ -23,7 +23,7 @@ def scaled_product(x, codes, scales, signs, out, rows, trips, M: tl.constexpr, N
     tl.store(out + tl.arange(0, M)[:, None] * N + j[None, :], total)
 
 
-@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("LOWLAND_TEST_SEEDS", "0:3").split(":"))))
+@seeds("0:3")
 def test_loads_of_every_kind_beside_a_product(gpu, seed):
     pick = random.Random(seed).choice
     m, n, k, trips = pick([5, 16, 64, 128]), pick([8, 24, 32, 64]), pick([8, 16, 32, 48]), pick([1, 2, 6])
@@ -53,6 +53,29 @@ def test_a_loop_that_writes_what_it_has_copied(gpu, distance, stride):
     memory = factor(1, 1 << 15, torch.float16, False)[0]
     source, target = memory[1 << 13 :], memory[(1 << 13) + distance :]
     assert "copy_async" in gpu.agree(recurrence, (1,), source, target, torch.zeros(6), stride, 6, N=32).source
+
+
+@triton.jit
+def both_ways(x, y, out, step, trips, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, STORES: tl.constexpr):
+    """As in attention's gradient, one load is a factor along each of its axes."""
+    i, j, p = tl.arange(0, M)[:, None], tl.arange(0, N), tl.arange(0, K)[None, :]
+    fixed, total = tl.load(x + i * K + p), tl.zeros((M, K), tl.float32)
+    for trip in range(trips):
+        tile = tl.load(y + trip * step + j[:, None] * K + p)
+        signs = tl.clamp(tl.dot(fixed, tl.trans(tile)), -1, 1).to(tile.dtype)
+        total = tl.dot(signs, tile, total)
+        if STORES:
+            tl.store(y + (trip + 1) * M * N + i * N + j[None, :], signs)
+    tl.store(out + i * K + p, total)
+
+
+@seeds("0:2")
+def test_a_load_that_two_products_share(gpu, seed):
+    pick = random.Random(seed).choice
+    m, n, k = pick([7, 16, 64, 100, 128]), pick([4, 8, 16, 24, 32, 64]), pick([8, 16, 32, 40, 64, 128])
+    dtype, step = pick([torch.float16, torch.bfloat16, torch.float32]), pick([0, 16, 36, n * k])
+    x, y = factor(m, k, dtype, False), factor(8, max(m, k) * n + 64, dtype, False)
+    gpu.agree(both_ways, (1,), x, y, torch.zeros(m, k), step, pick([1, 3, 6]), m, n, k, pick([False, True]))
 
 
 @triton.jit

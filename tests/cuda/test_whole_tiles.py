@@ -1,9 +1,13 @@
 """Reductions, scans, sorts and histograms, against the CPU's plain lowering."""
 
+import random
+
 import pytest
 import torch
 import triton
 import triton.language as tl
+
+from .conftest import seeds
 
 
 @triton.jit
@@ -101,6 +105,29 @@ def test_sort(gpu, shape, descending):
     want = x.sort(1, descending=descending).values
     gpu.launch(sort_rows, (1,), x, *shape, descending)
     torch.testing.assert_close(x, want, rtol=0, atol=0, equal_nan=True)
+
+
+@triton.jit
+def in_order(x, out, totals, SHAPE: tl.constexpr, STRIDES: tl.constexpr, AXIS: tl.constexpr, BACK: tl.constexpr):
+    at = tl.arange(0, SHAPE[0])[:, None, None] * STRIDES[0] + tl.arange(0, SHAPE[1])[None, :, None] * STRIDES[1]
+    at += tl.arange(0, SHAPE[2])[None, None, :] * STRIDES[2]
+    tile = tl.load(x + at)
+    _, scanned = tl.associative_scan((tile | 1, tile), AXIS, compose, reverse=BACK)
+    _, total = tl.reduce((tile | 1, tile), AXIS, compose)
+    tl.store(out + at, scanned)
+    tl.store(totals + at, tl.expand_dims(total + tl.sum(tile, AXIS), AXIS))
+    tl.store(x + at, tl.sort(tile, AXIS, BACK))
+
+
+@seeds("0:3")
+def test_tiles_of_powers_of_two_in_any_layout(gpu, seed):
+    pick = random.Random(seed).choice
+    bits = [pick([0, 1, 2, 3, 5, 7]), pick([0, 0, 1, 3, 4])]
+    bits.append(pick(range(14 - sum(bits) - 2 * gpu.emulated)))
+    x = torch.randint(-99, 99, [1 << each for each in bits], dtype=pick([torch.int8, torch.int32, torch.int64]))
+    x = x.permute(pick([(0, 1, 2), (2, 0, 1), (1, 2, 0), (2, 1, 0)]))
+    options = tuple(x.shape), x.stride(), pick([0, 1, 2]), pick([False, True])
+    gpu.agree(in_order, (1,), x, x.clone(), x.clone(), *options, num_warps=pick([1, 32, None]))
 
 
 @triton.jit

@@ -1,6 +1,6 @@
 /* A GPU can stream 16-bit data faster than it can compute exact exponentials and quotients of it. Where the kernel's
  * results are inexact anyway, because it sums 16-bit data or uses tensor cores, this marks float32 exponentials, and
- * the quotients of them or of products, for the hardware's approximations. Other quotients by a shared divisor
+ * the quotients of them, for the hardware's approximations. Other quotients by a shared divisor
  * are marked for a shorter way that errs only at the ends of the range. */
 #include "compiler/cuda/plan/products.h"
 #include "compiler/passes/passes.h"
@@ -17,18 +17,6 @@ static bool is_inexact_anyway(const Function *tiles, int arch) {
     return reads_halves && sums;
 }
 
-/* Or a variable that is assigned one. */
-static bool is_product(const Function *tiles, Value value, int arch) {
-    const Inst *inst = ir_inst(tiles, value);
-    for (Value other = 1; inst->op == OP_GET && other < tiles->count; other++) {
-        const Inst *write = ir_inst(tiles, other);
-        if (write->op == OP_SET && write->operands[0] == inst->operands[0] &&
-            tensor_dtype(tiles, ir_inst(tiles, write->operands[1]), arch) != LL_BOOL)
-            return true;
-    }
-    return tensor_dtype(tiles, inst, arch) != LL_BOOL;
-}
-
 static bool makes_fp8(const Function *tiles) {
     for (Value value = 1; value < tiles->count; value++)
         if (ir_inst(tiles, value)->op == OP_CAST && is_standard_fp8(ir_type_of(tiles, value)->dtype)) return true;
@@ -43,8 +31,7 @@ const Function *mark_approximations(const Function *tiles, int arch) {
         Inst inst = rewrite_inst(&rewrite, value);
         const Inst *first = ir_inst(rewrite.new, inst.operand_count ? inst.operands[0] : 0);
         bool exponential = inst.op == OP_MATH && (inst.imm[0] == MATH_EXP || inst.imm[0] == MATH_EXP2);
-        bool quotient = inst.op == OP_DIV && ((first->op == OP_MATH && first->imm[1] == APPROXIMATE) ||
-                                              is_product(rewrite.old, ir_inst(tiles, value)->operands[0], arch));
+        bool quotient = inst.op == OP_DIV && first->op == OP_MATH && first->imm[1] == APPROXIMATE;
         bool shares_divisor = inst.op == OP_DIV && ir_inst(rewrite.new, inst.operands[1])->op == OP_BROADCAST;
         if (shares_divisor && inst.type->dtype == LL_F32) inst.imm[1] = CORRECTED;
         if (is_inexact && (exponential || quotient) && inst.type->dtype == LL_F32) inst.imm[1] = APPROXIMATE;

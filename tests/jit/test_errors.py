@@ -33,6 +33,8 @@ def mistakes(x, n, WHICH: tl.constexpr):
         tl.zeros((1024, 1025), tl.int8)
     if WHICH == "use tl.where":
         if at > 1: pass  # fmt: skip  # noqa: E701
+    if WHICH == "but got a tuple":
+        tl.load((x,))
     if WHICH == "rank mismatch":
         tl.store(x + at[:, None] + at[None, :], at)
     if WHICH == "could change unnoticed":

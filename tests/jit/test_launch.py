@@ -1,5 +1,6 @@
 """Binding, specialising and recompiling."""
 
+import ast
 import gc
 import importlib.metadata
 import os
@@ -272,6 +273,7 @@ def test_libraries_keep_files_through_a_cache_manager(monkeypatch, tmp_path):
     assert other.get_group("both") is None and not other.has_file("text")
 
 
+@pytest.mark.needs("g++")
 def test_torch_compile_works_beside_these_names():
     def work(x):
         out = torch.empty_like(x)
@@ -290,3 +292,20 @@ def test_a_kernel_inside_a_custom_operator():
         return out
 
     assert threes(torch.zeros(2, device="npu")).tolist() == [3, 3]
+
+
+def test_a_kernel_is_parsed_while_something_else_parses():
+    """A collection runs Python in the midst of a parse, as another thread then may."""
+    kernel, thresholds = triton.jit(put.fn), gc.get_threshold()
+
+    def parse_below(depth):
+        return parse_below(depth - 1) if depth else ast.parse("1")
+
+    gc.callbacks.append(lambda *_: parse_below(20))
+    gc.set_threshold(1)
+    try:
+        names = kernel.tree.name, kernel.parse().body[0].name
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.pop()
+    assert names == ("put", "put") and gc.isenabled()

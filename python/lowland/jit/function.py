@@ -109,7 +109,7 @@ class JITCallable:
         return self.source.tree
 
     def parse(self) -> ast.Module:
-        return ast.parse(self.src)
+        return self.source.parse()
 
     @property
     def cache_key(self) -> str:

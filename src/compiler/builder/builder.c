@@ -100,13 +100,13 @@ static const char *expectation(int letter) {
     }
 }
 
-static const char *description(const Builder *builder, const ll_operand *operand) {
+static const char *description(const Builder *builder, const ll_operand *operand, int letter) {
     switch (operand->kind) {
     case LL_OPERAND_NONE: return "None";
     case LL_OPERAND_VALUE: return fits(builder, operand, 'x') ? "a run-time value" : "an unknown value";
     case LL_OPERAND_ELEMENT: return "a dtype";
     case LL_OPERAND_STRING: return "a string";
-    case LL_OPERAND_LIST: return "a list of other things";
+    case LL_OPERAND_LIST: return letter == 'n' || letter == 'l' ? "a list of other things" : "a tuple";
     default: return "a number";
     }
 }
@@ -123,7 +123,7 @@ static ll_status build(Builder *builder, const Operation *operation, const ll_op
     for (size_t index = 0; operation->signature[index]; index++)
         if (!fits(builder, &operands[index], operation->signature[index]))
             reject(builder, "`%s` expected %s, but got %s", operation->name, expectation(operation->signature[index]),
-                   description(builder, &operands[index]));
+                   description(builder, &operands[index], operation->signature[index]));
     *result = operation->function(builder, operation->variant, operands);
     return LL_OK;
 }

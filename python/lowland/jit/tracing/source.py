@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import gc
 import inspect
 import re
 import textwrap
@@ -74,9 +75,19 @@ class Source:
         skipped = text.count("\n", 0, start.start(1))
         return cls(text[start.start(1) :], inspect.unwrap(function).__code__.co_filename, first_line + skipped)
 
+    def parse(self) -> ast.Module:
+        """Some releases of Python fail a parse that another interrupts, and only a collection can let one in."""
+        if not gc.isenabled():
+            return ast.parse(self.text)
+        gc.disable()
+        try:
+            return ast.parse(self.text)
+        finally:
+            gc.enable()
+
     @functools.cached_property
     def tree(self) -> ast.FunctionDef:
-        definition = ast.parse(self.text).body[0]
+        definition = self.parse().body[0]
         assert isinstance(definition, ast.FunctionDef)
         return definition
 

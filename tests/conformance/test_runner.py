@@ -61,7 +61,7 @@ class TestInputs:
     "test_dies.py": "import os\nos.abort()",
     "test_empty.py": "",
     "test_surrounded.py": "import sys\ndef test_imported(): sys.modules['own_package']",
-    "source/own_package.py": "",
+    "source/own_package.py": "import os\nos.environ['OWN_SETTING']",
     "unready/conftest.py": "import no_such_package",
     "unready/test_any.py": "def test_any(): ...",
     "01-good.py": "if __name__ == '__main__':\n    raise SystemExit(0)\nassert False",
@@ -70,6 +70,7 @@ class TestInputs:
 tests = ["**/test_*.py"]
 scripts = ["0*.py"]
 paths = ["source"]
+environment = { OWN_SETTING = "1" }
 imports = ["own_package"]
 [[exclude]]
 cases = ["test_mixed.py::test_excl*"]

@@ -93,7 +93,6 @@ RULES = [
     # Outside suites
     Rule(r"lowland conformance", needs=[needs.outside_suites], prints=r"^[1-9]\d* passed"),
     Rule(r"conformance FOLDER", {"FOLDER.*": "op-plugin/test/test_custom_ops test_npu_rms_norm.py --json report"}),
-    Rule(r"^lowland check.* \$A/", {r"\$A": "triton-ascend/third_party/ascend"}),
     # Longer runs of our own tests
     Rule(r"^LOWLAND_TEST_SEED", needs=[needs.our_tests], prints=r"\d passed"),
     Rule(r"test_random_\*", {"1000:2000": "1000:1001"}, more="-k 1000"),

@@ -40,6 +40,7 @@ class Suite:
     scripts: Sequence[str] = ()  # each is one case, which passes by running to its end
     pytest_arguments: Sequence[str] = ()
     paths: Sequence[str] = ()  # where the project's own packages are, from the folder
+    environment: dict[str, str] = dataclasses.field(default_factory=dict)
     setup: str = ""  # a function of surroundings.py
     imports: Sequence[str] = ()  # modules that are imported once, before the first file
     exclusions: Sequence[Exclusion] = ()

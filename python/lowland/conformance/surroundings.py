@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import logging
+import os
 import sys
 import types
 from collections.abc import Callable
@@ -91,7 +92,18 @@ def mamba(folder: Path) -> None:
     _without_init(_above(folder, "mamba_ssm"))
 
 
-_SETUPS = {setup.__name__: setup for setup in (upstream, vllm_ascend, sgl_kernel_npu, mamba)}
+def flag_gems(folder: Path) -> None:
+    """One Ascend operator imports FlagTree's fork of Triton, and failing that FlagGems would drop them all."""
+
+    def cholesky_solve(*args: Any, **kwargs: Any) -> None:
+        raise ModuleNotFoundError("No module named 'triton.experimental'")
+
+    left_out = types.ModuleType("_ascend.ops.cholesky_solve")
+    vars(left_out).update(cholesky_solve=cholesky_solve, cholesky_solve_out=cholesky_solve)
+    sys.modules[left_out.__name__] = left_out
+
+
+_SETUPS = {setup.__name__: setup for setup in (upstream, vllm_ascend, sgl_kernel_npu, mamba, flag_gems)}
 
 
 def prepare(suite: Suite, forked: bool) -> None:
@@ -100,6 +112,7 @@ def prepare(suite: Suite, forked: bool) -> None:
         return
     if suite.setup and suite.setup not in _SETUPS:
         raise ValueError(f"there is no setup named {suite.setup!r}")
+    os.environ.update(suite.environment)
     sys.path[:0] = [str((suite.folder / path).resolve()) for path in suite.paths]
     if suite.setup:
         _SETUPS[suite.setup](suite.folder)

@@ -1,5 +1,7 @@
 """Fusion keeps Triton's order, and costs neither code nor memory in proportion to the block."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -145,3 +147,24 @@ def test_products_of_every_size_of_register_tile(shape, isa):
     out = np.zeros((m, n), np.float32)
     thrice[(1,)](a, b, out, m, n, k)
     np.testing.assert_array_equal(out, 3 * a @ b)
+
+
+@triton.jit
+def turn_tile(source, target, source_pitch, target_pitch, rows, SHAPE: tl.constexpr, BY_TRANS: tl.constexpr):
+    i, j = tl.arange(0, SHAPE[0]), tl.arange(0, SHAPE[1])
+    tile = tl.load(source + i[:, None] * source_pitch + j[None, :], i[:, None] < rows, -1)
+    if BY_TRANS:
+        tl.store(target + j[:, None] * target_pitch + i[None, :], tl.trans(tile))
+    else:
+        tl.store(target + j[None, :] * target_pitch + i[:, None], tile, j[None, :] <= rows)
+
+
+@pytest.mark.parametrize(("dtype", "shape", "by_trans"), [(torch.int32, (32, 20), False), (torch.int64, (17, 8), True)])
+def test_a_stored_transpose_may_overlap_its_source(dtype, shape, by_trans):
+    for distance, pitch, rows in itertools.product([0, 5, -40, 4000], [32, 50, -33], [9, 25, 32]):
+        results = []
+        for lowering in ("plain", "fast"):
+            results.append(memory := torch.arange(9000, dtype=dtype))
+            places = memory[2000:], memory[2000 + distance :]
+            turn_tile[(1,)](*places, 32, pitch, rows, shape, by_trans, lowering=lowering)
+        assert torch.equal(*results)

@@ -22,11 +22,12 @@ typedef struct {
     const TilePlan *plans;
     bool plain, uses_locks;
     ll_target target;
-    Value position;          /* the instruction being lowered */
-    Value *scalars;          /* by value: the lowered form of a scalar; of a guarded load, whether it was copied */
-    const Buffer **buffers;  /* by value */
-    const Buffer ***results; /* by fold or scan */
-    struct Panel **panels;   /* by dot */
+    Value position;            /* the instruction being lowered */
+    Value *scalars;            /* by value: the lowered form of a scalar; of a guarded load, whether it was copied */
+    const Buffer **buffers;    /* by value */
+    const Buffer ***results;   /* by fold or scan */
+    struct Panel **panels;     /* by dot */
+    struct Unturned *unturned; /* a tile that the next store is to transpose */
     Buffer *allocated;
     size_t scratch_bytes;
 } Lowering;
@@ -92,6 +93,8 @@ void lower_sort(Lowering *lowering);
 void lower_histogram(Lowering *lowering);
 void lower_host_call(Lowering *lowering);
 void lower_transposed(Lowering *lowering);
+/* At a store. If true, an `else` is open in which it is still to be done. */
+bool try_storing_turned(Lowering *lowering, bool alone);
 
 /* panels.c. The first comes before any other buffer, and gives the bytes of scratch that a launch must zero. The others
  * come before the `for` at `position`, and after the `end` there. */

@@ -85,6 +85,7 @@ void lower_stores(Lowering *lowering) {
     int count = 0, inner = inner_axis_of(lowering, last);
     for (Value value = 1; value <= last; value++)
         if (value == last || lowering->plans[value].joins == last) stores[count++] = value;
+    bool is_otherwise = try_storing_turned(lowering, count == 1);
     Bounds bounds = start_bounds(lowering);
     for (Value load = 1; load < last; load++) {
         if (lowering->plans[load].guarded_by != last) continue;
@@ -118,4 +119,5 @@ void lower_stores(Lowering *lowering) {
         store_from_copy(lowering, ir_inst(tiles, stores[index]), copies[index]);
         IR(out, OP_END);
     }
+    if (is_otherwise) IR(out, OP_END);
 }

@@ -63,7 +63,7 @@ static bool view_in_place(Lowering *lowering, Value load, const Buffer *spare, V
     return true;
 }
 
-static View permuted(const View *source, const Inst *permute, const Function *out) {
+View permuted_view(const View *source, const Inst *permute, const Function *out) {
     View view = *source;
     view.type = ir_shaped_like(out, source->type, permute->type);
     for (int axis = 0; axis < view.type->rank; axis++) {
@@ -87,7 +87,7 @@ View view_of_tile(Lowering *lowering, Value tile, ll_dtype dtype) {
         if (widens_stored_half(lowering, inst)) return view_of_tile(lowering, inst->operands[0], dtype);
         if (inst->op == OP_PERMUTE) {
             View source = view_of_tile(lowering, inst->operands[0], dtype);
-            return permuted(&source, inst, lowering->out);
+            return permuted_view(&source, inst, lowering->out);
         }
     }
     bool is_load = inst->op == OP_LOAD && is_tile(inst->type);
@@ -130,11 +130,4 @@ View copy_of_view(Lowering *lowering, const View *source, ll_dtype dtype, int in
 View view_as(Lowering *lowering, const View *source, ll_dtype dtype, int inner_axis) {
     if (source->type->dtype == dtype && source->inner_axis == inner_axis) return *source;
     return copy_of_view(lowering, source, dtype, inner_axis);
-}
-
-void lower_transposed(Lowering *lowering) {
-    Value value = lowering->position;
-    View result = view_of_buffer(lowering, result_buffer(lowering, __builtin_ctz(lowering->plans[value].read_along)));
-    View source = view_of_tile(lowering, value, ir_type_of(lowering->tiles, value)->dtype);
-    copy_view(lowering, &result, &source);
 }

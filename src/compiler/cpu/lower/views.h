@@ -18,6 +18,7 @@ View view_of_buffer(Lowering *lowering, const Buffer *buffer);
  * their own, or the narrower one that they were cast from. */
 View view_of_tile(Lowering *lowering, Value tile, ll_dtype dtype);
 
+View permuted_view(const View *source, const Inst *permute, const Function *out);
 Value view_address(Lowering *lowering, const View *view, const Value *index);
 Value view_read(Lowering *lowering, const View *view, const Value *index);
 void view_write(Lowering *lowering, const View *view, const Value *index, Value element);

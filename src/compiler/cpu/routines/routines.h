@@ -8,6 +8,10 @@
  */
 static inline int transposed_side(int element_size) { return 16 / element_size; }
 
+static inline bool transposes_by_lines(ll_isa isa, int size, int64_t rows, int64_t columns) {
+    return isa == LL_ISA_AVX512 && size >= 4 && (rows < columns ? rows : columns) * size >= isa_vector_bytes(isa);
+}
+
 /* "sort": row, spare row, length, descending.
  * "sort_keys": signed integers, how many, and the length of a row, which is a power of two. Ascending. */
 

@@ -1,6 +1,7 @@
-/* Turns squares of 16-byte rows, since no processor pays extra to shuffle within those. A wider vector holds two
- * squares, one above the other. Zipping the first half of the rows with the second, once for each bit of the side,
- * transposes a square. The last squares may overlap those before them. */
+/* Zipping the first half of a square's rows with the second, once for each bit of the side, transposes it. The squares
+ * have 16-byte rows, since no processor pays extra to shuffle within those, and a wider vector holds two, one above the
+ * other. AVX-512 takes whole cache lines of wide elements instead, which keeps more of them in flight. The last squares
+ * may overlap those before them. */
 #include "compiler/cpu/routines/routines.h"
 #include "compiler/ir/numbers.h"
 
@@ -14,13 +15,19 @@ static const char *zip_order(const Vectors *vectors, int side, bool high) {
 
 void write_transpose(Routine *routine) {
     int size = type_pointee_size(routine_type(routine, 0)), side = transposed_side(size), round = 0;
-    bool stacked = routine->target.isa != LL_ISA_PORTABLE && routine_constant(routine, 4) >= 2 * (int64_t)side;
+    bool by_lines =
+        transposes_by_lines(routine->target.isa, size, routine_constant(routine, 4), routine_constant(routine, 5));
+    if (by_lines) side = isa_vector_bytes(LL_ISA_AVX512) / size;
+    bool stacked =
+        !by_lines && routine->target.isa != LL_ISA_PORTABLE && routine_constant(routine, 4) >= 2 * (int64_t)side;
     const Vectors *vectors = &(Vectors){routine->emitter, routine->target.isa, side << stacked};
     ll_dtype dtype = integer_dtype(size, true);
     const char *type = vector_type(vectors, dtype),
                *row_type = vector_type(&(Vectors){routine->emitter, .lanes = side}, dtype);
-    WRITE("  for (i64 row = 0; row < rows; row += %d) for (i64 column = 0; column < columns; column += %d) {\n",
-          vectors->lanes, side);
+    /* Whole lines are read once in any order, so the target, which may be a tensor, is then written along its rows. */
+    const char *down = VSAY("for (i64 row = 0; row < rows; row += %d)", vectors->lanes),
+               *across = VSAY("for (i64 column = 0; column < columns; column += %d)", side);
+    WRITE("  %s %s {\n", by_lines ? across : down, by_lines ? down : across);
     WRITE("    i64 i = row < rows - %d ? row : rows - %d, j = column < columns - %d ? column : columns - %d;\n",
           vectors->lanes, vectors->lanes, side, side);
     WRITE("    char *source = from + i * from_stride + j * %d, *target = to + j * to_stride + i * %d;\n", size, size);

@@ -73,7 +73,8 @@ def test_half_linear_trains_and_reports_mistakes():
 
 
 def norm_gradient(x, _):
-    mean, factor, wanted = x.new_zeros(len(x), 1), x.new_ones(len(x), 1), [False, True, False]
+    _, mean, factor = torch.native_layer_norm(x, x.shape[1:], x[0], None, 0)  # whose type depends on the back end
+    mean, factor, wanted = mean.zero_(), factor.fill_(1), [False, True, False]
     return torch.ops.aten.native_layer_norm_backward(x, x, x.shape[1:], mean, factor, x[0], None, wanted)[1]
 
 

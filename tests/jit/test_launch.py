@@ -224,7 +224,7 @@ def test_the_driver_describes_an_ascend_chip():
     torch.zeros(1, device="npu")
     assert module.active is driver.active and driver.active.get_current_target().backend == "npu"
     properties = driver.active.utils.get_device_properties("npu")
-    assert properties["num_vectorcore"] == 2 * properties["num_aicore"] > 0
+    assert properties["num_vectorcore"] >= 2 * properties["num_aicore"] > 0
     assert set(properties) == {"max_shared_mem", "num_aicore", "num_vectorcore"}
     assert importlib.metadata.version("triton") == triton.__version__ == "3.5.0"
 

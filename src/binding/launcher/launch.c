@@ -1,0 +1,146 @@
+/* Finds the compiled kernel for a call, and runs it. */
+#include "binding/launcher/call.h"
+
+static PyObject *place_of(const Launcher *self, const Call *call, const Encoding *encoding) {
+    PyObject *place = encoding->place ? encoding->place : encoding->empty_place;
+    if (place && !encoding->has_several_places) return Py_NewRef(place);
+    return PyObject_CallFunction(hooks.place_of, "(N)", tuple_of(call->values, self->count));
+}
+
+/* Gives the key, and sets `place`. `descriptions` is null, or an empty tuple with an item for each parameter. */
+static PyObject *encode_call(Launcher *self, const Call *call, Encoding *encoding, PyObject **place,
+                             PyObject *descriptions) {
+    for (Py_ssize_t index = 0; index < self->count; index++)
+        if (encode(encoding, call->values[index], self->parameters[index],
+                   descriptions ? &PySequence_Fast_ITEMS(descriptions)[index] : NULL) < 0)
+            return NULL;
+    for (int index = 0; index < call->option_count; index++) {
+        PyObject *number = look_up(hooks.options, call->option_names[index]);
+        if (!number) return NULL;
+        if (number == Py_None) continue; /* it changes nothing here */
+        if (encode_word(encoding, PyLong_AsLong(number)) < 0 ||
+            encode(encoding, call->option_values[index], (Parameter){IS_CONSTEXPR}, NULL) < 0)
+            return NULL;
+    }
+    Py_XSETREF(*place, place_of(self, call, encoding));
+    if (!*place) return NULL;
+    bool is_ascend = PyTuple_GET_ITEM(*place, 0) == Py_True, is_cuda = PyTuple_GET_ITEM(*place, 1) == Py_True;
+    for (int word = 0; is_cuda && 64 * word < encoding->slot_count; word++)
+        if (encode_word(encoding, encoding->aligned[word]) < 0) return NULL;
+    uint64_t where = PyLong_AsLong(PyTuple_GET_ITEM(*place, 2)) << 2 | is_cuda << 1 | is_ascend;
+    if (encode_word(encoding, checker_number << 32 | where) < 0) return NULL;
+    return PyBytes_FromStringAndSize((const char *)encoding->key,
+                                     encoding->key_count * (Py_ssize_t)sizeof *encoding->key);
+}
+
+/* Takes over the reference to what Python gave, which may be null. */
+static PyObject *only_kernel(PyObject *given) {
+    if (!given || PyObject_TypeCheck(given, &kernel_type)) return given;
+    Py_DECREF(given);
+    return PyErr_Format(PyExc_TypeError, "expected a compiled kernel");
+}
+
+/* Encodes the call again, now with descriptions, and has Python compile for them. */
+static PyObject *specialise(Launcher *self, const Call *call, Encoding *encoding, PyObject **place) {
+    Py_CLEAR(encoding->kept);
+    encoding_start(encoding, self->identities);
+    PyObject *descriptions = PyTuple_New(self->count);
+    PyObject *key = descriptions ? encode_call(self, call, encoding, place, descriptions) : NULL;
+    PyObject *kernel = only_kernel(
+        key ? PyObject_CallMethod((PyObject *)self, "_specialise", "ONO", descriptions, options_of(call), *place)
+            : NULL);
+    if (kernel && PyDict_SetItem(self->kernels, key, kernel) < 0) Py_CLEAR(kernel);
+    Py_XDECREF(key);
+    Py_XDECREF(descriptions);
+    return kernel;
+}
+
+static PyObject *find_kernel(Launcher *self, const Call *call, Encoding *encoding, PyObject **place) {
+    PyObject *key = encode_call(self, call, encoding, place, NULL);
+    if (!key) return NULL;
+    PyObject *kernel = Py_XNewRef(PyDict_GetItemWithError(self->kernels, key));
+    Py_DECREF(key);
+    int is_current = kernel && PyObject_TypeCheck(kernel, &kernel_type) ? kernel_is_current((KernelObject *)kernel) : 0;
+    if (is_current > 0) return kernel;
+    Py_XDECREF(kernel);
+    return is_current < 0 ? NULL : specialise(self, call, encoding, place);
+}
+
+/* Takes over the reference to `kernel`. */
+static PyObject *kernel_or_twin(const Launcher *self, const Call *call, PyObject *kernel) {
+    if (!kernel || !((KernelObject *)kernel)->has_twin) return kernel;
+    Py_SETREF(kernel, PyObject_CallMethod(kernel, "_for_arguments", "(N)", tuple_of(call->values, self->count)));
+    return only_kernel(kernel);
+}
+
+static int run_hooks(Launcher *self, const Call *call) {
+    if (self->pre_run_hooks && PyList_CheckExact(self->pre_run_hooks) && !PyList_GET_SIZE(self->pre_run_hooks))
+        return 0;
+    PyObject *keywords = call->keywords
+                             ? dictionary_of(PySequence_Fast_ITEMS(call->keywords),
+                                             call->arguments + call->positional_count, keyword_count(call->keywords))
+                             : PyDict_New();
+    Py_XDECREF(PyObject_CallMethod((PyObject *)self, "_run_hooks", "NN",
+                                   tuple_of(call->arguments, call->positional_count), keywords));
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+static int carry_out(const Launcher *self, const Call *call, PyObject *kernel, const int32_t sizes[3],
+                     const Encoding *encoding, PyObject *place) {
+    if (!checker) return kernel_launch((KernelObject *)kernel, sizes, encoding, place);
+    PyObject *held = Py_NewRef(checker);
+    Py_XDECREF(PyObject_CallFunction(held, "O(iii)NNy#O", kernel, sizes[0], sizes[1], sizes[2],
+                                     tuple_of(call->values, self->count), options_of(call), encoding->slots,
+                                     encoding->slot_count * (Py_ssize_t)sizeof *encoding->slots, place));
+    Py_DECREF(held);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+static int launch_observed(Launcher *self, const Call *call, PyObject *kernel, const int32_t sizes[3],
+                           Encoding *encoding, PyObject *place) {
+    PyObject *held = Py_NewRef(observer);
+    PyObject *finish = PyObject_CallFunction(held, "O(iii)N", kernel, sizes[0], sizes[1], sizes[2],
+                                             tuple_of(call->values, self->count));
+    Py_DECREF(held);
+    if (!finish) return -1;
+    int status = carry_out(self, call, kernel, sizes, encoding, place);
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyObject *result = PyObject_CallNoArgs(finish);
+    if (status < 0) PyErr_Restore(type, error, traceback);
+    Py_DECREF(finish);
+    Py_XDECREF(result);
+    return result ? status : -1;
+}
+
+PyObject *launcher_launch(Launcher *self, PyObject *grid, PyObject *const *arguments, Py_ssize_t count,
+                          PyObject *keywords) {
+    if (!self->declared || !hooks.kinds) return PyErr_Format(PyExc_RuntimeError, "the kernel's __init__ has not run");
+    Call call;
+    call.arguments = arguments;
+    call.positional_count = count;
+    call.keywords = keywords;
+    call.grid = grid;
+    call.warmup = NULL;
+    call.takes_grid = !grid;
+    if (run_hooks(self, &call) < 0 || bind_call(self, &call) < 0) return NULL;
+    int only_compiles = call.warmup ? PyObject_IsTrue(call.warmup) : 0;
+    int32_t sizes[3] = {1, 1, 1};
+    if (only_compiles < 0 || (!only_compiles && find_grid(self, &call, sizes) < 0)) return NULL;
+    Encoding encoding;
+    encoding_start(&encoding, self->identities);
+    PyObject *place = NULL, *kernel = find_kernel(self, &call, &encoding, &place);
+    if (!only_compiles) kernel = kernel_or_twin(self, &call, kernel);
+    if (kernel && !only_compiles) {
+        int status = observer ? launch_observed(self, &call, kernel, sizes, &encoding, place)
+                              : carry_out(self, &call, kernel, sizes, &encoding, place);
+        if (status < 0) Py_CLEAR(kernel);
+    }
+    Py_XDECREF(place);
+    Py_XDECREF(encoding.kept);
+    return kernel;
+}
+
+PyObject *launcher_run(Launcher *self, PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
+    return launcher_launch(self, NULL, arguments, count, keywords);
+}

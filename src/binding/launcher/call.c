@@ -69,7 +69,7 @@ static int read_grid(PyObject *given, int32_t grid[3]) {
     PyObject *sizes = PySequence_Check(given) ? PySequence_Tuple(given) : NULL;
     PyObject *problem = !sizes ? PyExc_TypeError : NULL;
     if (sizes && (PyTuple_GET_SIZE(sizes) < 1 || PyTuple_GET_SIZE(sizes) > 3)) problem = PyExc_ValueError;
-    for (Py_ssize_t axis = 0; !problem && axis < PyTuple_GET_SIZE(sizes); axis++) {
+    for (Py_ssize_t axis = 0; sizes && !problem && axis < PyTuple_GET_SIZE(sizes); axis++) {
         Py_ssize_t size = PyNumber_AsSsize_t(PyTuple_GET_ITEM(sizes, axis), NULL);
         if (size < 0 || size > INT32_MAX) problem = PyErr_Occurred() ? PyExc_TypeError : PyExc_ValueError;
         grid[axis] = (int32_t)size;

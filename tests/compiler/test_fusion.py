@@ -168,3 +168,22 @@ def test_a_stored_transpose_may_overlap_its_source(dtype, shape, by_trans):
             places = memory[2000:], memory[2000 + distance :]
             turn_tile[(1,)](*places, 32, pitch, rows, shape, by_trans, lowering=lowering)
         assert torch.equal(*results)
+
+
+@triton.jit
+def stages_of_pairs(x, STAGES: tl.constexpr):
+    i = tl.arange(0, 32)
+    values = tl.load(x + i)
+    for stage in tl.static_range(STAGES):
+        pairs = tl.reshape(values, (1 << stage % 5, 2, 16 >> stage % 5))
+        spread = tl.broadcast_to(tl.sum(pairs, 1)[:, None, :], pairs.shape)
+        i ^= tl.reshape(spread, (32,)) & tl.sum(i)
+    tl.store(x + tl.arange(0, 32), i)
+
+
+def test_a_chain_of_integer_stages_is_not_computed_again_by_each():
+    x = torch.arange(32, dtype=torch.int32) ** 2
+    lines = [stages_of_pairs[(1,)](result := x.clone(), stages).source.count("\n") for stages in (5, 20)]
+    assert lines[1] < 4 * lines[0]
+    stages_of_pairs[(1,)](x, 20, lowering="plain")
+    assert torch.equal(result, x)

@@ -47,6 +47,9 @@ static void facts_of_view(const Inst *inst, const Type *source, const TilePlan *
     bool regroups = inst->op == OP_RESHAPE && !reshape_keeps_axes(source, inst->type, source_axes);
     plan->varies = 0;
     plan->index_cost = inst->op == OP_BROADCAST && !from->index_cost ? 1 : from->index_cost;
+    plan->spreads_data = from->spreads_data || !from->index_cost;
+    /* That is no address any more, and each use would repeat the divisions that find its elements. */
+    if (regroups && plan->spreads_data) plan->index_cost = 0;
     if (!is_tile(source)) return;
     for (int axis = 0; axis < rank; axis++) {
         int other = inst->op == OP_PERMUTE ? inst->list[axis] : axis;
@@ -72,6 +75,7 @@ static void facts_of_map(const Inst *inst, const TilePlan *plans, TilePlan *plan
         is_index &= operand->index_cost > 0;
         plan->index_cost += operand->index_cost;
         plan->varies |= operand->varies;
+        plan->spreads_data |= operand->spreads_data;
         plan->has_maths |= operand->has_maths || inst->op == OP_MATH;
         if (plan->inner_axis < 0) plan->inner_axis = operand->inner_axis;
     }

@@ -9,6 +9,7 @@ typedef struct {
     int index_cost; /* above 0 for plain index arithmetic, which is never kept, so that addresses stay symbolic */
     uint32_t varies, unit; /* by axis: it changes along that axis; it mostly grows by 1 */
     int inner_axis;        /* the one that is contiguous where it came from, or -1 */
+    bool spreads_data;     /* such arithmetic takes in a broadcast of a tile that is not */
     bool has_maths;        /* a maths function is computed on the way to it */
     /* From its users: */
     bool widened, feeds_maths; /* it is cast to 8 bytes; it goes into a maths function of 4 */

@@ -18,6 +18,7 @@ import torch.nn.functional as F
 import torch_npu
 from pairs import Pair
 
+from lowland.cli import positive
 from lowland.conformance import surroundings
 
 TOKENS = 1024
@@ -260,11 +261,14 @@ CASES["hstu_backward"] = lambda: hstu(True)
 
 
 def main() -> None:
+    global TOKENS
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("vllm_ascend", type=Path, help="a checkout of vllm-project/vllm-ascend")
     parser.add_argument("triton_ascend", type=Path, help="a checkout of triton-lang/triton-ascend")
+    parser.add_argument("--tokens", type=positive, default=TOKENS, help="the rows of most cases; a GPU needs thousands")
     pairs.add_options(parser)
     options = parser.parse_args()
+    TOKENS = options.tokens
     folders["vllm"] = options.vllm_ascend.resolve() / "tests/e2e/nightly/single_node/ops/singlecard_ops/triton"
     folders["tutorials"] = options.triton_ascend / "third_party/ascend/tutorials"
     if missing := [folder for folder in folders.values() if not folder.is_dir()]:

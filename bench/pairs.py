@@ -26,11 +26,17 @@ def _error(got: Any, want: Any) -> float:
     return float(((got - want).norm() / want.norm()).nan_to_num(math.inf))
 
 
+def _now() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
 def _seconds(work: Callable[[], Any], calls: int) -> float:
-    start = time.perf_counter()
+    start = _now()
     for _ in range(calls):
         work()
-    return (time.perf_counter() - start) / calls
+    return (_now() - start) / calls
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -115,6 +115,23 @@ def test_deep_factors_are_taken_in_parts(gpu, first):
 
 
 @triton.jit
+def widened(x, weight, out, k):
+    i, total = tl.arange(0, 64), tl.zeros((64, 64), tl.float32)
+    for start in range(0, k, 64):
+        at = i[:, None] * k + start + i[None, :]
+        left, right = tl.load(x + at).to(tl.float32), tl.load(weight + at).to(tl.float32)
+        total += tl.dot(left, tl.trans(right), input_precision="ieee") + left
+    tl.store(out + i[:, None] * 64 + i[None, :], total)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_widened_factors_of_one_type_go_to_tensor_cores(gpu, dtype):
+    x, weight = torch.randn(64, 256).bfloat16(), torch.randn(64, 256).to(dtype)
+    compiled = gpu.agree(widened, (1,), x, weight, torch.zeros(64, 64), 256, tolerance=1e-4)
+    assert ("mma(" in compiled.source) == (dtype == x.dtype)
+
+
+@triton.jit
 def paged_attention(q, k, v, pages, out, count, ROWS: tl.constexpr, PAGE: tl.constexpr, DIM: tl.constexpr):
     i, j, d = tl.arange(0, ROWS), tl.arange(0, PAGE), tl.arange(0, DIM)
     query = tl.load(q + i[:, None] * DIM + d[None, :])

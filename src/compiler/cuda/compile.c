@@ -36,7 +36,7 @@ Compiled compile_for_cuda(const Function *tiles, const CompileOptions *options) 
     if (arch < OLDEST_ARCH)
         ir_fail(tiles, LL_UNSUPPORTED, "this GPU has compute capability %d.%d; kernels need %d.%d or later", arch / 10,
                 arch % 10, OLDEST_ARCH / 10, OLDEST_ARCH % 10);
-    tiles = mark_approximations(split_deep_products(tiles, arch), arch);
+    tiles = mark_approximations(split_deep_products(narrow_factors(tiles), arch), arch);
     Plan plan;
     Lowering lowering;
     Ambition ambition = STREAMED_LOADS;

@@ -65,7 +65,7 @@ int main(void) {
             CHECK(sides[side] < 1024 || source.scratch_bytes >= 4 << 20);
             CHECK(sides[side] != 64 || !strstr(source.text, "wgmma.mma_async") == (gpus[gpu].arch != 90));
             CHECK(sides[side] != 64 || !strstr(source.text, "cp.async") == (gpus[gpu].arch == 75));
-            CHECK(sides[side] != 64 || source.tile_map_count == (gpus[gpu].arch == 90 ? 2 : 0));
+            CHECK(sides[side] != 128 || source.tile_map_count == (gpus[gpu].arch == 90 ? 2 : 0));
         }
 
     ll_kernel *loaded = NULL;

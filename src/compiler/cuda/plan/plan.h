@@ -38,6 +38,7 @@ typedef struct {
 
 enum { APPROXIMATE = 1, CORRECTED = 2 }; /* as the second immediate of an exponential or a quotient */
 const Function *mark_approximations(const Function *tiles, int arch);
+const Function *narrow_factors(const Function *tiles);
 const Function *split_deep_products(const Function *tiles, int arch);
 
 Plan plan_function(const Function *tiles, const CompileOptions *options, Ambition ambition);

@@ -87,6 +87,12 @@ def test_attention_keeps_its_weights_and_sums_in_registers():
     assert re.findall(r"commit_copies|await_wgmma", pipelined_loop(source))[0] == "commit_copies"
 
 
+def test_copying_ahead_pushes_no_tile_out_of_shared_memory(monkeypatch):
+    monkeypatch.setenv("TRITON_F32_DEFAULT", "ieee")
+    assert "scratch +" not in body(paged_attention, "*fp32 *fp32 *fp32 *i64 *fp32 i32", 128, 64, 128)
+    assert "copy_async" in body(paged_attention, "*fp32 *fp32 *fp32 *i64 *fp32 i32", 64, 32, 64)
+
+
 def test_two_blocks_of_attention_fit_on_a_multiprocessor():
     assert "__launch_bounds__(256, 2)" in body(paged_attention, "*fp16 *fp16 *fp16 *i64 *fp32 i32", 128, 64, 128)
     assert "__launch_bounds__(256)" in body(paged_attention, "*fp16 *fp16 *fp16 *i64 *fp32 i32", 128, 128, 128)

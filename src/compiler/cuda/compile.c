@@ -44,7 +44,7 @@ Compiled compile_for_cuda(const Function *tiles, const CompileOptions *options) 
         plan = plan_function(tiles, options, ambition--);
         do lower_once(&lowering, &plan);
         while (lowering.replan);
-    } while (!allocate_buffers(&lowering));
+    } while (!allocate_buffers(&lowering) || (plan.ambition == STREAMED_LOADS && lowering.scratch_bytes));
     place_barriers(&lowering);
     const Function *code = hoist_divisions(&lowering, remove_dead_values(lowering.code));
     code = remove_dead_values(widen_narrow_floats(code));

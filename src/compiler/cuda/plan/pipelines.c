@@ -1,6 +1,5 @@
 /* Finds the loops of products whose loads can be copied ahead of time. What their addresses need is run early, and
- * twice, which changes nothing. In a loop that writes, a copy may turn out to be stale; feeding.c then makes it again.
- */
+ * twice, which changes nothing. In a loop that writes, a copy may be stale; feeding.c then makes it again. */
 #include "compiler/cuda/plan/products.h"
 
 enum { MAX_STAGES = 4, ENOUGH_STAGES = 3, FEW_SUMS = 64, SPARE_BYTES = 4096, MAX_BULK_ROWS = 256 };
@@ -229,8 +228,7 @@ static void plan_pipeline(Plan *plan, Value loop) {
         pipeline.ahead--;         /* the product still reads the stage of the trip before */
         pipeline.feeding_dot = 0; /* the next product would hold the copies up until that one had ended */
     }
-    /* With one group of warps, several blocks share a multiprocessor, and testing each tile costs more than it saves.
-     */
+    /* Several small blocks share a multiprocessor, and for them testing each tile costs more than it saves. */
     bool in_bulk = by_groups && plan->threads > 4 * WARP_SIZE && !writes(plan->tiles, loop);
     for (Stream *stream = pipeline.streams; stream; stream = stream->next) {
         Placement *placement = &plan->values[stream->load];

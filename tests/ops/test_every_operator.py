@@ -60,17 +60,38 @@ def padded(tensor):
     return whole[(slice(1, None),) * tensor.dim()].copy_(tensor)
 
 
+def negated(tensor):
+    """The same values, of which memory holds the opposites."""
+    return torch._neg_view(-tensor) if tensor.dtype.is_signed else tensor
+
+
 @pytest.mark.parametrize("name", SAMPLES)
-def test_the_other_spelling_and_other_strides_give_the_same(name):
-    plain, strided = sample(name), tree_map_only(torch.Tensor, padded, sample(name))
-    expected, found = getattr(torch_npu, name)(**plain), getattr(torch.ops.npu, name)(**strided)
+@pytest.mark.parametrize("spelling, view", [(torch.ops.npu, padded), (torch_npu, negated)], ids=["padded", "negated"])
+def test_either_spelling_and_other_views_give_the_same(name, spelling, view):
+    plain, viewed = sample(name), tree_map_only(torch.Tensor, view, sample(name))
+    expected, found = getattr(torch_npu, name)(**plain), getattr(spelling, name)(**viewed)
     # The arguments are compared too, for the operators that write to them.
     assert_close(
         *(
             [each for each in tree_leaves(both) if torch.is_tensor(each)]
-            for both in ((found, strided), (expected, plain))
+            for both in ((found, viewed), (expected, plain))
         )
     )
+
+
+def test_a_negated_view_that_is_changed_in_place_is_the_result():
+    arguments = tree_map_only(torch.Tensor, negated, sample("npu_apply_rotary_pos_emb"))
+    query, key = torch_npu.npu_apply_rotary_pos_emb(*arguments.values())
+    assert query is arguments["query"] and key is arguments["key"]
+
+
+@pytest.mark.parametrize("name, argument", [(name, each) for name in SAMPLES for each in DECLARED[name].written])
+def test_a_backward_pass_refuses_what_was_overwritten(name, argument):
+    arguments = sample(name)
+    product = torch.ones((), device="npu", requires_grad=True) * arguments[argument]
+    getattr(torch_npu, name)(**arguments)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.sum().backward()
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lowland.errors import ArgumentError
 from lowland.ops.arguments import not_built
+from lowland.ops.negation import call_resolved, has_negated
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -40,21 +41,22 @@ def operator(
     kinds = {keyword: kind for kind, keywords in unbuilt.items() for keyword in keywords.split()}
 
     def declare(function: Function) -> Function:
-        name = function.__name__
+        name, written = function.__name__, writes.split()
+        run = _without_gradient(function) if refuses_gradient else function
 
         @functools.wraps(function)
         def call(*arguments: Any, **keywords: Any) -> Any:
             try:
                 if kinds:
                     _remove_unbuilt(keywords, kinds)
-                if refuses_gradient and torch.is_grad_enabled():
-                    return _call_without_gradient(function, arguments, keywords)
-                return function(*arguments, **keywords)
+                if schema is not None and _takes_negated(arguments, keywords):
+                    return call_resolved(run, written, arguments, keywords)
+                return run(*arguments, **keywords)
             except (ArgumentError, NotImplementedError) as error:
                 error.args = (f"{name}: {error}",)
                 raise
 
-        DECLARED[name] = Declaration(call, kinds, writes.split(), schema)
+        DECLARED[name] = Declaration(call, kinds, written, schema)
         return cast(Function, call)
 
     return declare
@@ -65,6 +67,10 @@ def _remove_unbuilt(keywords: dict[str, Any], unbuilt: Mapping[str, str]) -> Non
         value = keywords.pop(keyword)
         if isinstance(value, Tensor) or value:
             raise not_built(keyword)
+
+
+def _takes_negated(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+    return not torch.compiler.is_compiling() and (has_negated(arguments) or has_negated(keywords.values()))
 
 
 class _NoGradient(torch.autograd.Function):
@@ -78,17 +84,25 @@ class _NoGradient(torch.autograd.Function):
         raise not_built(f"{context.name_of_operator}: a gradient")
 
 
-def _call_without_gradient(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    tracked = [
+def _without_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        tracked = _tracked((*arguments, *keywords.values())) if torch.is_grad_enabled() else []
+        if not tracked:
+            return function(*arguments, **keywords)
+        with torch.no_grad():
+            results = function(*arguments, **keywords)
+        if isinstance(results, Tensor):
+            return _NoGradient.apply(function.__name__, [results], *tracked)[0]
+        return type(results)(_NoGradient.apply(function.__name__, list(results), *tracked))
+
+    return call
+
+
+def _tracked(arguments: tuple[Any, ...]) -> list[Tensor]:
+    return [
         each
-        for argument in (*arguments, *keywords.values())
+        for argument in arguments
         for each in (argument if isinstance(argument, list | tuple) else (argument,))
         if isinstance(each, Tensor) and each.requires_grad
     ]
-    if not tracked:
-        return function(*arguments, **keywords)
-    with torch.no_grad():
-        results = function(*arguments, **keywords)
-    if isinstance(results, Tensor):
-        return _NoGradient.apply(function.__name__, [results], *tracked)[0]
-    return type(results)(_NoGradient.apply(function.__name__, list(results), *tracked))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 import lowland.language
 from lowland.errors import ArgumentError
@@ -93,6 +94,7 @@ class _Tokens(NamedTuple):
         tokens = tuple(None if each is None else each.contiguous() for each in self)
         launch = _follow[(-(-sizes[3] // _ROWS), sizes[2], len(spans))]
         launch(out, tokens, states, states.stride(), sequences, slots, float(scale), sizes, _ROWS)
+        increment_version(states)
         return out
 
 

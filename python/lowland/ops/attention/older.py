@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from lowland.errors import ArgumentError
 from lowland.ops.arguments import check_indices, check_shape, with_dense_rows
@@ -95,6 +96,7 @@ def _attend_into(
         raise ArgumentError(f"out is {out.dtype}; expected floats")
     target = with_dense_rows(out)
     kernel.attend(kernel.Operands(target[None], None, query, key, value), sequences, table, scale)
+    increment_version(target)
     if target is not out:
         out.copy_(target)
 

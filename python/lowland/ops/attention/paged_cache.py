@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 import lowland.language
 from lowland.device import as_backing
@@ -73,6 +74,7 @@ def _move(tokens: Tensor, cache: Tensor, slots: Tensor, to_cache: bool) -> None:
     # On a GPU an assertion would make every launch wait.
     checked = as_backing(slots).is_cpu
     _move_tokens[(len(slots),)](runs, cache, slots, *geometry, to_cache, padded(cache.shape[3]), debug=checked)
+    increment_version(cache if to_cache else tokens)
     if not to_cache and runs.data_ptr() != tokens.data_ptr():
         tokens.copy_(runs.view(tokens.shape))
 

@@ -15,6 +15,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from torch._subclasses import FakeTensorMode
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.cache import FileCacheManager, get_cache_manager
@@ -71,6 +72,32 @@ def test_grids():
     assert not out.any()
     put[lambda meta: [torch.tensor(meta["SCALE"] + meta["value"])]](out, value=2, SCALE=3)
     assert out.tolist() == [6] * 5 + [0]
+
+
+def freed(tensor):
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
+@pytest.mark.parametrize(
+    "hollow",
+    [FakeTensorMode().from_tensor, torch._to_functional_tensor, lambda x: torch._efficientzerotensor(x.shape), freed],
+    ids=["fake", "functional", "zero", "freed"],
+)
+@pytest.mark.filterwarnings("ignore:Accessing the data pointer")
+def test_a_tensor_without_memory_is_refused_where_it_is_used(hollow):
+    @triton.jit
+    def copy_if(out, sources, WANTED: tl.constexpr):
+        tl.store(out, tl.load(sources[1]) if WANTED else 7)
+
+    out, tensor = torch.zeros(1), hollow(torch.ones(4))
+    with pytest.raises(ValueError, match=r"test_launch.py:\d+: copy_if uses `sources`, a tensor that has elements but"):
+        copy_if[(1,)](out, (3, tensor), True)
+    copy_if.warmup(out, (3, tensor), True, grid=(1,))
+    copy_if[(0,)](out, (3, tensor), True)
+    assert out.item() == 0
+    copy_if[(1,)](out, (3, tensor), False)
+    assert out.item() == 7
 
 
 class OnlyDLPack:

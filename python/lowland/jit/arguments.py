@@ -28,6 +28,10 @@ class Memory:
     def data_ptr(self) -> int:
         return self.address
 
+    def numel(self) -> int:
+        """Unknown, so a null address passes for an empty array."""
+        return 0
+
 
 class DescriptorParts(NamedTuple):
     base: Any

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lowland import language as tl
 from lowland._core import cpu, cuda, launcher
-from lowland.jit import explaining, sharing
+from lowland.jit import explaining, hollow, sharing
 from lowland.jit.errors import CompilationError, KernelAssertionError, UnsupportedLanguageConstruct
 from lowland.jit.options import Options, is_switched_on
 from lowland.jit.places import Place
@@ -88,6 +88,15 @@ class CompiledKernel(launcher.Kernel):
 
     def _for_arguments(self, values: tuple[Any, ...]) -> CompiledKernel:
         return self if all(sharing.is_private(values[index]) for index in self._private_parameters) else self._twin
+
+    def _refuse_hollow(self, values: tuple[Any, ...]) -> None:
+        source = self.function.source
+        for index in hollow.used_parameters(self.asm["optimised"], self._descriptions):
+            if hollow.holds_hollow_tensor(values[index]):
+                raise ValueError(
+                    f"{source.filename}:{source.first_line}: {self.name} uses `{self.function.params[index].name}`, "
+                    "a tensor that has elements but no memory: it is fake, wraps another, or has been freed"
+                )
 
     def _generate(self) -> None:
         options, target = self.options, self.target

@@ -38,8 +38,8 @@ static PyMethodDef functions[] = {
 
 int bind_launcher(PyObject *module) {
 #define INTERN(name) (names.name = PyUnicode_InternFromString(#name))
-    if (!(INTERN(data_ptr) && INTERN(device) && INTERN(dtype) && INTERN(grid) && INTERN(run) && INTERN(value) &&
-          INTERN(warmup)))
+    if (!(INTERN(data_ptr) && INTERN(device) && INTERN(dtype) && INTERN(grid) && INTERN(numel) && INTERN(run) &&
+          INTERN(value) && INTERN(warmup)))
         return -1;
     static const struct {
         const char *name;

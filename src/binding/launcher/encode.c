@@ -134,6 +134,15 @@ static PyObject *look_up_attribute(Recent *recent, PyObject *memo, PyObject *obj
     return found;
 }
 
+static int note_null_address(Encoding *encoding, PyObject *tensor, PyObject *place) {
+    encoding->empty_place = place;
+    PyObject *count = PyObject_CallMethodNoArgs(tensor, names.numel);
+    int has_elements = count ? PyObject_IsTrue(count) : -1;
+    Py_XDECREF(count);
+    encoding->has_hollow_tensor |= has_elements > 0;
+    return has_elements < 0 ? -1 : 0;
+}
+
 static int encode_tensor(Encoding *encoding, PyObject *tensor, Parameter parameter, PyObject **description) {
     static Recent recent_place, recent_dtype;
     PyObject *place = look_up_attribute(&recent_place, hooks.places, tensor, names.device);
@@ -143,12 +152,9 @@ static int encode_tensor(Encoding *encoding, PyObject *tensor, Parameter paramet
     uint64_t address = PyLong_AsUnsignedLong(number);
     Py_DECREF(number);
     if (address == UINT64_MAX && PyErr_Occurred()) return -1;
-    if (!address)
-        encoding->empty_place = place;
-    else if (!encoding->place)
-        encoding->place = place;
-    else if (encoding->place != place)
-        encoding->has_several_places = true;
+    if (!address && note_null_address(encoding, tensor, place) < 0) return -1;
+    if (address && !encoding->place) encoding->place = place;
+    encoding->has_several_places |= address && encoding->place != place;
     bool is_aligned = counts_as_aligned(address, parameter);
     if (add_slot(encoding, address, is_aligned) < 0 || encode_tag(encoding, TAG_TENSOR, PyLong_AsLong(dtype)) < 0)
         return -1;

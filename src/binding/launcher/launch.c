@@ -87,6 +87,10 @@ static int run_hooks(Launcher *self, const Call *call) {
 
 static int carry_out(const Launcher *self, const Call *call, PyObject *kernel, const int32_t sizes[3],
                      const Encoding *encoding, PyObject *place) {
+    if (encoding->has_hollow_tensor && sizes[0] && sizes[1] && sizes[2]) {
+        Py_XDECREF(PyObject_CallMethod(kernel, "_refuse_hollow", "(N)", tuple_of(call->values, self->count)));
+        if (PyErr_Occurred()) return -1;
+    }
     if (!checker) return kernel_launch((KernelObject *)kernel, sizes, encoding, place);
     PyObject *held = Py_NewRef(checker);
     Py_XDECREF(PyObject_CallFunction(held, "O(iii)NNy#O", kernel, sizes[0], sizes[1], sizes[2],

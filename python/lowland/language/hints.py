@@ -21,7 +21,7 @@ max_contiguous = max_constancy = multiple_of
 
 
 def dependent_launch_hint() -> None:
-    """CUDA's gdc_wait and gdc_launch_dependents. Kernels here never overlap the one before them."""
+    """CUDA's gdc_wait and gdc_launch_dependents. A kernel here touches no memory until the one before it ends."""
 
 
 def num_warps() -> int:

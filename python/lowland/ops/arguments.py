@@ -7,31 +7,15 @@ import torch
 from torch import Tensor
 
 from lowland.errors import ArgumentError
+from lowland.ops.tracers import is_traced
 
 Lengths = Sequence[int] | Tensor | None
 
 FLOATS = frozenset((torch.float16, torch.bfloat16, torch.float32))
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def not_built(what: str) -> NotImplementedError:
     return NotImplementedError(f"{what} is not supported")
-
-
-def is_traced(tensor: Tensor) -> bool:
-    """Whether it only stands for a tensor, and may have no values."""
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
-        return True
-    return type(tensor) not in _PLAIN_TYPES or tensor.is_meta
-
-
-def is_watched(*tensors: Tensor) -> bool:
-    """Whether autograd or a tracer follows these tensors. Neither sees into a kernel."""
-    recording = torch.is_grad_enabled()
-    for tensor in tensors:
-        if is_traced(tensor) or (recording and tensor.requires_grad):
-            return True
-    return torch.autograd.forward_ad._current_level >= 0
 
 
 def check_floats(**tensors: Tensor) -> None:

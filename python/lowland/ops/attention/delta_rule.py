@@ -15,6 +15,7 @@ from lowland.jit import jit
 from lowland.ops.arguments import check_axes, check_floats, check_indices, check_range, check_shape
 from lowland.ops.attention.layouts import Span, end_to_end
 from lowland.ops.declaration import operator
+from lowland.ops.tracers import refuse_tracing
 
 tl: Any = lowland.language
 
@@ -69,6 +70,7 @@ class _Tokens(NamedTuple):
 
     def spans(self, lengths: Tensor, states: Tensor) -> list[Span]:
         """Checks all their shapes on the way."""
+        refuse_tracing()
         check_floats(state=states, **{name: each for name, each in self._asdict().items() if each is not None})
         check_axes("query", self.query, 3)
         check_axes("value", self.value, 3)

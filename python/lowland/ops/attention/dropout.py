@@ -11,6 +11,7 @@ import lowland.language
 from lowland.errors import ArgumentError
 from lowland.jit import jit
 from lowland.ops.declaration import operator
+from lowland.ops.tracers import refuse_tracing
 
 tl: Any = lowland.language
 
@@ -43,6 +44,7 @@ def _npu_dropout_gen_mask(
     """On self's device. Each bit, lowest first, is 0 with probability p. They are not the bits that Ascend draws."""
     if not 0 <= p <= 1 or min(size, default=0) < 0:
         raise ArgumentError(f"p is {p} and size {list(size)}; expected 0 to 1, and no negative length")
+    refuse_tracing()
     mask = self.new_empty(-(-int(math.prod(size)) // _BLOCK_BITS) * _BLOCK_BITS // 8, dtype=torch.uint8)
     _draw_bytes[(-(-len(mask) // _STEP),)](mask, len(mask), _signed(seed), _signed(offset), float(p), _STEP)
     return mask

@@ -10,6 +10,7 @@ from lowland.device import as_backing
 from lowland.errors import ArgumentError
 from lowland.jit import jit
 from lowland.ops.arguments import check_floats, not_built
+from lowland.ops.tracers import refuse_tracing
 
 tl: Any = lowland.language
 
@@ -161,6 +162,7 @@ def _check_fit(operands: Operands, is_paged: bool) -> None:
 def attend(operands: Operands, sequences: list[Sequence], table: Tensor | None, scale: float) -> None:
     """Fills the sequences' rows of `out` and `log_totals`. The caller has checked the lengths and the masks."""
     _check_fit(operands, is_paged=table is not None)
+    refuse_tracing()
     query, key = operands.query, operands.key
     pages, page_size, kv_heads, depth = key.shape
     group = query.shape[2] // kv_heads

@@ -15,6 +15,7 @@ from lowland.ops.arguments import check_axes, check_floats, check_indices, check
 from lowland.ops.declaration import operator
 from lowland.ops.rows.norms import normalise
 from lowland.ops.rows.rotary import npu_interleave_rope
+from lowland.ops.tracers import refuse_tracing
 
 tl: Any = lowland.language
 
@@ -69,6 +70,7 @@ def _is_plain_format(cache: Tensor) -> bool:
 
 
 def _move(tokens: Tensor, cache: Tensor, slots: Tensor, to_cache: bool) -> None:
+    refuse_tracing()
     runs = tokens.reshape(len(tokens), *cache.shape[2:])
     geometry = runs.stride(), cache.stride(), tuple(cache.shape)
     # On a GPU an assertion would make every launch wait.

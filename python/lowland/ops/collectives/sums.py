@@ -13,6 +13,7 @@ from lowland.distributed.transports.interface import Collectives
 from lowland.errors import ArgumentError
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode, element_kind, float_output
+from lowland.ops.tracers import refuse_tracing
 
 _FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 
@@ -99,6 +100,7 @@ def _sum(
 ) -> Tensor:
     check_is_sum(reduce_op)
     shape = (rows_per_rank(x.shape[:-1].numel(), communicator), x.shape[-1]) if scatter else x.shape
+    refuse_tracing()
     codes, factors = backing(x), backing(scales)
     output = codes.new_empty(shape, dtype=float_output(output_dtype, torch.bfloat16, "output_dtype"))
     if output.is_cpu:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 import lowland.language
 from lowland.jit import jit
+from lowland.ops.tracers import refuse_tracing
 
 tl: Any = lowland.language
 
@@ -56,6 +57,7 @@ def _multiply_row_of_codes(
 
 def integer_product(left: Tensor, right: Tensor) -> Tensor:
     """Of two int8 matrices, in int32."""
+    refuse_tracing()
     (rows, depth), columns = left.shape, right.shape[1]
     out = left.new_empty((rows, columns), dtype=torch.int32)
     operands = out, left.contiguous(), right, (rows, columns, depth), right.stride()

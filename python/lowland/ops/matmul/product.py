@@ -17,6 +17,7 @@ from lowland.ops.dtype_codes import DtypeCode, element_kind, name_of
 from lowland.ops.matmul.integers import integer_product
 from lowland.ops.quantisation import codes, microscaled
 from lowland.ops.quantisation.codes import FLOAT4
+from lowland.ops.tracers import untraced_backing
 
 FLOATS = ("float16", "bfloat16", "float32")
 _FLOAT8 = ("float8_e4m3fn", "float8_e5m2", "hifloat8")
@@ -32,7 +33,8 @@ class Operand(NamedTuple):
     def of(cls, tensor: Tensor, code: DtypeCode = None, argument: str = "") -> "Operand":
         """`code` is the value of the operator's `argument` that may say what the bytes hold."""
         kind = element_kind(tensor, code, argument)
-        return cls(backing(tensor).view(torch.int8) if kind == "int8" else backing(tensor), kind)
+        elements = untraced_backing(tensor)
+        return cls(elements.view(torch.int8) if kind == "int8" else elements, kind)
 
     @classmethod
     def unpacked(cls, tensor: Tensor, code: DtypeCode, argument: str) -> "Operand":
@@ -41,9 +43,9 @@ class Operand(NamedTuple):
             raise ArgumentError(f"an operand has shape {list(tensor.shape)}; expected at least 2 axes")
         kind = dtype_name(tensor.dtype) if code is None else name_of(code, argument)
         if tensor.dtype is torch.int32 and (code is None or kind == "int4"):
-            return cls(codes.unpack_nibbles(backing(tensor)), "int8")
+            return cls(codes.unpack_nibbles(untraced_backing(tensor)), "int8")
         if tensor.element_size() == 1 and kind == FLOAT4:
-            return cls(codes.float4_values(backing(tensor)), kind)
+            return cls(codes.float4_values(untraced_backing(tensor)), kind)
         if kind.startswith("float4"):
             raise not_built(f"{argument} {kind}")
         return cls.of(tensor, code, argument)

@@ -9,8 +9,9 @@ from torch import Tensor
 import lowland.language
 from lowland.errors import ArgumentError
 from lowland.jit import jit
-from lowland.ops.arguments import check_choice, check_floats, check_indices, check_shape, is_watched
+from lowland.ops.arguments import check_choice, check_floats, check_indices, check_shape
 from lowland.ops.declaration import operator
+from lowland.ops.tracers import is_watched
 
 tl: Any = lowland.language
 

@@ -8,8 +8,9 @@ from torch import Tensor
 import lowland.language
 from lowland.errors import ArgumentError
 from lowland.jit import jit
-from lowland.ops.arguments import check_floats, check_shape, is_watched, padded
+from lowland.ops.arguments import check_floats, check_shape, padded
 from lowland.ops.declaration import operator
+from lowland.ops.tracers import is_watched
 
 tl: Any = lowland.language
 

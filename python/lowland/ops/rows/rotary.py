@@ -16,12 +16,12 @@ from lowland.ops.arguments import (
     check_indices,
     check_range,
     check_shape,
-    is_watched,
     not_built,
     with_dense_rows,
 )
 from lowland.ops.declaration import operator
 from lowland.ops.rows.activations import halves
+from lowland.ops.tracers import is_watched
 
 tl: Any = lowland.language
 

@@ -1,0 +1,54 @@
+"""Autograd and PyTorch's tracers, none of which sees into a kernel."""
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import UnsupportedOperatorException
+
+from lowland.device.tensors import backing
+
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_MODES = torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY
+
+
+class _Untraceable(UnsupportedOperatorException, NotImplementedError):
+    """At the first of these, torch.compile ends its graph and runs the operator as it is."""
+
+    def __init__(self, message: str) -> None:
+        NotImplementedError.__init__(self, message)
+        self.func = message  # type: ignore[assignment]
+
+
+def _is_recording() -> bool:
+    if torch._C._is_tracing():
+        return True
+    return torch._C._len_torch_dispatch_stack() > 0 and any(map(torch._C._get_dispatch_mode, _MODES))
+
+
+def is_traced(*tensors: Tensor) -> bool:
+    """Whether any only stands for a tensor, whose values are unknown or will differ."""
+    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active() or _is_recording():
+        return True
+    for tensor in tensors:
+        if type(tensor) not in _PLAIN_TYPES or tensor.is_meta:
+            return True
+    return False
+
+
+def is_watched(*tensors: Tensor) -> bool:
+    """Whether autograd or a tracer follows these tensors."""
+    if is_traced(*tensors) or torch.autograd.forward_ad._current_level >= 0:
+        return True
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def refuse_tracing() -> None:
+    """Comes before work that a graph would leave out. Dynamo needs no telling: it stops at a launch."""
+    if not torch.compiler.is_dynamo_compiling() and _is_recording():
+        raise _Untraceable("tracing is not supported, since the graph would leave out this operator's work")
+
+
+def untraced_backing(tensor: Tensor) -> Tensor:
+    """A tracer would take the other view of an npu tensor's memory for a constant."""
+    if not (tensor.is_cpu or tensor.is_cuda):
+        refuse_tracing()
+    return backing(tensor)

@@ -85,7 +85,18 @@ def test_a_negated_view_that_is_changed_in_place_is_the_result():
     assert query is arguments["query"] and key is arguments["key"]
 
 
-@pytest.mark.parametrize("name, argument", [(name, each) for name in SAMPLES for each in DECLARED[name].written])
+WRITTEN = [(name, each) for name in SAMPLES for each in DECLARED[name].written]
+
+
+@pytest.mark.parametrize("name, argument", [each for each in WRITTEN if each[0] != "npu_scatter_nd_update_"])
+def test_writing_to_a_broadcast_tensor_is_refused(name, argument):
+    arguments = sample(name)
+    arguments[argument] = arguments[argument][:1].expand_as(arguments[argument])
+    with pytest.raises(RuntimeError, match="single memory location"):
+        getattr(torch_npu, name)(**arguments)
+
+
+@pytest.mark.parametrize("name, argument", WRITTEN)
 def test_a_backward_pass_refuses_what_was_overwritten(name, argument):
     arguments = sample(name)
     product = torch.ones((), device="npu", requires_grad=True) * arguments[argument]

@@ -87,14 +87,6 @@ def test_gradients_and_tracers_take_the_same_values():
         assert_close(torch.compile(layer, backend="eager", fullgraph=True)(*inputs), layer(*inputs))
 
 
-def test_rotating_in_place_spoils_what_autograd_saved():
-    weight, (query, key, cos) = torch.ones(8, device="npu", requires_grad=True), torch.rand(3, 3, 2, 8, device="npu")
-    product = weight * query
-    torch_npu.npu_apply_rotary_pos_emb(query, key, cos, cos)
-    with pytest.raises(RuntimeError, match="modified by an inplace"):
-        product.sum().backward()
-
-
 def turned(x, cos, sin, interleaved):
     """As complex numbers."""
     pairs = (x[..., ::2], x[..., 1::2]) if interleaved else x.chunk(2, -1)

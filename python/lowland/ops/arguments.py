@@ -55,6 +55,14 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
         raise ArgumentError(f"{name} is {value!r}; expected one of {', '.join(map(str, choices))}")
 
 
+def prepare_to_write(name: str, tensor: Tensor) -> None:
+    """What PyTorch does for its own operators in place, and cannot for a kernel."""
+    if 0 in (strides := tensor.stride()) and tensor.numel():
+        if any(length > 1 and not stride for length, stride in zip(tensor.shape, strides, strict=True)):
+            raise ArgumentError(f"{name} is written to, but several of its elements share a single memory location")
+    torch.autograd.graph.increment_version(tensor)  # another operator may have saved it for a backward pass
+
+
 def listed(lengths: Lengths) -> list[int]:
     return lengths.tolist() if isinstance(lengths, Tensor) else list(lengths or ())
 

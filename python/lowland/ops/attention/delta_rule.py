@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import increment_version
 
 import lowland.language
 from lowland.errors import ArgumentError
 from lowland.jit import jit
-from lowland.ops.arguments import check_axes, check_floats, check_indices, check_range, check_shape
+from lowland.ops.arguments import check_axes, check_floats, check_indices, check_range, check_shape, prepare_to_write
 from lowland.ops.attention.layouts import Span, end_to_end
 from lowland.ops.declaration import operator
 from lowland.ops.tracers import refuse_tracing
@@ -90,13 +89,13 @@ class _Tokens(NamedTuple):
         self, spans: list[Span], states: Tensor, sources: list[int], slots: Tensor | None, scale: float
     ) -> Tensor:
         """Each sequence starts from the state that `sources` names. Tokens after the last give zeros."""
+        prepare_to_write("state", states)
         out, sizes = self.value.new_zeros(self.value.shape), (*self.query.shape[1:], *self.value.shape[1:])
         rows = [(*span, source) for span, source in zip(spans, sources, strict=True)]
         sequences = torch.tensor(rows, dtype=torch.int64, device="cpu").to(out.device)
         tokens = tuple(None if each is None else each.contiguous() for each in self)
         launch = _follow[(-(-sizes[3] // _ROWS), sizes[2], len(spans))]
         launch(out, tokens, states, states.stride(), sequences, slots, float(scale), sizes, _ROWS)
-        increment_version(states)
         return out
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from torch import Tensor
-from torch.autograd.graph import increment_version
 
 from lowland.errors import ArgumentError
-from lowland.ops.arguments import check_indices, check_shape, with_dense_rows
+from lowland.ops.arguments import check_indices, check_shape, prepare_to_write, with_dense_rows
 from lowland.ops.attention import kernel, layouts
 from lowland.ops.attention.bands import UNLIMITED
 from lowland.ops.attention.call import Call
@@ -94,9 +93,9 @@ def _attend_into(
     check_shape("out", out, *query.shape[1:3], value.shape[3])
     if not out.is_floating_point():
         raise ArgumentError(f"out is {out.dtype}; expected floats")
+    prepare_to_write("out", out)
     target = with_dense_rows(out)
     kernel.attend(kernel.Operands(target[None], None, query, key, value), sequences, table, scale)
-    increment_version(target)
     if target is not out:
         out.copy_(target)
 

@@ -4,14 +4,22 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import increment_version
 
 import lowland.language
 from lowland.device import as_backing
 from lowland.device.formats import Format, format_of
 from lowland.errors import ArgumentError
 from lowland.jit import jit
-from lowland.ops.arguments import check_axes, check_floats, check_indices, check_range, check_shape, not_built, padded
+from lowland.ops.arguments import (
+    check_axes,
+    check_floats,
+    check_indices,
+    check_range,
+    check_shape,
+    not_built,
+    padded,
+    prepare_to_write,
+)
 from lowland.ops.declaration import operator
 from lowland.ops.rows.norms import normalise
 from lowland.ops.rows.rotary import npu_interleave_rope
@@ -76,7 +84,6 @@ def _move(tokens: Tensor, cache: Tensor, slots: Tensor, to_cache: bool) -> None:
     # On a GPU an assertion would make every launch wait.
     checked = as_backing(slots).is_cpu
     _move_tokens[(len(slots),)](runs, cache, slots, *geometry, to_cache, padded(cache.shape[3]), debug=checked)
-    increment_version(cache if to_cache else tokens)
     if not to_cache and runs.data_ptr() != tokens.data_ptr():
         tokens.copy_(runs.view(tokens.shape))
 
@@ -86,6 +93,8 @@ def _scatter(pairs: list[tuple[Tensor, Tensor]], slots: Tensor, mode: str | None
     caches = [_by_slot(tokens, cache, mode) for tokens, cache in pairs]
     for tokens, _ in pairs:
         check_shape("the slots", slots, len(tokens))
+    for cache in caches:
+        prepare_to_write("a cache", cache)
     for (tokens, _), cache in zip(pairs, caches, strict=True):
         _move(tokens, cache, slots.contiguous(), to_cache=True)
 
@@ -139,6 +148,8 @@ def npu_gather_pa_kv_cache(
     ]
     lengths = (seq_lens.diff() if is_seq_lens_cumsum else seq_lens).long()
     check_range("a length of seq_lens", lengths, 0, 2**31)
+    prepare_to_write("key", key)
+    prepare_to_write("value", value)
     room = max(len(key), len(value))
     sequence = torch.repeat_interleave(lengths.cumsum(0).clamp(max=room).diff(prepend=lengths.new_zeros(1)))
     position = torch.arange(len(sequence), device=key.device) - (lengths.cumsum(0) - lengths)[sequence]

@@ -17,6 +17,7 @@ from lowland.ops.arguments import (
     check_range,
     check_shape,
     not_built,
+    prepare_to_write,
     with_dense_rows,
 )
 from lowland.ops.declaration import operator
@@ -78,20 +79,19 @@ def _is_interleaved(rotary_mode: str, of: str) -> bool:
 
 
 def _rotated(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, in_place: bool) -> Tensor:
-    is_broadcast = in_place and 0 in x.stride()  # which `copy_` refuses if elements share memory
-    fits_kernel = x.dim() <= 4 and x.stride(-1) == 1 and 0 < x.shape[-1] <= _DEEPEST_TILE and not is_broadcast
+    fits_kernel = x.dim() <= 4 and x.stride(-1) == 1 and 0 < x.shape[-1] <= _DEEPEST_TILE
     if not fits_kernel or is_watched(x, cos, sin):
         wide = x.to(torch.float32, copy=in_place)  # autograd keeps it for the gradient of `cos`
         low, high = halves(wide, -1, interleaved)
         result = wide * cos + torch.stack((-high, low), -1 if interleaved else -2).flatten(-2) * sin
         return x.copy_(result) if in_place else result.to(x.dtype)
+    if in_place:
+        prepare_to_write("query or key", x)
     out, shape = x if in_place else x.new_empty(x.shape), (*[1] * (4 - x.dim()), *x.shape)
     cos, sin = with_dense_rows(cos), with_dense_rows(sin)
     strides = tuple(each.expand(shape).stride() for each in (out, x, cos, sin))
     launch = _rotate_rows[(shape[0] * shape[1] * -(-shape[2] // _ROWS),)]
     launch(out, x, cos, sin, strides, shape[1], shape[2], shape[3] // 2, interleaved, _ROWS)
-    if in_place:
-        torch.autograd.graph.increment_version(x)  # another operator may have saved it for a backward pass
     return out
 
 

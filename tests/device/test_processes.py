@@ -127,3 +127,32 @@ def test_generators_with_offsets(run_program):
     """
     printed = run_program(source, LOWLAND_BACKEND="cpu", LOWLAND_RNG_STATE="offset")
     assert printed.splitlines() == ["[5, 8] True", "True", "[True, True]"]
+
+
+def test_overrides_hold_whether_they_come_before_first_use_or_after(run_program):
+    """The three operators are a composite, one that some dtypes divert, and one that is Python here."""
+    output = run_program(
+        """
+        import torch, torch_npu
+
+        def override(value):
+            library = torch.library.Library("aten", "IMPL")
+            for name in ("add.Tensor", "sub.Tensor", "abs"):
+                library.impl(name, lambda x, *others: torch.full_like(x, value), "PrivateUse1")
+            return library
+
+        def show():
+            x = torch.tensor([-2.0], device="npu")
+            print((x + x).item(), (x - x).item(), x.abs().item())
+
+        override(5)._destroy()
+        early = override(7)
+        assert not torch.npu.is_initialized()
+        show()
+        early._destroy()
+        show()
+        late = override(9)
+        show()
+        """
+    )
+    assert output.splitlines() == ["7.0 7.0 7.0", "-4.0 0.0 2.0", "9.0 9.0 9.0"]

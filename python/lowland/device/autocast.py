@@ -8,6 +8,7 @@ import torch
 
 from lowland._core import device as native
 from lowland.device.operators import names_with_kernel, overload
+from lowland.device.overrides import implement
 
 _LOW_PRECISION = """
     _convolution _scaled_dot_product_flash_attention _thnn_fused_gru_cell _thnn_fused_lstm_cell addbmm addmm addmv addr
@@ -21,8 +22,6 @@ _REFUSED = "binary_cross_entropy"
 
 _NARROW_FLOATS = frozenset((torch.float32, torch.float16, torch.bfloat16))
 _NPU_AUTOCAST = torch._C.DispatchKeySet(torch._C._dispatch_key_parse("AutocastPrivateUse1"))
-
-_library = torch.library.Library("aten", "IMPL")
 
 
 def _is_eligible(value: Any) -> bool:
@@ -75,4 +74,4 @@ def register() -> None:
         name = full_name.partition(".")[0]
         choose = _low_precision if name in _LOW_PRECISION else _widest_input if name in _WIDEST_INPUT else _float32
         kernel = _refuse if name == _REFUSED else _kernel(overload(full_name), choose)
-        _library.impl(full_name, kernel, "AutocastPrivateUse1")
+        implement(full_name, kernel, "AutocastPrivateUse1")

@@ -14,6 +14,7 @@ import torch
 from lowland._core import device as native
 from lowland.device import half_products, lenient
 from lowland.device.npu.streams import backing_stream
+from lowland.device.overrides import implement
 
 # Their CPU kernels only compute sizes and strides.
 _VIEWS = ("view", "as_strided", "_reshape_alias", "unfold", "view_as_real", "view_as_complex")
@@ -48,7 +49,6 @@ _CHOOSE_BY_DEVICE = (
     "gru_cell",
 )
 
-_library = torch.library.Library("aten", "IMPL")
 _substitutes = torch.library.Library("lowland", "FRAGMENT")
 
 
@@ -150,10 +150,6 @@ def _can_take_data(tensor: torch.Tensor, source: torch.Tensor) -> bool:
     return all(x.layout is torch.strided and not (x.is_meta or x.is_nested or x.is_quantized) for x in (tensor, source))
 
 
-def _implement(name: str, kernel: Callable[..., Any], key: str = "PrivateUse1") -> None:
-    _library.impl(name, kernel, key)
-
-
 def _divert(full_name: str, dtypes: list[torch.dtype], kernel: Callable[..., Any]) -> None:
     """`kernel` gets the operator and the backing tensors if the first is of `dtypes`. Others never enter Python."""
     name, _, form = full_name.partition(".")
@@ -182,13 +178,13 @@ def register(backing_key: str) -> None:
     attention = ["scaled_dot_product_attention"] if backing_key == "CUDA" else []
     for name in (*_CHOOSE_BY_DEVICE, *attention):
         for key in ("AutogradPrivateUse1", "PrivateUse1"):
-            _implement(name, functools.partial(_run_above_autograd, overload(name)), key)
+            implement(name, functools.partial(_run_above_autograd, overload(name)), key)
     for key in ("AutogradPrivateUse1", "PrivateUse1"):
-        _implement("_has_compatible_shallow_copy_type", _can_take_data, key)
-    _implement("record_stream", _record_stream)
+        implement("_has_compatible_shallow_copy_type", _can_take_data, key)
+    implement("record_stream", _record_stream)
     for name, kernel in lenient.KERNELS.items():
-        _implement(name, kernel)
-    _implement("isclose", lenient.KERNELS["isclose"], "AutogradPrivateUse1")
-    _implement("_lazy_clone", torch.clone)
+        implement(name, kernel)
+    implement("isclose", lenient.KERNELS["isclose"], "AutogradPrivateUse1")
+    implement("_lazy_clone", torch.clone)
     # Saying no keeps nn.TransformerEncoder from packing its batch into a nested tensor.
-    _implement("_nested_tensor_from_mask_left_aligned", lambda tensor, mask: False)
+    implement("_nested_tensor_from_mask_left_aligned", lambda tensor, mask: False)

@@ -7,7 +7,7 @@ import threading
 import torch
 
 from lowland._core import device as native
-from lowland.device import npu, patches
+from lowland.device import npu, overrides, patches
 
 SUPPORTED_MINOR_VERSIONS = range(11, 14)
 
@@ -78,5 +78,6 @@ def register() -> None:
         torch._register_device_module("npu", npu)
         torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
         patches.apply()
+        overrides.watch()
         npu.publish_as("torch.npu")
         _all_operators.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")

@@ -7,7 +7,7 @@ import torch
 from torch.autograd import Variable
 
 from lowland._core import device as native
-from lowland.device import autocast, operators, sharing
+from lowland.device import autocast, operators, overrides, sharing
 from lowland.device.npu import memory, random
 from lowland.device.settings import backend, counts_offsets, device_count
 
@@ -42,6 +42,7 @@ def _set_up() -> None:
     torch.get_device_module.cache_clear()
     torch.npu._initialized = True  # type: ignore[attr-defined]
     torch.empty(0, device="cpu").pin_memory()  # is_pinned() answers only for an accelerator that has pinned something
+    overrides.restore()
 
 
 def start() -> None:

@@ -28,7 +28,7 @@ static Range clip(size_t first, size_t units, size_t end) {
 
 static Operand advance(const Reducer *reducer, Operand operand, size_t units) {
     operand.values = (const unsigned char *)operand.values + units * reducer->value_bytes;
-    if (reducer->scale_bytes) operand.scales = (const unsigned char *)operand.scales + units * reducer->scale_bytes;
+    if (operand.scales) operand.scales = (const unsigned char *)operand.scales + units * reducer->scale_bytes;
     return operand;
 }
 
@@ -44,7 +44,7 @@ static void offer(const Job *job, int receiver, Operand input, Range range) {
     size_t value_bytes = range.units * reducer->value_bytes;
     input = advance(reducer, input, range.first);
     memcpy(piece, input.values, value_bytes);
-    if (reducer->scale_bytes) memcpy(piece + value_bytes, input.scales, range.units * reducer->scale_bytes);
+    if (input.scales) memcpy(piece + value_bytes, input.scales, range.units * reducer->scale_bytes);
 }
 
 static ll_status take_step(Job *job) {

@@ -152,9 +152,13 @@ static int encode_tensor(Encoding *encoding, PyObject *tensor, Parameter paramet
     uint64_t address = PyLong_AsUnsignedLong(number);
     Py_DECREF(number);
     if (address == UINT64_MAX && PyErr_Occurred()) return -1;
-    if (!address && note_null_address(encoding, tensor, place) < 0) return -1;
-    if (address && !encoding->place) encoding->place = place;
-    encoding->has_several_places |= address && encoding->place != place;
+    if (!address) {
+        if (note_null_address(encoding, tensor, place) < 0) return -1;
+    } else if (!encoding->place) {
+        encoding->place = place;
+    } else if (encoding->place != place) {
+        encoding->has_several_places = true;
+    }
     bool is_aligned = counts_as_aligned(address, parameter);
     if (add_slot(encoding, address, is_aligned) < 0 || encode_tag(encoding, TAG_TENSOR, PyLong_AsLong(dtype)) < 0)
         return -1;

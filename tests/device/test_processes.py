@@ -156,3 +156,18 @@ def test_overrides_hold_whether_they_come_before_first_use_or_after(run_program)
         """
     )
     assert output.splitlines() == ["7.0 7.0 7.0", "-4.0 0.0 2.0", "9.0 9.0 9.0"]
+
+
+def test_the_latest_of_two_early_overrides_wins(run_program):
+    output = run_program(
+        """
+        import torch, torch_npu
+
+        first, second = torch.library.Library("aten", "IMPL"), torch.library.Library("aten", "IMPL")
+        for library, name, value in ((first, "mul.Tensor", 1), (second, "add.Tensor", 2), (first, "add.Tensor", 3)):
+            library.impl(name, lambda x, y, value=value: torch.full_like(x, value), "PrivateUse1", allow_override=True)
+        x = torch.zeros(1, device="npu")
+        print((x + x).item())
+        """
+    )
+    assert output.split() == ["3.0"]

@@ -15,7 +15,7 @@ from lowland._core import device as native
 
 _register_in = Library.impl
 _own = Library("aten", "IMPL")
-_early: weakref.WeakKeyDictionary[Library, list[Callable[[Library], None]]] = weakref.WeakKeyDictionary()
+_early: list[tuple[weakref.ref[Library], tuple[Any, Any, str], dict[str, Any]]] = []
 
 
 def implement(name: str, kernel: Callable[..., Any], key: str = "PrivateUse1") -> None:
@@ -27,13 +27,7 @@ def implement(name: str, kernel: Callable[..., Any], key: str = "PrivateUse1") -
 def _register_and_note(self: Library, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:
     _register_in(self, op_name, fn, dispatch_key, **options)
     if self.ns == "aten" and str(dispatch_key or self.dispatch_key).endswith("PrivateUse1") and not native.started():
-        again: dict[str, Any] = options | {
-            "op_name": op_name,
-            "fn": fn,
-            "dispatch_key": dispatch_key,
-            "allow_override": True,
-        }
-        _early.setdefault(self, []).append(functools.partial(_register_in, **again))
+        _early.append((weakref.ref(self), (op_name, fn, dispatch_key), options | {"allow_override": True}))
 
 
 def watch() -> None:
@@ -42,7 +36,7 @@ def watch() -> None:
 
 def restore() -> None:
     """Each goes into the library that it came from, and so goes away with it."""
-    for library, registrations in list(_early.items()):
-        for register in registrations if library.m is not None else ():
-            register(library)
+    for reference, arguments, options in _early:
+        if (library := reference()) is not None and library.m is not None:
+            _register_in(library, *arguments, **options)
     _early.clear()

@@ -59,3 +59,12 @@ def test_torch_compile_runs_a_kernel_between_its_graphs(spelling):
     compiled, weight = torch.compile(layer, backend="eager"), torch.randint(-9, 9, (8, 4), dtype=torch.int8).npu()
     for x in torch.randn(2, 3, 8, device="npu"):
         assert_close(compiled(x, weight), layer(x, weight))
+
+
+@pytest.mark.parametrize("spelling", [torch_npu, torch.ops.npu], ids=["torch_npu", "torch.ops"])
+@pytest.mark.parametrize("name, is_one_graph", [("npu_dynamic_quant", False), ("npu_swiglu", True)])
+def test_torch_compile_keeps_the_sign_of_a_negated_view(spelling, name, is_one_graph):
+    torch._dynamo.reset()
+    x, function = torch.rand(2, 8, device="npu"), getattr(spelling, name)
+    compiled = torch.compile(lambda x: function(x), backend="eager", fullgraph=is_one_graph)
+    assert_close(compiled(torch._neg_view(-x)), function(x))

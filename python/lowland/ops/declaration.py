@@ -49,7 +49,7 @@ def operator(
             try:
                 if kinds:
                     _remove_unbuilt(keywords, kinds)
-                if schema is not None and _takes_negated(arguments, keywords):
+                if schema is not None and has_negated((*arguments, *keywords.values())):
                     return call_resolved(run, written, arguments, keywords)
                 return run(*arguments, **keywords)
             except (ArgumentError, NotImplementedError) as error:
@@ -67,10 +67,6 @@ def _remove_unbuilt(keywords: dict[str, Any], unbuilt: Mapping[str, str]) -> Non
         value = keywords.pop(keyword)
         if isinstance(value, Tensor) or value:
             raise not_built(keyword)
-
-
-def _takes_negated(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
-    return not torch.compiler.is_compiling() and (has_negated(arguments) or has_negated(keywords.values()))
 
 
 class _NoGradient(torch.autograd.Function):

@@ -4,16 +4,23 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from lowland.device.formats import format_of, set_format
 
 
+def _is_negated(tensor: Tensor) -> bool:
+    if torch.compiler.is_dynamo_compiling():  # which cannot trace the quicker `is_neg`
+        return torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Negative)
+    return tensor.is_neg()
+
+
 def has_negated(values: Iterable[Any]) -> bool:
     for value in values:
         if isinstance(value, Tensor):
-            if value.is_neg():
+            if _is_negated(value):
                 return True
         elif isinstance(value, list | tuple) and value and isinstance(value[0], Tensor) and has_negated(value):
             return True
@@ -21,8 +28,10 @@ def has_negated(values: Iterable[Any]) -> bool:
 
 
 def _resolved(tensor: Tensor) -> Tensor:
+    if not _is_negated(tensor):
+        return tensor
     plain = tensor.resolve_neg()
-    if plain is not tensor and tensor.device.type == "npu":
+    if tensor.device.type == "npu" and not torch.compiler.is_dynamo_compiling():  # which cannot read a storage's tag
         set_format(plain, format_of(tensor))
     return plain
 
@@ -34,5 +43,11 @@ def call_resolved(
     given = inspect.signature(function).bind(*arguments, **keywords).arguments
     plain = tree_map_only(Tensor, _resolved, given)
     results = function(**plain)
-    originals = {id(plain[name]): given[name].copy_(plain[name]) for name in written if given[name].is_neg()}
-    return tree_map_only(Tensor, lambda result: originals.get(id(result), result), results)
+    for name in written:
+        if _is_negated(given[name]):
+            results = _replaced(results, plain[name], given[name].copy_(plain[name]))
+    return results
+
+
+def _replaced(results: Any, copy: Tensor, original: Tensor) -> Any:
+    return tree_map_only(Tensor, lambda result: original if result is copy else result, results)

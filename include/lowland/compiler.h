@@ -125,11 +125,24 @@ typedef struct {
     bool shares_memory; /* CPU: other processes may change what its atomics do, so each is as `atomic_system` */
 } ll_compile_options;
 
+enum {
+    LL_USE_VALUE = 1,  /* the kernel needs the argument at all */
+    LL_USE_READS = 2,  /* it may load through it, or use an atomic */
+    LL_USE_WRITES = 4, /* it may store through it, or use an atomic */
+};
+
+/* An argument whose address the kernel stores or turns into an integer has the uses of all its accesses. */
+typedef struct {
+    const uint8_t *slots; /* LL_USE_ bits for each argument */
+    uint8_t elsewhere;    /* of addresses loaded from memory or made from integers, which may lie in any argument */
+} ll_memory_uses;
+
 typedef struct {
     ll_source source;
     const char *optimised_ir, *lowered_ir;
     const char *explanation; /* null, or lines of a site, the form that its code took and why, with tabs between */
     uint64_t private_slots;  /* CPU: a bit for each argument whose atomics are atomic only within this process */
+    ll_memory_uses uses;
 } ll_compiled;
 
 ll_status ll_builder_compile(ll_builder *builder, const ll_compile_options *options, ll_compiled *compiled,

@@ -1,5 +1,6 @@
 #include "compiler/compile.h"
 
+#include "compiler/analysis/origins.h"
 #include "compiler/cpu/cpu.h"
 #include "compiler/cuda/cuda.h"
 #include "compiler/passes/passes.h"
@@ -17,5 +18,6 @@ Compiled compile_function(const Function *function, const CompileOptions *option
     if (!options->plain && !for_gpu) prepared = remove_dead_values(reduce_inside_loops(prepared));
     Compiled compiled = for_gpu ? compile_for_cuda(prepared, options) : compile_for_cpu(prepared, options);
     compiled.optimised_ir = ir_print(prepared);
+    compiled.uses = find_memory_uses(prepared);
     return compiled;
 }

@@ -1,3 +1,7 @@
+USE_VALUE: int
+USE_READS: int
+USE_WRITES: int
+
 class Builder:
     def __new__(cls, name: str, ascend: bool = False, text: str | None = None) -> Builder: ...
     def build(self, site: int, operation: str, operands: tuple[object, ...], /) -> int: ...
@@ -17,5 +21,7 @@ class Builder:
         /,
     ) -> tuple[str, str, str, int, int]:
         """Gives the source, the optimised IR, the lowered IR, and the bytes of scratch and of shared memory."""
+    def memory_uses(self) -> tuple[bytes, int]:
+        """Gives the USE_ bits of each slot, and those of addresses that come from no argument."""
     def private_slots(self) -> int: ...
     def explanation(self) -> str: ...

@@ -20,6 +20,7 @@ from lowland.jit.errors import CompilationError, KernelAssertionError, Unsupport
 from lowland.jit.options import Options, is_switched_on
 from lowland.jit.places import Place
 from lowland.jit.tracing.kernel import trace
+from lowland.jit.uses import Uses
 from lowland.language.dtypes import short_name
 from lowland.language.session import Session, Site
 
@@ -75,6 +76,7 @@ class CompiledKernel(launcher.Kernel):
         # Asking turns AMX on for the whole process, which makes each signal's frame larger.
         self._products = cpu.products() if session.has_products and not target.cuda_arch else ""
         self._generate()
+        self.uses = Uses.of(self._builder, descriptions)
         self._private_parameters = list(sharing.parameters_with(self._builder.private_slots(), descriptions))
         self._has_twin = bool(self._private_parameters)
         self._descriptions = descriptions
@@ -91,7 +93,7 @@ class CompiledKernel(launcher.Kernel):
 
     def _refuse_hollow(self, values: tuple[Any, ...]) -> None:
         source = self.function.source
-        for index in hollow.used_parameters(self.asm["optimised"], self._descriptions):
+        for index in self.uses.needed:
             if hollow.holds_hollow_tensor(values[index]):
                 raise ValueError(
                     f"{source.filename}:{source.first_line}: {self.name} uses `{self.function.params[index].name}`, "

@@ -199,6 +199,14 @@ static PyObject *private_slots(BuilderObject *self, PyObject *Py_UNUSED(none)) {
     return PyLong_FromUnsignedLongLong(self->compiled.private_slots);
 }
 
+static PyObject *memory_uses(BuilderObject *self, PyObject *Py_UNUSED(none)) {
+    ll_memory_uses uses = self->compiled.uses;
+    if (!uses.slots) return PyErr_Format(PyExc_RuntimeError, "the kernel has not been compiled");
+    return Py_BuildValue("Ni",
+                         PyBytes_FromStringAndSize((const char *)uses.slots, self->compiled.source.argument_count),
+                         uses.elsewhere);
+}
+
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"name", "ascend", "text", NULL};
     const char *name, *ir = NULL;
@@ -226,6 +234,7 @@ static PyMethodDef methods[] = {
     {"explanation", (PyCFunction)explanation, METH_NOARGS, "Of the last compile, if it was given places."},
     {"follows", (PyCFunction)follows, METH_O, "Whether the dialect has this rule."},
     {"mark", (PyCFunction)mark, METH_NOARGS, "The first value that is not built yet."},
+    {"memory_uses", (PyCFunction)memory_uses, METH_NOARGS, "Of the last compile: see ll_memory_uses."},
     {"private_slots", (PyCFunction)private_slots, METH_NOARGS, "Of the last compile, a bit each."},
     {"rewind", (PyCFunction)rewind_to, METH_VARARGS, "Forget what was built from a mark on."},
     {"text", (PyCFunction)text, METH_NOARGS, "The kernel's IR."},
@@ -244,4 +253,10 @@ PyTypeObject builder_type = {
     .tp_methods = methods,
 };
 
-int bind_compiler(PyObject *module) { return PyModule_AddType(module, &builder_type); }
+int bind_compiler(PyObject *module) {
+    if (PyModule_AddIntConstant(module, "USE_VALUE", LL_USE_VALUE) < 0 ||
+        PyModule_AddIntConstant(module, "USE_READS", LL_USE_READS) < 0 ||
+        PyModule_AddIntConstant(module, "USE_WRITES", LL_USE_WRITES) < 0)
+        return -1;
+    return PyModule_AddType(module, &builder_type);
+}

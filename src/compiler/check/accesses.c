@@ -15,6 +15,13 @@ typedef struct {
 #define FIELD(origin, name) read_word(new, origin, offsetof(Window, name))
 #define HEADER_FIELD(name) ir_with_int(new, OP_ADD, header_address(guard->prober, new), offsetof(CheckHeader, name))
 
+static Roots roots_of(const Guard *guard, Value pointer) {
+    Origin origin = guard->origins.of[pointer];
+    Roots roots = (Roots)origin.elsewhere << ROOT_OF_INTEGERS;
+    for (uint32_t index = 0; index < origin.count; index++) roots |= root_of_slot(origin.slots[index]);
+    return roots;
+}
+
 static bool acquires(const Guard *guard, Value value) {
     const Inst *inst = ir_inst(guard->rewrite.old, value);
     return guard->is_used[value] && (inst->op != OP_LOAD || inst->imm[0]);
@@ -35,10 +42,10 @@ static Probe describe(const Guard *guard, Value value) {
                   : inst->op == OP_STORE ? ACCESS_WRITE
                                          : ACCESS_ATOMIC,
         .element_bytes = type_pointee_size(type),
-        .origin_by_lane = guard->origins.by_lane[pointer],
+        .origin_by_lane = guard->origins.of[pointer].by_lane,
         .is_volatile = inst->op == OP_LOAD && inst->imm[0],
-        .releases = inst->op == OP_STORE ? type->count == 1 && guard->origins.roots[pointer] & guard->flags
-                                         : inst->op != OP_LOAD,
+        .releases =
+            inst->op == OP_STORE ? type->count == 1 && roots_of(guard, pointer) & guard->flags : inst->op != OP_LOAD,
         .acquires = acquires(guard, value),
     };
 }
@@ -78,14 +85,14 @@ static void check_bounds(Guard *guard, Value old_pointer, Access *access) {
     Function *new = guard->rewrite.new;
     const Type *mask_type = ir_type_of(new, access->mask), *word = ir_scalar_type(new, LL_I64);
     Value exact = guard->offsets.exact[old_pointer] ? guard->offsets.exact[old_pointer] : access->pointer;
-    if (guard->origins.by_lane[old_pointer]) {
+    if (guard->origins.of[old_pointer].by_lane) {
         access->mask = CALL_CHECKER(guard->prober, new, inspect, access->probe, mask_type, access->pointer,
                                     access->mask, access->origin, exact);
         return;
     }
     int bytes = type_pointee_size(ir_type_of(new, access->pointer));
     Value origin = IR(new, OP_VAR, .type = word), known = access->origin;
-    if (guard->origins.roots[old_pointer] >> ROOT_OF_INTEGERS)
+    if (guard->origins.of[old_pointer].elsewhere)
         known = ir_select(new, ir_with_int(new, OP_EQ, known, 0), HEADER_FIELD(nowhere), known);
     ir_binary(new, OP_SET, origin, known);
     int regions = open_unless_quiet(new, access, guard->offsets.extents[old_pointer], known);
@@ -114,7 +121,7 @@ static Value guard_access(Guard *guard, Value value) {
     Access access = {operands[0], inst.op == OP_CAS ? spread(new, ir_bool(new, true), type) : operands[1],
                      guard->origins.origins[old_pointer], add_probe(guard->prober, new, type, probe)};
     check_bounds(guard, old_pointer, &access);
-    if (inst.op != OP_LOAD) guard->prober->plan->written |= guard->origins.roots[old_pointer];
+    if (inst.op != OP_LOAD) guard->prober->plan->written |= roots_of(guard, old_pointer);
     if (guard->prober->plan->checks & CHECK_RACES) {
         if (inst.op == OP_STORE) {
             /* The run time stores, so that it compares with what another program wrote while it holds the lock. */
@@ -137,13 +144,14 @@ static Value guard_access(Guard *guard, Value value) {
 Function *guard_accesses(Prober *prober, const Function *function) {
     Guard guard = {prober, rewrite_start(function),
                    .is_used = ARENA_NEW(&function->context->arena, bool, function->count)};
-    guard.origins = find_origins(prober, &guard.rewrite);
+    guard.origins = (Origins){prober, &guard.rewrite, find_origins(function),
+                              ARENA_NEW(&function->context->arena, Value, function->count)};
     guard.offsets = find_offsets(&guard.rewrite);
     for (Value value = function->count; value-- > 1;) {
         const Inst *inst = ir_inst(function, value);
         for (uint32_t slot = 0; slot < inst->operand_count; slot++) guard.is_used[inst->operands[slot]] = true;
         if (is_access(inst->op) && acquires(&guard, value) && is_in_while_loop(function, value))
-            guard.flags |= guard.origins.roots[inst->operands[0]];
+            guard.flags |= roots_of(&guard, inst->operands[0]);
     }
     for (Value value = 1; value < function->count; value++) {
         bool guarded = is_access(ir_inst(function, value)->op);

@@ -1,6 +1,7 @@
 /* Shared by the passes that instrument a kernel. */
 #pragma once
 
+#include "compiler/analysis/origins.h"
 #include "compiler/check/check.h"
 #include "compiler/passes/passes.h"
 
@@ -9,7 +10,6 @@ typedef struct {
     size_t probe_capacity;
 } Prober;
 
-static inline bool is_access(Op op) { return op == OP_LOAD || op == OP_STORE || op == OP_ATOMIC || op == OP_CAS; }
 static inline bool is_combining(Op op) { return op == OP_FOLD || op == OP_SCAN; }
 
 /* probing.c */
@@ -36,16 +36,14 @@ Function *report_faults(Prober *prober, const Function *function, FindingKind fa
 /* accesses.c */
 Function *guard_accesses(Prober *prober, const Function *function);
 
-/* origins.c: which memory each pointer came from. */
+/* origins.c: the window on the memory that each pointer came from, at run time. */
 typedef struct {
     Prober *prober;
     Rewrite *rewrite;
-    Roots *roots;  /* by old value */
-    bool *by_lane; /* its origin is a tile like itself, and otherwise a scalar */
-    Value *origins;
+    const Origin *of; /* by old value */
+    Value *origins;   /* a tile like the pointer if its origin is by lane, and otherwise a scalar */
 } Origins;
 
-Origins find_origins(Prober *prober, Rewrite *rewrite);
 /* Call after copying each instruction. */
 void follow_origin(Origins *origins, Value value);
 

@@ -131,6 +131,10 @@ Value ir_identity(Function *function, Op op, const Type *type);
 static inline const Inst *ir_inst(const Function *function, Value value) { return &function->insts[value]; }
 static inline const Type *ir_type_of(const Function *function, Value value) { return function->insts[value].type; }
 static inline bool op_is(Op op, unsigned flags) { return (op_info[op].flags & flags) == flags; }
+static inline bool ir_is_pointer(const Function *function, Value value) {
+    return ir_type_of(function, value) && ir_type_of(function, value)->pointer_depth;
+}
+static inline bool is_access(Op op) { return op == OP_LOAD || op == OP_STORE || op == OP_ATOMIC || op == OP_CAS; }
 /* The scalar that every element of `value` is, or 0. A scalar is its own. */
 Value ir_splat_source(const Function *function, Value value);
 /* Whether `value` is a constant, or a tile of one; `bits` gets its immediate. */

@@ -1,3 +1,4 @@
+#include "compiler/analysis/origins.h"
 #include "compiler/ir/numbers.h"
 #include "compiler/passes/passes.h"
 
@@ -7,37 +8,14 @@ bool is_lockable(const Inst *inst) {
            !(inst->imm[1] & AMONG_PROCESSES);
 }
 
-static bool is_pointer(const Function *function, Value value) {
-    return ir_type_of(function, value) && ir_type_of(function, value)->pointer_depth;
-}
-
-/* Marks the pointers that this one is made from. False if it is made from anything else, such as a load. */
-static bool mark_sources(const Function *function, const Inst *inst, bool *is_target) {
-    bool is_derived = inst->op == OP_VAR;
-    if (!op_is(inst->op, PURE) && inst->op != OP_GET) return is_derived;
-    for (uint32_t slot = 0; slot < inst->operand_count; slot++)
-        if (is_pointer(function, inst->operands[slot])) is_derived = is_target[inst->operands[slot]] = true;
-    return is_derived;
-}
-
 uint64_t find_lockable_slots(const Function *function) {
-    bool *is_target = ARENA_NEW(&function->context->arena, bool, function->count);
+    const Origin *origins = find_origins(function);
     uint64_t slots = 0;
-    /* A variable may be set after it is read, so sweep until no more are marked. */
-    for (uint32_t marked = 0, before = 1; marked != before;) {
-        before = marked;
-        marked = 0;
-        for (Value value = function->count; value-- > 1;) {
-            const Inst *inst = ir_inst(function, value);
-            if (is_lockable(inst)) is_target[inst->operands[0]] = true;
-            if (inst->op == OP_SET && is_target[inst->operands[0]]) is_target[inst->operands[1]] = true;
-            if (!is_target[value]) continue;
-            marked++;
-            if (inst->op == OP_PARAM && inst->imm[0] < 64)
-                slots |= UINT64_C(1) << inst->imm[0];
-            else if (!mark_sources(function, inst, is_target))
-                return 0;
-        }
+    for (Value value = 1; value < function->count; value++) {
+        if (!is_lockable(ir_inst(function, value))) continue;
+        Origin origin = origins[ir_inst(function, value)->operands[0]];
+        if (origin.elsewhere || !origin.count || origin.slots[origin.count - 1] >= 64) return 0;
+        for (uint32_t index = 0; index < origin.count; index++) slots |= UINT64_C(1) << origin.slots[index];
     }
     return slots;
 }

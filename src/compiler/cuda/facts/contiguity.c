@@ -60,18 +60,6 @@ static Value unknown_unless_arithmetic(Elements *elements, Value value, const Va
     return computed ? 0 : unknown(elements->scalars, inst->type, value, index, 0);
 }
 
-/* The parameter from which a pointer was first derived, or 0. */
-static Value origin_of(const Function *tiles, Value pointer) {
-    const Inst *inst = ir_inst(tiles, pointer);
-    if (!inst->type->pointer_depth || inst->op == OP_LOAD || inst->op == OP_PARAM)
-        return inst->op == OP_PARAM ? pointer : 0;
-    for (Value other = 1; inst->op == OP_GET && other < pointer; other++) {
-        const Inst *write = ir_inst(tiles, other);
-        if (write->op == OP_SET && write->operands[0] == inst->operands[0]) return origin_of(tiles, write->operands[1]);
-    }
-    return inst->operand_count ? origin_of(tiles, inst->operands[0]) : 0;
-}
-
 static bool add_stride_factors(const Function *scalars, Value value, ll_cuda_tile_map *map) {
     const Inst *inst = ir_inst(scalars, value);
     switch (inst->op) {
@@ -90,8 +78,8 @@ static bool add_stride_factors(const Function *scalars, Value value, ll_cuda_til
 
 bool find_row_stride(const Plan *plan, Value load, ll_cuda_tile_map *map) {
     const Inst *inst = ir_inst(plan->tiles, load);
-    Value origin = origin_of(plan->tiles, inst->operands[0]);
-    if (!origin || !is_computed_from_indices(plan, inst->operands[0]) ||
+    Origin origin = plan->origins[inst->operands[0]];
+    if (!origin.count || !is_computed_from_indices(plan, inst->operands[0]) ||
         !is_computed_from_indices(plan, inst->operands[1]))
         return false;
     Function *scalars = ir_function(plan->tiles->context, "probe");
@@ -100,7 +88,7 @@ bool find_row_stride(const Plan *plan, Value load, ll_cuda_tile_map *map) {
     PlaneQuery query = plane_query_start(scalars, &alignments, inst->type);
     Plane addresses = plane_of(&query, element_at(&elements, inst->operands[0], query.index));
     Value live = true_everywhere(&query, element_at(&elements, inst->operands[1], query.index));
-    map->pointer = (uint32_t)ir_inst(plan->tiles, origin)->imm[0];
+    map->pointer = origin.slots[0];
     map->stride_constant = 1;
     return addresses.found && !ir_is_constant(scalars, live, 0) &&
            add_stride_factors(scalars, addresses.steps[1 - plan->values[load].contiguous_axis], map);

@@ -105,8 +105,12 @@ static void choose_storage(Planner *planner, Value value) {
 
 Plan plan_function(const Function *tiles, const CompileOptions *options, Ambition ambition) {
     Arena *arena = &tiles->context->arena;
-    Plan plan = {tiles, ambition, options->target.cuda_arch, .values = ARENA_NEW(arena, Placement, tiles->count),
-                 .alignments = alignments_solve(tiles)};
+    Plan plan = {tiles,
+                 ambition,
+                 options->target.cuda_arch,
+                 .values = ARENA_NEW(arena, Placement, tiles->count),
+                 .alignments = alignments_solve(tiles),
+                 .origins = find_origins(tiles)};
     choose_threads_for_products(&plan, options->num_warps);
     if (!plan.threads) plan.threads = choose_threads(tiles, options->num_warps);
     Planner planner = {plan, tiles, arena, ARENA_NEW(arena, Node, tiles->count)};

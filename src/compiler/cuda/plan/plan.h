@@ -2,6 +2,7 @@
  * A tile that is not kept is computed where it is used, at whatever index the user wants. */
 #pragma once
 
+#include "compiler/analysis/origins.h"
 #include "compiler/compile.h"
 #include "compiler/cuda/facts/facts.h"
 #include "compiler/cuda/plan/layout.h"
@@ -31,6 +32,7 @@ typedef struct {
     bool paired; /* registers and shared memory are rationed, so that two blocks fit on a multiprocessor */
     Placement *values;
     Alignments alignments;
+    const Origin *origins;
     struct Product *products;
     uint32_t tile_map_count;
     ll_cuda_tile_map tile_maps[LL_CUDA_MAX_TILE_MAPS];

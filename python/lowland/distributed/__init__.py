@@ -6,6 +6,7 @@ from typing import Any
 import torch.distributed as dist
 from torch import Tensor
 
+from lowland.distributed.communicator import is_synchronized, synchronize
 from lowland.distributed.errors import CollectiveError
 from lowland.distributed.process_group import ProcessGroupHCCL, create_process_group
 from lowland.errors import ArgumentError
@@ -16,8 +17,10 @@ __all__ = [
     "ProcessGroupHCCL",
     "all_gather_into_tensor_uneven",
     "is_hccl_available",
+    "is_synchronized",
     "reduce_scatter_tensor_uneven",
     "register",
+    "synchronize",
 ]
 
 

@@ -1,7 +1,6 @@
 """One rank's end of a group: orders its calls, stages their tensors and picks the engine that moves them."""
 
 import atexit
-import contextlib
 import multiprocessing.util
 import os
 import time
@@ -37,7 +36,7 @@ class Communicator:
         self.lane = Lane(self.one_host is not None, lambda: self.transport.abort(f"rank {self._label} was interrupted"))
         self._gpus: SeparateGpus | None = None
         self._gpus_known = False
-        self._messages: list[tuple[bool, Work]] = []  # kept with their buffers, since a program may drop the handle
+        self._messages: dict[Work, bool] = {}  # whether each is a send; a program may drop the handle and the buffer
         self._prune_at = 1
         _open.append(self)
         if not self.one_host and multiprocessing.parent_process():
@@ -78,13 +77,18 @@ class Communicator:
         request = self.transport.start_message(is_send, buffer, peer, tag)
         work = Work([request], [tensor], staging.finish, held=buffer)
         if len(self._messages) >= self._prune_at:
-            for entry in list(self._messages):
-                if entry[1].is_completed():
-                    with contextlib.suppress(ValueError):  # another thread was first
-                        self._messages.remove(entry)
+            self._forget_delivered()
             self._prune_at = 2 * len(self._messages) + 1
-        self._messages.append((is_send, work))
+        self._messages[work] = is_send
         return work
+
+    def finish_messages(self) -> None:
+        for work in self._messages.copy():
+            try:
+                work.wait()
+            finally:
+                if work.is_completed():
+                    self._messages.pop(work, None)
 
     def set_timeout(self, seconds: float) -> None:
         self.timeout = seconds
@@ -107,15 +111,19 @@ class Communicator:
                 )
             if self._gpus:
                 self._gpus.close(orderly)
-            for _, work in self._messages:
-                work.is_completed()  # which lets go of the group
+            self._forget_delivered()  # which lets go of the group
             self.transport.close()
             self.lane.close(_EXIT_PATIENCE_SECONDS)
-            self._messages = [entry for entry in self._messages if not entry[1].is_completed()]
+            self._forget_delivered()
+
+    def _forget_delivered(self) -> None:
+        for work in self._messages.copy():
+            if work.is_completed():
+                self._messages.pop(work, None)
 
     def _is_busy(self) -> bool:
         return self.lane.has_work_elsewhere() or any(
-            is_send and not work.is_completed() for is_send, work in self._messages
+            is_send and not work.is_completed() for work, is_send in self._messages.copy().items()
         )
 
     def _separate_gpus(self, sample: Tensor) -> SeparateGpus | None:
@@ -125,6 +133,22 @@ class Communicator:
             self._gpus = SeparateGpus.if_possible(self.transport, self._store, sample, self.timeout)
             self._gpus_known = True
         return self._gpus
+
+
+def synchronize(messages: bool = True) -> None:
+    """Wait for this process's asynchronous collectives, and raise the error of one that has failed unheard.
+
+    A wait for a stream or an event leaves out the messages: a receive is often posted long before its send can begin.
+    """
+    for communicator in _open.copy():
+        communicator.lane.drain()
+        if messages:
+            communicator.finish_messages()
+
+
+def is_synchronized() -> bool:
+    """Whether `synchronize(messages=False)` has nothing to wait for."""
+    return all(communicator.lane.is_drained() for communicator in _open.copy())
 
 
 @atexit.register

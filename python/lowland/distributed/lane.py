@@ -5,6 +5,11 @@ from collections import deque
 from collections.abc import Callable
 
 _IDLE_SECONDS = 2.0
+_calling_back: list[tuple[int, "Lane"]] = []  # the threads that are inside a callback, and whose it is
+
+
+def _in_callback(of: "Lane | None" = None) -> bool:
+    return any(thread == threading.get_ident() and of in (None, lane) for thread, lane in _calling_back.copy())
 
 
 class Task:
@@ -20,6 +25,7 @@ class Task:
     def wait(self) -> bool:
         if not self.finished.is_set():
             self._lane.wait_for(self)
+        self._lane.unclaimed.pop(self, None)
         return self.test()
 
     def test(self) -> bool:
@@ -42,10 +48,10 @@ class Lane:
     def __init__(self, callers_help: bool, on_interrupt: Callable[[], None]) -> None:
         self._callers_help, self._on_interrupt = callers_help, on_interrupt
         self.tasks: deque[Task] = deque()  # the first stays here while it runs
+        self.unclaimed: dict[Task, None] = {}  # asynchronous tasks that may yet fail, or whose failure nobody has heard
         self.turn = threading.Lock()
         self._changed = threading.Condition()
         self._worker: threading.Thread | None = None
-        self._calling_back: set[int] = set()  # threads
         self._unsettled = 0  # callbacks that are registered and have not returned
         self._runner: int | None = None  # the thread that is inside a task
         self._closing = False
@@ -56,21 +62,23 @@ class Lane:
 
     def run(self, job: Callable[[], None]) -> None:
         if not self.try_turn():
-            self.submit(job).wait()
+            self.submit(job, asynchronous=False).wait()
             return
         try:
             job()
         finally:
             self.turn.release()
 
-    def submit(self, job: Callable[[], None]) -> Task:
+    def submit(self, job: Callable[[], None], asynchronous: bool = True) -> Task:
         task = Task(self, job)
-        in_callback = threading.get_ident() in self._calling_back
+        in_callback = _in_callback(self)
         with self._changed:
             # A callback may make calls of its own, as PowerSGD's do. They must precede this one on every rank, whether
             # the callback runs early or late.
             while self._unsettled and not in_callback:
                 self._changed.wait()
+            if asynchronous:
+                self.unclaimed[task] = None
             self.tasks.append(task)
             self._changed.notify_all()
             if not self._worker:
@@ -96,6 +104,24 @@ class Lane:
         except BaseException:
             self._on_interrupt()
             raise
+
+    def drain(self) -> None:
+        """Wait for the asynchronous tasks so far, and for the callbacks that continue their work."""
+        if self._runner == threading.get_ident():  # a signal handler inside a task
+            return
+        for task in self.unclaimed.copy():
+            while _in_callback() and not task.finished.is_set():  # the lane's thread may be waiting likewise
+                self._run_next(task, blocking=True)
+            task.wait()
+        if self._awaits_callbacks():
+            with self._changed:
+                self._changed.wait_for(lambda: not self._unsettled)
+
+    def is_drained(self) -> bool:
+        return all(task.finished.is_set() for task in self.unclaimed.copy()) and not self._awaits_callbacks()
+
+    def _awaits_callbacks(self) -> bool:
+        return self._unsettled > 0 and not _in_callback()
 
     def has_work_elsewhere(self) -> bool:
         """False inside a task, as a signal handler can be: waiting for the queue there would never end."""
@@ -134,6 +160,7 @@ class Lane:
             self._runner = threading.get_ident()
             assert task.job
             task.job()
+            self.unclaimed.pop(task, None)
         except BaseException as error:
             task.error = error
             if not isinstance(error, Exception):
@@ -151,14 +178,12 @@ class Lane:
         if not task.callbacks:
             return
         callbacks, task.callbacks = task.callbacks, []
-        outer = set(self._calling_back)
-        self._calling_back.add(threading.get_ident())
+        _calling_back.append((threading.get_ident(), self))
         try:
             for callback in callbacks:
                 callback()
         finally:
-            if threading.get_ident() not in outer:
-                self._calling_back.discard(threading.get_ident())
+            _calling_back.remove((threading.get_ident(), self))
             with self._changed:
                 self._unsettled -= len(callbacks)
                 self._changed.notify_all()

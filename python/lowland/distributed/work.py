@@ -1,5 +1,6 @@
 """The handles that asynchronous calls return."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -63,7 +64,9 @@ class Work(dist.Work):
             return True
 
     def exception(self) -> Exception | None:
-        self.is_completed()
+        if self.is_completed() and self._error:
+            with contextlib.suppress(Exception):
+                self.wait()  # the program has now heard of it
         return self._error
 
     def is_success(self) -> bool:

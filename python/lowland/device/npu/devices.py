@@ -102,6 +102,9 @@ def gpu_of(device: Device) -> torch.device | None:
 
 def synchronize(device: Device = None) -> None:
     """Wait for all work on a device."""
+    from lowland import distributed
+
+    distributed.synchronize()
     if (gpu := gpu_of(device)) is not None:
         torch.cuda.synchronize(gpu)
 

@@ -26,6 +26,8 @@ if(LOWLAND_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
+include(cmake/libraries.cmake)
+
 add_library(lowland STATIC)
 target_include_directories(lowland PUBLIC include src)
 target_link_libraries(lowland PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)

@@ -19,7 +19,7 @@ def _has(name):
         return bool(shutil.which(name))
     with tempfile.TemporaryDirectory() as folder:
         command = [PROGRAM, f"--socket={folder}/socket", "--memory=1MiB", *_STORE_PROBES[name]]
-        return "missing when lowland was built" not in subprocess.run(command, capture_output=True, text=True).stderr
+        return "left out of this build" not in subprocess.run(command, capture_output=True, text=True).stderr
 
 
 def require(*names):

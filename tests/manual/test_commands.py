@@ -62,7 +62,8 @@ def test_ci_runs_the_scripts(command):
 
 @pytest.mark.parametrize("command", sorted(command for command in COMMANDS if command.startswith("apt install ")))
 def test_ci_installs_the_packages(command):
-    assert set(command.split()[2:]) <= set(re.findall(r"[\w.+-]+", CI))
+    setup = (pages.ROOT / "scripts/setup").read_text().replace("$name", "python3")
+    assert set(command.split()[2:]) <= set(re.findall(r"[\w.+-]+", CI + setup))
 
 
 def test_no_rule_has_outlived_its_command():

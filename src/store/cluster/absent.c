@@ -1,16 +1,11 @@
-/* Built in place of the rest of the cluster where libcurl or OpenSSL is missing. No cluster ever exists then. */
+/* Built in place of the rest of the cluster under -DLOWLAND_STORE_CLUSTER=OFF. No cluster ever exists then. */
 #include "base/error.h"
 #include "store/cluster/cluster.h"
-
-#ifndef MISSING_PACKAGES
-#define MISSING_PACKAGES "libcurl and OpenSSL"
-#endif
 
 ll_status cluster_join(Service *service, const ClusterOptions *options, int stop_fd, ll_error *error) {
     (void)service, (void)options, (void)stop_fd;
     return ll_fail(error, LL_UNSUPPORTED,
-                   "--etcd needs what was missing when lowland was built; install %s and build again",
-                   MISSING_PACKAGES);
+                   "--etcd was left out of this build by LOWLAND_STORE_CLUSTER=OFF; build again without that option");
 }
 
 void cluster_leave(Cluster *cluster) { (void)cluster; }

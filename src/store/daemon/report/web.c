@@ -76,8 +76,7 @@ int web_timeout_ms(Web *web) {
 ll_status web_start(Service *service, const char *address, Web **web, ll_error *error) {
     (void)service, (void)address, (void)web;
     return ll_fail(error, LL_UNSUPPORTED,
-                   "--metrics needs libmicrohttpd, which was missing when lowland was built; install "
-                   "libmicrohttpd-dev (Debian, Ubuntu) or libmicrohttpd-devel (Fedora) and build lowland again");
+                   "--metrics was left out of this build by LOWLAND_STORE_HTTP=OFF; build again without that option");
 }
 
 void web_stop(Web *web) { (void)web; }

@@ -120,16 +120,19 @@ def test_values_in_many_runs_cross_whole(cluster):
     assert holds(stores[1], values)
 
 
-def test_racing_puts_have_one_winner(cluster, eventually):
-    stores, keys = cluster.start(3, "--replicas=2"), [f"key{number}" for number in range(300)]
-    barrier = threading.Barrier(3)
+@pytest.mark.parametrize("count", [2, 3])  # of two, the winner's replica can only go to the loser
+def test_racing_puts_have_one_winner(cluster, count):
+    stores, keys = cluster.start(count, "--replicas=2"), [f"key{number}" for number in range(300)]
+    barrier = threading.Barrier(count)
 
-    def race(rank):
-        return [barrier.wait() >= 0 and stores[rank].put(key, bytes([rank]) * 100) for key in keys]
+    def race(rank, key):
+        barrier.wait()
+        return stores[rank].put(key, bytes([rank]) * 100)
 
-    with ThreadPoolExecutor(3) as threads:
-        won = list(zip(*threads.map(race, range(3)), strict=True))
+    with ThreadPoolExecutor(count) as threads:
+        won = [list(threads.map(race, range(count), [key] * count)) for key in keys]
     assert all(sum(row) == 1 for row in won) and sum(cluster.figures("conflicts_total")) > 0
+    assert all(len(ranks) >= 2 for ranks in stores[0].holders(keys))
     for store in stores:
         assert store.get_many(keys) == [bytes([row.index(True)]) * 100 for row in won]
 

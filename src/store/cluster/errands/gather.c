@@ -24,7 +24,6 @@ static void lookup_hear(Errand *errand, Parcel *parcel, const PeerItem *reply) {
         return;
     }
     parcel->item = *reply;
-    parcel->tried = 0;
     errand->found_bytes += reply->value_bytes;
     if (errand->kind != &GET_ERRAND)
         parcel_end(parcel, LL_STORE_DONE);
@@ -49,6 +48,7 @@ static void room_advance(Errand *errand, Parcel *parcel) {
     entry->address = parcel->item.address;
     if (errand->kind == &GET_ERRAND) cache_remove(cache, entry);
     parcel->item.code = errand->kind == &GET_ERRAND ? CODE_READ : CODE_DONE;
+    parcel->tried = 0; /* an adoption comes here again if a rival put, which then lost, got ahead of its first fetch */
     parcel->step = &FETCH_STEP;
 }
 

@@ -58,8 +58,12 @@ typedef uint32_t ll_cpu_entry(const uint64_t *arguments, const int32_t grid[3], 
 
 /* Atomics work under a lock for each 4 KiB of memory, chosen by hash. A CPU kernel that has atomics exports
  * `uint32_t *atomic_locks`. Pointing it at a common table, zeroed and of 64 bytes a lock, makes kernels atomic to each
- * other. */
+ * other. A held lock names its owner, so that it can be freed if that thread is stopped. */
 enum { LL_LOCKED_BYTES = 4096, LL_LOCK_BITS = 10 };
+static inline uint32_t ll_lock_owner(const void *scratch) { return (uint32_t)((uintptr_t)scratch >> 11 | 1); }
+
+/* A CPU kernel that prints does so through `int (*print_line)(int descriptor, const char *format, ...)`, which it
+ * exports, and which starts as dprintf. */
 
 /* A CPU kernel with a loop that polls memory exports `uint32_t (*when_polling)(void)`. If that is set, the loop calls
  * it now and then, and the kernel returns any result but 0. */

@@ -6,9 +6,11 @@ static const char locks[] =
     "int sched_yield(void);\n"
     "static u32 own_locks[16 << LOCK_BITS];\n"
     "u32 *atomic_locks = own_locks;\n"
-    "static __attribute__((noinline, cold)) void wait_for_lock(u32 *lock) {\n"
-    "  for (u32 spins = 1; __atomic_load_n(lock, __ATOMIC_RELAXED) || __atomic_exchange_n(lock, 1, __ATOMIC_SEQ_CST); "
-    "spins++) {\n"
+    "INLINE int take(u32 *lock, u32 owner) {\n"
+    "  return __atomic_compare_exchange_n(lock, &(u32){0}, owner, 0, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED);\n"
+    "}\n"
+    "static __attribute__((noinline, cold)) void wait_for_lock(u32 *lock, u32 owner) {\n"
+    "  for (u32 spins = 1; __atomic_load_n(lock, __ATOMIC_RELAXED) || !take(lock, owner); spins++) {\n"
     "    if (spins % 4096 == 0) sched_yield();\n"
     "#ifdef __x86_64__\n"
     "    __builtin_ia32_pause();\n"
@@ -16,11 +18,12 @@ static const char locks[] =
     "  }\n"
     "}\n"
     "INLINE u32 *release(u32 *held) { if (held) __atomic_store_n(held, 0, __ATOMIC_RELEASE); return 0; }\n"
-    "INLINE u32 *hold(u32 *held, u64 address) {\n"
+    "INLINE u32 *hold(u32 *held, u64 address, void *scratch) {\n"
     "  u32 *lock = atomic_locks + 16 * (address / LOCKED_BYTES * 0x9e3779b97f4a7c15 >> (64 - LOCK_BITS));\n"
     "  if (lock == held) return lock;\n"
     "  release(held);\n"
-    "  if (SELDOM(__atomic_exchange_n(lock, 1, __ATOMIC_SEQ_CST))) wait_for_lock(lock);\n"
+    "  u32 owner = (u64)scratch >> 11 | 1;\n"
+    "  if (SELDOM(!take(lock, owner))) wait_for_lock(lock, owner);\n"
     "  return lock;\n"
     "}\n";
 
@@ -31,7 +34,7 @@ void emit_hold(Emitter *emitter, const Inst *hold) {
     if (ir_is_constant(emitter->function, hold->operands[0], 0))
         emit_line(emitter, "held = release(held);");
     else
-        emit_line(emitter, "held = hold(held, %s);", scalar_name(emitter, hold->operands[0]));
+        emit_line(emitter, "held = hold(held, %s, scratch);", scalar_name(emitter, hold->operands[0]));
 }
 
 void emit_atomic(Emitter *emitter, Value value) {

@@ -108,8 +108,10 @@ static void emit_print(Emitter *emitter, const Inst *inst) {
             text_printf(&arguments, ", (%s)%s", type_is_float(type) ? "f64" : "i64", element);
         }
     }
-    if (emitter_needs(emitter, "dprintf")) text_printf(&emitter->helpers, "int dprintf(int, const char *, ...);\n");
-    emit_line(emitter, "dprintf(1, \"pid (%%d, %%d, %%d)%s%s%s\\n\", id0, id1, id2%s);", index,
+    if (emitter_needs(emitter, "print_line"))
+        text_printf(&emitter->helpers,
+                    "int dprintf(int, const char *, ...), (*print_line)(int, const char *, ...) = dprintf;\n");
+    emit_line(emitter, "print_line(1, \"pid (%%d, %%d, %%d)%s%s%s\\n\", id0, id1, id2%s);", index,
               quoted(emitter, inst->string, true), conversion, text_string(&arguments));
 }
 

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "collective/yielding.h"
 
 /* Waking from sleep takes tens of microseconds, so a wait first spins, then offers its core without sleeping. */
 enum { SPINS_PER_LOOK = 16, SPIN_NS = 20000, YIELD_NS = 1000000, CROWDED_YIELD_NS = 100000 };
@@ -66,19 +67,25 @@ ll_status wait_check_patience(ll_group *group, const Wait *wait, Patience *patie
 }
 
 ll_status wait_until(ll_group *group, const Wait *wait, ll_error *error) {
+    static _Thread_local YieldAccount account;
     if (is_over(group, wait)) return LL_OK;
-    uint64_t start_ns = monotonic_ns();
-    while (!group->crowded && !wait->shares_core && monotonic_ns() - start_ns < SPIN_NS) {
+    uint64_t start_ns = monotonic_ns(), now_ns = start_ns;
+    for (; !group->crowded && !wait->shares_core && now_ns - start_ns < SPIN_NS; now_ns = monotonic_ns()) {
         for (int spin = 0; spin < SPINS_PER_LOOK; spin++) {
             cpu_relax();
             if (is_over(group, wait)) return LL_OK;
         }
     }
-    while (monotonic_ns() - start_ns < (group->crowded ? CROWDED_YIELD_NS : YIELD_NS)) {
+    uint64_t yield_ns = group->crowded ? CROWDED_YIELD_NS : YIELD_NS;
+    for (bool pays = yielding_pays(&account, now_ns, group->crowded); pays && now_ns - start_ns < yield_ns;) {
+        uint64_t before_ns = now_ns;
         sched_yield();
+        now_ns = monotonic_ns();
+        yielding_record(&account, before_ns, now_ns);
         if (is_over(group, wait)) return LL_OK;
     }
     Patience patience = {.looked_ns = start_ns};
     while (!wait_nap(group, wait)) LL_TRY(wait_check_patience(group, wait, &patience, error));
+    account.waited_ns = monotonic_ns();
     return LL_OK;
 }

@@ -1,6 +1,7 @@
 """Time collectives by size and rank count, beside Gloo, Open MPI and a memory copy."""
 
 import argparse
+import contextlib
 import ctypes.util
 import json
 import os
@@ -8,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +46,18 @@ def _run_ranks(commands: list[list[str]]) -> list[Row]:
     return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
 
 
+@contextlib.contextmanager
+def _busy_cores() -> Iterator[None]:
+    """A process on each core that never sleeps, and ends when this one does."""
+    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(100000))"
+    with contextlib.ExitStack() as stack:
+        for core in os.sched_getaffinity(0):
+            process = stack.enter_context(subprocess.Popen([sys.executable, "-I", "-S", "-c", spin]))
+            stack.callback(process.kill)
+            os.sched_setaffinity(process.pid, [core])
+        yield
+
+
 def _open_mpi() -> tuple[str, str] | None:
     """Its launcher and its library."""
     launcher = shutil.which("mpirun")
@@ -72,8 +86,10 @@ def _time_from_python(ranks: int, options: argparse.Namespace) -> list[Row]:
 
 
 def _measure(ranks: int, options: argparse.Namespace) -> list[Row]:
-    rows = _time_from_python(ranks, options)
-    from_c = {row["bytes"]: row for row in _time_from_c(ranks, options)} if "all_reduce" in options.operations else {}
+    with _busy_cores() if options.busy else contextlib.nullcontext():
+        rows = _time_from_python(ranks, options)
+        c_rows = _time_from_c(ranks, options) if "all_reduce" in options.operations else []
+    from_c = {row["bytes"]: row for row in c_rows}
     for row in rows:
         if row["operation"] == "all_reduce":
             times = from_c[row["bytes"]]
@@ -131,6 +147,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--operations", nargs="+", choices=OPERATIONS, default=["all_reduce", "quant_all_reduce"])
     parser.add_argument("--quant-shape", type=int, nargs="+", default=[8, 128, 8192], metavar="N")
     parser.add_argument("--seconds", type=float, default=0.3, help="for each figure")
+    parser.add_argument("--busy", action="store_true", help="run beside a busy process on every core")
     parser.add_argument("--json", action="store_true", help="print the rows as JSON, with times in seconds")
     options = parser.parse_args(arguments)
     if min(options.quant_shape) < 1 or options.quant_shape[-1] % 128:

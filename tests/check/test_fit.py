@@ -11,6 +11,7 @@ from lowland.jit.options import Options
 from lowland.jit.places import default_place
 
 BARE = 3
+ANNOTATED: tl.constexpr = 7
 
 
 @triton.jit
@@ -129,7 +130,7 @@ def lenient(x, counts, n):
     for step in range(n):
         if step == BARE:
             break
-        if step == 7:
+        if step == ANNOTATED:
             return
     wide = a.to(tl.float64)
     whole = tl.load(counts + i).to(tl.int32)

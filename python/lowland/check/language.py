@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -105,11 +106,20 @@ def _dtypes_in(values: tuple[Any, ...]) -> Iterator[tl.dtype]:
             yield value.dtype.element_ty
 
 
+def _annotations(namespace: dict[str, Any]) -> dict[str, Any]:
+    """A module's, which from Python 3.14 on are worked out only when they are asked for."""
+    if sys.version_info >= (3, 14) and (annotate := namespace.get("__annotate__")):
+        import annotationlib
+
+        return annotationlib.call_annotate_function(annotate, annotationlib.Format.STRING)
+    return namespace.get("__annotations__", {})
+
+
 def _is_bare_global(function: Any, name: str) -> bool:
     """Triton-Ascend 3.2 also takes a global that is annotated as a constexpr."""
     if is_switched_on("TRITON_ALLOW_NON_CONSTEXPR_GLOBALS"):
         return False
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     value = cells[name].cell_contents if name in cells else function.__globals__.get(name)
-    annotation = function.__globals__.get("__annotations__", {}).get(name)
+    annotation = _annotations(function.__globals__).get(name)
     return isinstance(value, (int, float, str)) and "constexpr" not in str(annotation)

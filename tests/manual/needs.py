@@ -44,9 +44,12 @@ import multiprocessing, sys
 import mutil_process
 
 kind, count, *rest = (int(word) if word.isdigit() else word for word in sys.argv[1:])
-worker, barrier = getattr(mutil_process, f"{kind}_worker"), multiprocessing.Barrier(count)
-for device in range(count):
-    multiprocessing.Process(target=worker, args=(device, *rest, count, barrier)).start()
+if __name__ == "__main__":
+    worker, barrier = getattr(mutil_process, f"{kind}_worker"), multiprocessing.Barrier(count)
+    workers = [multiprocessing.Process(target=worker, args=(device, *rest, count, barrier)) for device in range(count)]
+    for step in (multiprocessing.Process.start, multiprocessing.Process.join):
+        for each in workers:
+            step(each)
 """
 MULS_ADD = """
 import torch, triton, triton.language as tl
@@ -120,8 +123,9 @@ def own_pytorch(desk):
     (packages,) = home.glob("lib/*/site-packages")
     outer = [entry for entry in sys.path if entry.endswith("-packages")]
     (packages / "outer.pth").write_text("\n".join(outer))
-    desk.write({"own/bin/pip": f'#!/bin/sh\nexec {home}/bin/python -m pip "$@"\n'})
-    (home / "bin/pip").chmod(0o755)
+    for name in ("pip", "pytest"):
+        desk.write({f"own/bin/{name}": f'#!/bin/sh\nexec {home}/bin/python -m {name} "$@"\n'})
+        (home / "bin" / name).chmod(0o755)
     desk.environment["PATH"] = f"{home}/bin{os.pathsep}{desk.environment['PATH']}"
     desk.environment |= {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}  # pip reads this 0 as no isolation
 

@@ -34,6 +34,7 @@ RULES = [
         needs=[needs.importable("scikit_build_core"), needs.sources, needs.own_pytorch, needs.own_programs],
         then="ls own/lib/*/site-packages/lowland/bin/lowland-store && own/bin/lowland run program.py",
     ),
+    Rule(r"^pytest --lowland", needs=[needs.own_programs], prints="(?s)provides the Ascend import names.* 1 passed"),
     Rule(r"^cmake -S", needs=[needs.installed("cmake", "make", "pkg-config"), needs.sources]),
     Rule(r"\./kernel$", prints=r"^0 3 \.\.\. 2997$"),
     # The reader's own programs
@@ -136,5 +137,7 @@ IN_CI = {
 
 NEVER_RUN = {
     ".ci/run": "it is what runs this test",
+    "scripts/release": "it takes conda-forge's compiler and four Pythons",
+    "scripts/matrix --tests --folder my_programs 'pytest --lowland' 'lowland run train.py'": "it takes four PyTorches",
     "llama-bench -t 2 -p 0 -n 64 -d 32": "it is another project's program, and needs a model in GGUF",
 }

@@ -16,16 +16,13 @@ extern "C" {
 /* One kernel. Every string and shape that it gives out lasts until it is freed. One thread may use it at a time. */
 typedef struct ll_builder ll_builder;
 
-/* Whose results a kernel gets where the two differ. */
+/* Whose definitions a kernel gets where the two differ: see the table in docs/kernels.md. */
 typedef enum { LL_DIALECT_UPSTREAM, LL_DIALECT_ASCEND } ll_dialect;
 
 ll_status ll_builder_new(const char *name, ll_dialect dialect, ll_builder **builder, ll_error *error);
 /* From the text that ll_builder_print gives. */
 ll_status ll_builder_parse(const char *name, const char *text, ll_builder **builder, ll_error *error);
 void ll_builder_free(ll_builder *builder);
-/* Whether its dialect has this rule of the table in docs/kernels.md, for operations that a front end composes. */
-bool ll_builder_follows(const ll_builder *builder, const char *rule);
-
 /* A scalar, a tile, a variable or a region. Never 0. */
 typedef uint32_t ll_value;
 

@@ -38,10 +38,11 @@ def check():
 @pytest.fixture
 def traced():
     """Gives what `function` returns while a kernel compiles. Nothing is generated, so it is quick."""
+    from lowland.language.dialects import ASCEND, UPSTREAM
     from lowland.language.session import Session
 
     def traced(function, ascend=False):
-        with Session("traced", ascend, debug=False).entered():
+        with Session("traced", ASCEND if ascend else UPSTREAM, debug=False).entered():
             return function()
 
     return traced

@@ -119,14 +119,13 @@ def keep_larger(a, a_index, b, b_index):
     return tl.where(keep, a, b), tl.where(keep, a_index, b_index)
 
 
-def test_only_on_ascend_does_an_argmax_ignore_its_indices(check):
+@pytest.mark.parametrize("device", ["cpu", "npu"])
+def test_an_argmax_gives_one_of_its_indices(check, device):
     def label_of_largest(x, labels):
         return tl.reduce((x, labels), 1, keep_larger)[1]
 
     x, labels = torch.randn(3, 5), torch.randint(100, 200, (3, 5))
-    check(label_of_largest, x, labels, want=labels.gather(1, x.argmax(1, keepdim=True))[:, 0])
-    with pytest.warns(RuntimeWarning, match="position along its axis"):
-        check(label_of_largest, x, labels, want=x.argmax(1), device="npu")
+    check(label_of_largest, x, labels, want=labels.gather(1, x.argmax(1, keepdim=True))[:, 0], device=device)
 
 
 def test_map_elementwise_loops_in_each_element(check):

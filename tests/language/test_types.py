@@ -1,20 +1,15 @@
-"""Promotion, casts, and where the two dialects differ."""
+"""Promotion and casts."""
 
 import copy
 import math
 import operator
 import pickle
-import re
-from pathlib import Path
 
 import pytest
 import torch
 import triton
 import triton.language as tl
 import triton.language.extra.cann.extension as al
-from triton.language.extra import libdevice
-
-ROOT = Path(__file__).parents[2]
 
 
 def operand(given):
@@ -70,33 +65,6 @@ def test_result_types(traced, operation, left, right, want):
 def test_mistakes_are_named(traced, operation, left, right, message):
     with pytest.raises(ValueError, match=message):
         traced(lambda: operation(operand(left), operand(right)))
-
-
-@pytest.mark.parametrize(
-    ("function", "upstream", "ascend"),
-    [
-        (lambda: tl.load(operand(tl.pointer_type(tl.int1))), tl.int1, tl.int8),
-        (lambda: ~tl.load(operand(tl.pointer_type(tl.int1))), tl.int1, tl.int1),
-        (lambda: tl.sum(tl.zeros((4,), tl.int8)), tl.int32, tl.int8),
-        (lambda: tl.sum(tl.zeros((4,), tl.float16), dtype=tl.float32), tl.float32, tl.float16),
-        (lambda: tl.max(tl.zeros((4,), tl.int16)), tl.int32, tl.int16),
-        (lambda: tl.max(tl.zeros((4,), tl.float16)), tl.float32, tl.float32),
-        (lambda: libdevice.ilogb(operand(tl.float32)), tl.int32, tl.float32),
-    ],
-)
-def test_dialects(traced, function, upstream, ascend):
-    assert (traced(function).dtype, traced(function, ascend=True).dtype) == (upstream, ascend)
-
-
-def test_the_tensors_choose_the_dialect(check):
-    x = torch.full((4,), 100, dtype=torch.int8)
-    check(tl.sum, x, want=torch.tensor(400, dtype=torch.int32))
-    check(tl.sum, x, want=torch.tensor(400 - 512, dtype=torch.int8), device="npu")
-
-
-def test_the_docs_list_every_rule_of_the_dialects():
-    rules = re.findall(r"X\((\w+),", (ROOT / "src/compiler/builder/dialect.h").read_text())
-    assert rules and all(f"`{rule}`" in (ROOT / "docs/kernels.md").read_text() for rule in rules)
 
 
 def test_integer_division_truncates_and_sums_wrap(check):

@@ -75,7 +75,7 @@ class Buffer:
             (launcher.CONSTANT, changes[index]) if index in changes else each
             for index, each in enumerate(self.descriptions)
         )
-        session = Session("estimate", self.target.ascend, self.debug, self.num_warps, witness)
+        session = Session("estimate", self.target.dialect_of(self.function), self.debug, self.num_warps, witness)
         with session.entered(), warnings.catch_warnings(action="ignore"):
             trace(session, self.function, descriptions, bool(self.target.cuda_arch))
         return session

@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 from lowland._core import check as core
 from lowland._core import launcher
 from lowland.check import watch
+from lowland.check.card import Card
 from lowland.check.faults import Argument, Fault, report_fault
 from lowland.check.findings import WARNING, Line, definition_of, line_of
 from lowland.check.fit import Fit
 from lowland.check.memory import EVERYWHERE, Allocations, Reach, Span, reach_of
 from lowland.check.watch import Settings, Watch
 from lowland.jit.arguments import DescriptorParts, tensors_in
+from lowland.jit.audience import asks_for_ascend
 from lowland.jit.compiled import CompiledKernel, Target
 from lowland.jit.function import JITFunction
 from lowland.jit.options import Options
@@ -54,6 +56,8 @@ class CheckedKernel(CompiledKernel):
             for slot in _slots(description, param.name, param.num, bool(param.dtype and param.dtype.is_ptr()))
         ]
         self.fit = Fit(self.watch, function, descriptions, options, target) if self.watch.chip else None
+        if self.watch.chip or (target.npu and asks_for_ascend(function.__globals__)):
+            self._recorder = Card(self.watch, function.__name__)
         self.plan: core.Plan | None = None
         self._written_ir = ""
         self._has_run = self._has_been_wild = False

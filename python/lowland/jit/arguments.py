@@ -159,7 +159,7 @@ def place_of(arguments: Sequence[Any]) -> Place:
     place = PLACES[leader.device]
     for index, each in found:
         other = PLACES[each.device]
-        is_host = not other.ascend and not other.cuda
+        is_host = not other.npu and not other.cuda
         if other is place or (other[1:3] == place[1:3] and not is_host):
             continue
         if not (is_host and hasattr(each, "is_pinned") and each.is_pinned()):

@@ -16,26 +16,31 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lowland import language as tl
 from lowland._core import cpu, cuda, launcher
 from lowland.jit import explaining, hollow, sharing
+from lowland.jit.audience import dialect_on_npu
 from lowland.jit.errors import CompilationError, KernelAssertionError, UnsupportedLanguageConstruct
 from lowland.jit.options import Options, is_switched_on
 from lowland.jit.places import Place
 from lowland.jit.tracing.kernel import trace
 from lowland.jit.uses import Uses
+from lowland.language.dialects import UPSTREAM, Dialect
 from lowland.language.dtypes import short_name
-from lowland.language.session import Session, Site
+from lowland.language.session import Recorder, Session, Site
 
 if TYPE_CHECKING:
     from lowland.jit.function import JITFunction
 
 
 class Target(NamedTuple):
-    ascend: bool
+    npu: bool
     cuda_arch: int  # 0 for this machine's CPU
     shares_memory: bool = False  # with other processes
 
     @classmethod
     def at(cls, place: Place) -> Target:
-        return cls(place.ascend, cuda.describe(place.ordinal)[1] if place.cuda else 0)
+        return cls(place.npu, cuda.describe(place.ordinal)[1] if place.cuda else 0)
+
+    def dialect_of(self, function: JITFunction[Any]) -> Dialect:
+        return dialect_on_npu(function.__globals__) if self.npu else UPSTREAM
 
 
 def _type_name(value: Any) -> Any:
@@ -57,14 +62,16 @@ class CompiledKernel(launcher.Kernel):
     launch_enter_hook = launch_exit_hook = None
     # Counts of a GPU's registers, which nothing here measures. Programs divide by the first to estimate occupancy.
     n_regs, n_spills = 1, 0
+    _recorder: Recorder | None = None
 
     def __init__(
         self, function: JITFunction[Any], descriptions: tuple[Any, ...], options: Options, target: Target
     ) -> None:
         self.function, self.options, self.target = function, options, target
-        self._num_warps = options.num_warps or (32 if target.ascend else 4)
+        self._dialect = target.dialect_of(function)
+        self._num_warps = options.num_warps or self._dialect.default_num_warps
         name = re.sub(r"\W", "_", function.__name__, flags=re.ASCII)
-        session = Session(name, target.ascend, options.debug, self._num_warps)
+        session = Session(name, self._dialect, options.debug, self._num_warps, recorder=self._recorder)
         with session.entered():
             arguments = trace(session, function, descriptions, bool(target.cuda_arch))
         self.constants = {param.name: arguments[param.name] for param in function.params if param.is_constexpr}
@@ -122,14 +129,14 @@ class CompiledKernel(launcher.Kernel):
         if is_switched_on("LOWLAND_EXPLAIN"):
             explaining.print_explanation(self._title(), places, self._builder.explanation())
         # Ascend's names for the stages after the first.
-        self.asm |= {"ttadapter": lowered, "npubin": source} if target.ascend else {}
+        self.asm |= {"ttadapter": lowered, "npubin": source} if target.npu else {}
         self.source = source
         self.hash = hashlib.sha256(source.encode()).hexdigest()
         self.metadata = types.SimpleNamespace(
             name=self.name,
             hash=self.hash,
             num_warps=self._num_warps,
-            num_stages=options.num_stages or (1 if target.ascend else 3),
+            num_stages=options.num_stages or self._dialect.default_num_stages,
             num_ctas=options.num_ctas or 1,
             debug=options.debug,
             shared=max(shared, 1),  # programs divide by it to estimate occupancy

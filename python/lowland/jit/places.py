@@ -11,7 +11,7 @@ from lowland._core.device import started as npu_is_in_use
 class Place(NamedTuple):
     """Where a kernel runs. The launcher reads these fields by position."""
 
-    ascend: bool
+    npu: bool
     cuda: bool
     ordinal: int = 0
     stream_of: Callable[[int], int] | None = None
@@ -36,7 +36,7 @@ def _torch_stream() -> Callable[[int], int] | None:
 def _npu_place(index: int) -> Place:
     backing = npu.backing_device(index)
     if backing.type != "cuda":
-        return Place(ascend=True, cuda=False)
+        return Place(npu=True, cuda=False)
     sys.modules["torch"].cuda.init()
     return Place(True, True, backing.index, _torch_stream())
 

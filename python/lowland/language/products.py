@@ -27,8 +27,11 @@ def dot(
     if input_precision is not None and allow_tf32 is not None:
         raise ValueError("Only one of input_precision and allow_tf32 can be specified")
     if input_precision is None:
-        default = os.environ.get("TRITON_F32_DEFAULT", "")
-        input_precision = default if allow_tf32 is None else (default or "tf32") if allow_tf32 else "ieee"
+        if allow_tf32 is None:
+            usual = "tf32" if current().dialect.dot_defaults_to_tf32 else "ieee"
+            input_precision = os.environ.get("TRITON_F32_DEFAULT") or usual
+        else:
+            input_precision = (os.environ.get("TRITON_F32_DEFAULT") or "tf32") if allow_tf32 else "ieee"
     if max_num_imprecise_acc is not None and isinstance(input, tensor) and input.dtype.is_fp8():
         input_precision = "ieee"
     return build("dot", input, other, acc, out_dtype, input_precision)
@@ -67,7 +70,7 @@ def _scaled(rows: tensor, scale: tensor | None) -> tensor:
     if scale.dtype.is_floating():
         factors = scale.to(float32)
     else:
-        is_signed = current().builder.follows("int8_scales_are_exponents") and scale.dtype is int8
+        is_signed = current().dialect.int8_scales_are_exponents and scale.dtype is int8
         biased = scale.to(int32) + 127 if is_signed else scale.to(uint8, bitcast=True).to(int32)
         factors = where(biased == 255, math.nan, maximum(biased << 23, 1 << 22).to(float32, bitcast=True))
     runs = broadcast_to(expand_dims(factors, -1), *scale.shape, rows.shape[-1] // scale.shape[-1])

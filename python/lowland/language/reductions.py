@@ -1,14 +1,11 @@
 """Operations along an axis."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from lowland.language import dtypes, math
-from lowland.language.blocks import along_axis
 from lowland.language.elementwise import nan_suffix
-from lowland.language.session import Handle, current
-from lowland.language.shapes import arange, broadcast_to, checked_axis, expand_dims, ravel, reshape, slice_along
+from lowland.language.shapes import checked_axis, expand_dims, ravel, reshape, slice_along
 from lowland.language.values import as_tuple, build, builtin, emit, method, static_int, tensor, to_tensor
 
 
@@ -72,35 +69,13 @@ max, argmax = _extreme_functions("max")
 min, argmin = _extreme_functions("min")
 
 
-def _combining(operation: str, inputs: tuple[Any, ...], function: Callable[..., Any], settings: Any) -> Handle:
+def combined(
+    operation: str, inputs: tuple[Any, ...], function: Callable[..., Any], *settings: int
+) -> tuple[tensor, ...]:
     region = emit(operation, inputs, *settings)
     results = function(*(build("argument", region, index) for index in range(2 * len(inputs))))
     emit("yield", region, as_tuple(results))
     emit("end")
-    return region
-
-
-def _positions_for(indices: tensor, axis: int) -> tensor:
-    rank = len(indices.shape)
-    line = along_axis(arange(0, indices.shape[axis]), axis % rank, rank)
-    positions = broadcast_to(line, indices.shape).to(indices.dtype)
-    if positions.handle != indices.handle:
-        session = current()
-        warnings.warn_explicit(
-            "as on Ascend, this reduction gives the position along its axis, whatever indices it is given",
-            RuntimeWarning,
-            session.source.filename,
-            session.source.line_of(session.node),
-        )
-    return positions
-
-
-def combined(
-    operation: str, inputs: tuple[Any, ...], function: Callable[..., Any], *settings: int
-) -> tuple[tensor, ...]:
-    region = _combining(operation, inputs, function, settings)
-    if current().builder.follows("arg_reduce_gives_position") and build("is_arg_reduce", region):
-        region = _combining(operation, (inputs[0], _positions_for(inputs[1], settings[0])), function, settings)
     return tuple(build("result", region, index) for index in range(len(inputs)))
 
 

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
 from lowland._core.compiler import Builder
+from lowland.language.dialects import Dialect
 
 
 class Site(NamedTuple):
@@ -43,12 +44,24 @@ class Witness(Protocol):
     def called(self, walker: Any, node: Any, callee: Any, args: Any, kwargs: Any, result: Any) -> None: ...
 
 
+class Recorder(Protocol):
+    """Is shown each operation after it is built. A result that is not new is an older value with the same meaning."""
+
+    def built(self, session: Session, operation: str, operands: tuple[Any, ...], result: int, is_new: bool) -> None: ...
+
+
 class Session:
     def __init__(
-        self, name: str, ascend: bool, debug: bool, num_warps: int = 4, witness: Witness | None = None
+        self,
+        name: str,
+        dialect: Dialect,
+        debug: bool,
+        num_warps: int = 4,
+        witness: Witness | None = None,
+        recorder: Recorder | None = None,
     ) -> None:
-        self.builder = Builder(name, ascend)
-        self.witness = witness
+        self.builder = Builder(name, dialect.number)
+        self.dialect, self.witness, self.recorder = dialect, witness, recorder
         self.debug, self.num_warps = debug, num_warps
         self.source: Any = None
         self.node: Any = None
@@ -69,7 +82,12 @@ class Session:
         self.stretch += operation in ("if", "else", "for", "loop", "block", "end")
         self.has_products |= operation == "dot"
         site = self.sites.setdefault(Site(self.source, self.node, message), len(self.sites) + 1)
-        return self.builder.build(site, operation, operands)
+        if not self.recorder:
+            return self.builder.build(site, operation, operands)
+        mark = self.builder.mark()
+        result = self.builder.build(site, operation, operands)
+        self.recorder.built(self, operation, operands, result, result >= mark)
+        return result
 
     def watch(self, owner: object, name: str, value: object) -> None:
         """The kernel is stale once `owner`, a dictionary or an object, holds something else under this name."""

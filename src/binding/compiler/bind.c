@@ -1,4 +1,5 @@
 #include "binding/compiler/builder.h"
+#include "compiler/builder/dialect.h"
 
 enum { MAX_OPERANDS = 256 }; /* of one operation, with the items of its lists */
 
@@ -132,11 +133,6 @@ static PyObject *describe(BuilderObject *self, PyObject *arguments) {
     return Py_BuildValue("iiNN", info.element.dtype, info.element.pointer_depth, shape, number_object(&info.constant));
 }
 
-static PyObject *follows(BuilderObject *self, PyObject *rule) {
-    const char *name = PyUnicode_AsUTF8(rule);
-    return name ? PyBool_FromLong(ll_builder_follows(self->builder, name)) : NULL;
-}
-
 static PyObject *mark(BuilderObject *self, PyObject *Py_UNUSED(none)) {
     return PyLong_FromUnsignedLong(ll_builder_mark(self->builder));
 }
@@ -208,16 +204,15 @@ static PyObject *memory_uses(BuilderObject *self, PyObject *Py_UNUSED(none)) {
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"name", "ascend", "text", NULL};
+    static char *names[] = {"name", "dialect", "text", NULL};
     const char *name, *ir = NULL;
-    int ascend = false;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "s|pz", names, &name, &ascend, &ir)) return NULL;
+    int dialect = LL_DIALECT_UPSTREAM;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "s|iz", names, &name, &dialect, &ir)) return NULL;
     BuilderObject *self = (BuilderObject *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     ll_error error;
     ll_status status =
-        ir ? ll_builder_parse(name, ir, &self->builder, &error)
-           : ll_builder_new(name, ascend ? LL_DIALECT_ASCEND : LL_DIALECT_UPSTREAM, &self->builder, &error);
+        ir ? ll_builder_parse(name, ir, &self->builder, &error) : ll_builder_new(name, dialect, &self->builder, &error);
     if (status == LL_OK) return (PyObject *)self;
     Py_DECREF(self);
     return raise_kernel_error(&error);
@@ -232,7 +227,6 @@ static PyMethodDef methods[] = {
     {"build", (PyCFunction)build, METH_VARARGS, "Add an operation; give its value, or 0."},
     {"describe", (PyCFunction)describe, METH_VARARGS, "A value's dtype, pointer depth, shape and constant."},
     {"explanation", (PyCFunction)explanation, METH_NOARGS, "Of the last compile, if it was given places."},
-    {"follows", (PyCFunction)follows, METH_O, "Whether the dialect has this rule."},
     {"mark", (PyCFunction)mark, METH_NOARGS, "The first value that is not built yet."},
     {"memory_uses", (PyCFunction)memory_uses, METH_NOARGS, "Of the last compile: see ll_memory_uses."},
     {"private_slots", (PyCFunction)private_slots, METH_NOARGS, "Of the last compile, a bit each."},
@@ -253,7 +247,24 @@ PyTypeObject builder_type = {
     .tp_methods = methods,
 };
 
+static PyObject *fields_of(const DialectRules *rules) {
+#define AS_FORMAT(field, upstream, ascend) "si"
+#define AS_ITEM(field, upstream, ascend) , #field, rules->field
+    return Py_BuildValue("{" DIALECT_FIELDS(AS_FORMAT) "}" DIALECT_FIELDS(AS_ITEM));
+}
+
+static PyObject *dialects(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    return Py_BuildValue("NN", fields_of(&dialect_rules[LL_DIALECT_UPSTREAM]),
+                         fields_of(&dialect_rules[LL_DIALECT_ASCEND]));
+}
+
+static PyMethodDef functions[] = {
+    {"dialects", dialects, METH_NOARGS, "The fields of each dialect by name, in the order of ll_dialect."},
+    {NULL},
+};
+
 int bind_compiler(PyObject *module) {
+    if (PyModule_AddFunctions(module, functions) < 0) return -1;
     if (PyModule_AddIntConstant(module, "USE_VALUE", LL_USE_VALUE) < 0 ||
         PyModule_AddIntConstant(module, "USE_READS", LL_USE_READS) < 0 ||
         PyModule_AddIntConstant(module, "USE_WRITES", LL_USE_WRITES) < 0)

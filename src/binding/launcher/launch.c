@@ -24,10 +24,10 @@ static PyObject *encode_call(Launcher *self, const Call *call, Encoding *encodin
     }
     Py_XSETREF(*place, place_of(self, call, encoding));
     if (!*place) return NULL;
-    bool is_ascend = PyTuple_GET_ITEM(*place, 0) == Py_True, is_cuda = PyTuple_GET_ITEM(*place, 1) == Py_True;
+    bool is_npu = PyTuple_GET_ITEM(*place, 0) == Py_True, is_cuda = PyTuple_GET_ITEM(*place, 1) == Py_True;
     for (int word = 0; is_cuda && 64 * word < encoding->slot_count; word++)
         if (encode_word(encoding, encoding->aligned[word]) < 0) return NULL;
-    uint64_t where = PyLong_AsLong(PyTuple_GET_ITEM(*place, 2)) << 2 | is_cuda << 1 | is_ascend;
+    uint64_t where = PyLong_AsLong(PyTuple_GET_ITEM(*place, 2)) << 2 | is_cuda << 1 | is_npu;
     if (encode_word(encoding, checker_number << 32 | where) < 0) return NULL;
     return PyBytes_FromStringAndSize((const char *)encoding->key,
                                      encoding->key_count * (Py_ssize_t)sizeof *encoding->key);

@@ -11,7 +11,10 @@ static bool is_pointer(const Builder *builder, const ll_operand *operand) {
 /* The IR has no arithmetic on bools, and in Triton they are integers of one bit. */
 static Value apply(Builder *builder, Op op, const Value pair[2]) {
     Function *function = builder->function;
-    if (type_is_bool(type_of(builder, pair[0]))) switch (op) {
+    bool on_bools = type_is_bool(type_of(builder, pair[0]));
+    if (on_bools && builder->rules->counts_bools && (op == OP_ADD || op == OP_SUB || op == OP_SHL))
+        return ir_binary(function, op, ir_cast(function, pair[0], LL_I32), ir_cast(function, pair[1], LL_I32));
+    if (on_bools) switch (op) {
         case OP_ADD:
         case OP_SUB: return ir_binary(function, OP_XOR, pair[0], pair[1]);
         case OP_MUL:
@@ -57,7 +60,7 @@ static void expect_float(Builder *builder, const char *name, Value value) {
     const Type *type = type_of(builder, value);
     if (type_is_float(type)) return;
     reject(builder, "Expected dtype fp16, bf16, fp32 or fp64 in %s, but got %s: cast it with .to(tl.float32)", name,
-           is_loaded_bool(builder, value) ? "int1" : element_text(builder, type));
+           element_text(builder, type));
 }
 
 /* Tiles must be floats. Numbers take the tiles' type, or fp32. */
@@ -89,8 +92,6 @@ Value build_division(Builder *builder, int op, const ll_operand *operands) {
     const Type *type = type_of(builder, pair[0]);
     if (op == OP_DIV && type_is_float(type))
         reject(builder, "unexpected type %s: // is for integers; use tl.floor(x / y)", element_text(builder, type));
-    if (op == OP_REM && is_loaded_bool(builder, pair[0]))
-        return ir_int(builder->function, ir_with_dtype(builder->function, type, LL_BOOL), 0);
     return apply(builder, op, pair);
 }
 
@@ -156,9 +157,7 @@ Value build_umulhi(Builder *builder, NO_VARIANT, const ll_operand *operands) {
 Value build_neg(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     Value value = value_of(builder, operands);
     const Type *type = type_of(builder, value);
-    if (type->pointer_depth || is_loaded_bool(builder, value))
-        reject(builder, "unexpected type %s for unary minus",
-               type->pointer_depth ? element_text(builder, type) : "bool");
+    if (type->pointer_depth) reject(builder, "unexpected type %s for unary minus", element_text(builder, type));
     /* Triton subtracts from zero, so the negative of 0.0 is 0.0. */
     Value zero = stretch_to(builder, value_as(builder, &(ll_operand){LL_OPERAND_INT}, element_of(type)), type);
     return apply(builder, OP_SUB, (Value[]){zero, value});
@@ -168,16 +167,13 @@ Value build_invert(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     Value value = value_of(builder, operands);
     const Type *type = type_of(builder, value);
     if (!type_is_integer(type))
-        reject(builder, "unexpected type %s: ~ and `not` need an integer or a bool", element_text(builder, type));
-    if (type_is_bool(type) || is_loaded_bool(builder, value))
-        return ir_not(builder->function, truth_of(builder, value));
+        reject(builder, "unexpected type %s: ~ needs an integer or a bool", element_text(builder, type));
+    if (type_is_bool(type)) return ir_not(builder->function, value);
     return apply(builder, OP_XOR, (Value[]){value, ir_int(builder->function, type, wrap_integer(type->dtype, -1))});
 }
 
 Value build_not(Builder *builder, NO_VARIANT, const ll_operand *operands) {
-    Value value = value_of(builder, operands);
-    if (builder->rules->not_is_bitwise) return build_invert(builder, 0, operands);
-    return ir_not(builder->function, truth_of(builder, value));
+    return ir_not(builder->function, truth_of(builder, value_of(builder, operands)));
 }
 
 Value build_abs(Builder *builder, NO_VARIANT, const ll_operand *operands) {

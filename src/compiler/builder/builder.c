@@ -7,11 +7,11 @@
 #include "compiler/compile.h"
 #include "compiler/ir/numbers.h"
 
-#define AS_UPSTREAM_RULE(rule, upstream, ascend) .rule = upstream,
-#define AS_ASCEND_RULE(rule, upstream, ascend) .rule = ascend,
-static const DialectRules dialects[] = {
-    [LL_DIALECT_UPSTREAM] = {DIALECT_RULES(AS_UPSTREAM_RULE)},
-    [LL_DIALECT_ASCEND] = {DIALECT_RULES(AS_ASCEND_RULE)},
+#define AS_UPSTREAM(field, upstream, ascend) .field = upstream,
+#define AS_ASCEND(field, upstream, ascend) .field = ascend,
+const DialectRules dialect_rules[DIALECT_COUNT] = {
+    [LL_DIALECT_UPSTREAM] = {DIALECT_FIELDS(AS_UPSTREAM)},
+    [LL_DIALECT_ASCEND] = {DIALECT_FIELDS(AS_ASCEND)},
 };
 
 typedef struct {
@@ -34,11 +34,10 @@ static ll_status start(Builder *builder, const char *name, const char *text, ll_
 }
 
 static ll_status create(const char *name, ll_dialect dialect, const char *text, Builder **created, ll_error *error) {
-    if (dialect != LL_DIALECT_UPSTREAM && dialect != LL_DIALECT_ASCEND)
-        return ll_fail(error, LL_INVALID, "there is no dialect %d", (int)dialect);
+    if ((unsigned)dialect >= DIALECT_COUNT) return ll_fail(error, LL_INVALID, "there is no dialect %d", (int)dialect);
     Builder *builder = calloc(1, sizeof *builder);
     if (!builder) return ll_fail(error, LL_NO_MEMORY, "out of memory while compiling");
-    builder->rules = &dialects[dialect];
+    builder->rules = &dialect_rules[dialect];
     ll_status status = start(builder, name, text, error ? error : &(ll_error){0});
     if (status == LL_OK)
         *created = builder;
@@ -59,11 +58,6 @@ void ll_builder_free(ll_builder *builder) {
     if (!builder) return;
     arena_free(&builder->context.arena);
     free(builder);
-}
-
-bool ll_builder_follows(const ll_builder *builder, const char *rule) {
-#define OR_IS_RULE(name, upstream, ascend) || (builder->rules->name && strcmp(rule, #name) == 0)
-    return false DIALECT_RULES(OR_IS_RULE);
 }
 
 static bool is_built(const Builder *builder, const ll_operand *operand) {
@@ -165,8 +159,6 @@ uint32_t ll_builder_mark(const ll_builder *builder) { return builder->function->
 void ll_builder_rewind(ll_builder *builder, uint32_t mark) {
     if (mark == 0 || mark >= builder->function->count) return;
     ir_truncate(builder->function, mark);
-    while (builder->loaded_bool_count && builder->loaded_bools[builder->loaded_bool_count - 1] >= mark)
-        builder->loaded_bool_count--;
 }
 
 static ll_status print(Builder *builder, const char **text, ll_error *error) {

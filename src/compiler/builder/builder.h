@@ -9,8 +9,6 @@ typedef struct ll_builder {
     Context context;
     Function *function;
     const DialectRules *rules;
-    Value *loaded_bools; /* int8 values that were loaded as bools, in program order */
-    size_t loaded_bool_count, loaded_bool_capacity;
 } Builder;
 
 #define reject(builder, ...) ir_fail((builder)->function, LL_BAD_KERNEL, __VA_ARGS__)
@@ -61,6 +59,5 @@ Value positions_along(Builder *builder, const Type *shape, int axis);
 int checked_axis(Builder *builder, const Type *type, int64_t axis);
 
 /* Memory (memory.c) */
-bool is_loaded_bool(const Builder *builder, Value value);
 /* A true constant if there is no mask. */
 Value mask_of(Builder *builder, const ll_operand *mask);

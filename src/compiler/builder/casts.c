@@ -73,7 +73,8 @@ Value build_bitcast(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     Value value = value_of(builder, &operands[0]);
     const Type *from = type_of(builder, value), *to = with_element(builder, from, operands[1].as.element);
     if (from == to || from->pointer_depth || to->pointer_depth) return convert(builder, value, element_of(to));
-    if (type_is_bool(to) && is_loaded_bool(builder, value)) return truth_of(builder, value);
+    /* A bool that Ascend has loaded is an int8, and its kernels say so. */
+    if (type_is_bool(from) && type_is_integer(to) && type_size(to) == 1) return convert(builder, value, element_of(to));
     if (type_size(from) != type_size(to) || type_is_bool(from) || type_is_bool(to))
         reject(builder, "Cannot bitcast %s to %s: their sizes differ", element_text(builder, from),
                element_text(builder, to));

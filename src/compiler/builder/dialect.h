@@ -1,24 +1,26 @@
-/* Every difference between upstream Triton's results and Triton-Ascend's. docs/kernels.md has the same table. */
+/* Every difference between a kernel of upstream Triton and one of a program that asked for Ascend. They are differences
+ * of definition; where Ascend's compiler departs from a kernel's source, both follow the source. */
 #pragma once
 
-#include <stdbool.h>
+#include "lowland/compiler.h"
 
 // clang-format off
-/*    rule                       upstream  Ascend */
-#define DIALECT_RULES(X) \
-    X(loads_bools_as_int8,       false,    true)  /* tagged as bools until the next operation */ \
-    X(sum_widens_integers,       true,     false) /* from 8 and 16 bits to 32 */ \
-    X(sum_obeys_dtype,           true,     false) \
-    X(extremes_widen_integers,   true,     false) /* max and min, from 8 and 16 bits to int32 */ \
-    X(not_is_bitwise,            false,    true)  /* on integers */ \
+/*    field                      upstream  Ascend */
+#define DIALECT_FIELDS(X) \
+    X(counts_bools,              false,    true)  /* +, -, << and sums of bools are in int32 */ \
+    X(joins_narrow_integers,     false,    true)  /* a name may be a narrow integer on one path and wider on another */ \
     X(dot_defaults_to_tf32,      true,     false) \
     X(tile_exchanges_in_order,   false,    true)  /* programs swap or compare-and-swap tiles in their order */ \
-    X(arg_reduce_gives_position, false,    true)  /* a user's argmax or argmin ignores the indices it is given */ \
     X(int8_scales_are_exponents, false,    true)  /* in dot_scaled; otherwise a scale is biased by 127 */ \
-    X(ilogb_gives_a_float,       false,    true)
+    X(ilogb_gives_a_float,       false,    true)  \
+    X(default_num_warps,         4,        32)    \
+    X(default_num_stages,        3,        1)
 // clang-format on
 
-#define AS_RULE_FIELD(rule, upstream, ascend) bool rule;
+#define AS_DIALECT_FIELD(field, upstream, ascend) int field;
 typedef struct {
-    DIALECT_RULES(AS_RULE_FIELD)
+    DIALECT_FIELDS(AS_DIALECT_FIELD)
 } DialectRules;
+
+enum { DIALECT_COUNT = LL_DIALECT_ASCEND + 1 };
+extern const DialectRules dialect_rules[DIALECT_COUNT];

@@ -3,12 +3,6 @@
 
 #include "compiler/builder/operations.h"
 
-bool is_loaded_bool(const Builder *builder, Value value) {
-    for (size_t index = 0; index < builder->loaded_bool_count; index++)
-        if (builder->loaded_bools[index] == value) return true;
-    return false;
-}
-
 Value mask_of(Builder *builder, const ll_operand *mask) {
     if (mask->kind == LL_OPERAND_NONE) return ir_bool(builder->function, true);
     Value value = value_of(builder, mask);
@@ -39,12 +33,7 @@ Value build_load(Builder *builder, int is_volatile, const ll_operand *operands) 
     stretch_together(builder, values, 3);
     Value loaded = IR(builder->function, OP_LOAD, .type = type_of(builder, values[2]), .operands = values,
                       .operand_count = 3, .imm = {is_volatile});
-    if (!target.holds_bools) return loaded;
-    if (!builder->rules->loads_bools_as_int8) return truth_of(builder, loaded);
-    if (ir_inst(builder->function, loaded)->op != OP_LOAD) return loaded;
-    builder->loaded_bools = arena_grow(&builder->context.arena, builder->loaded_bools, &builder->loaded_bool_capacity,
-                                       builder->loaded_bool_count + 1, sizeof(Value));
-    return builder->loaded_bools[builder->loaded_bool_count++] = loaded;
+    return target.holds_bools ? truth_of(builder, loaded) : loaded;
 }
 
 /* A write has its pointer's shape: stretching the pointer would make its lanes race. */

@@ -21,22 +21,21 @@ static Value reduce(Builder *builder, Op op, Value value, int axis) {
               OPERANDS(value), .imm = {op, axis});
 }
 
-static ll_dtype sum_dtype(Builder *builder, const Type *type, const ll_operand *asked, bool widens) {
+static ll_dtype sum_dtype(Builder *builder, const Type *type, const ll_operand *asked) {
     if (asked->kind == LL_OPERAND_ELEMENT) {
         if (asked->as.element.pointer_depth) reject(builder, "a sum cannot be a pointer");
         return asked->as.element.dtype;
     }
     if (type_is_float(type) || type_size(type) >= 4) return type->dtype;
-    if (widens) return ll_dtype_is_signed(type->dtype) ? LL_I32 : LL_U32;
-    return type_is_bool(type) ? LL_I32 : type->dtype;
+    if (type_is_bool(type) && builder->rules->counts_bools) return LL_I32;
+    return ll_dtype_is_signed(type->dtype) ? LL_I32 : LL_U32;
 }
 
 static Op addition_in(ll_dtype dtype) { return dtype == LL_BOOL ? OP_XOR : OP_ADD; }
 
 Value build_sum(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     Along input = along(builder, operands);
-    const ll_operand *asked = builder->rules->sum_obeys_dtype ? &operands[2] : &(ll_operand){0};
-    ll_dtype dtype = sum_dtype(builder, input.type, asked, builder->rules->sum_widens_integers);
+    ll_dtype dtype = sum_dtype(builder, input.type, &operands[2]);
     return reduce(builder, addition_in(dtype), ir_cast(builder->function, input.value, dtype), input.axis);
 }
 
@@ -44,8 +43,7 @@ Value build_extreme(Builder *builder, int op, const ll_operand *operands) {
     Along input = along(builder, operands);
     if (type_is_float(input.type)) return reduce(builder, op, at_least_f32(builder, input.value), input.axis);
     Value extreme = reduce(builder, op == OP_MIN || op == OP_MIN_NAN ? OP_MIN : OP_MAX, input.value, input.axis);
-    bool widens = builder->rules->extremes_widen_integers && type_size(input.type) < 4;
-    return widens ? ir_cast(builder->function, extreme, LL_I32) : extreme;
+    return type_size(input.type) < 4 ? ir_cast(builder->function, extreme, LL_I32) : extreme;
 }
 
 /* The first position that holds the extreme; 0 if all are NaN. */
@@ -90,7 +88,7 @@ static Value scan(Builder *builder, Op op, Value value, int axis, bool reverse) 
 
 Value build_cumsum(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     Along input = along(builder, operands);
-    ll_dtype dtype = sum_dtype(builder, input.type, &operands[3], true);
+    ll_dtype dtype = sum_dtype(builder, input.type, &operands[3]);
     if (dtype == LL_BF16 && operands[3].kind == LL_OPERAND_NONE) dtype = LL_F32;
     return scan(builder, addition_in(dtype), ir_cast(builder->function, input.value, dtype), input.axis,
                 operands[2].as.integer);

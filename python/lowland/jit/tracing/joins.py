@@ -58,6 +58,15 @@ def _fits(value: Any, model: tensor) -> bool:
     return _is_number(value) and model.dtype.is_floating()
 
 
+def _widens_to(value: Any, model: Any) -> bool:
+    """On Ascend a loaded bool is an int8 and a sum keeps a narrow type, so its kernels join types that differ here."""
+    if not (isinstance(value, tensor) and isinstance(model, tensor) and current().dialect.joins_narrow_integers):
+        return False
+    if value.shape != model.shape or not value.dtype.is_int() or not model.dtype.is_int():
+        return False
+    return value.dtype.primitive_bitwidth < model.dtype.primitive_bitwidth <= 32
+
+
 def _shown(value: Any) -> str:
     return str(value.type) if isinstance(value, tensor) else repr(value)
 
@@ -78,6 +87,8 @@ class _Cell:
         self.varies |= not _same(value, self.expected)
         if self.variable is None:
             return not self.varies
+        if _widens_to(value, self.model):
+            value = value.to(self.model.dtype)
         if _fits(value, self.model):
             emit("set", self.variable, value)
         return _fits(value, self.model)
@@ -185,6 +196,8 @@ def widened_entry(name: str, before: Any, after: Any) -> Any:
             if _is_number(old) and not _same(old, new) and (_is_number(new) or isinstance(new, tensor)):
                 model = new if isinstance(new, tensor) else to_tensor(old)
                 leaves[index] = full(model.shape, old, model.dtype) if _fits(old, model) else to_tensor(old)
+            elif _widens_to(old, new):
+                leaves[index] = old.to(new.dtype)
         if any(new is not old for new, old in zip(leaves, leaves_of(before), strict=True)):
             return with_leaves(before, iter(leaves))
     return Undefined(

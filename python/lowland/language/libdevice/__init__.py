@@ -87,7 +87,7 @@ FUNCTIONS |= {"fma_rn": core.fma, "rsqrt_rn": core.rsqrt, "rcp_rn": FUNCTIONS["r
 @builtin
 def _ilogb(x: Any) -> tensor:
     exponent = FUNCTIONS["logb"](x)
-    if current().builder.follows("ilogb_gives_a_float"):
+    if current().dialect.ilogb_gives_a_float:
         return exponent
     return where(exponent != exponent, int32.get_int_min_value(), exponent.to(int32, overflow_mode="saturate"))
 

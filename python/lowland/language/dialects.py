@@ -1,0 +1,22 @@
+"""The compiler's table of dialects, as Python reads it."""
+
+from typing import NamedTuple
+
+from lowland._core import compiler
+
+
+class Dialect(NamedTuple):
+    """Its ll_dialect, then the fields of dialect.h."""
+
+    number: int
+    counts_bools: bool
+    joins_narrow_integers: bool
+    dot_defaults_to_tf32: bool
+    tile_exchanges_in_order: bool
+    int8_scales_are_exponents: bool
+    ilogb_gives_a_float: bool
+    default_num_warps: int
+    default_num_stages: int
+
+
+UPSTREAM, ASCEND = (Dialect(number, **fields) for number, fields in enumerate(compiler.dialects()))

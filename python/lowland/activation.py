@@ -36,4 +36,4 @@ def activate() -> None:
     sys.path[:] = [COMPAT_FOLDER, *(entry for entry in sys.path if entry != COMPAT_FOLDER)]
     # PyTorch loads device back ends as it is imported, and has missed this one.
     if "torch" in sys.modules and os.environ.get("TORCH_DEVICE_BACKEND_AUTOLOAD", "1") == "1":
-        importlib.import_module("torch_npu")
+        importlib.import_module("lowland.device.autoload").load()

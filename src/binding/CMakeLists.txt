@@ -6,8 +6,6 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 python_add_library(_core MODULE WITH_SOABI ${sources})
 target_link_libraries(_core PRIVATE lowland)
-# PyTorch throws C++ exceptions through the npu device's frames, which have cleaning up to do.
-target_compile_options(_core PRIVATE -fexceptions)
 
 # A folder NAME with a bind.c becomes the submodule lowland._core.NAME (see binding.h).
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */bind.c)

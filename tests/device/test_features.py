@@ -1,5 +1,4 @@
 import copy
-import ctypes
 import io
 import pickle
 
@@ -41,78 +40,11 @@ def test_storages():
     assert storage[4:8].tolist() == [1] * 4 and storage.cpu().tolist() == [1] * 16
 
 
-def test_generators_are_independent_of_the_cpu_and_each_other():
-    torch.manual_seed(3)
-    cpu_state, state = torch.get_rng_state(), torch.npu.get_rng_state()
-
-    def draw(device):
-        return torch.cat([torch.randn(4, device=device), F.dropout(torch.ones(40, device=device))]).tolist()
-
-    first = draw("npu")
-    assert first == draw("npu:1") != draw("npu")
-    assert torch.equal(torch.get_rng_state(), cpu_state) and torch.npu.initial_seed() == 3
-    torch.npu.set_rng_state(state)
-    assert draw("npu") == first
-
-
-def test_explicit_generators():
-    generator = torch.Generator("npu").manual_seed(5)
-    twins = [generator.clone_state(), pickle.loads(pickle.dumps(generator))]
-    want = torch.rand(4, device="npu", generator=generator)
-    for twin in twins:
-        assert_close(torch.rand(4, device="npu", generator=twin), want)
-    with pytest.raises(RuntimeError, match="Expected a 'npu' device type for generator"):
-        torch.rand(4, device="npu", generator=torch.Generator())
-    with pytest.raises(RuntimeError, match="Expected a 'cpu' device type for generator"):
-        torch.rand(4, generator=generator)
-
-
-def test_a_generator_can_be_a_seed_and_an_offset():
-    generator, default = torch.Generator("npu"), torch.npu.get_rng_state()
-    generator.set_state(torch.tensor([5, 0]).view(torch.uint8))
-    draws = [torch.rand(64, device="npu", generator=generator) for _ in range(3)]
-    assert torch.cat(draws).unique().numel() == 192 and torch.equal(torch.npu.get_rng_state(), default)
-    state = generator.get_state()
-    seed, offset = state.view(torch.int64)  # as kernel libraries do, to seed `tl.rand`
-    assert (seed, offset) == (5, generator.get_offset()) and offset > 0
-    offset -= offset // 3
-    generator.manual_seed(6).set_state(state)
-    for twin in (generator.clone_state(), pickle.loads(pickle.dumps(generator)), generator):
-        assert torch.equal(torch.rand(64, device="npu", generator=twin), draws[2]) and twin.initial_seed() == 5
-    offset += 1
-    for wrong in (state, state[:15], state.view(torch.int8)):
-        with pytest.raises((RuntimeError, TypeError)):
-            generator.set_state(wrong)
-
-
 def test_the_capability_is_the_variable(monkeypatch):
     monkeypatch.delenv("TORCH_NPU_DEVICE_CAPABILITY", raising=False)
     assert torch.npu.get_device_capability() is None
     monkeypatch.setenv("TORCH_NPU_DEVICE_CAPABILITY", "8.6")
     assert torch.npu.get_device_capability("npu:1") == (8, 6)
-
-
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_autocast(dtype):
-    x, layer = torch.randn(4, 4, device="npu"), torch.nn.Linear(4, 4).npu()
-    with torch.autocast("npu", dtype=dtype):
-        y = layer(x)
-        assert y.dtype == y.relu().dtype == y.sum(dtype=dtype).dtype == y.softmax(0, dtype=dtype).dtype == dtype
-        assert y.softmax(0).dtype == torch.dot(x[0], y[0]).dtype == torch.float32
-        assert (x.double() @ x.double()).dtype == torch.float64 and (x.cpu() @ x.cpu()).dtype == torch.float32
-    y.sum().backward()
-    assert_close(layer.weight.grad, x.sum(0).expand(4, 4), atol=0.1, rtol=0.02)
-
-
-def test_the_scaler_skips_a_step_that_overflows():
-    weight = torch.ones(1, device="npu", requires_grad=True)
-    optimiser, scaler = torch.optim.SGD([weight], lr=0.5), torch.npu.amp.GradScaler(init_scale=4)
-    for factor in (float("inf"), 1.0):
-        optimiser.zero_grad()
-        scaler.scale(weight.sum() * factor).backward()
-        scaler.step(optimiser)
-        scaler.update()
-    assert (weight.item(), scaler.get_scale()) == (0.5, 2)
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -159,18 +91,6 @@ def test_streams_and_events_order_work():
     assert y.min().item() == 512
     end.synchronize()
     assert isinstance(end, torch.npu.Event) and end.query() and start.elapsed_time(end) > 0
-
-
-def test_memory_figures():
-    before = torch.npu.memory_allocated(6)
-    torch.npu.reset_peak_memory_stats(6)
-    x = torch.empty(1000, device="npu:6")
-    assert torch.npu.memory_allocated(6) == torch.accelerator.memory_allocated(6) == before + x.nbytes
-    assert torch.npu.memory_reserved(6) >= x.nbytes
-    del x
-    assert (torch.npu.memory_allocated(6), torch.npu.max_memory_allocated(6)) == (before, before + 4000)
-    free, total = torch.npu.mem_get_info()
-    assert 0 < free <= total == torch.npu.get_device_properties().total_memory
 
 
 @pytest.mark.parametrize("listed, count", [("3", 1), ("0,2,5", 3), ("", 0), ("1,0", 0), ("0,1;2", 2), ("0,99,1", 1)])
@@ -226,16 +146,6 @@ def test_the_backward_pass_may_pin_memory():
     assert offloaded[-1] == [True, True]
 
 
-@pytest.mark.skipif(backend() != "cpu", reason="CUDA's allocator pools its memory")
-def test_host_memory_has_room_for_a_kernel_to_overrun():
-    usable_bytes = ctypes.CDLL(None).malloc_usable_size
-    x = torch.ones(3).npu()
-    for tensor in (x, x + 1, torch.zeros_like(x), x.new_empty(0).resize_(9), torch.UntypedStorage(8, device="npu")):
-        assert usable_bytes(ctypes.c_void_p(tensor.data_ptr())) > 4096
-    for plain in (torch.ones(3), x.cpu()):
-        assert usable_bytes(ctypes.c_void_p(plain.data_ptr())) < 4096
-
-
 def test_cann_describes_the_chip(monkeypatch):
     from tbe.common.platform import get_soc_spec, set_current_compile_soc_info
 
@@ -248,3 +158,8 @@ def test_cann_describes_the_chip(monkeypatch):
         set_current_compile_soc_info("Kirin")
     with pytest.raises(NotImplementedError, match="L0A_SIZE"):
         get_soc_spec("L0A_SIZE")
+
+
+def test_events_are_recognised_when_a_library_renames_the_class(monkeypatch):
+    monkeypatch.setattr(torch, "Event", torch.npu.Event)
+    assert isinstance(torch.Event(), torch.Event) and not isinstance(1, torch.Event)

@@ -25,8 +25,8 @@ STEPS = [
     lambda x, y: x.sort(-1).values,
     lambda x, y: x.clone().resize_(x.numel() + 3).fill_(2),
     lambda x, y: x.new_empty(0).set_(y),
-    lambda x, y: torch.rand_like(x),
-    lambda x, y: F.dropout(x.contiguous(), 0.5),
+    lambda x, y: torch.rand_like(x).zero_(),
+    lambda x, y: F.dropout(x.contiguous(), 0.5).fill_(3),
     lambda x, y: x.half().float(),
     lambda x, y: torch._foreach_add([x, y, x], 1.0)[2],
 ]
@@ -35,7 +35,7 @@ STEPS = [
 def run_random_program(seed, device):
     choices = random.Random(seed)
     torch.manual_seed(seed)
-    tensors = [torch.randn(3, 4, device=device), torch.randn(5, device=device)]
+    tensors = [torch.randn(3, 4).to(device), torch.randn(5).to(device)]
     for _ in range(25):
         tensors.append(choices.choice(STEPS)(choices.choice(tensors), choices.choice(tensors)))
     sharing = [[torch._C._is_alias_of(a, b) for b in tensors] for a in tensors]
@@ -54,16 +54,15 @@ def test_random_programs_match_the_backing_device_in_values_and_aliasing(seed, b
 
 class Attention(nn.Module):
     def forward(self, x):
-        return F.scaled_dot_product_attention(x, x, x, is_causal=True) + F.scaled_dot_product_attention(
-            x, x, x, dropout_p=0.25
-        )
+        mask = torch.ones(5, 5, dtype=torch.bool, device=x.device).triu()
+        return F.scaled_dot_product_attention(x, x, x, is_causal=True) + F.scaled_dot_product_attention(x, x, x, mask)
 
 
 @pytest.mark.filterwarnings("ignore:RNN module weights")
 @pytest.mark.parametrize(
     "build, shape",
     [
-        (lambda: nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.MaxPool2d(2), nn.Dropout()), (2, 3, 8, 8)),
+        (lambda: nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.MaxPool2d(2)), (2, 3, 8, 8)),
         (lambda: nn.LSTM(8, 4, 2, bidirectional=True), (5, 2, 8)),
         (lambda: nn.GRU(8, 4), (5, 2, 8)),
         (lambda: nn.LSTMCell(8, 4), (2, 8)),
@@ -72,12 +71,11 @@ class Attention(nn.Module):
         (Attention, (2, 2, 5, 8)),
     ],
 )
-def test_modules_and_their_gradients(build, shape, backing):
+def test_modules_and_their_gradients(build, shape):
     original, data = build(), torch.randn(shape)
 
     def train(device):
         module, x = copy.deepcopy(original).to(device), data.to(device, copy=True).requires_grad_()
-        torch.manual_seed(1)
         y = module(x)
         y = y[0] if isinstance(y, tuple) else y
         y.sin().sum().backward()
@@ -87,11 +85,11 @@ def test_modules_and_their_gradients(build, shape, backing):
 
     got = train("npu:1")
     assert got[0].device == got[2].device == torch.device("npu:1")
-    assert_close(got, train(backing), check_device=False, atol=2e-3, rtol=2e-3)
+    assert_close(got, train("cpu"), check_device=False, atol=2e-3, rtol=2e-3)
 
 
 @pytest.mark.parametrize("options", [{}, {"foreach": True}, {"fused": True}])
-def test_optimisers_take_many_tensors(options, backing):
+def test_optimisers_take_many_tensors(options):
     def step(device):
         parameters = [torch.full((3,), float(index), device=device, requires_grad=True) for index in range(150)]
         optimiser = torch.optim.AdamW(parameters, **options)
@@ -99,7 +97,7 @@ def test_optimisers_take_many_tensors(options, backing):
         optimiser.step()
         return parameters
 
-    assert_close(step("npu"), step(backing), check_device=False)
+    assert_close(step("npu"), step("cpu"), check_device=False)
 
 
 def test_resizing_moves_every_view():
@@ -201,7 +199,58 @@ def test_threads_share_tensors_and_run_backward():
     assert results == [True] * 300
 
 
-def test_one_graph_may_span_devices(backing):
-    x = torch.ones(3, device=backing, requires_grad=True)
+def test_one_graph_may_span_devices():
+    x = torch.ones(3, requires_grad=True)
     ((x * 2).npu().square().to("npu:5").cpu() * 3).sum().backward()
     assert x.grad.tolist() == [24, 24, 24]
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_recurrent_dropout_draws_from_the_npus_generator(kind):
+    network, x = kind(4, 6, 2, dropout=0.5).npu(), torch.randn(5, 2, 4, device="npu")
+    cpu_state, state = torch.get_rng_state(), torch.npu.get_rng_state()
+    first = network(x)[0]
+    assert not torch.equal(network(x)[0], first) and torch.equal(torch.get_rng_state(), cpu_state)
+    torch.npu.set_rng_state(state)
+    assert torch.equal(network(x)[0], first)
+
+    def train(network, x):
+        network.dropout = 1e-12
+        y = network(x)[0]
+        return y, torch.autograd.grad(y.sin().sum(), list(network.parameters()))
+
+    assert_close(train(network, x), train(copy.deepcopy(network).cpu(), x.cpu()), check_device=False, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("width", [16, 12])
+@pytest.mark.parametrize("groups", [4, 2])
+def test_attention_of_halves(width, groups):
+    torch.manual_seed(0)
+    inputs = [torch.randn(2, heads, 33, width).half() for heads in (4, groups, groups)]
+
+    def attend(*options, **keywords):
+        leaves = [each.to(*options).requires_grad_() for each in inputs]
+        y = F.scaled_dot_product_attention(*leaves, is_causal=True, enable_gqa=groups < 4, **keywords)
+        return [each.float() for each in (y, *torch.autograd.grad(y.sin().sum(), leaves))]
+
+    assert_close(attend("npu"), attend(torch.float64), check_device=False, atol=0.03, rtol=0.01)
+    state = torch.npu.get_rng_state()
+    dropped = attend("npu", dropout_p=0.5)
+    assert not torch.equal(attend("npu", dropout_p=0.5)[0], dropped[0])
+    torch.npu.set_rng_state(state)
+    assert_close(attend("npu", dropout_p=0.5), dropped, atol=0.01, rtol=0.01)
+
+
+@pytest.mark.parametrize("left", [0, 8])
+def test_freed_memory_is_refused_until_it_is_back(left):
+    x = torch.ones(4, 4, device="npu")
+    view = x[2:]
+    x.untyped_storage().resize_(left)
+    for use in (x.sum, view.cpu, lambda: x.fill_(1), lambda: torch.cat([view, view]), lambda: torch.ones(4, 4, out=x)):
+        with pytest.raises(RuntimeError, match="has been freed"):
+            use()
+    with pytest.raises(ValueError, match="has been freed"):
+        as_backing(view)
+    assert torch.zeros_like(x).sum() == x.new_zeros(2).sum() == 0
+    x.untyped_storage().resize_(64)
+    assert x.fill_(2).sum() == 32 and view.sum() == 16

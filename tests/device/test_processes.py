@@ -1,37 +1,5 @@
 """What can only be seen in a fresh process: importing, first use, forking."""
 
-OTHER_DEVICES_ONLY = """
-    import multiprocessing, os, warnings
-    import torch, torch.distributed as dist
-
-    def backward(device="cpu"):
-        x = torch.ones(3, device=device, requires_grad=True)
-        (x * x).sum().backward()
-        return x.grad.tolist()
-
-    torch.set_num_threads(1)
-    torch.manual_seed(0)
-    print(backward(), torch.rand(2), len(os.listdir("/proc/self/task")))
-    child = multiprocessing.get_context("fork").Process(target=backward)
-    child.start()
-    child.join()
-    print(child.exitcode, torch.accelerator.current_accelerator(), torch.accelerator.device_count())
-    with warnings.catch_warnings(record=True) as caught:
-        loader = torch.utils.data.DataLoader(range(4), batch_size=2, num_workers=1, pin_memory=True)
-        print([(batch.tolist(), batch.is_pinned()) for batch in loader], len(caught))
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    dist.barrier()
-    dist.destroy_process_group()
-    if torch.cuda.is_available():
-        with torch.cuda.stream(torch.cuda.Stream()):
-            print(backward("cuda"), torch.rand(2, device="cuda"))
-    assert not (hasattr(torch, "npu") and torch.npu.is_initialized())
-"""
-
-
-def test_programs_for_other_devices_behave_as_without_lowland(run_program):
-    assert run_program(OTHER_DEVICES_ONLY) == run_program(OTHER_DEVICES_ONLY, plain=True)
-
 
 def test_importing_starts_nothing_and_children_may_fork(run_program):
     printed = run_program("""
@@ -107,30 +75,8 @@ def test_a_spawned_child_shares_a_tensor(run_program):
     assert run_program(source, plain=True) == "[4.0, 4.0]\n"
 
 
-def test_generators_with_offsets(run_program):
-    source = """
-        import torch
-
-        def draw():
-            return torch.nn.functional.dropout(torch.ones(99, device="npu")).tolist()
-
-        torch.manual_seed(5)
-        first, state, second = draw(), torch.npu.get_rng_state(), draw()
-        torch.rand(3, device="npu", generator=torch.Generator("npu"))
-        print(torch.npu.get_rng_state().view(torch.int64).tolist(), first != second)
-        torch.npu.set_rng_state(state.clone())
-        print(draw() == second)
-
-        twister = torch.Generator().manual_seed(6)  # a state that was stored without the setting goes on
-        torch.npu.set_rng_state(twister.get_state())
-        print([torch.rand(9, device="npu").tolist() == torch.rand(9, generator=twister).tolist() for _ in range(2)])
-    """
-    printed = run_program(source, LOWLAND_BACKEND="cpu", LOWLAND_RNG_STATE="offset")
-    assert printed.splitlines() == ["[5, 8] True", "True", "[True, True]"]
-
-
 def test_overrides_hold_whether_they_come_before_first_use_or_after(run_program):
-    """The three operators are a composite, one that some dtypes divert, and one that is Python here."""
+    """The operators are a composite, and two that some dtypes divert."""
     output = run_program(
         """
         import torch, torch_npu

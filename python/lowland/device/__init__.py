@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from lowland._core import device as _native
-from lowland._core.device import as_backing
+from lowland.device import shim
 from lowland.device.settings import Soc, backend, device_count, soc
 
 if TYPE_CHECKING:
     import torch
 
 __all__ = ["Soc", "as_backing", "as_npu", "backend", "backing_device", "device_count", "register", "soc"]
+
+_T = TypeVar("_T")
 
 
 def register() -> None:
@@ -29,16 +30,18 @@ def backing_device(index: int | None = None) -> torch.device:
 
     if backend() == "cpu":
         return torch.device("cpu")
-    return torch.device("cuda", (_native.current_device() if index is None else index) % torch.cuda.device_count())
+    return torch.device("cuda", (shim.current_device() if index is None else index) % torch.cuda.device_count())
+
+
+def as_backing(tensor: _T) -> _T:
+    """The memory of an npu tensor as a CPU or CUDA tensor. Anything else is returned as it is."""
+    return shim.as_backing(tensor)
 
 
 def as_npu(tensor: torch.Tensor, index: int | None = None) -> torch.Tensor:
     """The memory of a tensor on the backing device as a tensor on `npu:index`, without its autograd history."""
     if tensor.device.type == "npu" and index in (None, tensor.device.index):
         return tensor
-    if not _native.started():
+    if not shim.started():
         register()
-        from lowland.device import startup
-
-        startup.start()
-    return _native.as_npu(as_backing(tensor), _native.current_device() if index is None else index)
+    return shim.as_npu(shim.as_backing(tensor), shim.current_device() if index is None else index, False)

@@ -1,10 +1,12 @@
-"""The entry point through which `import torch` loads `torch_npu`."""
+"""Decides, as `torch` or `torch_npu` is imported, whether npu becomes the accelerator."""
 
+import functools
 import importlib
+import os
 import sys
 import warnings
 
-from lowland.device import register
+from lowland.device import asking, register
 
 
 def _lowland_is_importing_torch() -> bool:
@@ -14,13 +16,41 @@ def _lowland_is_importing_torch() -> bool:
     )
 
 
-def load() -> None:
+def _machine_has_gpu() -> bool:
+    import torch
+
+    if torch.version.cuda:  # neither question initialises CUDA
+        return any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))) and torch.cuda.device_count() > 0
+    accelerator = torch._C._accelerator_getAccelerator()
+    return accelerator is not None and accelerator.type != "npu"
+
+
+@functools.cache
+def _register_unasked() -> bool:
+    """The program may never want the device, so this does not fail. If it does want it, it gets the error then."""
+    from lowland.device import registration
+
     try:
-        register()
+        if not _machine_has_gpu() or asking.program_asks():
+            registration.register(retry=False)
+            return True
     except RuntimeError as error:
-        # The program may never want the device. If it does, `import torch_npu` raises this again.
         warnings.warn(f"the npu device is not available: {error}", stacklevel=2)
+    registration.offer()
+    return False
+
+
+def load() -> None:
+    """The entry point that `import torch` calls."""
+    if "torch_npu" in sys.modules:  # it is what imports PyTorch
         return
     # torch_npu takes its names from modules that might be the half-imported ones.
-    if not _lowland_is_importing_torch():
+    if _register_unasked() and not _lowland_is_importing_torch():
         importlib.import_module("torch_npu")
+
+
+def on_import_by_name() -> None:
+    if not asking.import_is_a_probe():
+        register()
+    elif not _register_unasked():
+        asking.await_import(register)

@@ -8,16 +8,9 @@ from typing import Any
 
 import torch
 
-from lowland._core import device as native
-from lowland.device.npu.devices import device_index
+from lowland.device import shim
 
 _DLPACK_EXTENSION_DEVICE = 12
-
-
-def _to_npu(self: torch.Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> torch.Tensor:
-    """This tensor on an npu device, by default the current one."""
-    device = "npu" if device is None else torch.device("npu", device_index(device))
-    return self.to(device, non_blocking=non_blocking, **options)
 
 
 def _patch_dlpack() -> None:
@@ -25,7 +18,7 @@ def _patch_dlpack() -> None:
 
     @functools.wraps(original)
     def dlpack_device(self: torch.Tensor) -> Any:
-        return (_DLPACK_EXTENSION_DEVICE, self.device.index) if native.is_npu(self) else original(self)
+        return (_DLPACK_EXTENSION_DEVICE, self.device.index) if shim.is_npu(self) else original(self)
 
     torch.Tensor.__dlpack_device__ = dlpack_device  # type: ignore[method-assign]
 
@@ -57,6 +50,5 @@ def _patch_inductor() -> None:
 
 
 def apply() -> None:
-    torch.Tensor.npu = _to_npu  # type: ignore[attr-defined]
     _patch_dlpack()
     _patch_inductor()

@@ -44,14 +44,6 @@ def device_count() -> int:
     return len(ids)
 
 
-def counts_offsets() -> bool:
-    """Whether a generator's state is a seed and an offset on the CPU back end too."""
-    asked = os.environ.get("LOWLAND_RNG_STATE", "").strip().lower()
-    if asked not in ("", "twister", "offset"):
-        raise ValueError(f"LOWLAND_RNG_STATE is {asked!r}; expected 'twister' or 'offset'")
-    return asked == "offset"
-
-
 class Soc(NamedTuple):
     """The chip that the device reports."""
 

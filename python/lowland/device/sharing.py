@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch.multiprocessing import reductions
 
-from lowland._core import device as native
-from lowland.device import as_npu
+from lowland.device import as_npu, shim
 
 
 def _rebuild(kind: type, backed: torch.Tensor, index: int, requires_grad: bool) -> torch.Tensor:
@@ -20,8 +19,8 @@ def _rebuild(kind: type, backed: torch.Tensor, index: int, requires_grad: bool) 
 def _reduce(tensor: torch.Tensor) -> tuple[Any, ...]:
     if tensor.device.type != "npu" or (tensor.requires_grad and not tensor.is_leaf):
         return reductions.reduce_tensor(tensor)  # which refuses a tensor with a history
-    backed = native.as_backing(tensor).share_memory_()
-    native.follow(tensor)
+    backed = shim.as_backing(tensor).share_memory_()
+    shim.follow(tensor)
     return _rebuild, (type(tensor), backed, tensor.device.index, tensor.requires_grad)
 
 

@@ -3,19 +3,21 @@
 import torch
 from torch import Tensor
 
-from lowland import device
+from lowland.device import shim
 
 
 def backing(tensor: Tensor) -> Tensor:
     """The same memory as a CPU or CUDA tensor, outside autograd."""
     if tensor.requires_grad:
         tensor = tensor.detach()
-    return tensor if tensor.is_cpu or tensor.is_cuda else device.as_backing(tensor)
+    return tensor if tensor.is_cpu or tensor.is_cuda else shim.as_backing(tensor)
 
 
 def labelled_like(result: Tensor, model: Tensor) -> Tensor:
     """Undoes `backing` for a result."""
-    return result if model.is_cpu or model.is_cuda else device.as_npu(result, model.device.index)
+    if model.is_cpu or model.is_cuda:
+        return result
+    return shim.as_npu(shim.as_backing(result), model.device.index, True)
 
 
 def dtype_name(dtype: torch.dtype) -> str:

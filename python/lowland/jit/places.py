@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lowland import device as npu
-from lowland._core.device import started as npu_is_in_use
+from lowland.device import shim
 
 
 class Place(NamedTuple):
@@ -57,9 +57,11 @@ PLACES = Memo(_place_of_device)
 def default_device() -> str:
     """For a kernel that is given no tensor: the accelerator that the program is using, or the CPU."""
     torch = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized() and not npu_is_in_use():
+    if torch and torch.cuda.is_initialized() and not shim.started():
         return f"cuda:{torch.cuda.current_device()}"
-    return f"npu:{torch.npu.current_device()}" if torch and hasattr(torch, "npu") else "cpu"
+    return (
+        f"npu:{torch.npu.current_device()}" if torch and hasattr(torch, "npu") and torch.npu.is_available() else "cpu"
+    )
 
 
 def default_place() -> Place:

@@ -4,7 +4,7 @@ import os as _os
 
 import torch as _torch
 
-import lowland.device as _device
+import lowland.device.autoload as _autoload
 import lowland.distributed as _hccl
 import lowland.ops.library as _library
 from lowland.device.formats import Format as Format
@@ -13,7 +13,7 @@ from torch_npu import _C as _C
 from torch_npu import distributed as distributed
 from torch_npu import profiler as profiler
 
-_device.register()
+_autoload.on_import_by_name()
 npu = _torch.npu
 npu.publish_as(f"{__name__}.npu")
 

@@ -7,30 +7,37 @@ from typing import Any
 
 import torch
 
-from lowland._core import device as native
-from lowland.device import backing_device, settings
+from lowland.device import backing_device, register, settings, shim
 
 Device = torch.device | str | int | None
 
 
 def init() -> None:
     """Choose the back end now, rather than at first use."""
-    if not native.started():
+    if not shim.started():
+        register()
         from lowland.device import startup
 
         startup.start()
 
 
 def is_initialized() -> bool:
-    return native.started()
+    return shim.started()
 
 
 def _is_in_bad_fork() -> bool:
-    return native.started() and settings.backend() == "cuda" and torch.cuda._is_in_bad_fork()
+    return shim.started() and settings.backend() == "cuda" and torch.cuda._is_in_bad_fork()
+
+
+def is_accelerator() -> bool:
+    """Whether the device is registered. See lowland.device.registration."""
+    return torch._C._get_privateuse1_backend_name() == "npu"
 
 
 def device_count() -> int:
-    return native.device_count() if native.started() else settings.device_count()
+    if shim.started():
+        return shim.device_count()
+    return settings.device_count() if is_accelerator() else 0
 
 
 def is_available() -> bool:
@@ -38,11 +45,13 @@ def is_available() -> bool:
 
 
 def current_device() -> int:
-    return native.current_device()
+    return shim.current_device()
 
 
 def device_index(device: Device) -> int:
     """The index of the npu device that `device` names, or of the current one if it names none."""
+    if not shim.started():
+        register()
     if isinstance(device, str):
         device = torch.device(device)
     if isinstance(device, torch.device):
@@ -63,7 +72,7 @@ def set_device(device: Device) -> None:
         return
     index = device_index(device)
     init()
-    native.set_device(index)
+    torch._C._accelerator_setDeviceIndex(index)
 
 
 def _exchange_device(index: int) -> int:
@@ -102,11 +111,9 @@ def gpu_of(device: Device) -> torch.device | None:
 
 def synchronize(device: Device = None) -> None:
     """Wait for all work on a device."""
-    from lowland import distributed
-
-    distributed.synchronize()
-    if (gpu := gpu_of(device)) is not None:
-        torch.cuda.synchronize(gpu)
+    index = device_index(device)
+    init()
+    torch._C._accelerator_synchronizeDevice(index)
 
 
 @functools.cache

@@ -4,48 +4,30 @@ from collections.abc import Iterable
 
 import torch
 
-from lowland._core import device as native
-from lowland.device.npu.devices import Device, current_device, device_count, device_index, init
-
-_generators: list[torch.Generator] = []
-_early_seeds: dict[int | None, int] = {}  # by device; None stands for all
+from lowland.device import register, settings, shim
+from lowland.device.npu.devices import Device, device_count, device_index
 
 
-def create_default_generators(count: int) -> None:
-    _generators.clear()
-    for index in range(count):
-        generator = torch.Generator(f"npu:{index}")
-        early_seed = _early_seeds.get(index, _early_seeds.get(None))
-        if early_seed is None:
-            generator.seed()
-        else:
-            generator.manual_seed(early_seed)
-        native.set_default_generator(generator)
-        _generators.append(generator)
+def _generator(device: Device = None) -> torch.Generator:
+    index = device_index(device)
+    return shim.default_generator(index)
 
 
 def generators() -> tuple[torch.Generator, ...]:
-    init()
-    return tuple(_generators)
-
-
-def _checked(seed: int) -> int:
-    return torch.Generator().manual_seed(int(seed)).initial_seed()
+    register()
+    return tuple(map(shim.default_generator, range(device_count())))
 
 
 def manual_seed(seed: int) -> None:
-    if _generators:
-        _generators[current_device()].manual_seed(int(seed))
-    else:
-        _early_seeds[current_device()] = _checked(seed)
+    register()
+    shim.default_generator(shim.current_device()).manual_seed(int(seed))
 
 
 def manual_seed_all(seed: int) -> None:
-    seed = _checked(seed)
-    _early_seeds.clear()
-    _early_seeds[None] = seed
-    for generator in _generators:
-        generator.manual_seed(seed)
+    register()
+    # Until first use, the program may still change how many devices are visible.
+    for index in range(shim.device_count() if shim.started() else settings.MAX_DEVICE_COUNT):
+        shim.default_generator(index).manual_seed(int(seed))
 
 
 def seed() -> None:
@@ -57,15 +39,15 @@ def seed_all() -> None:
 
 
 def initial_seed() -> int:
-    return generators()[current_device()].initial_seed()
+    return _generator().initial_seed()
 
 
 def get_rng_state(device: Device = "npu") -> torch.Tensor:
-    return generators()[device_index(device)].get_state()
+    return _generator(device).get_state()
 
 
 def set_rng_state(new_state: torch.Tensor, device: Device = "npu") -> None:
-    generators()[device_index(device)].set_state(new_state.contiguous())
+    _generator(device).set_state(new_state.contiguous())
 
 
 def get_rng_state_all() -> list[torch.Tensor]:

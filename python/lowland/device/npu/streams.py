@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from lowland._core import device as native
+from lowland.device import shim
 from lowland.device.npu.devices import Device, device_index, gpu_of, init, set_device
 
 _CUDA, _NPU = 1, 20  # c10::DeviceType
@@ -52,11 +52,11 @@ class Stream(torch.Stream):
 
 class _EventType(type):
     def __instancecheck__(cls, value: object) -> bool:
-        plain = cls is Event and isinstance(value, torch.Event) and value.device.type == "npu"
+        plain = cls is Event and isinstance(value, torch._C.Event) and value.device.type == "npu"
         return plain or super().__instancecheck__(value)
 
 
-class Event(torch.Event, metaclass=_EventType):
+class Event(torch._C.Event, metaclass=_EventType):
     """Makes plain `torch.Event` objects, because `elapsed_time` takes no subclass."""
 
     def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Any:
@@ -64,7 +64,7 @@ class Event(torch.Event, metaclass=_EventType):
             raise NotImplementedError("npu events cannot be shared between processes")
         init()
         return super().__new__(
-            torch.Event if cls is Event else cls, "npu", enable_timing=enable_timing, blocking=blocking
+            torch._C.Event if cls is Event else cls, "npu", enable_timing=enable_timing, blocking=blocking
         )
 
 
@@ -75,7 +75,7 @@ def _stream(index: int, stream_id: int) -> Stream:
 def current_stream(device: Device = None) -> Stream:
     index = device_index(device)
     init()
-    return _stream(index, native.current_stream(index))
+    return _stream(index, torch._C._accelerator_getStream(index).stream_id)
 
 
 def default_stream(device: Device = None) -> Stream:
@@ -86,7 +86,7 @@ def set_stream(stream: torch.Stream | None) -> None:
     """Make `stream` the current one, and its device the current device."""
     if stream is not None:
         set_device(stream.device)
-        native.set_stream(stream.device_index, stream.stream_id)
+        torch._C._accelerator_setStream(stream)
 
 
 class StreamContext:
@@ -111,4 +111,4 @@ def stream(stream: torch.Stream | None) -> StreamContext:
 
 
 def is_current_stream_capturing() -> bool:
-    return native.started() and gpu_of(None) is not None and torch.cuda.is_current_stream_capturing()
+    return shim.started() and gpu_of(None) is not None and torch.cuda.is_current_stream_capturing()

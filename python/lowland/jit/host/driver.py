@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lowland._core import cuda, runtime
-from lowland._core.device import started as npu_is_in_use
+from lowland.device import shim
 from lowland.device.settings import core_counts, soc
 from lowland.jit.ahead import GPUTarget
 from lowland.jit.places import default_device, default_place
@@ -37,7 +37,7 @@ class Utils:
         ascend = {"num_aicore": self.get_aicore_num(), "num_vectorcore": self.get_aivector_core_num()}
         # Tiles that do not fit on a chip go to its memory, so the limits are nominal.
         shared = {"max_shared_mem": 1 if _kind() == "npu" else 227 << 10}
-        if npu_is_in_use():
+        if shim.started():
             return shared | ascend
         place = default_place()
         processors = cuda.describe(place.ordinal)[2] if place.cuda else runtime.thread_count()

@@ -1,0 +1,46 @@
+"""Putting the device's own Python kernels in PyTorch's dispatcher."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from lowland.device import shim
+
+_own = torch.library.Library("aten", "IMPL")
+_substitutes = torch.library.Library("lowland", "FRAGMENT")
+
+
+def overload(name: str) -> torch._ops.OpOverload:
+    """The ATen operator called `name` or `name.overload`."""
+    packet, _, form = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), form or "default")
+
+
+def names_with_kernel(*keys: str) -> set[str]:
+    names = (name for key in keys for name in torch._C._dispatch_get_registrations_for_dispatch_key(key))
+    return {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
+
+
+def implement(name: str, kernel: Callable[..., Any], key: str = "PrivateUse1") -> None:
+    """Registers a kernel of the device's own. `Library.impl` would take it for an override, and allow no other."""
+    _own.m.impl(name, key, kernel, False)  # type: ignore[union-attr]
+
+
+class Diversion(NamedTuple):
+    """`kernel` gets the operator and the backing tensors if the first is of `dtypes`. Others never enter Python."""
+
+    operators: str
+    dtypes: list[torch.dtype]
+    kernel: Callable[..., Any]
+    backend: str | None = None  # the only one that needs it
+    condition: str = ""  # a bool argument that must be true as well
+
+
+def divert(diversion: Diversion) -> None:
+    for name in diversion.operators.split() if diversion.dtypes else ():
+        operator = overload(name)
+        _substitutes.define(str(operator._schema).removeprefix("aten::"))
+        _substitutes.impl(name, functools.partial(diversion.kernel, operator), "CompositeExplicitAutograd")
+        shim.divert(f"aten::{name}", f"lowland::{name}", diversion.dtypes, diversion.condition)

@@ -1,0 +1,43 @@
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+_T = TypeVar("_T")
+
+def load(retry: bool = True) -> None:
+    """Builds the shim if need be. Without `retry`, a build that has failed before fails at once."""
+
+def install(device_count: int, start: Callable[[], None], wait_for_collectives: Callable[[], None], /) -> None:
+    """Gives PyTorch the device's guard, allocators, hooks and fallback. `start` is called at the first use."""
+
+def start(device_count: int, gpu_count: int, /) -> None:
+    """Opens so many devices, backed by so many GPUs, or by the CPU if none."""
+
+def started() -> bool: ...
+def device_count() -> int: ...
+def current_device() -> int: ...
+def prepare_autograd_engine() -> None:
+    """Before a backward pass: keeps the engine from starting a thread for each npu device."""
+
+def default_generator(index: int, /) -> torch.Generator: ...
+def is_npu(value: object, /) -> bool:
+    """Whether it is a tensor on npu, and not a tracer's that only claims to be."""
+
+def as_backing(value: _T, /) -> _T: ...
+def as_npu(tensor: torch.Tensor, index: int, is_result: bool, /) -> torch.Tensor:
+    """With `is_result`, memory that the npu's allocator did not make, and that no other tensor holds, is moved."""
+
+def call_allocating(function: Callable[..., _T], /, *arguments: Any, **keywords: Any) -> _T:
+    """The CPU tensors that the function makes get the memory of npu tensors."""
+
+def follow(tensor: torch.Tensor, /) -> None:
+    """Updates an npu tensor whose memory has been moved through its backing tensor."""
+
+def route(name: str, foreign_arguments: int, /) -> None:
+    """Runs an operator whole on the backing device. A bit for each argument says that it may be on another device."""
+
+def divert(name: str, substitute: str, dtypes: list[torch.dtype], condition: str, /) -> None:
+    """Calls go to the substitute if their first tensor has one of the dtypes, and the argument `condition` is true."""
+
+def autocast(name: str, rule: int, /) -> None: ...

@@ -1,0 +1,118 @@
+// The functions of lowland.device.shim. Its stub, shim.pyi, says what each does.
+#include "npu.h"
+
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <torch/csrc/Generator.h>
+#include <torch/csrc/autograd/python_variable.h>
+
+namespace lowland {
+namespace {
+
+namespace py = pybind11;
+
+std::function<void()> calling(py::object function) {
+    return [kept = function.release()] {
+        py::gil_scoped_acquire lock;
+        kept();
+    };
+}
+
+void install(int device_count, py::object start, py::object wait_for_collectives) {
+    TORCH_CHECK(!c10::impl::hasDeviceGuardImpl(NPU) && !at::isPrivateUse1HooksRegistered(),
+                "another package has taken PyTorch's PrivateUse1 device");
+    backing.device_count = static_cast<DeviceIndex>(device_count);
+    lasting<Callbacks>() = {calling(std::move(start)), calling(std::move(wait_for_collectives))};
+    install_guard();
+    install_allocator();
+    install_pinned_allocator();
+    install_hooks();
+    install_routes();
+    install_autocast();
+}
+
+void check_memory(const at::Tensor &tensor, c10::DeviceType type) {
+    TORCH_CHECK_VALUE(has_plain_memory(tensor, type), "expected a strided tensor with its own ", type, " memory");
+    TORCH_CHECK_VALUE(fits_storage(tensor), "the memory of this tensor of shape ", tensor.sizes(),
+                      " has been freed: its storage has ", tensor.storage().nbytes(), " bytes");
+}
+
+Device checked_device(int index) {
+    TORCH_CHECK(index >= 0 && index < MAX_DEVICES, "there is no device npu:", index);
+    return npu_device(static_cast<DeviceIndex>(index));
+}
+
+at::Tensor as_npu(const at::Tensor &tensor, int index, bool is_result) {
+    ensure_started();
+    Device npu = checked_device(index);
+    check_memory(tensor, backing.type);
+    TORCH_CHECK_VALUE(!backing.gpu || backing_device(npu) == tensor.device(), npu, " is on ", backing_device(npu),
+                      ", not on this tensor's GPU");
+    if (is_result) adopt(tensor.storage(), npu);
+    return alias(tensor, npu_storage(tensor.storage(), npu));
+}
+
+void divert_dtypes(const std::string &name, const std::string &substitute, const py::list &dtypes,
+                   const std::string &condition) {
+    uint64_t bits = 0;
+    for (py::handle dtype : dtypes) bits |= UINT64_C(1) << static_cast<int>(dtype.cast<c10::ScalarType>());
+    divert(name, substitute, bits, condition);
+}
+
+bool is_npu_tensor(PyObject *object) {
+    if (!PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject *>(THPVariableClass))) return false;
+    return THPVariable_Unpack(object).key_set().has_backend(c10::BackendComponent::PrivateUse1Bit);
+}
+
+// The next three are on the path of every torch_npu operator, where pybind11 would cost more than they do.
+PyObject *python_is_npu(PyObject *, PyObject *object) { return PyBool_FromLong(is_npu_tensor(object)); }
+
+PyObject *python_as_backing(PyObject *, PyObject *object) {
+    if (!is_npu_tensor(object)) return Py_NewRef(object);
+    HANDLE_TH_ERRORS
+    check_memory(THPVariable_Unpack(object), NPU);
+    return THPVariable_Wrap(as_backing(THPVariable_Unpack(object)));
+    END_HANDLE_TH_ERRORS
+}
+
+PyObject *call_allocating(PyObject *, PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
+    if (count < 1) return PyErr_Format(PyExc_TypeError, "expected a function to call");
+    AllocatingFor scope(c10::impl::getDeviceGuardImpl(NPU)->getDevice().index());
+    return PyObject_Vectorcall(arguments[0], arguments + 1, count - 1, keywords);
+}
+
+PyMethodDef quick_functions[] = {
+    {"is_npu", python_is_npu, METH_O, nullptr},
+    {"as_backing", python_as_backing, METH_O, nullptr},
+    {"call_allocating", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_allocating)),
+     METH_FASTCALL | METH_KEYWORDS, nullptr},
+    {},
+};
+
+void bind(py::module_ &module) {
+    if (PyModule_AddFunctions(module.ptr(), quick_functions) < 0) throw py::error_already_set();
+    module.def("install", install);
+    module.def("start", start);
+    module.def(
+        "started", +[] { return backing.started.load(); });
+    module.def(
+        "device_count", +[] { return +backing.device_count; });
+    module.def(
+        "current_device", +[] { return +c10::impl::getDeviceGuardImpl(NPU)->getDevice().index(); });
+    module.def("prepare_autograd_engine", prepare_autograd_engine);
+    module.def(
+        "default_generator", +[](DeviceIndex index) {
+            return py::reinterpret_steal<py::object>(THPGenerator_Wrap(default_generator(index)));
+        });
+    module.def("as_npu", as_npu);
+    module.def(
+        "follow", +[](const at::Tensor &tensor) { follow_backing(tensor.storage()); });
+    module.def("route", route);
+    module.def("divert", divert_dtypes);
+    module.def(
+        "autocast", +[](const std::string &name, uint64_t rule) { autocast(name, static_cast<Cast>(rule)); });
+}
+
+} // namespace
+} // namespace lowland
+
+PYBIND11_MODULE(lowland_shim, module) { lowland::bind(module); }

@@ -1,0 +1,165 @@
+// The npu device of PyTorch. Its memory is host or CUDA memory, the backing, under another label.
+#pragma once
+
+#include <ATen/core/Generator.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/headeronly/version.h>
+#include <torch/library.h>
+
+#include <atomic>
+#include <functional>
+#include <mutex>
+#include <optional>
+
+#define TORCH_SINCE(minor) (TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= (minor))
+
+namespace lowland {
+
+using c10::Device;
+using c10::DeviceIndex;
+using c10::Storage;
+
+constexpr c10::DeviceType NPU = c10::DeviceType::PrivateUse1;
+constexpr int MAX_DEVICES = 64;
+
+// Never destroyed: tensors and kernels are still in use while a process exits.
+template <class T> T &lasting() {
+    static T *const object = new T();
+    return *object;
+}
+
+// ---- hooks.cpp ----
+
+// What is behind the label. It is chosen at the device's first use.
+struct Backing {
+    std::atomic<bool> started = false;
+    DeviceIndex device_count = 0, gpu_count = 0;
+    c10::DeviceType type = c10::kCPU;
+    c10::DispatchKeySet keys;
+    const c10::impl::DeviceGuardImplInterface *gpu = nullptr;
+};
+extern Backing backing;
+
+// Into the Python layer.
+struct Callbacks {
+    std::function<void()> start, wait_for_collectives;
+};
+
+inline void ensure_started() {
+    if (!backing.started.load(std::memory_order_acquire)) lasting<Callbacks>().start();
+}
+
+inline bool on_gpu() {
+    ensure_started();
+    return backing.gpu != nullptr;
+}
+
+void install_hooks();
+void start(DeviceIndex device_count, DeviceIndex gpu_count);
+
+// ---- guard.cpp ----
+
+void install_guard();
+// Checks the index. A negative one is the current device.
+Device npu_device(DeviceIndex index);
+Device backing_device(Device npu);
+c10::Stream gpu_stream(c10::Stream npu);
+// Leaves the autograd engine without a thread for each device, as they would not survive a fork.
+void prepare_autograd_engine();
+
+// ---- host_memory.cpp ----
+
+// While one is alive, this thread's host allocations are made for the npu device with that index, or for none if -1.
+class AllocatingFor {
+  public:
+    explicit AllocatingFor(DeviceIndex index);
+    AllocatingFor(const AllocatingFor &) = delete;
+    ~AllocatingFor();
+
+  private:
+    DeviceIndex outer;
+};
+
+void install_host_allocator();
+bool has_spare_room(const c10::DataPtr &memory);
+c10::Allocator *pinned_allocator();
+void install_pinned_allocator();
+bool is_pinned(const void *data);
+
+// ---- allocator.cpp ----
+
+void install_allocator();
+[[noreturn]] void throw_out_of_memory(DeviceIndex index, const std::string &cause);
+Storage npu_storage(Storage backed, Device npu);
+Storage backing_storage(const Storage &npu);
+// After something has moved or resized the memory through its backing storage.
+void follow_backing(const Storage &npu);
+void resize_storage(const Storage &npu, size_t bytes);
+// Moves the memory of a backing storage that nobody else holds into the allocator's own, unless it is there.
+void adopt(const Storage &backed, Device npu);
+
+// ---- labels.cpp ----
+
+// The source's shape, dtype and version counter over a storage, on the storage's device.
+at::Tensor alias(const at::TensorBase &source, Storage storage);
+bool has_plain_memory(const at::TensorBase &tensor, c10::DeviceType type);
+// Whether the storage still reaches the last element: `untyped_storage().resize_(0)` frees it under the tensor.
+bool fits_storage(const at::TensorBase &tensor);
+at::Tensor as_backing(const at::TensorBase &npu);
+
+// ---- generator.cpp ----
+
+at::Generator new_generator(Device npu);
+const at::Generator &default_generator(DeviceIndex index);
+
+// A generator of the backing device that stands at an npu generator's position, for one operator.
+class Draw {
+  public:
+    // With `as_default` it is the GPU's default generator, for a kernel that takes no other.
+    Draw(at::Generator npu, bool as_default);
+    Draw(const Draw &) = delete;
+    ~Draw();
+
+    at::Generator backed;
+
+  private:
+    at::Generator source;
+    std::unique_lock<std::mutex> source_lock, default_lock;
+    uint64_t outer_seed = 0, outer_offset = 0;
+};
+
+// ---- fallback.cpp ----
+
+// How one operator's call differs from the usual one. Arguments are given by position, with -1 for none.
+struct Route {
+    uint64_t foreign_arguments = 0; // a bit for each that may be on another device
+    int generator = -1;
+    bool draws_from_default = false;
+    int dropout = -1; // nothing is drawn if it is 0
+    // A call goes to the substitute if its first tensor has one of these dtypes, and `condition` is true.
+    uint64_t diverted_dtypes = 0;
+    int condition = -1;
+    std::optional<c10::OperatorHandle> substitute;
+};
+
+void call_on_backing(const Route &route, const c10::OperatorHandle &op, torch::jit::Stack &stack);
+
+// ---- routes.cpp ----
+
+c10::OperatorHandle find_operator(const std::string &name);
+int argument_named(const c10::FunctionSchema &schema, std::string_view name);
+void register_kernel(const std::string &name, c10::DispatchKey key, torch::CppFunction kernel);
+void install_routes();
+void route(const std::string &name, uint64_t foreign_arguments);
+void divert(const std::string &name, const std::string &substitute, uint64_t dtypes, const std::string &condition);
+
+// ---- autocast.cpp ----
+
+enum class Cast : uint8_t { LOWER_PRECISION, FLOAT32, FLOAT32_RESULT, WIDEST };
+
+void install_autocast();
+void autocast(const std::string &name, Cast rule);
+
+} // namespace lowland

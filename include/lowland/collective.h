@@ -26,7 +26,7 @@ typedef struct {
     uint64_t join_timeout_ms; /* 0 means `timeout_ms` */
     uint64_t timeout_ms;      /* for any one wait; 0 means 30 minutes */
     const int *labels;        /* optional: the number by which errors name each rank */
-    /* Optional. A thread that waits asks it about 20 times a second, and after a signal; true gives LL_INTERRUPTED. */
+    /* Optional. A call that lasts asks it at least 5 times a second; true gives LL_INTERRUPTED. */
     bool (*interrupted)(void *context);
     void *context;
 } ll_group_options;

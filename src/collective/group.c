@@ -21,7 +21,8 @@ enum { KIB = 1024, DEFAULT_TIMEOUT_MS = 30 * 60 * 1000 };
 
 static atomic_uint forks;
 static void count_fork(void) { forks++; }
-static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
+static int fork_watch_error;
+static void watch_forks(void) { fork_watch_error = pthread_atfork(NULL, NULL, count_fork); }
 
 bool group_is_inherited(const ll_group *group) { return group->forks_at_birth != forks; }
 
@@ -63,8 +64,9 @@ static bool is_crowded(const ll_group *group) {
 ll_status group_enter(ll_group *group, int file, ll_error *error) {
     unsigned char *memory = mmap(NULL, group->shared_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (memory == MAP_FAILED) return ll_fail_errno(error, errno, "cannot map the group's memory");
-    madvise(memory, group->shared_bytes, MADV_DONTFORK); /* a stray child must not keep it alive */
     group->shared = (SharedHeader *)memory;
+    if (madvise(memory, group->shared_bytes, MADV_DONTFORK)) /* a stray child must not keep it alive */
+        return ll_fail_errno(error, errno, "cannot keep the group's memory from child processes");
     group->slots = memory + header_bytes(group);
     group->pipes = group->slots + all_slots_bytes(group);
     share_affinity(group);
@@ -108,6 +110,7 @@ ll_status ll_group_join(const ll_group_options *options, ll_group **joined, ll_e
     *joined = NULL;
     LL_TRY(check_options(options, error));
     pthread_once(&once, watch_forks);
+    if (fork_watch_error) return ll_fail_errno(error, fork_watch_error, "cannot watch for forks");
     ll_group *group = calloc(1, sizeof *group);
     if (!group) return ll_fail(error, LL_NO_MEMORY, "out of memory");
     group->rank = options->rank;

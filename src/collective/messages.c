@@ -74,10 +74,12 @@ ll_status ll_request_wait(ll_request *request, ll_error *error) {
     Mailroom *room = group->mailroom;
     ll_status status = LL_OK;
     room->waiters++;
-    while (status == LL_OK && !request->complete) {
+    for (uint64_t asked_ns = 0; status == LL_OK && !request->complete;) {
         Watch watch = {.request = request};
         Wait wait = wait_for_news(&watch);
         status = wait_until(group, &wait, error);
+        if (status == LL_OK && !request->complete)
+            status = wait_check_long_call(group, wait.activity, &asked_ns, error);
     }
     pthread_mutex_lock(&room->lock);
     room->waiters--;

@@ -40,8 +40,17 @@ static ll_status keep_waiting(Meeting *meeting) {
 
 static ll_status await_input(Meeting *meeting, int socket) {
     struct pollfd watched = {.fd = socket, .events = POLLIN};
-    while (poll(&watched, 1, NAP_MS) <= 0) LL_TRY(keep_waiting(meeting));
+    for (int ready = 0; (ready = poll(&watched, 1, NAP_MS)) <= 0;) {
+        if (ready < 0 && errno != EINTR) return ll_fail_errno(meeting->error, errno, "cannot wait for the other ranks");
+        LL_TRY(keep_waiting(meeting));
+    }
     return LL_OK;
+}
+
+/* A peer that has gone is no error here: it shows in the next receive, which can name it. */
+static ll_status check_sent(const Meeting *meeting, ssize_t sent, const char *what) {
+    if (sent >= 0 || errno == EPIPE || errno == ECONNRESET) return LL_OK;
+    return ll_fail_errno(meeting->error, errno, "cannot send %s", what);
 }
 
 static int open_socket(void) { return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); }
@@ -52,8 +61,8 @@ static bool is_same_user(int socket) {
     return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &bytes) == 0 && peer.uid == geteuid();
 }
 
-/* The verdict on a greeting, and with a good one the memory. A guest that has gone shows in the next receive. */
-static void send_verdict(int socket, ll_error *verdict, int file) {
+/* The verdict on a greeting, and with a good one the memory. */
+static ll_status send_verdict(const Meeting *meeting, int socket, ll_error *verdict, int file) {
     FileEnvelope envelope = {.bytes = {0}};
     struct iovec body = {verdict, sizeof *verdict};
     struct msghdr message = {.msg_iov = &body, .msg_iovlen = 1};
@@ -65,7 +74,7 @@ static void send_verdict(int socket, ll_error *verdict, int file) {
         message.msg_control = &envelope;
         message.msg_controllen = sizeof envelope;
     }
-    sendmsg(socket, &message, MSG_NOSIGNAL);
+    return check_sent(meeting, sendmsg(socket, &message, MSG_NOSIGNAL), "the group's memory");
 }
 
 static ll_status receive_verdict(Meeting *meeting, int socket, int *file) {
@@ -105,7 +114,7 @@ static ll_status admit(Meeting *meeting, int guest, int file) {
     if (recv(guest, &greeting, sizeof greeting, 0) != sizeof greeting) return LL_OK; /* not a rank, or a dead one */
     ll_error verdict = {0};
     ll_status status = judge(meeting, greeting, &verdict);
-    send_verdict(guest, &verdict, file);
+    LL_TRY(send_verdict(meeting, guest, &verdict, file));
     if (status != LL_OK) return ll_fail(meeting->error, status, "%s", verdict.message);
 
     /* The guest answers once it is present. Until then only the socket can tell of its death. */
@@ -157,13 +166,12 @@ static ll_status visit(Meeting *meeting, int socket) {
     if (!is_same_user(socket))
         return ll_fail(meeting->error, LL_DENIED, "%s belongs to another user", meeting->address.sun_path + 1);
     Greeting greeting = {GROUP_PROTOCOL, group->rank, group->size};
-    send(socket, &greeting, sizeof greeting, MSG_NOSIGNAL);
+    LL_TRY(check_sent(meeting, send(socket, &greeting, sizeof greeting, MSG_NOSIGNAL), "a greeting"));
     int file = -1;
     LL_TRY(receive_verdict(meeting, socket, &file));
     ll_status status = group_enter(group, file, meeting->error);
     close(file);
-    if (status == LL_OK) send(socket, "", 1, MSG_NOSIGNAL);
-    return status;
+    return status == LL_OK ? check_sent(meeting, send(socket, "", 1, MSG_NOSIGNAL), "an answer") : status;
 }
 
 ll_status group_rendezvous(ll_group *group, const char *name, ll_error *error) {

@@ -44,6 +44,7 @@ static bool shares_core(const ll_group *group, int core) {
 
 ll_status step_take(Steps *steps) {
     ll_group *group = steps->group;
+    if (steps->taken) LL_TRY(wait_check_long_call(group, call_name(steps->kind), &steps->asked_ns, steps->error));
     Slot *slot = outgoing_slot(group);
     int core = sched_getcpu();
     atomic_store_explicit(&slot->core, core, memory_order_relaxed);

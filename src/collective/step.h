@@ -7,8 +7,9 @@
 typedef struct {
     ll_group *group;
     CallKind kind;
-    uint64_t taken;   /* so far in this call */
-    bool writes_back; /* receivers answer in the pieces that they read, so these stay in their senders' slots */
+    uint64_t taken;    /* so far in this call */
+    bool writes_back;  /* receivers answer in the pieces that they read, so these stay in their senders' slots */
+    uint64_t asked_ns; /* for wait_check_long_call */
     ll_error *error;
 } Steps;
 

@@ -11,7 +11,7 @@
 
 /* Waking from sleep takes tens of microseconds, so a wait first spins, then offers its core without sleeping. */
 enum { SPINS_PER_LOOK = 16, SPIN_NS = 20000, YIELD_NS = 1000000, CROWDED_YIELD_NS = 100000 };
-enum { NS_PER_MS = 1000000, LONGEST_NAP_NS = 1000000000 };
+enum { NS_PER_MS = 1000000, LONGEST_NAP_NS = 1000000000, LONG_CALL_NS = 200000000 };
 
 void bell_ring(Bell *bell) {
     if (!bell->sleepers) return;
@@ -48,12 +48,23 @@ ll_status wait_check_hope(ll_group *group, const Wait *wait, ll_error *error) {
                       group->labels[group->rank], wait->activity);
 }
 
+static ll_status check_interruption(ll_group *group, const char *activity, ll_error *error) {
+    if (!group->interrupted || !group->interrupted(group->context)) return LL_OK;
+    group_fail(group, NULL, LL_PEER_LOST, "rank %d was interrupted in %s", group->labels[group->rank], activity);
+    return ll_fail(error, LL_INTERRUPTED, "interrupted in %s", activity);
+}
+
+ll_status wait_check_long_call(ll_group *group, const char *activity, uint64_t *asked_ns, ll_error *error) {
+    uint64_t now_ns = monotonic_ns();
+    if (!*asked_ns) *asked_ns = now_ns;
+    if (now_ns - *asked_ns < LONG_CALL_NS) return LL_OK;
+    *asked_ns = now_ns;
+    return check_interruption(group, activity, error);
+}
+
 ll_status wait_check_patience(ll_group *group, const Wait *wait, Patience *patience, ll_error *error) {
     int self = group->labels[group->rank];
-    if (group->interrupted && group->interrupted(group->context)) {
-        group_fail(group, NULL, LL_PEER_LOST, "rank %d was interrupted in %s", self, wait->activity);
-        return ll_fail(error, LL_INTERRUPTED, "interrupted in %s", wait->activity);
-    }
+    LL_TRY(check_interruption(group, wait->activity, error));
     LL_TRY(wait_check_hope(group, wait, error));
     /* Time for which this process was itself stopped is not held against the others. */
     uint64_t now_ns = monotonic_ns();

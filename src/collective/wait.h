@@ -30,6 +30,9 @@ typedef struct {
 /* What follows each nap: wait_check_hope, the caller's interruption and the timeout. */
 ll_status wait_check_patience(ll_group *group, const Wait *wait, Patience *patience, ll_error *error);
 
+/* Lets the caller interrupt a call that goes on for long, though none of its waits does. `*asked_ns` starts as 0. */
+ll_status wait_check_long_call(ll_group *group, const char *activity, uint64_t *asked_ns, ll_error *error);
+
 /* Sleeps until the bell rings, a signal comes or NAP_MS have passed, unless the wait is over. Returns whether it is. */
 bool wait_nap(ll_group *group, const Wait *wait);
 

@@ -5,6 +5,7 @@ import os
 import pickle
 import runpy
 import shutil
+import socket
 import subprocess
 import tempfile
 import time
@@ -76,6 +77,12 @@ def ranks(request, tmp_path):
     for process in runner.processes:
         process.kill()
         process.join()
+
+
+@pytest.fixture
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 @pytest.fixture(params=[1, 3, (0, 0, 1), (0, 1, 2, 0)], ids=["1 rank", "3 ranks", "2 hosts", "3 hosts"])

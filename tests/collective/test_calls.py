@@ -226,9 +226,9 @@ def unusual_tensors(rank, size):
     whole.copy_(counted)
     dist.scatter(astride, list(whole.chunk(size)) if rank == 0 else None, 0)
     same(astride, own)
-    padded = torch.empty(2).npu()
-    dist.reduce_scatter(padded, [torch.ones(2 * size - 1).npu()])
-    assert padded.tolist() == [size, size if rank < size - 1 else 0]
+    pair = torch.empty(2).npu()
+    dist.reduce_scatter(pair, [torch.arange(2.0 * size).npu()])
+    assert pair.tolist() == [2 * rank * size, (2 * rank + 1) * size]
 
 
 def test_unusual_and_overlapping_tensors(ranks, hosts):

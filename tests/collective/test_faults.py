@@ -1,4 +1,4 @@
-"""Bad arguments, disagreement, and ranks that die, stop or are interrupted."""
+"""Bad arguments, disagreement, and ranks that die or stop."""
 
 import os
 import random
@@ -67,6 +67,8 @@ def pass_bad_arguments(rank, size):
         (lambda: dist.all_gather_into_tensor(ones, ones), "expected 2 ranks times 4"),
         (lambda: dist.all_gather_into_tensor(ones, ones[:2].int()), "float32 and of int32"),
         (lambda: dist.reduce_scatter(ones, [ones[:1], ones[:2]]), "the output has 4 elements"),
+        (lambda: dist.reduce_scatter(ones[:3], [ones, ones]), "the output has 3 elements"),
+        (lambda: dist.reduce_scatter(ones, [ones]), "one for each of 2 ranks"),
         (lambda: dist.all_to_all_single(ones, ones, [1, 1], [2, 2]), "Split sizes"),
         (lambda: dist.all_to_all_single(ones, ones, [5, -1], [2, 2]), "Split sizes"),
     ]
@@ -142,72 +144,6 @@ def test_a_stopped_rank_ends_in_the_timeout(ranks, hosts):
     assert 1 <= max(ranks.results(but=[1])) < 20
 
 
-def be_interrupted(rank, size, call):
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    ones = torch.ones(1)
-    calls = {
-        "sync": lambda: dist.all_reduce(ones),
-        "async": lambda: dist.all_reduce(ones, async_op=True).wait(),
-        "recv": lambda: dist.recv(ones, 1),
-    }
-    with (
-        pytest.raises(dist.DistBackendError, match="rank 0 was interrupted")
-        if rank
-        else pytest.raises(KeyboardInterrupt)
-    ):
-        Path(f"ready{rank}").touch()
-        dist.recv(ones, 0) if rank else calls[call]()
-
-
-@pytest.mark.parametrize(
-    ("hosts", "call"), [(2, "sync"), (2, "async"), (2, "recv"), ((0, 1), "sync"), ((0, 1), "recv")], ids=str
-)
-def test_ctrl_c_interrupts_a_wait(ranks, hosts, call):
-    ranks.start(be_interrupted, hosts, call)
-    ranks.await_files("ready0", "ready1")
-    time.sleep(0.5)
-    os.kill(ranks.processes[0].pid, signal.SIGINT)
-    ranks.results()
-
-
-def clean_up_on_signal(rank, size):
-    def handler(*_):
-        dist.destroy_process_group()
-        raise InterruptedError
-
-    signal.signal(signal.SIGALRM, handler)
-    signal.setitimer(signal.ITIMER_REAL, 0.3 if rank == 0 else 0)
-    with pytest.raises(dist.DistBackendError, match="rank 0") if rank else pytest.raises(InterruptedError):
-        dist.recv(torch.ones(1), 0) if rank else dist.barrier()
-
-
-def test_a_signal_handler_may_destroy_the_group_in_a_wait(ranks):
-    ranks(clean_up_on_signal, 2)
-
-
-def join_incomplete_group(rank, size, expected):
-    store = dist.FileStore("store", size + 1)
-    if rank == 1:
-        signal.setitimer(signal.ITIMER_REAL, 1.0)  # which kills
-    with pytest.raises(dist.DistBackendError, match=expected):
-        dist.init_process_group("hccl", store=store, rank=rank, world_size=size + 1)
-
-
-def test_a_rank_that_never_comes_is_named(ranks):
-    ranks(
-        join_incomplete_group,
-        1,
-        "after 0.2 s joining the group, waiting for rank 1",
-        join=False,
-        environment={"HCCL_CONNECT_TIMEOUT": "0.2"},
-    )
-
-
-def test_a_rank_that_dies_while_the_group_joins_is_named(ranks):
-    ranks.start(join_incomplete_group, 2, "rank 1 died", join=False)
-    ranks.results(but=[1])
-
-
 def group_memory():
     """The mapped and the resident KiB."""
     block = Path("/proc/self/smaps").read_text().partition("/memfd:lowland-group")[2].splitlines()
@@ -242,11 +178,34 @@ def test_timeouts_from_the_environment(monkeypatch):
         settings.call_timeout(chosen)
 
 
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"hccl_config": {"hccl_exec_timout": 5}}, "did you mean 'hccl_exec_timeout'"),
+        ({"hccl_config": {"HCCL_EXEC_TIMEOUT": 5}}, "did you mean 'hccl_exec_timeout'"),
+        ({"hccl_config": {"hccl_exec_timeout": -1, "hccl_buffer_size": 200}}, "hccl_exec_timeout is -1"),
+        ({"op_timeout": timedelta(seconds=-1)}, "op_timeout is -1"),
+    ],
+)
+def test_a_timeout_that_would_be_ignored_is_refused(options, message):
+    with pytest.raises(ArgumentError, match=message):
+        settings.call_timeout(settings.Options(**options))
+
+
+def ask_for_allowed_hosts(rank, size):
+    with pytest.raises(NotImplementedError, match="HCCL_WHITELIST_DISABLE=0 asks for"):
+        dist.init_process_group("hccl", store=dist.FileStore("store", size), rank=rank, world_size=size)
+
+
+def test_a_list_of_allowed_hosts_is_refused_where_it_would_matter(ranks):
+    ranks(ask_for_allowed_hosts, (0, 1), join=False, environment={"HCCL_WHITELIST_DISABLE": "0"})
+
+
 def test_interface_patterns():
     interfaces = ["lo", "docker0", "eth10", "eth1"]
     chosen = {
         pattern: settings.choose_interface(pattern, interfaces)
-        for pattern in ("ib,eth", "=eth1", "^docker", "^=docker0,eth10")
+        for pattern in ("ib, eth,", "=eth1", "^docker", "^=docker0,eth10")
     }
     assert list(chosen.values()) == ["eth10", "eth1", "eth10", "eth1"]
     with pytest.raises(ArgumentError, match="matches none"):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lowland.distributed.communicator import is_synchronized, synchronize
 from lowland.distributed.errors import CollectiveError
+from lowland.distributed.interruption import make_rendezvous_interruptible
 from lowland.distributed.process_group import ProcessGroupHCCL, create_process_group
 from lowland.errors import ArgumentError
 
@@ -26,6 +27,7 @@ __all__ = [
 
 def register() -> None:
     dist.Backend.register_backend("hccl", create_process_group, extended_api=True, devices=["npu", "cpu"])
+    make_rendezvous_interruptible()
 
 
 def is_hccl_available() -> bool:

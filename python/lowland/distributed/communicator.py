@@ -1,8 +1,10 @@
 """One rank's end of a group: orders its calls, stages their tensors and picks the engine that moves them."""
 
 import atexit
+import math
 import multiprocessing.util
 import os
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,10 +15,11 @@ from torch import Tensor
 
 from lowland.device.tensors import backing
 from lowland.distributed.errors import CollectiveError
+from lowland.distributed.interruption import CTRL_C_GRACE_SECONDS
 from lowland.distributed.lane import Lane
 from lowland.distributed.staging import Staging
 from lowland.distributed.transports.gpus import SeparateGpus
-from lowland.distributed.transports.joining import fresh_store, join
+from lowland.distributed.transports.joining import join
 from lowland.distributed.transports.one_host import OneHost
 from lowland.distributed.work import DONE, Work
 
@@ -30,8 +33,7 @@ _open: list["Communicator"] = []
 class Communicator:
     def __init__(self, store: dist.Store, rank: int, labels: list[int], join_timeout: float, timeout: float) -> None:
         self.rank, self.size, self.timeout, self._label = rank, len(labels), timeout, labels[rank]
-        self._store = fresh_store(store, rank)
-        self.transport = join(self._store, rank, labels, join_timeout, timeout)
+        self.transport, self._store = join(store, rank, labels, join_timeout, timeout)
         self.one_host = self.transport if isinstance(self.transport, OneHost) else None
         self.lane = Lane(self.one_host is not None, lambda: self.transport.abort(f"rank {self._label} was interrupted"))
         self._gpus: SeparateGpus | None = None
@@ -99,6 +101,8 @@ class Communicator:
         if self not in _open:
             return
         _open.remove(self)
+        if isinstance(sys.exception(), KeyboardInterrupt):
+            patience = min(patience, CTRL_C_GRACE_SECONDS)
         deadline = time.monotonic() + patience
         try:
             while self._is_busy() and time.monotonic() < deadline:
@@ -153,8 +157,10 @@ def is_synchronized() -> bool:
 
 @atexit.register
 def _close_all() -> None:
+    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    deadline = time.monotonic() + (CTRL_C_GRACE_SECONDS if interrupted else math.inf)
     for communicator in list(_open):
-        communicator.close(_EXIT_PATIENCE_SECONDS)
+        communicator.close(min(_EXIT_PATIENCE_SECONDS, max(deadline - time.monotonic(), 0.001)))
 
 
 os.register_at_fork(after_in_child=_open.clear)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from lowland.errors import ArgumentError
@@ -37,12 +36,6 @@ def split_rows(tensor: Tensor, rows: Sequence[int] | None, size: int) -> list[in
 def cut(flat: Tensor, rows: list[int]) -> Sequence[Tensor]:
     row_length = flat.numel() // (sum(rows) or 1)
     return flat.split_with_sizes([count * row_length for count in rows])
-
-
-def recut(inputs: Sequence[Tensor], length: int, size: int) -> Sequence[Tensor]:
-    """Ascend reads a reduce_scatter list of another shape as one vector, cut short or padded with zeros."""
-    joined = torch.cat(list(inputs))[: length * size]
-    return cut(torch.cat([joined, joined.new_zeros(length * size - joined.numel())]), [1] * size)
 
 
 def apart_from(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -94,7 +95,8 @@ class ProcessGroupHCCL(Backend):
         output, inputs = _single(outputs), _single_list(inputs)
         (result, *terms), reduction = _backings(output, *inputs), _reduction(op if opts is None else opts, output)
         fits = len(terms) == self._size and terms[self._rank].numel() == result.numel()
-        if not fits and len({term.numel() for term in terms}) != 1:
+        lengths = [term.numel() for term in terms]
+        if not fits and (len(set(lengths)) != 1 or sum(lengths) != self._size * result.numel()):
             parts.check_list(terms, self._size, "input")
             raise ArgumentError(
                 f"the output has {result.numel()} elements, and this rank's input {terms[self._rank].numel()}"
@@ -102,7 +104,7 @@ class ProcessGroupHCCL(Backend):
 
         def move(engine: Collectives, staging: Staging) -> None:
             target, sources = staging.target(result), staging.sources(terms)
-            cut = sources if fits else parts.recut(sources, target.numel(), self._size)
+            cut = sources if fits else parts.cut(torch.cat(sources), [1] * self._size)
             engine.reduce_scatter(*parts.to_scatter(target, cut, self._rank), reduction)
 
         return self._call(move, result, [output], opts, nccl_can_reduce(result.dtype, reduction))

@@ -1,5 +1,6 @@
 """A group's options, and the HCCL_* variables that matter."""
 
+import difflib
 import os
 import socket
 from dataclasses import dataclass, field
@@ -26,7 +27,7 @@ class Options:
 
 
 def _seconds(name: str, value: object) -> float | None:
-    if value in (None, ""):
+    if value is None or not str(value).strip():
         return None
     try:
         seconds = float(str(value))
@@ -49,9 +50,12 @@ def join_timeout(options: Options) -> float:
 
 
 def call_timeout(options: Options) -> float:
+    for key in options.hccl_config.keys() - {"hccl_exec_timeout"}:  # the others tune a card, and differ by release
+        if difflib.get_close_matches(str(key).lower(), ["hccl_exec_timeout"], cutoff=0.8):
+            raise ArgumentError(f"hccl_config has the key {key!r}; did you mean 'hccl_exec_timeout'?")
     limit = (
         _seconds("hccl_exec_timeout", options.hccl_config.get("hccl_exec_timeout"))
-        or (options.op_timeout.total_seconds() if options.op_timeout else None)
+        or _seconds("op_timeout", options.op_timeout.total_seconds() if options.op_timeout else None)
         or _seconds("HCCL_EXEC_TIMEOUT", os.environ.get("HCCL_EXEC_TIMEOUT"))
     )
     return _with_limit(options._timeout, limit)
@@ -60,20 +64,32 @@ def call_timeout(options: Options) -> float:
 def choose_interface(pattern: str, interfaces: list[str]) -> str:
     """`pattern` lists prefixes; a leading ^ excludes them, and a leading = asks for whole names."""
     excludes, exact = pattern.startswith("^"), pattern.lstrip("^").startswith("=")
-    names = pattern.lstrip("^=").split(",")
+    names = pattern.lstrip("^=").replace(",", " ").split()
     chosen = [each for each in interfaces if (each in names if exact else each.startswith(tuple(names))) != excludes]
     if not chosen:
         raise ArgumentError(f"HCCL_SOCKET_IFNAME={pattern} matches none of {', '.join(interfaces)}")
     return min(chosen, key=lambda name: name == "lo")
 
 
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def check_network_settings() -> None:
+    if _variable("HCCL_WHITELIST_DISABLE") not in ("", "1"):
+        raise NotImplementedError(
+            f"HCCL_WHITELIST_DISABLE={_variable('HCCL_WHITELIST_DISABLE')} asks for a list of allowed hosts, "
+            "which is not supported: unset it, and keep other hosts out with a firewall"
+        )
+
+
 def network_address() -> dict[str, str]:
     """Where other hosts reach this one, as Gloo's create_device takes it. Empty to let Gloo choose."""
-    if address := os.environ.get("HCCL_IF_IP"):
+    if address := _variable("HCCL_IF_IP"):
         return {"hostname": address}
-    if pattern := os.environ.get("HCCL_SOCKET_IFNAME"):
+    if pattern := _variable("HCCL_SOCKET_IFNAME"):
         return {"interface": choose_interface(pattern, [name for _, name in socket.if_nameindex()])}
-    if interfaces := os.environ.get("GLOO_SOCKET_IFNAME"):
+    if interfaces := _variable("GLOO_SOCKET_IFNAME"):
         return {"interface": interfaces.split(",")[0]}
     try:
         family, kind, _, _, master = socket.getaddrinfo(os.environ["MASTER_ADDR"], 1, type=socket.SOCK_DGRAM)[0]

@@ -84,10 +84,20 @@ static PyObject *advise_huge_pages(PyObject *Py_UNUSED(module), PyObject *bytes)
     Py_RETURN_NONE;
 }
 
-static PyMethodDef functions[] = {{"reduce_buffers", reduce_buffers, METH_VARARGS},
-                                  {"quant_sum_buffers", quant_sum_buffers, METH_VARARGS},
-                                  {"advise_huge_pages", advise_huge_pages, METH_O},
-                                  {0}};
+static PyObject *presses(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)) {
+    return PyLong_FromUnsignedLongLong(ctrl_c_presses());
+}
+
+static PyObject *ends_call(PyObject *Py_UNUSED(module), PyObject *count) {
+    unsigned long long presses_at_start = PyLong_AsUnsignedLongLong(count);
+    bool ends = !PyErr_Occurred() && ctrl_c_ends_call(presses_at_start);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(ends);
+}
+
+static PyMethodDef functions[] = {
+    {"reduce_buffers", reduce_buffers, METH_VARARGS}, {"quant_sum_buffers", quant_sum_buffers, METH_VARARGS},
+    {"advise_huge_pages", advise_huge_pages, METH_O}, {"ctrl_c_presses", presses, METH_NOARGS},
+    {"ctrl_c_ends_call", ends_call, METH_O},          {0}};
 
 #define DTYPE_CONSTANT(id, name, bytes, is_float, is_signed) {#id, LL_##id},
 #define CONSTANT(id)                                                                                                   \

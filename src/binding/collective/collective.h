@@ -22,6 +22,15 @@ PyObject *group_outcome(const GroupObject *self, ll_status status, const ll_erro
 
 PyObject *group_start_message(GroupObject *self, PyObject *arguments);
 
+/* Releases the interpreter's lock for a call that Ctrl-C may end. */
+PyThreadState *group_begin_call(void);
+
+/* Starts to count presses of Ctrl-C. Needs the interpreter's lock; -1 comes with an exception. */
+int ctrl_c_watch(void);
+uint64_t ctrl_c_presses(void);
+/* Whether a call that is not on the main thread should give up. True may come with an exception. */
+bool ctrl_c_ends_call(uint64_t presses_at_start);
+
 /* Converters for PyArg_ParseTuple's "O&". */
 int to_address(PyObject *object, void *address);
 int to_span(PyObject *object, void *span);

@@ -28,10 +28,19 @@ PyObject *group_outcome(const GroupObject *self, ll_status status, const ll_erro
     return PyErr_Occurred() ? NULL : PyErr_Format(self->error_type, "%s", error->message);
 }
 
+static _Thread_local uint64_t presses_at_start;
+
+PyThreadState *group_begin_call(void) {
+    presses_at_start = ctrl_c_presses();
+    return PyEval_SaveThread();
+}
+
 /* Leaves the exception of a signal handler, or of `watch`, for the interrupted call to raise. */
 static bool interrupted(void *context) {
     GroupObject *self = context;
-    if (!self->watch && syscall(SYS_gettid) != getpid()) return false; /* handlers run on the main thread alone */
+    bool runs_handlers = syscall(SYS_gettid) == getpid();
+    if (!runs_handlers && ctrl_c_ends_call(presses_at_start)) return true;
+    if (!runs_handlers && !self->watch) return false;
     PyGILState_STATE lock = PyGILState_Ensure();
     if (PyErr_CheckSignals() == 0 && self->watch) Py_XDECREF(PyObject_CallNoArgs(self->watch));
     bool raised = PyErr_Occurred();
@@ -50,12 +59,13 @@ static PyObject *group_new(PyTypeObject *type, PyObject *arguments, PyObject *ke
     options.size = (int)PyList_GET_SIZE(label_list);
     for (int rank = 0; rank < options.size && rank < LL_MAX_RANKS; rank++)
         if (!PyArg_Parse(PyList_GET_ITEM(label_list, rank), "i", &labels[rank])) return NULL;
+    if (ctrl_c_watch()) return NULL;
     GroupObject *self = options.context = type->tp_alloc(type, 0);
     if (!self) return NULL;
     self->error_type = Py_NewRef(error_type);
     self->watch = watch;
     ll_error error;
-    PyThreadState *thread = PyEval_SaveThread();
+    PyThreadState *thread = group_begin_call();
     ll_status status = ll_group_join(&options, &self->group, &error);
     PyEval_RestoreThread(thread);
     self->watch = NULL;
@@ -100,7 +110,7 @@ static PyObject *group_set_timeout(GroupObject *self, PyObject *milliseconds) {
         if (!group_acquire(self)) return NULL;                                                                         \
         ll_group *group = self->group;                                                                                 \
         ll_error error;                                                                                                \
-        PyThreadState *thread = PyEval_SaveThread();                                                                   \
+        PyThreadState *thread = group_begin_call();                                                                    \
         ll_status status = (call);                                                                                     \
         PyEval_RestoreThread(thread);                                                                                  \
         group_release(self);                                                                                           \

@@ -20,7 +20,7 @@ static PyObject *advance(RequestObject *self, bool wait) {
     if (self->request) {
         ll_error error;
         self->callers++;
-        PyThreadState *thread = PyEval_SaveThread();
+        PyThreadState *thread = group_begin_call();
         ll_status status =
             wait ? ll_request_wait(self->request, &error) : ll_request_test(self->request, &complete, &error);
         PyEval_RestoreThread(thread);

@@ -161,6 +161,23 @@ static void interrupt_a_wait(void) {
     CHECK(wait_status(peer) == 0);
 }
 
+static bool always(void *context) { return (void)context, true; }
+
+/* A lone rank never waits, and has nothing to copy: only the steps take time. */
+static void send_endlessly(ll_group *group, int rank, int size) {
+    size_t bytes = (size_t)size << 42;
+    void *zeros = mmap(NULL, bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    CHECK(zeros != MAP_FAILED);
+    CHECK_FAILS(ll_broadcast(group, (ll_span){zeros, bytes}, LL_U8, rank, &error), LL_INTERRUPTED, &error, "broadcast");
+    munmap(zeros, bytes);
+}
+
+static void interrupt_a_long_call(void) {
+    ll_group_options options = new_group_options(1);
+    options.interrupted = always;
+    be_rank(options, 0, send_endlessly);
+}
+
 static void send_and_leave(ll_group *group, int rank, int size) {
     float message = (float)rank;
     if (rank == size - 1) {
@@ -218,6 +235,7 @@ int main(void) {
     kill_at_random_points();
     outwait_a_stopped_rank();
     interrupt_a_wait();
+    interrupt_a_long_call();
     join_badly();
     refuse_another_user();
     return 0;

@@ -1,5 +1,6 @@
 """Ranks learn through PyTorch's store who shares a host, and set up the transport that fits."""
 
+import contextlib
 import json
 import os
 import socket
@@ -10,8 +11,11 @@ from typing import NamedTuple
 import torch.distributed as dist
 
 from lowland.distributed.errors import CollectiveError, name_ranks
+from lowland.distributed.interruption import interruptibly
 from lowland.distributed.transports.interface import Transport
 from lowland.distributed.transports.one_host import OneHost
+
+_ROLL_KEY = "lowland/roll"
 
 
 class _Card(NamedTuple):
@@ -19,6 +23,7 @@ class _Card(NamedTuple):
     token: str  # a host's first rank names the memory with it
     pid_space: str
     pid: int
+    size: int  # of the group
 
 
 def _namespace(kind: str) -> str:
@@ -28,11 +33,11 @@ def _namespace(kind: str) -> str:
         return ""
 
 
-def _own_card() -> _Card:
+def _own_card(size: int) -> _Card:
     boot = Path("/proc/sys/kernel/random/boot_id")
     machine = f"{socket.gethostname()} {boot.read_text().strip() if boot.exists() else ''}"
     host = f"{machine} {_namespace('net')} {_namespace('user')} {os.geteuid()}"
-    return _Card(host, os.urandom(16).hex(), f"{machine} {_namespace('pid')} {os.geteuid()}", os.getpid())
+    return _Card(host, os.urandom(16).hex(), f"{machine} {_namespace('pid')} {os.geteuid()}", os.getpid(), size)
 
 
 def _has_ended(pid: int) -> bool:
@@ -44,21 +49,31 @@ def _has_ended(pid: int) -> bool:
 
 
 class _Roll:
-    """The ranks that have announced themselves."""
+    """The ranks that have announced themselves.
+
+    A store can outlive a group, as torchrun's does, and then holds whatever earlier attempts left in it. So rank 0
+    publishes the roll, and the others put their cards under the token of the card at its head. A rank believes a roll
+    only once its own card is on it.
+    """
 
     def __init__(self, store: dist.Store, rank: int, labels: list[int]) -> None:
         self._store, self._rank, self._labels = store, rank, labels
-        self.cards = {rank: _own_card()}
+        self.cards = {rank: _own_card(len(labels))}
+        self._published = b""  # the roll as it last stood in the store
+        self._answered = ""  # the token under which this rank has put its card
         self._suspects: set[int] = set()
         self._next_look = 0.0
-        store.set(f"card/{rank}", json.dumps(self.cards[rank]))
 
     def complete(self, timeout: float) -> None:
         deadline, pause = time.monotonic() + timeout, 0.001
         while True:
-            for rank in range(len(self._labels)):
-                if rank not in self.cards and self._store.check([f"card/{rank}"]):
-                    self.cards[rank] = _Card(*json.loads(self._store.get(f"card/{rank}")))
+            interruptibly(self._answer if self._rank else self._call)
+            for rank, card in self.cards.items():
+                if card.size != len(self._labels):
+                    raise CollectiveError(
+                        f"ranks disagree: rank {self._rank} expects {len(self._labels)} ranks "
+                        f"and rank {rank} expects {card.size}"
+                    )
             missing = [label for rank, label in enumerate(self._labels) if rank not in self.cards]
             if not missing:
                 return
@@ -66,10 +81,30 @@ class _Roll:
             if time.monotonic() >= deadline:
                 raise CollectiveError(
                     f"rank {self._labels[self._rank]} timed out after {timeout:g} s joining the group, "
-                    f"waiting for {name_ranks(missing)}"
+                    f"waiting for {name_ranks(missing if 0 in self.cards else missing[:1])}"
                 )
             time.sleep(pause)
             pause = min(2 * pause, 0.002 * len(missing) + 0.01)
+
+    def _call(self) -> None:
+        for rank in range(len(self._labels)):
+            key = f"lowland/{self.cards[0].token}/card/{rank}"
+            if rank not in self.cards and self._store.check([key]):
+                self.cards[rank] = _Card(*json.loads(self._store.get(key)))
+        roll = json.dumps(self.cards)
+        if roll.encode() != self._published:
+            self._store.set(_ROLL_KEY, roll)
+            self._published = roll.encode()
+
+    def _answer(self) -> None:
+        if not self._store.check([_ROLL_KEY]) or (roll := self._store.get(_ROLL_KEY)) == self._published:
+            return
+        self._published, own = roll, self.cards[self._rank]
+        cards = {int(rank): _Card(*card) for rank, card in json.loads(roll).items()}
+        self.cards = cards if cards.get(self._rank) == own else {self._rank: own}
+        if cards[0].token != self._answered:
+            self._answered = cards[0].token
+            self._store.set(f"lowland/{self._answered}/card/{self._rank}", json.dumps(own))
 
     def watch(self) -> None:
         """Raise if a rank has died. It takes two sightings, since a rank that has joined may end at once."""
@@ -90,15 +125,13 @@ class _Roll:
         return list(hosts.values())
 
 
-def fresh_store(store: dist.Store, rank: int) -> dist.Store:
-    """A store can outlive a group, as torchrun's does, and then sees the same keys again."""
-    return dist.PrefixStore(f"lowland/{store.add(f'lowland/joins/{rank}', 1)}", store)
-
-
-def join(store: dist.Store, rank: int, labels: list[int], join_timeout: float, timeout: float) -> Transport:
+def join(
+    store: dist.Store, rank: int, labels: list[int], join_timeout: float, timeout: float
+) -> tuple[Transport, dist.Store]:
+    """Also returns a part of the store that no other attempt to form the group has used."""
     roll = _Roll(store, rank, labels)
     roll.complete(join_timeout)
-    hosts = roll.hosts()
+    hosts, store = roll.hosts(), dist.PrefixStore(f"lowland/{roll.cards[0].token}", store)
     neighbours = next(host for host in hosts if rank in host)
     local = OneHost(
         roll.cards[neighbours[0]].token,
@@ -109,10 +142,16 @@ def join(store: dist.Store, rank: int, labels: list[int], join_timeout: float, t
         roll.watch,
     )
     if len(hosts) == 1:
-        return local
+        return local, store
     from lowland.distributed.transports.many_hosts import ManyHosts
     from lowland.distributed.transports.network import Network
 
-    transport = ManyHosts(local, Network(store, rank, labels, hosts, local, join_timeout, timeout), hosts)
-    transport.barrier()  # after which nobody needs the store, or the rank that serves it
-    return transport
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(local.close)
+        network = Network(store, rank, labels, hosts, local, join_timeout, timeout)
+        on_failure.callback(network.close)
+        on_failure.callback(local.abort, f"rank {labels[rank]} gave up while the group was joining")
+        transport = ManyHosts(local, network, hosts)
+        interruptibly(transport.barrier)  # after which nobody needs the store, or the rank that serves it
+        on_failure.pop_all()
+    return transport, store

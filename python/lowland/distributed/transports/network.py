@@ -15,8 +15,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from lowland._core.collective import ctrl_c_ends_call, ctrl_c_presses
 from lowland.distributed.errors import CollectiveError, name_ranks
-from lowland.distributed.settings import FOREVER, network_address
+from lowland.distributed.interruption import interruptibly
+from lowland.distributed.settings import FOREVER, check_network_settings, network_address
 from lowland.distributed.transports.one_host import OneHost
 
 COLLECTIVE_TAG, _NEWS_TAG, _SILENT_TAG, FIRST_MESSAGE_TAG = range(4)
@@ -25,6 +27,7 @@ _FAREWELL = "farewell"
 _TICK_SECONDS = 0.05
 # How long a vaguer explanation waits for a better one, and a finishing call for its last bytes.
 GRACE_SECONDS = 0.6
+_NEWS_SECONDS = 0.3  # to get news out, to all hosts together
 
 
 class Transfer(NamedTuple):
@@ -32,7 +35,15 @@ class Transfer(NamedTuple):
     work: Any
 
 
+class _Wait(NamedTuple):
+    since: float
+    peer: int
+    activity: str
+    presses: int  # of Ctrl-C, before it began
+
+
 def _connect(store: dist.Store, rank: int, size: int, timeout: float) -> Any:
+    check_network_settings()
     gloo: Any = dist.ProcessGroupGloo
     options = gloo._Options()
     address = network_address()
@@ -54,10 +65,10 @@ class Network:
         timeout: float,
     ) -> None:
         self.rank, self.labels, self.timeout, self._local = rank, labels, timeout, local
-        self._gloo = _connect(store, rank, len(labels), join_timeout)
+        self._gloo = interruptibly(lambda: _connect(store, rank, len(labels), join_timeout))
         self._strangers = [each for host in hosts if rank not in host for each in host]
         self._leaders = [host[0] for host in hosts if rank not in host] if local.rank == 0 else []
-        self._waits: dict[int, tuple[float, int, str]] = {}  # by thread: since when, for whom, in what
+        self._waits: dict[int, _Wait] = {}  # by thread
         self._departed: set[int] = set()
         self._loss: tuple[float, str] | None = None  # when to report it, and how
         self._closing = threading.Event()
@@ -75,7 +86,7 @@ class Network:
 
     def finish(self, transfers: Iterable[Transfer], activity: str) -> None:
         for peer, work in transfers:
-            self._waits[threading.get_ident()] = (time.monotonic(), peer, activity)
+            self._waits[threading.get_ident()] = _Wait(time.monotonic(), peer, activity, ctrl_c_presses())
             try:
                 work.wait(timedelta(seconds=FOREVER))
             except RuntimeError as error:
@@ -137,7 +148,9 @@ class Network:
             now = time.monotonic()
             if self._loss and now >= self._loss[0]:
                 self.fail(self._loss[1])
-            for since, peer, activity in list(self._waits.values()):
+            for since, peer, activity, presses in list(self._waits.values()):
+                if ctrl_c_ends_call(presses):
+                    self.fail(f"rank {self.labels[self.rank]} was interrupted in {activity}")
                 if now - since >= self.timeout + GRACE_SECONDS:
                     self.fail(
                         f"rank {self.labels[self.rank]} timed out after {self.timeout:g} s in {activity}, "
@@ -152,9 +165,10 @@ class Network:
         for leader in self._leaders:
             with contextlib.suppress(RuntimeError):
                 sends.append(self._gloo.send([news], leader, _NEWS_TAG))
+        deadline = time.monotonic() + _NEWS_SECONDS
         for send in sends:
             with contextlib.suppress(RuntimeError):
-                send.wait(timedelta(seconds=GRACE_SECONDS))
+                send.wait(timedelta(seconds=max(deadline - time.monotonic(), 0.001)))
 
     def _cut_connections(self) -> None:
         # A receive that times out makes Gloo close every connection. One from a rank that has gone fails sooner.

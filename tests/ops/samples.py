@@ -1,7 +1,11 @@
-"""A small valid call of every operator that needs no group, with most of its tensors."""
+"""A small valid call of every operator, with most of its tensors."""
 
 import torch
+import torch.distributed as dist
 import torch_npu
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+from lowland.ops.declaration import DECLARED
 
 
 def floats(*shape):
@@ -152,3 +156,70 @@ SAMPLES = {
         | same("quant_scale quant_offset bias", 4)
     ),
 }
+
+# Calls that take another way through an operator.
+VARIANTS = {
+    "npu_add_rms_norm_quant:fp8": lambda: added(scales1=floats(8), zero_points1=None, dst_type=torch.float8_e4m3fn),
+    "npu_dynamic_mx_quant:fp8": lambda: {"input": floats(3, 70), "dst_type": torch.float8_e4m3fn},
+    "npu_fusion_attention:packed": lambda: (
+        same("query key value", 5, 2, 4)
+        | {"head_num": 2, "input_layout": "TND", "actual_seq_qlen": [2, 5], "actual_seq_kvlen": [2, 5]}
+    ),
+    "npu_grouped_matmul:floats": lambda: (
+        {"x": [floats(3, 8)], "weight": [floats(2, 8, 4)], "bias": [floats(2, 4)]}
+        | {"group_list": indices(1, 3), "group_type": 0, "split_item": 2}
+    ),
+    "npu_moe_init_routing_v2:floats": lambda: routed(expert_num=3, scale=floats(3)),
+    "npu_rotary_mul:matrix": lambda: same("self r1 r2", 3, 2, 8) | {"rotate": floats(8, 8)},
+    "npu_weight_quant_batchmatmul:floats": lambda: (
+        {"x": floats(3, 8), "weight": codes(8, 4)} | same("antiquant_scale antiquant_offset bias", 4)
+    ),
+}
+
+
+def spanning(**more):
+    return {"hcom": dist.group.WORLD.get_hccl_comm_name(0)} | more
+
+
+def product(**more):
+    return spanning(x1=floats(4, 8), x2=floats(8, 4), bias=floats(4), **more)
+
+
+def quantised_sum():
+    return spanning(x=codes(2, 128), scales=floats(2, 1), world_size=1, output_dtype=torch.float32)
+
+
+# These need the fixture `lone_rank`.
+SPANNING = {
+    "npu_all_gather_base_mm": lambda: product(world_size=1),
+    "npu_mm_all_reduce_base": lambda: product(x3=floats(4, 4)),
+    "npu_mm_reduce_scatter_base": lambda: product(world_size=1),
+    "npu_quant_all_reduce": quantised_sum,
+    "npu_quant_reduce_scatter": quantised_sum,
+}
+CALLS = SAMPLES | VARIANTS | SPANNING
+
+
+def sample(call):
+    torch.manual_seed(0)
+    return CALLS[call]()
+
+
+class Flat:
+    """A call as a function of its tensors alone. That gives the tensors among its results, then those it writes."""
+
+    def __init__(self, call, spelling=torch_npu):
+        self.name = call.partition(":")[0]
+        self._operator = getattr(spelling, self.name)
+        arguments = sample(call)
+        self._leaves, self._structure = tree_flatten(arguments)
+        self.tensors = [each.clone() for each in self._leaves if torch.is_tensor(each)]
+        self.names = [name for name, value in arguments.items() for each in tree_leaves(value) if torch.is_tensor(each)]
+
+    def __call__(self, *tensors):
+        given = iter(tensors)
+        leaves = [next(given) if torch.is_tensor(each) else each for each in self._leaves]
+        arguments = tree_unflatten(leaves, self._structure)
+        first = [arguments.pop("x1")] if self.name in SPANNING and "x1" in arguments else []  # two schemas say `self`
+        results = tree_leaves(self._operator(*first, **arguments))
+        return [*filter(torch.is_tensor, results), *(arguments[each] for each in DECLARED[self.name].written)]

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from lowland.ops.declaration import DECLARED
 
-from .samples import SAMPLES
+from .samples import CALLS, SAMPLES, sample
 
 MANUAL = "".join(
     (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text()
@@ -22,15 +22,9 @@ MANUAL = "".join(
 )
 
 
-def sample(name):
-    torch.manual_seed(0)
-    return SAMPLES[name]()
-
-
 def test_each_has_a_sample_and_is_in_the_manual():
     for name, declaration in DECLARED.items():
-        spans_ranks = "hcom" in inspect.signature(declaration.function).parameters
-        assert name in SAMPLES or spans_ranks or declaration.schema is None or name == "get_npu_format"
+        assert name in CALLS or declaration.schema is None or name == "get_npu_format"
         assert f"`{name}`" in MANUAL or f"`{name}(" in MANUAL or name.endswith("_workspace")
 
 
@@ -88,7 +82,7 @@ def test_a_negated_view_that_is_changed_in_place_is_the_result():
 WRITTEN = [(name, each) for name in SAMPLES for each in DECLARED[name].written]
 
 
-@pytest.mark.parametrize("name, argument", [each for each in WRITTEN if each[0] != "npu_scatter_nd_update_"])
+@pytest.mark.parametrize("name, argument", WRITTEN)
 def test_writing_to_a_broadcast_tensor_is_refused(name, argument):
     arguments = sample(name)
     arguments[argument] = arguments[argument][:1].expand_as(arguments[argument])
@@ -103,41 +97,3 @@ def test_a_backward_pass_refuses_what_was_overwritten(name, argument):
     getattr(torch_npu, name)(**arguments)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         product.sum().backward()
-
-
-@pytest.mark.parametrize(
-    "name, argument",
-    [
-        ("npu_fused_infer_attention_score", "pse_shift"),
-        ("npu_grouped_matmul", "bias"),
-        ("npu_weight_quant_batchmatmul", "x"),
-    ],
-)
-def test_a_missing_gradient_is_an_error(name, argument):
-    arguments = {key: value for key, value in sample(name).items() if not key.startswith("quant_")}
-    arguments |= {"output_dtype": torch.float32} if name == "npu_grouped_matmul" else {}
-    tree_leaves(arguments[argument])[0].requires_grad_()
-    result = tree_leaves(getattr(torch_npu, name)(**arguments))[0]
-    with pytest.raises(NotImplementedError, match=f"{name}: a gradient"):
-        result.mul_(2).sum().backward()
-
-
-@pytest.mark.parametrize(
-    "name, argument",
-    [
-        ("_npu_rotary_embedding", "positions"),
-        ("npu_moe_finalize_routing", "expanded_src_to_dst_row"),
-        ("npu_moe_finalize_routing", "export_for_source_row"),
-        ("npu_moe_init_routing", "row_idx"),
-        ("npu_kv_rmsnorm_rope_cache", "index"),
-        ("npu_recurrent_gated_delta_rule", "ssm_state_indices"),
-        ("npu_scatter_nd_update_", "indices"),
-        ("npu_top_k_top_p", "k"),
-    ],
-)
-@pytest.mark.parametrize("shift", [-3, 1000])
-def test_a_wild_index_is_named_and_changes_nothing(name, argument, shift):
-    arguments = sample(name)
-    with pytest.raises(ValueError, match=f"{name}: {argument}"):
-        getattr(torch_npu, name)(**arguments | {argument: arguments[argument] + shift})
-    assert_close(*([each for each in both.values() if torch.is_tensor(each)] for both in (arguments, sample(name))))

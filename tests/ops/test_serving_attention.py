@@ -180,14 +180,13 @@ def test_gather_undoes_scatter(nz):
     assert torch.equal(key.cpu(), torch.cat(keys)[PAGE:]) and torch.equal(value.cpu(), torch.cat(values)[PAGE:])
 
 
-@on_cpu
 def test_wild_indices_raise():
     keys, values = sequences([5], KV_HEADS), sequences([5], KV_HEADS, 16)
     key, value, table = paged(keys, values, random.Random(0))
-    with pytest.raises(RuntimeError, match="beyond the cache"):
+    with pytest.raises(RuntimeError, match="the cache has 32 slots"):
         torch_npu.npu_scatter_pa_kv_cache(keys[0].npu(), values[0].npu(), key, value, torch.arange(5).npu() << 40)
     query, out = torch.ones(1, HEADS, DEPTH, device="npu"), torch.empty(1, HEADS, 16, device="npu")
-    with pytest.raises(RuntimeError, match="block table names"):
+    with pytest.raises(RuntimeError, match="block_table holds"):
         torch_npu._npu_paged_attention(query, key, value, KV_HEADS, HEADS, 1.0, table + 10**9, torch.tensor([5]), out)
     with pytest.raises(RuntimeError, match="context_lens are"):
         torch_npu._npu_paged_attention(query, key, value, KV_HEADS, HEADS, 1.0, table, torch.tensor([33]), out)

@@ -16,6 +16,8 @@ from lowland.device.formats import is_offset_internal
 from lowland.distributed.arithmetic import DTYPES, SUM, reduction_of
 from lowland.distributed.lane import Lane
 from lowland.distributed.transports.one_host import OneHost
+from lowland.memory import is_freed
+from lowland.tracers import is_recording
 
 
 class _HostMemory(dict[torch.device, bool]):
@@ -33,7 +35,7 @@ def _dtype_code(tensor: Tensor) -> int | None:
         return None
     if not tensor.is_contiguous() or tensor.is_neg() or tensor.is_nested or is_offset_internal(tensor):
         return None
-    return DTYPES.get(tensor.dtype)
+    return None if is_freed(tensor) or is_recording() else DTYPES.get(tensor.dtype)
 
 
 def _shared_dtype_code(first: Tensor, second: Tensor) -> int | None:

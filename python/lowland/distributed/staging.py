@@ -9,22 +9,30 @@ from lowland.device import formats
 from lowland.device.tensors import dtype_name
 from lowland.distributed.arithmetic import DTYPES, Quantised
 from lowland.errors import ArgumentError
+from lowland.memory import check_memory, is_stand_in
+from lowland.tracers import refuse_tracing
 
 
 def check_tensors(tensors: Sequence[Tensor], one_dtype: bool = True) -> None:
+    refuse_tracing()
     first = tensors[0]
     place = first.device.type
     if place not in ("npu", "cpu", "cuda"):
         raise ArgumentError(f"hccl takes npu, CPU and CUDA tensors, not one on {first.device}")
     for tensor in tensors:
-        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
-            raise ArgumentError("hccl takes dense tensors, not sparse, nested or quantized ones")
+        if is_stand_in(tensor):
+            raise ArgumentError(f"hccl takes tensors with memory of their own, not a {_kind_of_stand_in(tensor)}")
+        check_memory("a tensor", tensor)
         if tensor is not first and tensor.device.type != place:
             raise ArgumentError(f"one call has tensors on {first.device} and on {tensor.device}")
         if one_dtype and tensor.dtype != first.dtype:
             raise ArgumentError(f"one call has tensors of {dtype_name(first.dtype)} and of {dtype_name(tensor.dtype)}")
         if formats.is_offset_internal(tensor):
             raise ArgumentError("For a tensor of internal format, it's storage_offset must be 0")
+
+
+def _kind_of_stand_in(tensor: Tensor) -> str:
+    return "transformed or meta tensor" if type(tensor) is Tensor else type(tensor).__name__
 
 
 def _flat(dense: Tensor) -> Tensor:

@@ -6,12 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lowland.device.tensors import backing
 from lowland.errors import ArgumentError
-from lowland.ops.tracers import is_traced
+from lowland.tracers import is_traced
 
 Lengths = Sequence[int] | Tensor | None
 
 FLOATS = frozenset((torch.float16, torch.bfloat16, torch.float32))
+_FEW = 64  # indices, which Python searches sooner than PyTorch starts to
 
 
 def not_built(what: str) -> NotImplementedError:
@@ -44,10 +46,37 @@ def check_indices(name: str, tensor: Tensor, *counts: int) -> None:
 
 def check_range(name: str, indices: Tensor, first: int, stop: int) -> None:
     """PyTorch would count a negative index from the end, and on a GPU lose its context over a large one."""
-    if indices.numel() and not is_traced(indices):
-        least, most = map(int, indices.aminmax())
-        if least < first or most >= stop:
-            raise ArgumentError(f"{name} holds {least if least < first else most}; expected {first} to {stop - 1}")
+    if is_traced(indices):
+        return _check_traced_range(name, indices, first, stop)
+    if (stray := outside(indices, first, stop)) is not None:
+        raise ArgumentError(f"{name} holds {stray}; expected {first} to {stop - 1}")
+
+
+def outside(indices: Tensor, first: int, stop: int) -> int | None:
+    """A value that is not in the range, if there is one. On a GPU this waits for the tensor."""
+    if not indices.numel():
+        return None
+    indices = backing(indices)
+    if indices.is_cuda and torch.cuda.is_current_stream_capturing():
+        torch._assert_async(_is_within(indices, first, stop))
+        return None
+    if indices.dim() == 1 and len(indices) <= _FEW:
+        least, most = min(values := indices.tolist()), max(values)
+    else:
+        least, most = torch.stack(indices.aminmax()).tolist()
+    return least if least < first else most if most >= stop else None
+
+
+def _is_within(indices: Tensor, first: int, stop: int) -> Tensor:
+    wide = indices.long()
+    return ((wide >= first) & (wide <= stop - 1)).all()
+
+
+def _check_traced_range(name: str, indices: Tensor, first: int, stop: int) -> None:
+    """The check becomes part of the graph."""
+    while not torch.compiler.is_dynamo_compiling() and torch._C._functorch.is_batchedtensor(indices):
+        indices = torch._C._functorch.get_unwrapped(indices)
+    torch._assert_async(_is_within(indices, first, stop), f"{name} holds a value that is out of range")
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
@@ -55,11 +84,15 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
         raise ArgumentError(f"{name} is {value!r}; expected one of {', '.join(map(str, choices))}")
 
 
-def prepare_to_write(name: str, tensor: Tensor) -> None:
-    """What PyTorch does for its own operators in place, and cannot for a kernel."""
+def check_is_writable(name: str, tensor: Tensor) -> None:
     if 0 in (strides := tensor.stride()) and tensor.numel():
         if any(length > 1 and not stride for length, stride in zip(tensor.shape, strides, strict=True)):
             raise ArgumentError(f"{name} is written to, but several of its elements share a single memory location")
+
+
+def prepare_to_write(name: str, tensor: Tensor) -> None:
+    """What PyTorch does for its own operators in place, and cannot for a kernel."""
+    check_is_writable(name, tensor)
     torch.autograd.graph.increment_version(tensor)  # another operator may have saved it for a backward pass
 
 

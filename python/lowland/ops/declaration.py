@@ -1,17 +1,26 @@
 """The decorator that makes a function one of torch_npu's operators."""
 
 import functools
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
 
 from lowland.errors import ArgumentError
+from lowland.memory import check_memory, is_freed, is_stand_in
 from lowland.ops.arguments import not_built
-from lowland.ops.negation import call_resolved, has_negated
+from lowland.ops.autocast import without_autocast
+from lowland.ops.gradients import check_is_no_leaf, refusing_gradient, tracked_among
+from lowland.ops.negation import call_resolved, is_negated
+from lowland.tracers import PLAIN_TYPES
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SCALARS = frozenset((int, float, bool, str, type(None)))
 
 
 class Declaration(NamedTuple):
@@ -33,25 +42,49 @@ def operator(
 ) -> Callable[[Function], Function]:
     """Publishes a function, and puts its name before the errors that it raises about its arguments.
 
+    It runs outside autocast, and never meets a tensor that is freed or lazily negated.
+
     `unbuilt` lists, by their type in a schema, Ascend's keywords that the function lacks. Each is an error unless it is
     None, 0 or empty. `writes` names the tensors that it changes. `schema` declares the parameters that its annotations
     do not describe; with None it is not under torch.ops.npu. With `refuses_gradient`, a backward pass through its
-    results is an error, where it would otherwise pass the inputs by.
+    results or what it writes is an error, where it would otherwise pass the inputs by.
     """
     kinds = {keyword: kind for kind, keywords in unbuilt.items() for keyword in keywords.split()}
 
     def declare(function: Function) -> Function:
-        name, written = function.__name__, writes.split()
-        run = _without_gradient(function) if refuses_gradient else function
+        name, written, signature = function.__name__, writes.split(), inspect.signature(function)
+
+        def run(tensors: list[Tensor], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+            if schema is not None and any(map(is_negated, tensors)):
+                return call_resolved(function, written, arguments, keywords)
+            return function(*arguments, **keywords)
+
+        def run_refusing_gradient(tensors: list[Tensor], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+            if not tracked_among(tensors):
+                return run(tensors, arguments, keywords)
+            given = signature.bind(*arguments, **keywords).arguments if written else {}
+            for each in written:
+                check_is_no_leaf(each, given[each])
+            with torch.no_grad():
+                results = run(tensors, arguments, keywords)
+            return refusing_gradient(name, results, tensors, [given[each] for each in written])
+
+        chosen = run_refusing_gradient if refuses_gradient else run
 
         @functools.wraps(function)
         def call(*arguments: Any, **keywords: Any) -> Any:
             try:
                 if kinds:
                     _remove_unbuilt(keywords, kinds)
-                if schema is not None and has_negated((*arguments, *keywords.values())):
-                    return call_resolved(run, written, arguments, keywords)
-                return run(*arguments, **keywords)
+                tensors = _tensors_among((*arguments, *keywords.values()))
+                if torch.compiler.is_dynamo_compiling():
+                    return without_autocast(chosen, tensors, arguments, keywords)
+                if not torch._C._is_tracing() and not _are_ordinary(tensors):
+                    with _checked(signature.bind(*arguments, **keywords).arguments):
+                        return without_autocast(chosen, tensors, arguments, keywords)
+                if torch._C._is_any_autocast_enabled():
+                    return without_autocast(chosen, tensors, arguments, keywords)
+                return chosen(tensors, arguments, keywords)
             except (ArgumentError, NotImplementedError) as error:
                 error.args = (f"{name}: {error}",)
                 raise
@@ -69,36 +102,35 @@ def _remove_unbuilt(keywords: dict[str, Any], unbuilt: Mapping[str, str]) -> Non
             raise not_built(keyword)
 
 
-class _NoGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, name: str, results: list[Tensor], *inputs: Tensor) -> tuple[Tensor, ...]:
-        context.name_of_operator = name
-        return tuple(result.detach() for result in results)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> None:
-        raise not_built(f"{context.name_of_operator}: a gradient")
-
-
-def _without_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        tracked = _tracked((*arguments, *keywords.values())) if torch.is_grad_enabled() else []
-        if not tracked:
-            return function(*arguments, **keywords)
-        with torch.no_grad():
-            results = function(*arguments, **keywords)
-        if isinstance(results, Tensor):
-            return _NoGradient.apply(function.__name__, [results], *tracked)[0]
-        return type(results)(_NoGradient.apply(function.__name__, list(results), *tracked))
-
-    return call
+def _tensors_among(values: Iterable[Any]) -> list[Tensor]:
+    tensors = []
+    for value in values:
+        if type(value) in _SCALARS:  # which is quicker than `isinstance`
+            continue
+        if isinstance(value, Tensor):
+            tensors.append(value)
+        elif isinstance(value, list | tuple) and value and type(value[0]) is not int:
+            tensors += _tensors_among(value)
+    return tensors
 
 
-def _tracked(arguments: tuple[Any, ...]) -> list[Tensor]:
-    return [
-        each
-        for argument in arguments
-        for each in (argument if isinstance(argument, list | tuple) else (argument,))
-        if isinstance(each, Tensor) and each.requires_grad
-    ]
+def _are_ordinary(tensors: list[Tensor]) -> bool:
+    try:
+        for tensor in tensors:
+            if type(tensor) not in PLAIN_TYPES or is_freed(tensor):
+                return False
+    except RuntimeError:
+        return False
+    return True
+
+
+def _checked(given: Mapping[str, Any]) -> AbstractContextManager[Any]:
+    """Returns the mode of any fake tensors, in which a kernel is refused as it is under a tracer."""
+    mode: AbstractContextManager[Any] = nullcontext()
+    for name, value in given.items():
+        for tensor in _tensors_among(value.values() if isinstance(value, dict) else [value]):
+            if isinstance(tensor, FakeTensor) and not torch._C._len_torch_dispatch_stack():
+                mode = tensor.fake_mode
+            elif not is_stand_in(tensor):
+                check_memory(name, tensor)
+    return mode

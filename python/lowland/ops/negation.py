@@ -1,7 +1,7 @@
 """Tensors that PyTorch negates lazily, such as `z.conj().imag`. A kernel would see them with the wrong sign."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,24 +11,14 @@ from torch.utils._pytree import tree_map_only
 from lowland.device.formats import format_of, set_format
 
 
-def _is_negated(tensor: Tensor) -> bool:
+def is_negated(tensor: Tensor) -> bool:
     if torch.compiler.is_dynamo_compiling():  # which cannot trace the quicker `is_neg`
         return torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Negative)
     return tensor.is_neg()
 
 
-def has_negated(values: Iterable[Any]) -> bool:
-    for value in values:
-        if isinstance(value, Tensor):
-            if _is_negated(value):
-                return True
-        elif isinstance(value, list | tuple) and value and isinstance(value[0], Tensor) and has_negated(value):
-            return True
-    return False
-
-
 def _resolved(tensor: Tensor) -> Tensor:
-    if not _is_negated(tensor):
+    if not is_negated(tensor):
         return tensor
     plain = tensor.resolve_neg()
     if tensor.device.type == "npu" and not torch.compiler.is_dynamo_compiling():  # which cannot read a storage's tag
@@ -44,7 +34,7 @@ def call_resolved(
     plain = tree_map_only(Tensor, _resolved, given)
     results = function(**plain)
     for name in written:
-        if _is_negated(given[name]):
+        if is_negated(given[name]):
             results = _replaced(results, plain[name], given[name].copy_(plain[name]))
     return results
 

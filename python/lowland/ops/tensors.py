@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lowland.device.formats import Format, format_of, set_format
 from lowland.errors import ArgumentError
-from lowland.ops.arguments import check_indices, check_range, check_shape
+from lowland.ops.arguments import check_indices, check_is_writable, check_range, check_shape
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode
 
@@ -67,6 +67,7 @@ def npu_scatter_nd_update_(self: Tensor, indices: Tensor, updates: Tensor) -> Te
     columns = indices.unbind(-1)
     for axis, column in enumerate(columns):
         check_range(f"indices[..., {axis}]", column, 0, self.shape[axis])
+    check_is_writable("self", self)
     self.index_put_(columns, updates)
     return self
 

@@ -14,7 +14,7 @@ from lowland.jit import jit
 from lowland.ops.arguments import check_axes, check_floats, check_indices, check_range, check_shape, prepare_to_write
 from lowland.ops.attention.layouts import Span, end_to_end
 from lowland.ops.declaration import operator
-from lowland.ops.tracers import refuse_tracing
+from lowland.tracers import refuse_tracing
 
 tl: Any = lowland.language
 

@@ -11,7 +11,7 @@ import lowland.language
 from lowland.errors import ArgumentError
 from lowland.jit import jit
 from lowland.ops.declaration import operator
-from lowland.ops.tracers import refuse_tracing
+from lowland.tracers import refuse_tracing
 
 tl: Any = lowland.language
 

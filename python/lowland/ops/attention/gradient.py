@@ -30,7 +30,7 @@ def _saved_rows(saved: torch.Tensor, pieces: list[Results], layout: str, softmax
     return torch.cat([part.view(shape) for part, shape in zip(parts, shapes, strict=True)], 2)
 
 
-@operator(unbuilt={"Tensor?": "padding_mask", "int[]?": "prefix"})
+@operator(unbuilt={"Tensor?": "padding_mask", "int[]?": "prefix"}, refuses_gradient=True)
 def npu_fusion_attention_grad(
     query: torch.Tensor,
     key: torch.Tensor,

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 import lowland.language
-from lowland.device import as_backing
+from lowland.device.tensors import backing
 from lowland.errors import ArgumentError
 from lowland.jit import jit
-from lowland.ops.arguments import check_floats, not_built
-from lowland.ops.tracers import refuse_tracing
+from lowland.ops.arguments import check_floats, check_range, not_built, outside
+from lowland.tracers import refuse_tracing
 
 tl: Any = lowland.language
 
@@ -45,7 +45,6 @@ def _attend(
     sequences: Any,
     table: Any,
     table_width: Any,
-    pages: Any,
     scale: Any,
     PAGE: tl.constexpr,
     GROUP: tl.constexpr,
@@ -82,9 +81,7 @@ def _attend(
             outer, slot = sequence, (first_key + position).to(tl.int64)
         else:
             page = tl.load(table + sequence * table_width + position // PAGE, is_key, 0).to(tl.int64)
-            is_page = (page >= 0) & (page < pages)
-            tl.device_assert(is_page, "the block table names a block that the cache does not have")
-            outer, slot = tl.where(is_page, page, 0), (position % PAGE).to(tl.int64)
+            outer, slot = page, (position % PAGE).to(tl.int64)
         scores = _scores(queries, tl.load(_rows_at(key, strides[3], outer, slot, kv_head) + depth, is_key[:, None], 0))
         if query_rope is not None:
             at = _rows_at(key_rope, strides[6], outer, slot, kv_head) + rope_depth
@@ -94,8 +91,6 @@ def _attend(
         if bias is not None:
             in_bias = _rows_at(bias, strides[8], sequence, token, head) + position[None, :]
             scores += tl.load(in_bias, inside, 0).to(tl.float32)
-        if table is not None:
-            scores += tl.where(is_page, 0.0, float("nan"))[None, :]
         seen = (position[None, :] >= lowest[:, None]) & (position[None, :] <= highest[:, None])
         if hidden is not None:
             seen &= tl.load(_rows_at(hidden, strides[7], sequence, token, head) + position[None, :], inside, 1) == 0
@@ -159,20 +154,32 @@ def _check_fit(operands: Operands, is_paged: bool) -> None:
         raise ArgumentError(f"query, key, value and any ropes do not fit together: as BSND they are {shapes}")
 
 
+def _check_table(table: Tensor, sequences: list[Sequence], pages: int, page_size: int) -> None:
+    """Only the entries that the kernel reads count. Programs pad the others as they like."""
+    table = backing(table)
+    if outside(table, 0, pages) is None:
+        return
+    reached = [(-each.before, each.keys if each.queries else 0) for each in sequences]
+    first, stop = torch.tensor(reached, device=table.device).clamp(min=0).T[..., None]
+    starts = torch.arange(table.shape[1], device=table.device) * page_size
+    check_range("block_table", table[(starts + page_size > first) & (starts < stop) & (first < stop)], 0, pages)
+
+
 def attend(operands: Operands, sequences: list[Sequence], table: Tensor | None, scale: float) -> None:
     """Fills the sequences' rows of `out` and `log_totals`. The caller has checked the lengths and the masks."""
     _check_fit(operands, is_paged=table is not None)
     refuse_tracing()
     query, key = operands.query, operands.key
     pages, page_size, kv_heads, depth = key.shape
+    if table is not None:
+        _check_table(table[: len(sequences)], sequences, pages, page_size)
     group = query.shape[2] // kv_heads
     rows = group * max((each.queries for each in sequences), default=0)
-    on_cpu = as_backing(query).is_cpu
+    on_cpu = backing(query).is_cpu
     tile_rows = group if on_cpu and rows == group else 16 if rows <= 16 else 64
     depths = depth, operands.value.shape[3], 0 if operands.key_rope is None else operands.key_rope.shape[3]
     spans = torch.tensor(sequences, dtype=torch.int32, device="cpu").to(query.device, non_blocking=True)
-    paging = (None, 0, 0) if table is None else (table.contiguous(), table.shape[1], pages)
+    paging = (None, 0) if table is None else (table.contiguous(), table.shape[1])
     tiling = 0 if table is None else page_size, group, depths, tile_rows, _KEYS
     launch = _attend[(-(-rows // tile_rows), kv_heads, len(sequences))]
-    # On a GPU an assertion would make every launch wait.
-    launch(tuple(operands), tuple(map(_strides, operands)), spans, *paging, float(scale), *tiling, debug=on_cpu)
+    launch(tuple(operands), tuple(map(_strides, operands)), spans, *paging, float(scale), *tiling)

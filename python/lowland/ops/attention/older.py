@@ -100,7 +100,7 @@ def _attend_into(
         out.copy_(target)
 
 
-@operator(writes="out")
+@operator(writes="out", refuses_gradient=True)
 def _npu_paged_attention(
     query: Tensor,
     key_cache: Tensor,
@@ -129,7 +129,7 @@ def _npu_paged_attention(
     _attend_into(out, (query, key, value), sequences, block_table, scale_value)
 
 
-@operator(writes="out")
+@operator(writes="out", refuses_gradient=True)
 def _npu_flash_attention_unpad(
     query: Tensor,
     key: Tensor,

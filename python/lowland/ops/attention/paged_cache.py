@@ -1,12 +1,12 @@
 """Copies between tokens and the slots of a paged KV cache."""
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
 import lowland.language
-from lowland.device import as_backing
 from lowland.device.formats import Format, format_of
 from lowland.errors import ArgumentError
 from lowland.jit import jit
@@ -17,13 +17,14 @@ from lowland.ops.arguments import (
     check_range,
     check_shape,
     not_built,
+    outside,
     padded,
     prepare_to_write,
 )
 from lowland.ops.declaration import operator
 from lowland.ops.rows.norms import normalise
 from lowland.ops.rows.rotary import npu_interleave_rope
-from lowland.ops.tracers import refuse_tracing
+from lowland.tracers import refuse_tracing
 
 tl: Any = lowland.language
 
@@ -42,9 +43,7 @@ def _move_tokens(
     pages, page_size, runs, run_length = cache_shape
     token = tl.program_id(0).to(tl.int64)
     slot = tl.load(slots + token).to(tl.int64)
-    capacity = tl.cast(pages, tl.int64) * page_size
-    tl.device_assert(slot < capacity, "a slot is beyond the cache")
-    is_cached = (slot >= 0) & (slot < capacity)
+    is_cached = (slot >= 0) & (slot < tl.cast(pages, tl.int64) * page_size)
     at = tl.arange(0, PADDED)
     in_tokens = tokens + token * token_strides[0] + at * token_strides[2]
     in_cache = (
@@ -78,28 +77,33 @@ def _is_plain_format(cache: Tensor) -> bool:
 
 
 def _move(tokens: Tensor, cache: Tensor, slots: Tensor, to_cache: bool) -> None:
-    refuse_tracing()
     runs = tokens.reshape(len(tokens), *cache.shape[2:])
     geometry = runs.stride(), cache.stride(), tuple(cache.shape)
-    # On a GPU an assertion would make every launch wait.
-    checked = as_backing(slots).is_cpu
-    _move_tokens[(len(slots),)](runs, cache, slots, *geometry, to_cache, padded(cache.shape[3]), debug=checked)
+    _move_tokens[(len(slots),)](runs, cache, slots, *geometry, to_cache, padded(cache.shape[3]))
     if not to_cache and runs.data_ptr() != tokens.data_ptr():
         tokens.copy_(runs.view(tokens.shape))
 
 
-def _scatter(pairs: list[tuple[Tensor, Tensor]], slots: Tensor, mode: str | None) -> None:
-    check_indices("the slots", slots, 1)
+def _scatter(pairs: list[tuple[Tensor, Tensor]], name: str, slots: Tensor, mode: str | None) -> None:
+    refuse_tracing()
+    check_indices(name, slots, 1)
     caches = [_by_slot(tokens, cache, mode) for tokens, cache in pairs]
     for tokens, _ in pairs:
-        check_shape("the slots", slots, len(tokens))
+        check_shape(name, slots, len(tokens))
+    capacity = min(cache.shape[0] * cache.shape[1] for cache in caches)
+    if (stray := outside(slots, -(2**63), capacity)) is not None:
+        raise ArgumentError(f"{name} holds {stray}, and the cache has {capacity} slots")
     for cache in caches:
         prepare_to_write("a cache", cache)
     for (tokens, _), cache in zip(pairs, caches, strict=True):
         _move(tokens, cache, slots.contiguous(), to_cache=True)
 
 
-@operator(writes="key_cache value_cache", unbuilt={"Tensor?": "compress_lens compress_seq_offsets seq_lens"})
+@operator(
+    writes="key_cache value_cache",
+    unbuilt={"Tensor?": "compress_lens compress_seq_offsets seq_lens"},
+    refuses_gradient=True,
+)
 def npu_scatter_pa_kv_cache(
     key: Tensor,
     value: Tensor,
@@ -112,18 +116,18 @@ def npu_scatter_pa_kv_cache(
     """Puts token i in slot `slot_mapping[i]` of both caches. A negative slot skips it."""
     if cache_mode not in (None, "Norm", "PA_NZ"):
         raise ArgumentError(f"cache_mode is {cache_mode!r}; expected 'Norm' or 'PA_NZ'")
-    _scatter([(key, key_cache), (value, value_cache)], slot_mapping, cache_mode)
+    _scatter([(key, key_cache), (value, value_cache)], "slot_mapping", slot_mapping, cache_mode)
 
 
-@operator(writes="key_cache value_cache")
+@operator(writes="key_cache value_cache", refuses_gradient=True)
 def _npu_reshape_and_cache(
     key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tensor, slot_indices: Tensor
 ) -> None:
     """The older name of `npu_scatter_pa_kv_cache`."""
-    _scatter([(key, key_cache), (value, value_cache)], slot_indices, "PA_NZ")
+    _scatter([(key, key_cache), (value, value_cache)], "slot_indices", slot_indices, "PA_NZ")
 
 
-@operator(writes="key value")
+@operator(writes="key value", refuses_gradient=True)
 def npu_gather_pa_kv_cache(
     key_cache: Tensor,
     value_cache: Tensor,
@@ -135,31 +139,39 @@ def npu_gather_pa_kv_cache(
     seq_offset: Tensor | None = None,
     is_seq_lens_cumsum: bool = False,
 ) -> None:
-    """Copies the sequences, end to end, into `key` and `value`. A page that the cache lacks gives zeros."""
+    """Copies the sequences, end to end, into `key` and `value`."""
+    refuse_tracing()
     check_indices("block_tables", block_tables, 2)
     check_indices("seq_lens", seq_lens, 1)
     check_shape("seq_lens", seq_lens, len(block_tables) + is_seq_lens_cumsum)
     if seq_offset is not None:
         check_indices("seq_offset", seq_offset)
         check_shape("seq_offset", seq_offset, len(block_tables))
+        check_range("seq_offset", seq_offset, 0, 2**31)
     pairs = [
         (key, _by_slot(key, key_cache, "PA_NZ")),
         (value, _by_slot(value, value_cache, "PA_NZ")),
     ]
     lengths = (seq_lens.diff() if is_seq_lens_cumsum else seq_lens).long()
-    check_range("a length of seq_lens", lengths, 0, 2**31)
+    room = min(len(key), len(value))
+    check_range("a length of seq_lens", lengths, 0, room + 1)
+    check_range("the sum of seq_lens", lengths.sum(), 0, room + 1)
+    sequence = torch.repeat_interleave(lengths)
+    position = torch.arange(len(sequence), device=key.device) - (lengths.cumsum(0) - lengths)[sequence]
+
+    @functools.cache
+    def slots_in(pages: int, page_size: int) -> Tensor:
+        entry = position // page_size + (0 if seq_offset is None else seq_offset[sequence] // page_size)
+        check_range("the column of block_tables that seq_lens and seq_offset reach", entry, 0, block_tables.shape[1])
+        page = block_tables[sequence, entry].long()
+        check_range("block_tables", page, 0, pages)
+        return page * page_size + position % page_size
+
+    slots = [slots_in(*cache.shape[:2]) for _, cache in pairs]
     prepare_to_write("key", key)
     prepare_to_write("value", value)
-    room = max(len(key), len(value))
-    sequence = torch.repeat_interleave(lengths.cumsum(0).clamp(max=room).diff(prepend=lengths.new_zeros(1)))
-    position = torch.arange(len(sequence), device=key.device) - (lengths.cumsum(0) - lengths)[sequence]
-    tables = torch.nn.functional.pad(block_tables.long(), (0, 1), value=-1)
-    for tokens, cache in pairs:
-        pages, page_size = cache.shape[:2]
-        entry = position // page_size + (0 if seq_offset is None else seq_offset[sequence] // page_size)
-        page = tables[sequence, entry.clamp(-1, tables.shape[1] - 1)]
-        slots = (page * page_size + position % page_size).masked_fill((page < 0) | (page >= pages), -1)
-        _move(tokens[: len(slots)], cache, slots[: len(tokens)], to_cache=False)
+    for (tokens, cache), own_slots in zip(pairs, slots, strict=True):
+        _move(tokens[: len(own_slots)], cache, own_slots, to_cache=False)
 
 
 @operator(
@@ -203,5 +215,5 @@ def npu_kv_rmsnorm_rope_cache(
         caches = [each.transpose(1, 2) for each in caches]
         slots = (index + length * torch.arange(batch, device=index.device)[:, None]).masked_fill(index < 0, -1)
     tokens = [each.transpose(1, 2).flatten(0, 1) for each in (rotated, normed)]
-    _scatter(list(zip(tokens, caches, strict=True)), slots.flatten(), "Norm")
+    _scatter(list(zip(tokens, caches, strict=True)), "index", slots.flatten(), "Norm")
     return k_cache, ckv_cache, rotated, normed

@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from itertools import filterfalse
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from lowland.errors import ArgumentError
+from lowland.memory import check_memory, is_stand_in
 from lowland.ops.arguments import Lengths, check_axes, check_choice, check_floats, check_shape
 from lowland.ops.attention.bands import UNLIMITED
 from lowland.ops.attention.call import Call
@@ -131,6 +133,8 @@ def _into(
 ) -> Any:
     """An operator's `.out` form."""
     keywords.pop("workspace", None)
+    for tensor in filterfalse(is_stand_in, out):
+        check_memory(f"{function.__name__}: out", tensor)
     result, log_totals = function(*arguments, **keywords)
     if out[0].numel() != result.numel():
         raise ArgumentError(f"{function.__name__}: out has shape {list(out[0].shape)}; expected {list(result.shape)}")

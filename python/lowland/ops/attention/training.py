@@ -11,6 +11,7 @@ from lowland.errors import ArgumentError
 from lowland.ops.arguments import Lengths, check_choice, check_shape, listed, not_built
 from lowland.ops.attention.bands import UNLIMITED, Band, band_of, check_sparse_mode, reads_mask
 from lowland.ops.attention.dropout import _npu_dropout_gen_mask, bits_at, next_draw
+from lowland.ops.autocast import matmul
 from lowland.ops.declaration import operator
 
 # Queries are taken in runs whose scores are about this many numbers, so memory does not grow with Sq * Skv.
@@ -45,7 +46,7 @@ def _attend(
     key, value = (each.to(wide).repeat_interleave(heads // key.shape[1], 1) for each in (key, value))
 
     def run_of(rows: slice) -> Results:
-        scores = query[:, :, rows].to(wide) @ key.mT
+        scores = matmul(query[:, :, rows].to(wide), key.mT)
         if bias is not None:
             scores = scores + bias.expand(batch, heads, queries, keys)[:, :, rows].to(wide)
         scores = scores * scale
@@ -67,7 +68,7 @@ def _attend(
             kept, first, keep_prob = dropout
             starts = first + keys * torch.arange(batch * heads * queries, device=key.device).view(batch, heads, -1, 1)
             weights = weights * bits_at(kept, starts[:, :, rows] + torch.arange(keys, device=key.device)) / keep_prob
-        output = weights @ value / total.masked_fill(total == 0, 1)
+        output = matmul(weights, value) / total.masked_fill(total == 0, 1)
         return output.to(query.dtype), peak.float(), total.float()
 
     step = max(_FEWEST_QUERIES, _SCORES_AT_ONCE // max(1, batch * heads * keys))

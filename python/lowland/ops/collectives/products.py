@@ -20,7 +20,7 @@ from lowland.ops.dtype_codes import DtypeCode, element_kind, float_output
 from lowland.ops.matmul.product import Operand, Terms, check_is_quantised, restored_weights, scaled_product, vector
 
 
-@operator()
+@operator(refuses_gradient=True)
 @has_ascend_limits
 def npu_mm_all_reduce_base(
     x1: Tensor,
@@ -82,7 +82,7 @@ def npu_mm_all_reduce_base(
     return labelled_like(total.to(dtype), x1)
 
 
-@operator(schema={"x1": "Tensor self"})
+@operator(schema={"x1": "Tensor self"}, refuses_gradient=True)
 @has_ascend_limits
 def npu_all_gather_base_mm(
     x1: Tensor,
@@ -123,7 +123,7 @@ def npu_all_gather_base_mm(
     return labelled_like(product.to(dtype), x1), labelled_like(rows if gather_output else rows.new_empty(0), x1)
 
 
-@operator(schema={"x1": "Tensor self"})
+@operator(schema={"x1": "Tensor self"}, refuses_gradient=True)
 @has_ascend_limits
 def npu_mm_reduce_scatter_base(
     x1: Tensor,

@@ -13,12 +13,12 @@ from lowland.distributed.transports.interface import Collectives
 from lowland.errors import ArgumentError
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode, element_kind, float_output
-from lowland.ops.tracers import refuse_tracing
+from lowland.tracers import refuse_tracing
 
 _FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 
 
-@operator()
+@operator(refuses_gradient=True)
 @has_ascend_limits
 def npu_quant_all_reduce(
     x: Tensor,
@@ -36,7 +36,7 @@ def npu_quant_all_reduce(
     return _sum(find_communicator(hcom, world_size), reduce_op, kind, x, scales, output_dtype, scatter=False)
 
 
-@operator()
+@operator(refuses_gradient=True)
 @has_ascend_limits
 def npu_quant_reduce_scatter(
     x: Tensor,

@@ -41,6 +41,8 @@ def npu_moe_token_unpermute(
         raise not_built("padded_mode")
     if permuted_tokens.dim() != 2 or (probs is not None and (probs.dim(), probs.numel()) != (2, len(sorted_indices))):
         raise ArgumentError("permuted_tokens must be a matrix, and probs one with a value for each index")
+    # `npu_moe_token_permute` numbers the rows that `num_out_tokens` drops after those that it keeps.
+    check_range("sorted_indices", sorted_indices, -1, max(len(permuted_tokens), len(sorted_indices)))
     index = sorted_indices.masked_fill(sorted_indices >= len(permuted_tokens), -1)
     if probs is None:
         return rows_or_zeros(permuted_tokens, index)

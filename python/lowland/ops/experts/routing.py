@@ -10,6 +10,7 @@ from lowland.errors import ArgumentError
 from lowland.ops.arguments import check_choice, check_floats, check_indices, check_range, check_shape, not_built
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode, element_kind, name_of
+from lowland.ops.gradients import refusing_gradient
 from lowland.ops.quantisation.codes import rounded_to
 from lowland.ops.quantisation.scaled import quantise_rows
 
@@ -105,6 +106,7 @@ def npu_moe_init_routing_v2(
     if (offset is not None) != (quant_mode == 0) or (quant_mode == 0 and scale is None):
         raise ArgumentError("quant_mode 0 needs scale and offset, and no other mode takes offset")
 
+    check_range("expert_idx", expert_idx, -1, expert_num if expert_num > 0 else 2**63)
     active = range(*bounds)
     plan = _plan(expert_idx, active, expert_capacity if drop_pad_mode else 0)
     limit = active_num if active_num > 0 and not drop_pad_mode else None
@@ -123,7 +125,7 @@ def npu_moe_init_routing_v2(
         if scale is not None and len(x):
             check_shape("scale", scale, 1 if scale.shape[:1] == (1,) else len(active), x.shape[1])
             rows = rows.float() * scale[experts.clamp(max=len(scale) - 1)]
-        rows, row_scales = quantise_rows(rows, None)
+        rows, row_scales = refusing_gradient("npu_moe_init_routing_v2", quantise_rows(rows, None), [rows])
     if drop_pad_mode:
         rows = rows.view(len(active), expert_capacity, x.shape[1])
     row_map = plan.order if row_idx_type else torch.empty_like(plan.order).scatter_(0, plan.order, plan.places)
@@ -141,6 +143,7 @@ def npu_moe_init_routing(
     check_indices("row_idx", row_idx)
     check_shape("row_idx", row_idx, *expert_idx.shape)
     check_range("row_idx", row_idx, 0, row_idx.numel())
+    check_range("expert_idx", expert_idx, 0, 2**63)
     if active_num < 0:
         raise ArgumentError(f"active_num is {active_num}; expected a number of tokens")
     experts, order = expert_idx.flatten().sort(stable=True)
@@ -156,6 +159,8 @@ def npu_moe_compute_expert_tokens(sorted_expert_for_source_row: Tensor, num_expe
     check_indices("sorted_expert_for_source_row", experts, 1)
     if num_expert < 1:
         raise ArgumentError(f"num_expert is {num_expert}; expected at least 1")
+    check_range("sorted_expert_for_source_row", experts, 0, num_expert + 1)  # the last is that of finished tokens
+    check_range("a step of sorted_expert_for_source_row", experts.diff(), 0, num_expert + 1)
     numbers = torch.arange(num_expert, device=experts.device, dtype=experts.dtype)
     return torch.searchsorted(experts.contiguous(), numbers, right=True).to(experts.dtype)
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from lowland.device.tensors import labelled_like
 from lowland.errors import ArgumentError
 from lowland.ops.arguments import check_axes, check_floats, check_shape
+from lowland.ops.autocast import matmul
 from lowland.ops.declaration import operator
 from lowland.ops.matmul.product import Operand, Terms, scaled_product
 
@@ -41,13 +41,13 @@ def npu_transpose_batchmatmul(
     width = len(right) * right.shape[2]
     if parts < 1 or width % parts:
         raise ArgumentError(f"batch_split_factor is {parts}; expected a divisor of {width}")
-    result = torch.bmm(left, right).permute(order)
+    result = matmul(left, right).permute(order)
     if parts > 1:
         result = result.reshape(len(result), parts, width // parts).transpose(0, 1)
     return result.contiguous()
 
 
-@operator(writes="C")
+@operator(writes="C", refuses_gradient=True)
 def _npu_matmul_add_fp32(x: Tensor, weight: Tensor, C: Tensor) -> None:
     """`C += x.T @ weight`, which accumulates a weight's gradient. The product is not rounded to x's dtype."""
     check_floats(x=x, C=C)
@@ -55,5 +55,4 @@ def _npu_matmul_add_fp32(x: Tensor, weight: Tensor, C: Tensor) -> None:
     check_axes("weight", weight, 2)
     check_shape("weight", weight, len(x), weight.shape[1])
     check_shape("C", C, x.shape[1], weight.shape[1])
-    with torch.no_grad():
-        C += labelled_like(scaled_product(Operand.of(x.T), Operand.of(weight), Terms()), x)
+    C += labelled_like(scaled_product(Operand.of(x.T), Operand.of(weight), Terms()), x)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 import lowland.language
 from lowland.jit import jit
-from lowland.ops.tracers import refuse_tracing
+from lowland.tracers import refuse_tracing
 
 tl: Any = lowland.language
 

@@ -17,7 +17,7 @@ from lowland.ops.dtype_codes import DtypeCode, element_kind, name_of
 from lowland.ops.matmul.integers import integer_product
 from lowland.ops.quantisation import codes, microscaled
 from lowland.ops.quantisation.codes import FLOAT4
-from lowland.ops.tracers import untraced_backing
+from lowland.tracers import untraced_backing
 
 FLOATS = ("float16", "bfloat16", "float32")
 _FLOAT8 = ("float8_e4m3fn", "float8_e5m2", "hifloat8")
@@ -152,11 +152,10 @@ def scaled_product(left: Operand, right: Operand, terms: Terms) -> Tensor:
     if left.kind == "int8" and column_scale is None:
         raise ArgumentError("int8 operands need a scale for x2 (dequant_scale or x2_scale)")
     check_shape("bias", bias, columns)
-    with torch.autocast(left.tensor.device.type, enabled=False):
-        if is_microscale(row_scale) or is_microscale(column_scale):
-            product, row_scale, column_scale = _multiply_microscaled(left, right, row_scale, column_scale), None, None
-        else:
-            product = _multiply(left, right)
+    if is_microscale(row_scale) or is_microscale(column_scale):
+        product, row_scale, column_scale = _multiply_microscaled(left, right, row_scale, column_scale), None, None
+    else:
+        product = _multiply(left, right)
     if bias is not None and not bias.is_floating_point():
         product += backing(bias)
     product = product.float()

@@ -41,7 +41,7 @@ def _by_batches(left: Operand, right: Operand, terms: Terms, dtype: torch.dtype,
     return result
 
 
-@operator(unbuilt={"Tensor?": "y_scale"})
+@operator(unbuilt={"Tensor?": "y_scale"}, refuses_gradient=True)
 def npu_quant_matmul(
     x1: Tensor,
     x2: Tensor,

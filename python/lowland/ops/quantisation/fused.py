@@ -9,6 +9,7 @@ from lowland.errors import ArgumentError
 from lowland.ops.arguments import check_axes, check_choice, check_floats, check_indices, check_shape, not_built
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode, name_of
+from lowland.ops.gradients import refusing_gradient
 from lowland.ops.quantisation.codes import LARGEST_CODES, rounded_to
 from lowland.ops.quantisation.scaled import group_of_each_row, quantise_rows
 from lowland.ops.rows.activations import clipped_gate, halved_shape, halves
@@ -67,7 +68,9 @@ def npu_add_rms_norm_quant(
         values = normed / scales if div_mode else normed * scales
         return _as_codes(values if zero_points is None else values + zero_points, dst_type)
 
-    return codes(1, scales1, zero_points1), codes(2, scales2, zero_points2), sums
+    both = codes(1, scales1, zero_points1), codes(2, scales2, zero_points2)
+    inputs = x1, x2, gamma, beta, scales1, zero_points1, scales2, zero_points2
+    return *refusing_gradient("npu_add_rms_norm_quant", both, inputs), sums
 
 
 @operator()
@@ -97,7 +100,8 @@ def npu_add_rms_norm_dynamic_quant(
         check_shape(f"smooth_scale{at + 1}", smoothing := smoothings[at], len(gamma))
         return quantise_rows(normed if smoothing is None else normed * smoothing, y_dtype)
 
-    (codes1, scales1), (codes2, scales2) = codes_and_scales(0), codes_and_scales(1)
+    both, inputs = (codes_and_scales(0), codes_and_scales(1)), (x1, x2, gamma, beta, *smoothings)
+    (codes1, scales1), (codes2, scales2) = refusing_gradient("npu_add_rms_norm_dynamic_quant", both, inputs)
     return codes1, codes2, sums, scales1, scales2
 
 
@@ -141,8 +145,7 @@ def _dequantised(
     return values + addend if addend is not None and addend.is_floating_point() else values
 
 
-@operator(unbuilt={"int?": "round_mode"})
-@torch.no_grad()
+@operator(unbuilt={"int?": "round_mode"}, refuses_gradient=True)
 def npu_dequant_swiglu_quant(
     x: Tensor,
     *,

@@ -53,7 +53,7 @@ def _float4_codes(values: Tensor, round_mode: str) -> Tensor:
     return (magnitudes + 8 * values.signbit()).to(torch.uint8)
 
 
-@operator()
+@operator(refuses_gradient=True)
 def npu_dynamic_mx_quant(
     input: Tensor,
     *,

@@ -13,7 +13,7 @@ from lowland.ops.arguments import check_floats, check_indices, check_range, chec
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode, name_of
 from lowland.ops.quantisation.codes import LARGEST_CODES, pack_nibbles, pack_scale, rounded_to
-from lowland.ops.tracers import refuse_tracing
+from lowland.tracers import refuse_tracing
 
 tl: Any = lowland.language
 _rint = libdevice.FUNCTIONS["rint"]
@@ -61,7 +61,8 @@ def _unpacked_rows(rows: Tensor, dst_type: DtypeCode) -> tuple[Tensor, Tensor, b
 
 def group_of_each_row(ends: Tensor, rows: int) -> Tensor:
     """From running totals. Rows after the last group get the number of groups."""
-    check_range("the size of a group in group_index", ends.diff(prepend=ends.new_zeros(1)), 0, 2**63)
+    check_range("the size of a group in group_index", ends.diff(prepend=ends.new_zeros(1)), 0, rows + 1)
+    check_range("the end of a group in group_index", ends, 0, rows + 1)
     return torch.searchsorted(ends.long().contiguous(), torch.arange(rows, device=ends.device), right=True)
 
 
@@ -77,7 +78,7 @@ def _smoothing(rows: Tensor, smooth_scales: Tensor, group_index: Tensor | None) 
     return torch.cat((smooth_scales, smooth_scales.new_ones(1, width)))[groups].view(rows.shape)
 
 
-@operator()
+@operator(refuses_gradient=True)
 def npu_dynamic_quant(
     input: Tensor,
     *,
@@ -115,7 +116,7 @@ def npu_quantize(
     check_floats(self=self, scales=scales)
     if kind not in ("int4", "int8", "uint8", "int32"):
         raise not_built(f"dtype {kind}")
-    if not div_mode:  # Ascend then counts only from the end
+    if not div_mode and axis < max(self.dim(), 2):  # Ascend then counts only from the end
         axis = min(axis, -1)
 
     def along_axis(name: str, tensor: Tensor) -> Tensor:
@@ -138,6 +139,7 @@ def npu_convert_weight_to_int4pack(weight: Tensor, inner_k_tiles: int = 0) -> Te
     """Eight values from -8 to 7 to each int32, along the last axis."""
     if weight.dtype is not torch.int32 or inner_k_tiles:
         raise not_built("inner_k_tiles" if inner_k_tiles else f"a weight of {weight.dtype}")
+    check_range("weight", weight, -8, 8)
     return pack_nibbles(weight.to(torch.int8), torch.int32)
 
 

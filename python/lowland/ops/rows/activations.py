@@ -9,9 +9,9 @@ from torch import Tensor
 import lowland.language
 from lowland.errors import ArgumentError
 from lowland.jit import jit
-from lowland.ops.arguments import check_choice, check_floats, check_indices, check_shape
+from lowland.ops.arguments import check_choice, check_floats, check_indices, check_range, check_shape
 from lowland.ops.declaration import operator
-from lowland.ops.tracers import is_watched
+from lowland.tracers import is_watched
 
 tl: Any = lowland.language
 
@@ -83,7 +83,10 @@ def npu_clipped_swiglu(
     result = clipped_gate(*halves(x.float(), dim, interleaved), alpha, limit, bias)
     if group_index is not None:
         check_indices("group_index", group_index, 1)
-        rows = torch.arange(math.prod(shape[:dim]), device=x.device).view(*shape[:dim], *[1] * len(shape[dim:]))
+        count = math.prod(shape[:dim])
+        check_range("group_index", group_index, 0, count + 1)
+        check_range("the sum of group_index", group_index.sum(), 0, count + 1)
+        rows = torch.arange(count, device=x.device).view(*shape[:dim], *[1] * len(shape[dim:]))
         result = result.masked_fill(rows >= group_index.sum(), 0)
     return result.to(x.dtype).contiguous()
 

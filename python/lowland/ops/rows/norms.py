@@ -10,7 +10,7 @@ from lowland.errors import ArgumentError
 from lowland.jit import jit
 from lowland.ops.arguments import check_floats, check_shape, padded
 from lowland.ops.declaration import operator
-from lowland.ops.tracers import is_watched
+from lowland.tracers import is_watched
 
 tl: Any = lowland.language
 

@@ -20,9 +20,10 @@ from lowland.ops.arguments import (
     prepare_to_write,
     with_dense_rows,
 )
+from lowland.ops.autocast import matmul
 from lowland.ops.declaration import operator
 from lowland.ops.rows.activations import halves
-from lowland.ops.tracers import is_watched
+from lowland.tracers import is_watched
 
 tl: Any = lowland.language
 
@@ -105,7 +106,9 @@ def npu_rotary_mul(
     if rotate is None:
         return _rotated(self, r1, r2, interleaved, in_place=False)
     check_shape("rotate", rotate, self.shape[-1], self.shape[-1])
-    return (self.float() * r1 + (self @ rotate).float() * r2).to(self.dtype)
+    wide = self.float()
+    turned = matmul(torch.atleast_2d(wide).flatten(0, -2), rotate.float()).view(self.shape)
+    return (wide * r1 + turned * r2).to(self.dtype)
 
 
 @operator(writes="query key")

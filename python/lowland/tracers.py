@@ -6,7 +6,7 @@ from torch._subclasses.fake_tensor import UnsupportedOperatorException
 
 from lowland.device.tensors import backing
 
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _MODES = torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY
 
 
@@ -18,7 +18,7 @@ class _Untraceable(UnsupportedOperatorException, NotImplementedError):
         self.func = message  # type: ignore[assignment]
 
 
-def _is_recording() -> bool:
+def is_recording() -> bool:
     if torch._C._is_tracing():
         return True
     return torch._C._len_torch_dispatch_stack() > 0 and any(map(torch._C._get_dispatch_mode, _MODES))
@@ -26,10 +26,10 @@ def _is_recording() -> bool:
 
 def is_traced(*tensors: Tensor) -> bool:
     """Whether any only stands for a tensor, whose values are unknown or will differ."""
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active() or _is_recording():
+    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active() or is_recording():
         return True
     for tensor in tensors:
-        if type(tensor) not in _PLAIN_TYPES or tensor.is_meta:
+        if type(tensor) not in PLAIN_TYPES or tensor.is_meta:
             return True
     return False
 
@@ -43,8 +43,8 @@ def is_watched(*tensors: Tensor) -> bool:
 
 def refuse_tracing() -> None:
     """Comes before work that a graph would leave out. Dynamo needs no telling: it stops at a launch."""
-    if not torch.compiler.is_dynamo_compiling() and _is_recording():
-        raise _Untraceable("tracing is not supported, since the graph would leave out this operator's work")
+    if not torch.compiler.is_dynamo_compiling() and is_recording():
+        raise _Untraceable("tracing is not supported, since the graph would leave out this call's work")
 
 
 def untraced_backing(tensor: Tensor) -> Tensor:

@@ -1,0 +1,79 @@
+"""No call touches a tensor that lacks its memory, and no tracer leaves a call out of its graph."""
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch_npu
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.two_tensor import TwoTensor
+
+
+def calls(good, pair, **how):
+    """Each takes a bad tensor of 4 elements, and one of 8."""
+    uneven = torch_npu.distributed
+    return [
+        lambda x, xs: dist.all_reduce(x, dist.ReduceOp.AVG, **how),
+        lambda x, xs: dist.group.WORLD.allreduce_coalesced([good, x]),
+        lambda x, xs: dist.reduce(x, 0, **how),
+        lambda x, xs: dist.broadcast(x, 0, **how),
+        lambda x, xs: dist.broadcast(x, 1, **how),
+        lambda x, xs: dist.all_gather([good, x], good, **how),
+        lambda x, xs: dist.all_gather([good, good], x, **how),
+        lambda x, xs: dist.all_gather_into_tensor(xs, good, **how),
+        lambda x, xs: dist.all_gather_into_tensor(pair, x, **how),
+        lambda x, xs: uneven.all_gather_into_tensor_uneven(xs, good, [4, 4], **how),
+        lambda x, xs: dist.reduce_scatter(x, [good, good], **how),
+        lambda x, xs: dist.reduce_scatter(good, [good, x], **how),
+        lambda x, xs: dist.reduce_scatter_tensor(x, pair, **how),
+        lambda x, xs: dist.reduce_scatter_tensor(good, xs, **how),
+        lambda x, xs: uneven.reduce_scatter_tensor_uneven(good, xs, [4, 4], **how),
+        lambda x, xs: dist.all_to_all([good, x], [good, good], **how),
+        lambda x, xs: dist.all_to_all([good, good], [good, x], **how),
+        lambda x, xs: dist.all_to_all_single(xs, pair, **how),
+        lambda x, xs: dist.all_to_all_single(pair, xs, **how),
+        lambda x, xs: dist.gather(good, [good, x], 0, **how),
+        lambda x, xs: dist.gather(x, None, 1, **how),
+        lambda x, xs: dist.scatter(good, [good, x], 0, **how),
+        lambda x, xs: dist.scatter(x, None, 1, **how),
+        lambda x, xs: dist.isend(x, 1),
+        lambda x, xs: dist.irecv(x, 1),
+        lambda x, xs: dist.batch_isend_irecv([dist.P2POp(dist.irecv, x, 1)]),
+    ]
+
+
+def resized(view, byte_count):
+    view.untyped_storage().resize_(byte_count)
+    return view
+
+
+def pass_tensors_without_memory(rank, size, place):
+    def ones(count):
+        return torch.ones(count, device=place)
+
+    mode = FakeTensorMode()
+    kinds = [
+        (lambda count: resized(ones(count), 0), "has been freed"),
+        (lambda count: resized(ones(64 + count)[64:], 0), "has been freed"),
+        (lambda count: resized(ones(2 * count)[::2], 0), "has been freed"),
+        (lambda count: resized(ones(count + 1)[1:], 4 * count), "has been cut to"),
+        (lambda count: resized(torch.nn.Parameter(ones(count)), 0), "has been freed"),
+        (lambda count: mode.from_tensor(ones(64 + count))[64:], "not a FakeTensor"),
+        (lambda count: TwoTensor(ones(count), ones(count)), "not a TwoTensor"),
+    ]
+    for async_op in (False, True) * (rank == 0):  # alone, so a call that reached the group would hang
+        for make, message in kinds:
+            for call in calls(ones(4), ones(8), async_op=async_op):
+                with pytest.raises(ValueError, match=message):
+                    call(make(4), make(8))
+        for call in calls(ones(4), ones(8), async_op=async_op):
+            for trace in (lambda function, inputs: make_fx(function)(*inputs), torch.jit.trace):
+                with pytest.raises(NotImplementedError, match="tracing is not supported"):
+                    trace(call, (ones(4), ones(8)))
+    dist.all_reduce(total := ones(4))
+    assert total.tolist() == [2] * 4
+
+
+@pytest.mark.parametrize("place", ["npu", "cpu"])
+def test_a_tensor_without_memory_or_a_tracer_is_refused(ranks, place):
+    ranks(pass_tensors_without_memory, 2, place)

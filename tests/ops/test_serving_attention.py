@@ -8,11 +8,8 @@ import torch
 import torch_npu
 from torch.testing import assert_close
 
-import lowland.device
-
 HEADS, KV_HEADS, DEPTH, PAGE = 6, 2, 24, 16
 TRIANGLE = torch.ones(2048, 2048, dtype=torch.bool).triu(1)
-on_cpu = pytest.mark.skipif(lowland.device.backend() != "cpu", reason="a GPU does not check indices")
 
 
 def reference(query, key, value, hidden=None, bias=0, sink=None):

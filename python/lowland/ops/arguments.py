@@ -13,7 +13,6 @@ from lowland.tracers import is_traced
 Lengths = Sequence[int] | Tensor | None
 
 FLOATS = frozenset((torch.float16, torch.bfloat16, torch.float32))
-_FEW = 64  # indices, which Python searches sooner than PyTorch starts to
 
 
 def not_built(what: str) -> NotImplementedError:
@@ -60,10 +59,7 @@ def outside(indices: Tensor, first: int, stop: int) -> int | None:
     if indices.is_cuda and torch.cuda.is_current_stream_capturing():
         torch._assert_async(_is_within(indices, first, stop))
         return None
-    if indices.dim() == 1 and len(indices) <= _FEW:
-        least, most = min(values := indices.tolist()), max(values)
-    else:
-        least, most = torch.stack(indices.aminmax()).tolist()
+    least, most = torch.stack(indices.aminmax()).tolist() if indices.is_cuda else map(int, indices.aminmax())
     return least if least < first else most if most >= stop else None
 
 

@@ -156,11 +156,11 @@ def _check_fit(operands: Operands, is_paged: bool) -> None:
 
 def _check_table(table: Tensor, sequences: list[Sequence], pages: int, page_size: int) -> None:
     """Only the entries that the kernel reads count. Programs pad the others as they like."""
-    table = backing(table)
     if outside(table, 0, pages) is None:
         return
+    table = backing(table)[: len(sequences)]
     reached = [(-each.before, each.keys if each.queries else 0) for each in sequences]
-    first, stop = torch.tensor(reached, device=table.device).clamp(min=0).T[..., None]
+    first, stop = torch.tensor(reached, device=table.device).view(-1, 2).clamp(min=0).T[..., None]
     starts = torch.arange(table.shape[1], device=table.device) * page_size
     check_range("block_table", table[(starts + page_size > first) & (starts < stop) & (first < stop)], 0, pages)
 
@@ -172,7 +172,7 @@ def attend(operands: Operands, sequences: list[Sequence], table: Tensor | None, 
     query, key = operands.query, operands.key
     pages, page_size, kv_heads, depth = key.shape
     if table is not None:
-        _check_table(table[: len(sequences)], sequences, pages, page_size)
+        _check_table(table, sequences, pages, page_size)
     group = query.shape[2] // kv_heads
     rows = group * max((each.queries for each in sequences), default=0)
     on_cpu = backing(query).is_cpu

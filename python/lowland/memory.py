@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from lowland.device import shim
 from lowland.errors import ArgumentError
 
 
@@ -13,20 +14,12 @@ def is_stand_in(tensor: Tensor) -> bool:
     return torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor)
 
 
-def is_freed(tensor: Tensor) -> bool:
-    """Whether any element lies beyond its storage. Raises for a tensor that has none, or no fixed sizes."""
-    held, needed, first = tensor.untyped_storage().nbytes(), tensor.nbytes, tensor.storage_offset()
-    if tensor.is_contiguous():
-        return held < (needed + first * tensor.itemsize if first and needed else needed)
-    last = first + sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return held < (last + 1) * tensor.itemsize
-
-
 def check_memory(name: str, tensor: Tensor) -> None:
-    """Of a tensor that is no stand-in."""
+    """Lets a stand-in pass."""
+    if shim.has_memory(tensor) or is_stand_in(tensor):
+        return
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise ArgumentError(f"{name} is sparse, nested or quantized; expected dense tensors")
-    if is_freed(tensor):
-        held = tensor.untyped_storage().nbytes()
-        fate = f"cut to {held} bytes" if held else "freed"
-        raise ArgumentError(f"{name} has shape {list(tensor.shape)}, but its storage has been {fate}")
+    held = tensor.untyped_storage().nbytes()
+    fate = f"cut to {held} bytes" if held else "freed"
+    raise ArgumentError(f"{name} has shape {list(tensor.shape)}, but its storage has been {fate}")

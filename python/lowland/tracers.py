@@ -6,7 +6,7 @@ from torch._subclasses.fake_tensor import UnsupportedOperatorException
 
 from lowland.device.tensors import backing
 
-PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _MODES = torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY
 
 
@@ -29,7 +29,7 @@ def is_traced(*tensors: Tensor) -> bool:
     if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active() or is_recording():
         return True
     for tensor in tensors:
-        if type(tensor) not in PLAIN_TYPES or tensor.is_meta:
+        if type(tensor) not in _PLAIN_TYPES or tensor.is_meta:
             return True
     return False
 

@@ -1,6 +1,8 @@
 // The same memory as a tensor of another device.
 #include "npu.h"
 
+#include <c10/core/RefcountedDeleter.h>
+
 namespace lowland {
 namespace {
 
@@ -39,5 +41,25 @@ bool fits_storage(const at::TensorBase &tensor) {
 }
 
 at::Tensor as_backing(const at::TensorBase &npu) { return alias(npu, backing_storage(npu.storage())); }
+
+bool has_memory(const at::TensorBase &tensor) {
+    constexpr c10::DispatchKeySet STAND_INS({c10::DispatchKey::Python, c10::DispatchKey::Functionalize,
+                                             c10::DispatchKey::FuncTorchBatched,
+                                             c10::DispatchKey::FuncTorchGradWrapper});
+    return !tensor.key_set().has_any(STAND_INS) && has_plain_memory(tensor, tensor.device().type()) &&
+           fits_storage(tensor);
+}
+
+bool is_host_array(const at::TensorBase &tensor) {
+    bool on_host = tensor.is_cpu() || (tensor.is_privateuseone() && !backing.gpu);
+    return on_host && has_memory(tensor) && tensor.is_contiguous() && !tensor.is_neg();
+}
+
+at::Tensor holding_memory(const at::Tensor &backed) {
+    // Sharing replaces the deleter, by which PyTorch recognises its own CUDA, pinned and shared memory.
+    const c10::DataPtr &memory = backed.storage().data_ptr();
+    if (!has_spare_room(memory) && memory.get_deleter() != c10::refcounted_deleter) return backed;
+    return alias(backed, c10::newStorageImplFromRefcountedDataPtr(backed.storage()));
+}
 
 } // namespace lowland

@@ -63,8 +63,15 @@ bool is_npu_tensor(PyObject *object) {
     return THPVariable_Unpack(object).key_set().has_backend(c10::BackendComponent::PrivateUse1Bit);
 }
 
-// The next three are on the path of every torch_npu operator, where pybind11 would cost more than they do.
+// The next four are on the path of every torch_npu operator, where pybind11 would cost more than they do.
 PyObject *python_is_npu(PyObject *, PyObject *object) { return PyBool_FromLong(is_npu_tensor(object)); }
+
+template <bool (*holds)(const at::TensorBase &)> PyObject *python_test(PyObject *, PyObject *object) {
+    HANDLE_TH_ERRORS
+    bool is_tensor = PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject *>(THPVariableClass));
+    return PyBool_FromLong(is_tensor && holds(THPVariable_Unpack(object)));
+    END_HANDLE_TH_ERRORS
+}
 
 PyObject *python_as_backing(PyObject *, PyObject *object) {
     if (!is_npu_tensor(object)) return Py_NewRef(object);
@@ -82,6 +89,8 @@ PyObject *call_allocating(PyObject *, PyObject *const *arguments, Py_ssize_t cou
 
 PyMethodDef quick_functions[] = {
     {"is_npu", python_is_npu, METH_O, nullptr},
+    {"has_memory", python_test<has_memory>, METH_O, nullptr},
+    {"is_host_array", python_test<is_host_array>, METH_O, nullptr},
     {"as_backing", python_as_backing, METH_O, nullptr},
     {"call_allocating", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_allocating)),
      METH_FASTCALL | METH_KEYWORDS, nullptr},
@@ -104,6 +113,7 @@ void bind(py::module_ &module) {
             return py::reinterpret_steal<py::object>(THPGenerator_Wrap(default_generator(index)));
         });
     module.def("as_npu", as_npu);
+    module.def("holding_memory", holding_memory);
     module.def(
         "follow", +[](const at::Tensor &tensor) { follow_backing(tensor.storage()); });
     module.def("route", route);

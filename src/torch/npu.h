@@ -108,6 +108,12 @@ bool has_plain_memory(const at::TensorBase &tensor, c10::DeviceType type);
 // Whether the storage still reaches the last element: `untyped_storage().resize_(0)` frees it under the tensor.
 bool fits_storage(const at::TensorBase &tensor);
 at::Tensor as_backing(const at::TensorBase &npu);
+// Whether all its elements are in memory of its own, on whichever device.
+bool has_memory(const at::TensorBase &tensor);
+// Whether C can take it as an array in host memory.
+bool is_host_array(const at::TensorBase &tensor);
+// An alias of a backing tensor that keeps the npu's host memory even if that is freed. Any other memory is not held.
+at::Tensor holding_memory(const at::Tensor &backed);
 
 // ---- generator.cpp ----
 

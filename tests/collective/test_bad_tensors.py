@@ -1,5 +1,8 @@
 """No call touches a tensor that lacks its memory, and no tracer leaves a call out of its graph."""
 
+import time
+from pathlib import Path
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -7,6 +10,8 @@ import torch_npu
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.two_tensor import TwoTensor
+
+from lowland.device import backend
 
 
 def calls(good, pair, **how):
@@ -77,3 +82,28 @@ def pass_tensors_without_memory(rank, size, place):
 @pytest.mark.parametrize("place", ["npu", "cpu"])
 def test_a_tensor_without_memory_or_a_tracer_is_refused(ranks, place):
     ranks(pass_tensors_without_memory, 2, place)
+
+
+def free_in_flight(rank, size):
+    """Rank 0 frees its tensors while one call has begun, one is queued and a message waits."""
+    count = 1 << 24  # so that the memory goes back to the system
+    begun, queued, message = (torch.ones(count, device="npu") for _ in range(3))
+    if rank == 1:
+        while not Path("freed").exists():
+            time.sleep(0.005)
+    works = [dist.all_reduce(each, async_op=True) for each in (begun, queued)]
+    works.append(dist.irecv(message.zero_(), 0) if rank else dist.isend(message, 1))
+    if rank == 0:
+        time.sleep(0.1)
+        for each in (begun, queued, message):
+            resized(each, 0)
+        Path("freed").touch()
+    for work in works:
+        work.wait()
+    if rank == 1:
+        assert [(each.min().item(), each.max().item()) for each in (begun, queued, message)] == [(2, 2), (2, 2), (1, 1)]
+
+
+@pytest.mark.skipif(backend() != "cpu", reason="a call on a GPU raises instead")
+def test_a_call_in_flight_keeps_the_memory_that_it_was_given(ranks):
+    ranks(free_in_flight, 2)

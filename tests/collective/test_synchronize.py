@@ -33,7 +33,7 @@ def wait_for_device(rank, size):
     assert inbox.tolist() == [7] * 3
 
 
-WAITS = [lambda: torch.npu.synchronize()]
+WAITS = [lambda: torch.npu.synchronize(), torch.accelerator.synchronize]
 
 
 @pytest.mark.parametrize("hosts", [2, (0, 1)], ids=str)

@@ -1,6 +1,7 @@
 """What holds for all the operators."""
 
 import ast
+import ctypes
 import inspect
 import re
 import textwrap
@@ -12,9 +13,10 @@ import torch_npu
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from lowland.device import backend
 from lowland.ops.declaration import DECLARED
 
-from .samples import CALLS, SAMPLES, sample
+from .samples import CALLS, SAMPLES, Flat, sample
 
 MANUAL = "".join(
     (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text()
@@ -97,3 +99,11 @@ def test_a_backward_pass_refuses_what_was_overwritten(name, argument):
     getattr(torch_npu, name)(**arguments)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         product.sum().backward()
+
+
+@pytest.mark.skipif(backend() != "cpu", reason="CUDA's allocator pools its memory")
+@pytest.mark.parametrize("call", CALLS)
+def test_a_result_has_room_for_a_kernel_to_overrun(call, lone_rank):
+    flat = Flat(call)
+    for storage in [each.untyped_storage() for each in flat(*flat.tensors) if each.numel()]:
+        assert ctypes.CDLL(None).malloc_usable_size(ctypes.c_void_p(storage.data_ptr())) >= storage.nbytes() + 4096

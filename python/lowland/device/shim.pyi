@@ -24,6 +24,15 @@ def default_generator(index: int, /) -> torch.Generator: ...
 def is_npu(value: object, /) -> bool:
     """Whether it is a tensor on npu, and not a tracer's that only claims to be."""
 
+def has_memory(tensor: torch.Tensor, /) -> bool:
+    """Whether it is dense, and all its elements are in memory of its own, on whichever device."""
+
+def is_host_array(tensor: torch.Tensor, /) -> bool:
+    """Whether it also is contiguous, in host memory and not lazily negated."""
+
+def holding_memory(backing: torch.Tensor, /) -> torch.Tensor:
+    """An alias that keeps the npu's host memory even if that is freed. Any other memory is not held."""
+
 def as_backing(value: _T, /) -> _T: ...
 def as_npu(tensor: torch.Tensor, index: int, is_result: bool, /) -> torch.Tensor:
     """With `is_result`, memory that the npu's allocator did not make, and that no other tensor holds, is moved."""

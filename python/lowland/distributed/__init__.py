@@ -6,7 +6,7 @@ from typing import Any
 import torch.distributed as dist
 from torch import Tensor
 
-from lowland.distributed.communicator import is_synchronized, synchronize
+from lowland.distributed.communicator import synchronize
 from lowland.distributed.errors import CollectiveError
 from lowland.distributed.interruption import make_rendezvous_interruptible
 from lowland.distributed.process_group import ProcessGroupHCCL, create_process_group
@@ -18,7 +18,6 @@ __all__ = [
     "ProcessGroupHCCL",
     "all_gather_into_tensor_uneven",
     "is_hccl_available",
-    "is_synchronized",
     "reduce_scatter_tensor_uneven",
     "register",
     "synchronize",

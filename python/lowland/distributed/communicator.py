@@ -13,11 +13,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from lowland.device.tensors import backing
 from lowland.distributed.errors import CollectiveError
 from lowland.distributed.interruption import CTRL_C_GRACE_SECONDS
 from lowland.distributed.lane import Lane
-from lowland.distributed.staging import Staging
+from lowland.distributed.staging import Staging, held_backing
 from lowland.distributed.transports.gpus import SeparateGpus
 from lowland.distributed.transports.joining import join
 from lowland.distributed.transports.one_host import OneHost
@@ -75,7 +74,7 @@ class Communicator:
 
     def start_message(self, is_send: bool, tensor: Tensor, peer: int, tag: int) -> Work:
         staging = Staging(on_host=True)
-        buffer = staging.source(backing(tensor)) if is_send else staging.target(backing(tensor))
+        buffer = (staging.source if is_send else staging.target)(held_backing(tensor))
         request = self.transport.start_message(is_send, buffer, peer, tag)
         work = Work([request], [tensor], staging.finish, held=buffer)
         if len(self._messages) >= self._prune_at:
@@ -139,20 +138,11 @@ class Communicator:
         return self._gpus
 
 
-def synchronize(messages: bool = True) -> None:
-    """Wait for this process's asynchronous collectives, and raise the error of one that has failed unheard.
-
-    A wait for a stream or an event leaves out the messages: a receive is often posted long before its send can begin.
-    """
+def synchronize() -> None:
+    """Wait for this process's asynchronous collectives and messages, and raise the error of one that failed unheard."""
     for communicator in _open.copy():
         communicator.lane.drain()
-        if messages:
-            communicator.finish_messages()
-
-
-def is_synchronized() -> bool:
-    """Whether `synchronize(messages=False)` has nothing to wait for."""
-    return all(communicator.lane.is_drained() for communicator in _open.copy())
+        communicator.finish_messages()
 
 
 @atexit.register

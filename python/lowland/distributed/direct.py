@@ -7,35 +7,24 @@ need not choose alike. Each method returns False, having done nothing, where it 
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
-from lowland import device
+from lowland.device import shim
 from lowland.device.formats import is_offset_internal
 from lowland.distributed.arithmetic import DTYPES, SUM, reduction_of
 from lowland.distributed.lane import Lane
 from lowland.distributed.transports.one_host import OneHost
-from lowland.memory import is_freed
 from lowland.tracers import is_recording
 
-
-class _HostMemory(dict[torch.device, bool]):
-    def __missing__(self, place: torch.device) -> bool:
-        return self.setdefault(place, place.type == "cpu" or (place.type == "npu" and device.backend() == "cpu"))
-
-
-_IS_HOST_MEMORY = _HostMemory()
 _TORCH_SUM = ReduceOp.SUM
 
 
 def _dtype_code(tensor: Tensor) -> int | None:
     """None unless C can use the tensor as it is."""
-    if type(tensor) is not Tensor or tensor.layout is not torch.strided or not _IS_HOST_MEMORY[tensor.device]:
+    if not shim.is_host_array(tensor) or is_offset_internal(tensor) or is_recording():
         return None
-    if not tensor.is_contiguous() or tensor.is_neg() or tensor.is_nested or is_offset_internal(tensor):
-        return None
-    return None if is_freed(tensor) or is_recording() else DTYPES.get(tensor.dtype)
+    return DTYPES.get(tensor.dtype)
 
 
 def _shared_dtype_code(first: Tensor, second: Tensor) -> int | None:

@@ -113,15 +113,9 @@ class Lane:
             while _in_callback() and not task.finished.is_set():  # the lane's thread may be waiting likewise
                 self._run_next(task, blocking=True)
             task.wait()
-        if self._awaits_callbacks():
+        if self._unsettled and not _in_callback():
             with self._changed:
                 self._changed.wait_for(lambda: not self._unsettled)
-
-    def is_drained(self) -> bool:
-        return all(task.finished.is_set() for task in self.unclaimed.copy()) and not self._awaits_callbacks()
-
-    def _awaits_callbacks(self) -> bool:
-        return self._unsettled > 0 and not _in_callback()
 
     def has_work_elsewhere(self) -> bool:
         """False inside a task, as a signal handler can be: waiting for the queue there would never end."""

@@ -11,13 +11,12 @@ from torch import Tensor
 
 from lowland.check import watch
 from lowland.check.watch import has_ascend_limits
-from lowland.device.tensors import backing
 from lowland.distributed import parts, settings
 from lowland.distributed.arithmetic import SUM, Reduction, check_reducible, reduction_of
 from lowland.distributed.backend import Backend
 from lowland.distributed.communicator import Move
 from lowland.distributed.direct import Direct
-from lowland.distributed.staging import Staging, check_tensors
+from lowland.distributed.staging import Staging, check_tensors, held_backing
 from lowland.distributed.transports.gpus import nccl_can_reduce
 from lowland.distributed.transports.interface import Collectives, Transport
 from lowland.distributed.work import DONE, Work
@@ -53,7 +52,7 @@ def _blocks(options: Any) -> bool:
 @has_ascend_limits
 def _backings(*tensors: Tensor) -> list[Tensor]:
     check_tensors(tensors)
-    return [backing(tensor) for tensor in tensors]
+    return [held_backing(tensor) for tensor in tensors]
 
 
 class ProcessGroupHCCL(Backend):

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lowland.device import formats
-from lowland.device.tensors import dtype_name
+from lowland.device import formats, shim
+from lowland.device.tensors import backing, dtype_name
 from lowland.distributed.arithmetic import DTYPES, Quantised
 from lowland.errors import ArgumentError
-from lowland.memory import check_memory, is_stand_in
+from lowland.memory import check_memory
 from lowland.tracers import refuse_tracing
 
 
@@ -20,9 +20,10 @@ def check_tensors(tensors: Sequence[Tensor], one_dtype: bool = True) -> None:
     if place not in ("npu", "cpu", "cuda"):
         raise ArgumentError(f"hccl takes npu, CPU and CUDA tensors, not one on {first.device}")
     for tensor in tensors:
-        if is_stand_in(tensor):
-            raise ArgumentError(f"hccl takes tensors with memory of their own, not a {_kind_of_stand_in(tensor)}")
-        check_memory("a tensor", tensor)
+        if not shim.has_memory(tensor):
+            check_memory("a tensor", tensor)
+            kind = "transformed or meta tensor" if type(tensor) is Tensor else type(tensor).__name__
+            raise ArgumentError(f"hccl takes tensors with memory of their own, not a {kind}")
         if tensor is not first and tensor.device.type != place:
             raise ArgumentError(f"one call has tensors on {first.device} and on {tensor.device}")
         if one_dtype and tensor.dtype != first.dtype:
@@ -31,8 +32,9 @@ def check_tensors(tensors: Sequence[Tensor], one_dtype: bool = True) -> None:
             raise ArgumentError("For a tensor of internal format, it's storage_offset must be 0")
 
 
-def _kind_of_stand_in(tensor: Tensor) -> str:
-    return "transformed or meta tensor" if type(tensor) is Tensor else type(tensor).__name__
+def held_backing(tensor: Tensor) -> Tensor:
+    """As on a card, a program may free an npu tensor once it has started a call on it."""
+    return shim.holding_memory(backing(tensor))
 
 
 def _flat(dense: Tensor) -> Tensor:
@@ -72,9 +74,11 @@ class Staging:
         if self._copies_back:
             with torch.inference_mode():  # the caller may have been in it, on another thread
                 for tensor, stand_in in self._copies_back:
+                    check_memory("a tensor of a call in flight", tensor)
                     tensor.copy_(stand_in)
 
     def _is_usable(self, tensor: Tensor) -> bool:
+        check_memory("a tensor of a call in flight", tensor)
         return (
             tensor.is_contiguous()
             and (tensor.is_cpu or not self._on_host)

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 from torch._subclasses import FakeTensor
 
+from lowland.device import shim
 from lowland.errors import ArgumentError
-from lowland.memory import check_memory, is_freed, is_stand_in
+from lowland.memory import check_memory
 from lowland.ops.arguments import not_built
 from lowland.ops.autocast import without_autocast
 from lowland.ops.gradients import check_is_no_leaf, refusing_gradient, tracked_among
 from lowland.ops.negation import call_resolved, is_negated
-from lowland.tracers import PLAIN_TYPES
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -79,12 +79,12 @@ def operator(
                 tensors = _tensors_among((*arguments, *keywords.values()))
                 if torch.compiler.is_dynamo_compiling():
                     return without_autocast(chosen, tensors, arguments, keywords)
-                if not torch._C._is_tracing() and not _are_ordinary(tensors):
+                if not all(map(shim.has_memory, tensors)):
                     with _checked(signature.bind(*arguments, **keywords).arguments):
                         return without_autocast(chosen, tensors, arguments, keywords)
                 if torch._C._is_any_autocast_enabled():
-                    return without_autocast(chosen, tensors, arguments, keywords)
-                return chosen(tensors, arguments, keywords)
+                    return shim.call_allocating(without_autocast, chosen, tensors, arguments, keywords)
+                return shim.call_allocating(chosen, tensors, arguments, keywords)
             except (ArgumentError, NotImplementedError) as error:
                 error.args = (f"{name}: {error}",)
                 raise
@@ -114,16 +114,6 @@ def _tensors_among(values: Iterable[Any]) -> list[Tensor]:
     return tensors
 
 
-def _are_ordinary(tensors: list[Tensor]) -> bool:
-    try:
-        for tensor in tensors:
-            if type(tensor) not in PLAIN_TYPES or is_freed(tensor):
-                return False
-    except RuntimeError:
-        return False
-    return True
-
-
 def _checked(given: Mapping[str, Any]) -> AbstractContextManager[Any]:
     """Returns the mode of any fake tensors, in which a kernel is refused as it is under a tracer."""
     mode: AbstractContextManager[Any] = nullcontext()
@@ -131,6 +121,5 @@ def _checked(given: Mapping[str, Any]) -> AbstractContextManager[Any]:
         for tensor in _tensors_among(value.values() if isinstance(value, dict) else [value]):
             if isinstance(tensor, FakeTensor) and not torch._C._len_torch_dispatch_stack():
                 mode = tensor.fake_mode
-            elif not is_stand_in(tensor):
-                check_memory(name, tensor)
+            check_memory(name, tensor)
     return mode

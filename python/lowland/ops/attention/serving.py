@@ -2,14 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from itertools import filterfalse
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from lowland.errors import ArgumentError
-from lowland.memory import check_memory, is_stand_in
+from lowland.memory import check_memory
 from lowland.ops.arguments import Lengths, check_axes, check_choice, check_floats, check_shape
 from lowland.ops.attention.bands import UNLIMITED
 from lowland.ops.attention.call import Call
@@ -133,7 +132,7 @@ def _into(
 ) -> Any:
     """An operator's `.out` form."""
     keywords.pop("workspace", None)
-    for tensor in filterfalse(is_stand_in, out):
+    for tensor in () if torch.compiler.is_dynamo_compiling() else out:
         check_memory(f"{function.__name__}: out", tensor)
     result, log_totals = function(*arguments, **keywords)
     if out[0].numel() != result.numel():

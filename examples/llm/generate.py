@@ -2,7 +2,7 @@
 
     lowland run examples/llm/generate.py --prompt "Why is the sky blue?" --ranks 2 --check
 
-Run it again within half an hour, and it finds the prompt's KV cache in the store.
+While `lowland store serve` is running, a second run finds the prompt's KV cache in the store.
 """
 
 import argparse

@@ -18,11 +18,16 @@ extern "C" {
 #define LL_STORE_MAX_KEY_BYTES 256
 #define LL_STORE_MAX_BATCH 16384
 #define LL_STORE_MAX_VALUE_BYTES (UINT64_C(1) << 40)
+#define LL_STORE_MAX_COPY_THREADS 64
 #define LL_STORE_MAX_HOSTS 4096
 #define LL_STORE_MAX_REPLICAS 8
 #define LL_STORE_MAX_HOLDERS 10 /* a value on its way between hosts has more copies for a while */
 
 typedef struct ll_store ll_store;
+
+/* A daemon that is private, or has --end-with-donors, drops what donors and guests have put when its last donor goes,
+ * or else its last guest. Any other daemon treats all three alike. */
+typedef enum { LL_STORE_USER, LL_STORE_DONOR, LL_STORE_GUEST } ll_store_role;
 
 /* All zeroes is a valid choice. */
 typedef struct {
@@ -32,7 +37,13 @@ typedef struct {
     void (*announce)(const char *line); /* told when a daemon has been started */
     uint64_t donated_bytes;             /* a pool of no fixed size grows to the sum over its clients */
     uint32_t timeout_ms;                /* for one answer, or in a cluster all of a call's; 0: a minute */
-    uint32_t copy_threads; /* for one large batch; 0: $LOWLAND_STORE_THREADS, or else half the cores, at most 4 */
+    uint32_t
+        copy_threads; /* for one large batch, up to 64; 0: $LOWLAND_STORE_THREADS, or else half the cores, at most 4 */
+    ll_store_role role;
+    /* Optional. A thread that waits or copies asks it about 20 times a second; true gives LL_INTERRUPTED. Like a
+     * timeout, that may end the handle's leases and reservations, and a get's pieces may be partly filled. */
+    bool (*interrupted)(void *context);
+    void *context;
 } ll_store_options;
 
 /* The numbers are part of the interface: new ones go at the end. */
@@ -95,8 +106,9 @@ ll_status ll_store_spill(ll_store *store, ll_store_item *items, size_t count, ll
  * no pointer: only ll_store_write and ll_store_read take it, in place of a key, and they do not ask the daemon.
  *
  * To write in steps: reserve `value_bytes`, write any number of times, then publish or discard. Bytes never written
- * are zero. Reserving a stored key gives DUPLICATE and its address; writes to it are skipped. A reservation that has
- * outlived a nonzero `lifetime_ms` may be discarded by a later ll_store_reserve. */
+ * are zero. Reserving a stored key gives DUPLICATE and its address; writes to it are skipped, so publishing it gives
+ * DUPLICATE, or MISSING if that value has gone since. A reservation that has outlived a nonzero `lifetime_ms` may be
+ * discarded by a later ll_store_reserve. */
 ll_status ll_store_reserve(ll_store *store, ll_store_item *items, size_t count, uint32_t lifetime_ms, ll_error *error);
 ll_status ll_store_write(ll_store *store, ll_store_item *items, size_t count, ll_error *error);
 ll_status ll_store_publish(ll_store *store, ll_store_item *items, size_t count, ll_error *error);
@@ -132,7 +144,8 @@ ll_status ll_store_drain(ll_store *store, ll_error *error);
 
 /* The daemon's state as a JSON object, which the caller frees. */
 ll_status ll_store_status(ll_store *store, char **json, ll_error *error);
-/* Returns once the daemon has saved its values to its disk tier, if it has one, and given up its socket. */
+/* Returns once the daemon has saved its values to its disk tier, if it has one, and given up its socket.
+ * LL_SYSTEM if it has stopped, but could not write some. */
 ll_status ll_store_stop(ll_store *store, ll_error *error);
 
 /* Reads sizes such as "4096", "1.5gb" and "1 GiB". Units are powers of 1024. */

@@ -35,7 +35,9 @@ typedef enum {
 enum {
     STORE_LASTING = 1 << 0,    /* the holds outlive one copy, so it is no use for others to wait for their space */
     STORE_GPU_WRITES = 1 << 1, /* a GPU may fill the space, and may go on for a moment after its process is killed */
-    STORE_KNOWN_FLAGS = STORE_LASTING | STORE_GPU_WRITES,
+    STORE_AS_DONOR = 1 << 2,   /* in a hello, once a welcome has had `ends_with_donors`: the client's role */
+    STORE_AS_GUEST = 1 << 3,
+    STORE_KNOWN_FLAGS = STORE_LASTING | STORE_GPU_WRITES | STORE_AS_DONOR | STORE_AS_GUEST,
 };
 
 /* The daemon's exit codes, beside 0 and 1. */
@@ -62,6 +64,7 @@ typedef struct {
     uint64_t mapped_bytes;
     uint64_t is_private;
     uint64_t in_cluster; /* the first release ends before this */
+    uint64_t ends_with_donors;
 } StoreWelcome;
 
 typedef struct {

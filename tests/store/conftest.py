@@ -126,10 +126,11 @@ def eventually():
 
 
 @pytest.fixture
-def memcache():
+def memcache(monkeypatch):
     """A DistributedObjectStore that has not been initialised."""
     from memcache_hybrid import DistributedObjectStore
 
+    monkeypatch.setattr("lowland.store.memcache.codes._last_told", "")  # or a reason that is repeated is not logged
     yield DistributedObjectStore()
     DistributedObjectStore().close()
 

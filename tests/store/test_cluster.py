@@ -279,3 +279,30 @@ def test_clusters_on_one_etcd_are_apart(cluster):
     with Store(other.socket) as store:
         store.clear()
         assert "key" not in store and len(other.status()["hosts"]) == 1 and "key" in cluster.stores[0]
+
+
+def test_an_etcd_over_its_quota_is_named_at_once(testbed, monkeypatch, eventually):
+    monkeypatch.setenv("ETCD_QUOTA_BACKEND_BYTES", str(MIB))
+    bed = testbed()
+    host = bed.add_host("--memory=1MiB", "--host-timeout=4")
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def ask(method, **body):
+        with opener.open(f"{bed.urls[0]}/v3/{method}", json.dumps(body).encode()) as reply:
+            return json.load(reply)
+
+    with Store(host.socket) as store:
+        with pytest.raises(RuntimeError, match="may not have been removed: etcd at .* is over its space quota"):
+            eventually(lambda: any(store.remove_many([f"key{number}" for number in range(16384)])))
+        result = lowland("store", "drain", "--socket", host.socket)
+        assert result.returncode == 1 and "space quota" in result.stderr
+        assert store.put("key", b"value") and "space quota" in host.status()["trouble"] and "quota" in host.output()
+        with pytest.raises(RuntimeError, match="cannot join .* space quota"):
+            bed.add_host("--memory=1MiB", "--join-timeout=1")
+
+        ask("kv/compaction", revision=ask("kv/range", key="AA==")["header"]["revision"], physical=True)
+        ask("maintenance/defragment")
+        for alarm in ask("maintenance/alarm")["alarms"]:
+            ask("maintenance/alarm", action="DEACTIVATE", **alarm)
+        eventually(lambda: not host.status()["trouble"])
+        assert store.remove("key")

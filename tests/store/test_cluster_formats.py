@@ -5,11 +5,13 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from lowland.store import Store
+from lowland.store.daemon import PROGRAM
 
 SAMPLES = {version: Path(__file__).parent / f"cluster-v{version}" for version in (1, 2)}
 SAMPLE = SAMPLES[1]  # also has the records that are the same in both
@@ -241,3 +243,32 @@ def test_one_host_folders_join_with_their_values(cluster, serve, tmp_path, event
     stores = [*cluster.start(1, *with_disk(tmp_path / "0")), *cluster.start(1, *with_disk(tmp_path / "1"))]
     assert [store.get_many(["0", "1"]) for store in stores] == [[b"own"] * 2] * 2
     eventually(lambda: stores[0].get("both") == stores[1].get("both"))
+
+
+@pytest.mark.parametrize("bookmarked", [True, False])
+def test_a_clusters_folder_is_not_opened_alone(serve, tmp_path, bookmarked):
+    folder = shutil.copytree(SAMPLE / "disk", tmp_path / "disk")
+    if not bookmarked:
+        (folder / "lowland-bookmark").unlink()
+    command = [PROGRAM, f"--socket={tmp_path}/socket", f"--disk={folder}", "--disk-size=4KiB"]  # too small for them
+    result = subprocess.run(command, capture_output=True, text=True, timeout=30)
+    assert result.returncode == 1 and "holds a cluster's values" in result.stderr
+    daemon = serve("1MiB", *with_disk(folder), "--stale-disk")
+    with Store() as store:
+        assert store.get_many(["kept", "twice"]) == [b"one copy", b"two copies"] and "removed" in store
+        store.clear()
+        daemon.end()
+        daemon = serve("1MiB", *with_disk(folder), socket=daemon.socket)  # empty, it is any host's
+        store.put("own", b"x")
+        daemon.restart(signal.SIGTERM)
+        assert store.get("own") == b"x"
+
+
+def test_nor_is_one_whose_values_were_put_before_it_joined(cluster, serve, tmp_path):
+    daemon = serve("1MiB", *with_disk(tmp_path / "disk"))
+    with Store() as store:
+        store.put("key", b"x")
+    daemon.end(signal.SIGTERM)
+    cluster.add(*with_disk(tmp_path / "disk")).end(signal.SIGTERM)
+    result = subprocess.run([PROGRAM, *map(str, daemon.options)], capture_output=True, text=True, timeout=30)
+    assert result.returncode == 1 and "holds a cluster's values" in result.stderr

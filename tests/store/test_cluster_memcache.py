@@ -1,5 +1,6 @@
 """MemCache's programs and files in a cluster."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -86,6 +87,17 @@ def test_how_the_keys_map(tmp_path):
             options(**settings)
 
 
+@pytest.mark.parametrize(
+    ("text", "message"), [("True", None), ("0", "tls_enable is false"), ("on", "'on' is not true")]
+)
+def test_the_switch_for_plain_traffic(monkeypatch, text, message):
+    monkeypatch.setenv("LOWLAND_STORE_INSECURE", text)
+    config = LocalConfig()
+    config.meta_service_url, config.hcom_url = "etcd://a:1", "tcp://node:7001"
+    with pytest.raises(ValueError, match=message) if message else contextlib.nullcontext():
+        assert "--insecure" in serve_options(config)
+
+
 def test_a_deployment_moves_over_with_its_files(network, shared_etcd, tmp_path, eventually):
     """The meta service is on host 0. Host 1's daemon is started by its first client, and host 2's by hand."""
     settings = {"meta_service_url": f"tcp://{network.address(0)}:5000"}
@@ -108,13 +120,14 @@ def test_a_deployment_moves_over_with_its_files(network, shared_etcd, tmp_path, 
         for server in servers:
             eventually(lambda server=server: "serving a store" in server.output() or server.process.poll() is not None)
             assert "of the cluster 'default'" in server.output()
-        program = (
-            "from memcache_hybrid import *; s = DistributedObjectStore(); exit(s.init(0) or s.put('key', b'value'))"
+        program = (  # its value goes to the host that was started by hand, and so outlives it
+            "from memcache_hybrid import *; s = DistributedObjectStore(); "
+            "exit(s.init(0) or s.put('key', b'value', ReplicateConfig(3)) or s.put('brief', b'value'))"
         )
         client = subprocess.run(on(1, f"MMC_LOCAL_CONFIG_PATH={local}", "run", "-c", program), capture_output=True)
         assert client.returncode == 0 and b"private store of 8 MiB" in client.stderr, client.stderr
         with Store(sockets[2]) as store:
-            assert store.get("key") == b"value"
+            eventually(lambda: store.get_many(["key", "brief"]) == [b"value", None])
             addresses = {host["address"] for host in store.status()["cluster"]["hosts"]}
             assert len(addresses) == 3 and {f"{network.address(host)}:7000" for host in (1, 2)} < addresses
     finally:

@@ -1,20 +1,25 @@
 """Who may join a cluster or talk to its hosts, and what a mistake in the options is told."""
 
 import contextlib
+import os
 import re
+import shutil
 import socket
 import ssl
 import struct
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from lowland.store import Store
 from lowland.store.daemon import PROGRAM, connect
-from lowland.store.testbed import make_certificate
+from lowland.store.testbed import Host, make_certificate
 
 HELLO, REFUSE, LOOKUP = 1, 2, 4
+STRANGER = 61234
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
 
 
 def serve(tmp_path, *options):
@@ -61,6 +66,8 @@ def ask(host, message, context=None):
         ("--etcd ETCD --listen 0 --replicas 9", "from 1 to 8"),
         ("--etcd ETCD --listen 0 --rank -1", "from 0 to 4095"),
         ("--etcd ETCD --listen 0 --tls-cert a", "go together"),
+        ("--etcd ETCD --listen 0 --tls-any-name", "--tls-any-name needs --tls-ca"),
+        ("--etcd http://ETCD --listen 0 --etcd-cert a --etcd-key b --etcd-ca c", "asks for TLS, but --etcd has"),
         ("--etcd ETCD --listen 0 --tls-cert a --tls-key b --tls-ca c", "cannot use the CA in c: No such file"),
         ("--etcd ETCD --listen 0.0.0.0:0", "beyond loopback, so it needs --tls-ca.*or else --insecure"),
         (
@@ -117,6 +124,64 @@ def test_a_newer_host_that_still_speaks_this_protocol_is_welcome(cluster):
         ignore_lease=True,
     )
     assert cluster.start(1)[0].put("key", b"value", hosts=[0])
+
+
+@needs_root
+@pytest.mark.needs("setpriv")
+@pytest.mark.parametrize("options", [[], ["--insecure"]])
+def test_on_loopback_another_users_host_is_refused(cluster, fork, eventually, options):
+    (store,), keys = cluster.start(1, *options), [f"key{number}" for number in range(20)]
+    store.put_many(keys, [b"private"] * 20, replicas=2)
+
+    def read():
+        os.setuid(STRANGER)
+        with Store(f"{folder}/socket", timeout=1 + 10 * len(options)) as theirs:
+            assert theirs.get_many(keys) == [b"private" if options else None] * 20
+
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.chown(folder, STRANGER, STRANGER)
+        command = ["setpriv", f"--reuid={STRANGER}", shutil.copy(PROGRAM, folder), *cluster.hosts[0].command[1:]]
+        other = Host([*command, f"--socket={folder}/socket", "--rank=1", "--insecure"], f"{folder}/socket")
+        try:
+            other.await_serving()
+            assert fork(read).wait() == 0
+            if not options:  # the other would talk to anyone, so it is ours that refuses, as caller and as callee
+                eventually(
+                    lambda: "different users" in cluster.hosts[0].output() and "different users" in other.output()
+                )
+        finally:
+            other.end()
+
+
+def test_hosts_of_one_user_meet_over_ipv6(cluster):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("it takes IPv6")
+    (first,), (second,) = cluster.start(1, "--listen=[::1]:0"), cluster.start(1)
+    assert first.put("key", b"value") and second.get("key") == b"value"
+
+
+def test_etcds_peer_port_takes_a_certificate_too(testbed):
+    bed = testbed(tls=True)
+    bed.add_host("--memory=1MiB")  # joins only once etcd answers
+    (port,) = re.findall(r"--listen-peer-urls=\S+:(\d+)", " ".join(bed.etcd[0].command))
+
+    def answers(files):
+        context = ssl.create_default_context(cafile=f"{bed.folder}/ca.pem")
+        if files:
+            context.load_cert_chain(files["cert"], files["key"])
+        with socket.create_connection(("127.0.0.1", int(port)), 30) as plain, contextlib.suppress(OSError):
+            with plain if files is None else context.wrap_socket(plain, server_hostname="127.0.0.1") as link:
+                link.sendall(b"GET /version HTTP/1.0\r\n\r\n")
+                return b"etcdserver" in link.makefile("rb").read()
+        return False
+
+    assert [answers(files) for files in (None, {}, make_certificate(bed.folder, "own", ["127.0.0.1"]))] == [
+        False,
+        False,
+        True,
+    ]
 
 
 def test_mutual_tls(testbed, tmp_path, eventually):

@@ -70,6 +70,10 @@ def test_files_as_people_save_them(write, caplog, encoding, newline):
         ("ock.mmc.local_service.world_size = many", "not a whole number"),
         ("ock.mmc.ubs_io.enable = maybe", "not true or false"),
         ("ock.mmc.meta_service_url = tcp://127.0.0.1", "not a URL"),
+        ("ock.mmc.meta_service_url = tpc://127.0.0.1:5000", "not a URL"),
+        ("ock.mmc.local_service.hcom_url = tcp://127.0.0.1:port", "port"),
+        ("ock.mmc.local_service.protocol = device_rmda", "expected host_rdma"),
+        ("ock.mmc.local_service.storage.enabled = maybe", "not true or false"),
     ],
 )
 def test_a_bad_file_fails_init_and_names_the_line(write, memcache, monkeypatch, caplog, line, message):
@@ -77,6 +81,23 @@ def test_a_bad_file_fails_init_and_names_the_line(write, memcache, monkeypatch, 
     monkeypatch.setenv("MMC_LOCAL_CONFIG_PATH", path)
     assert memcache.init(0) == -1
     assert f"{path}:3: " in caplog.text and message in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("line", "disk", "message"),
+    [
+        ("ubs_io.enable = true", None, "ubs_io.enable has no effect: the store has no disk tier"),
+        ("local_service.storage.enabled = true", None, "storage.enabled has no effect: the store has no disk tier"),
+        ("local_service.storage.enabled = true", "1MiB", None),
+        ("local_service.storage.enabled = false", None, None),
+        ("client.retry_milliseconds = 500", None, "retry_milliseconds has no effect"),
+        ("local_service.hbm.size = 8MB", None, "donates 10 MiB, but the pool cannot grow past 8 MiB"),
+    ],
+)
+def test_a_setting_that_does_not_get_what_it_asks_for(write, serve, memcache, monkeypatch, caplog, line, disk, message):
+    serve(disk=disk)
+    monkeypatch.setenv("MMC_LOCAL_CONFIG_PATH", write(f"{SIZE} = 2MB\nock.mmc.{line}"))
+    assert memcache.init(0) == 0 and [message in text for text in caplog.messages] == [True] * bool(message)
 
 
 def test_a_missing_file_is_named(memcache, monkeypatch, tmp_path, caplog):
@@ -123,13 +144,15 @@ def test_a_pool_of_a_given_size_keeps_it(serve, memcache):
 def test_the_meta_service_serves_until_a_signal(write, serve, own_default_socket, already_served):
     if already_served:
         serve()
-    path = write("ock.mmc.meta_service.metrics_url = http://127.0.0.1:0\nock.mmc.meta.lease_ttl_ms = 77")
+    lines = "meta_service.metrics_url = http://127.0.0.1:0", "meta.lease_ttl_ms = 77", "meta.ha.enable = 1"
+    path = write("".join(f"ock.mmc.{line}\n" for line in lines))
     command = [sys.executable, "-m", "lowland", "store", "meta-service"]
     environment = os.environ | {"MMC_META_CONFIG_PATH": path}
     with subprocess.Popen(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as service:
         try:
+            assert "meta.ha.enable has no effect" in service.stdout.readline()
             assert any(
                 ("will use the store" if already_served else "serving a store") in line for line in service.stdout
             )

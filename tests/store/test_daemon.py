@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import socket
 import struct
@@ -10,12 +11,14 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from lowland.store import Store
 from lowland.store.daemon import PROGRAM, connect
+from lowland.store.programs import start_child
 
 MIB = 1 << 20
 HELLO, EXISTS, RESERVE, COMMIT, STATUS = 1, 3, 6, 8, 13
@@ -90,6 +93,9 @@ def test_serve_status_and_stop(own_default_socket):
         (["--socket", "socket", "--group", "no such group"], "there is no group"),
         (["--metrics", "no port"], "--metrics"),
         (["--idle-exit", "-1"], "positive number"),
+        (["--metrics-keys"], "needs --metrics"),
+        (["--stale-disk"], "needs --disk"),
+        (["--end-with-donors", "--disk", "folder", "--disk-size", "1M"], "cannot go with"),
     ],
 )
 def test_bad_options_are_named(arguments, message):
@@ -148,6 +154,39 @@ def test_an_idle_daemon_exits_but_not_under_a_client(serve):
         time.sleep(2)
         assert store.put("key", b"x")
     assert daemon.process.wait(30) == 0
+
+
+@pytest.mark.parametrize("start", [lambda command: subprocess.Popen([*command, "--with-parent"]), start_child])
+def test_a_daemon_follows_its_parent_process_and_not_the_thread_that_started_it(fork, eventually, start):
+    def parent():
+        def start_and_await():
+            daemon = start([PROGRAM, "--socket=socket", "--memory=1MiB"])
+            eventually(Path("socket").exists)
+            return daemon
+
+        with ThreadPoolExecutor(1) as threads:
+            daemon = threads.submit(start_and_await).result()
+        with pytest.raises(subprocess.TimeoutExpired):
+            daemon.wait(0.3)
+        signal.raise_signal(signal.SIGKILL)
+
+    assert fork(parent).wait() == -signal.SIGKILL
+    eventually(lambda: not Path("socket").exists())
+
+
+def test_a_daemon_that_is_out_of_descriptors_says_so(serve, capfd, eventually):
+    daemon = serve()
+    limit = len(os.listdir(f"/proc/{daemon.process.pid}/fd")) + 8
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (limit, limit))
+    stores = []
+    for _ in range(3):
+        with pytest.raises(RuntimeError, match=f"out of file descriptors: its limit is {limit}"):
+            while True:
+                stores.append(Store(timeout=10))
+    assert stores[0].put("key", b"x") and capfd.readouterr().err.count("out of file descriptors") == 1
+    while stores:
+        stores.pop().close()
+    eventually(lambda: "out of file descriptors" in lowland("status").stdout)
 
 
 def test_clients_fail_while_the_daemon_is_away_and_then_reconnect(serve):

@@ -142,3 +142,13 @@ def test_a_value_outlasts_a_read_that_fails_for_want_of_descriptors(serve):
         resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, limits)
         assert store.get_many(KEYS[:16]) == list(VALUES.values())[:16]
         assert (store.status()["disk_damaged"], store.status()["held_bytes"]) == (0, 0)
+
+
+def test_a_stop_that_cannot_save_says_so(serve):
+    daemon = serve("1MiB", disk="8MiB")
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (1000, 1000))
+    with Store() as store:
+        store.put_many(["small", "large", "larger"], [b"x", bytes(2000), bytes(3000)])
+    with pytest.raises(RuntimeError, match="could not save 2 of its values.*too large"):
+        connect().stop()
+    assert daemon.process.wait() == 1

@@ -16,7 +16,7 @@ from ..requirements import require
 @pytest.fixture
 def site(serve):
     require("--metrics")
-    serve("1MiB", "--metrics", "0", disk="1MiB")
+    serve("1MiB", "--metrics", "0", "--metrics-keys", disk="1MiB")
     with Store() as store:
         url = urlsplit(store.status()["metrics_url"])
         assert url.hostname == "127.0.0.1"
@@ -105,3 +105,17 @@ def test_keys_stay_text(site):
     assert all(line.isprintable() and "<" not in line for line in lines)
     assert sorted(json.loads(f'"{line}"').encode(errors="surrogateescape") for line in lines) == sorted(keys)
     assert [get(f"/query_key?key={quote(key)}")["key"].encode(errors="surrogateescape") for key in keys] == keys
+
+
+@pytest.mark.needs("--metrics")
+def test_no_route_tells_of_keys_unless_asked_to(serve):
+    serve("1MiB", "--metrics", "0")
+    with Store() as store:
+        store.put("secret", b"x")
+        url = urlsplit(store.status()["metrics_url"])
+    for path in ("/get_all_keys", "/query_key?key=secret", "/batch_query_keys?keys=secret", "/status", "/metrics"):
+        connection = http.client.HTTPConnection(url.hostname, url.port, timeout=30)
+        connection.request("GET", path)
+        reply = connection.getresponse()
+        text = reply.read().decode()
+        assert "secret" not in text and (reply.status == 403) == ("key" in path) == ("--metrics-keys" in text)

@@ -212,6 +212,25 @@ def test_writing_and_reading_by_address(mmc):
     assert [mmc.batch_remove_lease(keys) for keys in (["a"], ["a"], [])] == [0, -3106, -3000]
 
 
+@pytest.mark.parametrize("loss", [lambda mmc: mmc.put("large", bytes(8 * MIB)), lambda mmc: mmc.remove("old")])
+def test_a_skipped_write_whose_key_has_gone_is_no_success(mmc, caplog, loss):
+    keys = ["old", "new", "kept"]
+    mmc.put_batch(["old", "kept"], [b"x", b"y"])
+    (address,), data = mmc.batch_alloc(["old"], [1]), Memory(b"x")
+    assert loss(mmc) == mmc.put("kept", b"y") == 0
+    addresses = [address, *mmc.batch_alloc(keys[1:], [1, 1])]
+    assert mmc.batch_copy(addresses, [data.at] * 3, [1] * 3, H2G) == 0
+    assert mmc.batch_write_finish(keys, [0] * 3) == [-3102, 0, 0] and "that value has gone" in caplog.text
+    assert mmc.get_batch(keys) == [b"", b"x", b"y"]
+
+
+def test_numbers_that_mean_nothing_are_refused(mmc, caplog):
+    assert mmc.put("k", b"x") == 0 and mmc.put_batch([], [b"x"]) == -3000
+    assert mmc.batch_alloc(["new"], [1], media=7) == [0] and "media is 7" in caplog.messages[-1]
+    assert mmc.batch_get_key_info(["k"], flag=2) == [] and "flag is 2" in caplog.messages[-1]
+    assert mmc.batch_add_lease(["k"], 2**32) == [-3000] and "too large" in caplog.messages[-1]
+
+
 def test_unwritten_bytes_never_show_the_last_owner(mmc):
     mmc.put("secret", b"\xff" * 8 * MIB)
     (address,), data = mmc.batch_alloc(["k"], [MIB]), Memory(b"written")

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 import torch_npu  # noqa: F401
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from lowland.store import Store, StoreFullError
 
@@ -96,6 +97,43 @@ def test_a_put_waits_for_the_kernels_that_make_its_value(store):
         assert store.get(str(number)) == bytes([number + 1]) * MIB + b"host"
 
 
+class Wrapper(torch.Tensor):
+    @classmethod
+    def __torch_dispatch__(cls, function, types, arguments, keywords=None):
+        return NotImplemented
+
+
+def hollow(kind, device, view):
+    if kind == "fake":
+        with FakeTensorMode():
+            return view(torch.ones(1 << 20, device=device))
+    whole = torch.ones(1 << 20, device=device)
+    tensor = view(whole)
+    if kind == "wrapper":
+        return torch.Tensor._make_wrapper_subclass(Wrapper, tensor.shape, tensor.stride(), tensor.storage_offset())
+    whole.untyped_storage().resize_(0 if kind == "freed" else 4 * 999)
+    return tensor
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kind", ["freed", "shrunk", "fake", "wrapper"])
+def test_a_tensor_without_its_memory_raises(store, memcache, device, kind):
+    memcache.init(0)
+    for view in (
+        lambda x: x,
+        lambda x: x[990:1000],
+        lambda x: x[1:1000:2],
+        lambda x: x.view(-1, 4).t(),
+        lambda x: x[999],
+    ):
+        tensor = hollow(kind, device, view)
+        store.put("stored", bytes(tensor.numel() * 4))
+        for call in (store.put, store.get_into, memcache.put, lambda key, value: store.put(key, [b"x", value])):
+            with pytest.raises(TypeError, match="no memory for them"):
+                call("stored", tensor)
+        store.clear()
+
+
 def test_lazy_conjugates_are_stored_as_their_values(store):
     store.put("key", torch.tensor([1 + 2j]).conj())
     assert store.get_into("key", torch.zeros(1, dtype=torch.complex64)).item() == 1 - 2j
@@ -139,6 +177,7 @@ def test_a_wrong_size_leaves_the_target_alone(store):
         (lambda store: store.put_many(["a", "b"], [b"x"]), ValueError, "expected 2"),
         (lambda store: store.get_into("k", b"read-only"), TypeError, "read-only"),
         (lambda store: Store(timeout=0), ValueError, "timeout"),
+        (lambda store: Store(threads=65), ValueError, "at most 64"),
     ],
 )
 def test_bad_arguments_are_named_and_store_nothing(store, call, error, message):

@@ -17,6 +17,9 @@ MAX_BATCH: int
 MAX_KEY_BYTES: int
 EXIT_ALREADY_SERVED: int
 EXIT_NO_METRICS: int
+USER: int
+DONOR: int
+GUEST: int
 
 class Client:
     """The calls of lowland/store.h. A result of type bytes holds each item's outcome.
@@ -24,7 +27,9 @@ class Client:
     With `most_pieces` 0, each item has one start and one size; otherwise a list of each.
     """
 
-    def __init__(self, socket: bytes, program: bytes, donated_bytes: int, timeout_ms: int, threads: int, /) -> None: ...
+    def __init__(
+        self, socket: bytes, program: bytes, donated_bytes: int, timeout_ms: int, threads: int, role: int, /
+    ) -> None: ...
     def put(
         self,
         keys: _Keys,

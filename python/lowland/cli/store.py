@@ -52,7 +52,7 @@ def main(arguments: list[str]) -> int:
             with contextlib.suppress(KeyboardInterrupt):
                 demo.run(options.stay)
             return 0
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would run only once the daemon has answered
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # with no traceback
         with contextlib.closing(connect(options.socket, start=False, timeout=10)) as client:
             text = client.status()
         if options.command == "status":

@@ -8,6 +8,21 @@ from typing import Any
 from lowland._core.store import start_of
 
 
+def _check_memory(tensor: Any) -> None:
+    """A view of a fake or freed tensor still has an offset, and so an address."""
+    try:
+        storage = tensor.untyped_storage()
+        room = storage.nbytes() if storage.device.type != "meta" and storage.data_ptr() else 0
+    except (RuntimeError, NotImplementedError):  # a wrapper has none
+        room = 0
+    if not (count := tensor.numel()):
+        return
+    if not tensor.is_contiguous():
+        count = 1 + sum((length - 1) * step for length, step in zip(tensor.shape, tensor.stride(), strict=True))
+    if (tensor.storage_offset() + count) * tensor.element_size() > room:
+        raise TypeError("a tensor has elements but no memory for them: it is fake, wraps another, or has been freed")
+
+
 class Pieces:
     """The memory of a batch of values, each one object or a list of them. It stays alive as long as this does.
 
@@ -73,9 +88,11 @@ class Pieces:
         torch = sys.modules["torch"]
         if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
             raise TypeError("only a dense tensor with data can be stored")
+        _check_memory(tensor)
         dense = tensor
         if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
             dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
+            _check_memory(dense)  # a tracer's mode makes fake copies of real tensors
             if self._writable:
                 self._afterwards.append((len(self.starts), partial(tensor.detach().copy_, dense)))
         elif self._writable:  # so that autograd notices, as it does any change in place

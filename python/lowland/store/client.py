@@ -25,7 +25,8 @@ class StoreFullError(MemoryError):
 
     def __str__(self) -> str:
         others = f" and {len(self.keys) - 1} more" if len(self.keys) > 1 else ""
-        return f"no room for {self.keys[0]!r}{others}: the pool is too small, or pinned values fill it"
+        causes = "the pool is too small, pinned values fill it, or too few hosts can take a copy"
+        return f"no room for {self.keys[0]!r}{others}: {causes}"
 
 
 def _done(keys: Sequence[Key], outcomes: bytes) -> list[bool]:

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 
 from lowland import _core
-from lowland._core.store import Client
+from lowland._core.store import USER, Client
 
 PROGRAM = os.path.join(os.path.dirname(_core.__file__), "bin", "lowland-store")
 
@@ -20,14 +20,15 @@ def connect(
     timeout: float = 60,
     threads: int | None = None,
     donated_bytes: int = 0,
+    role: int = USER,
 ) -> Client:
     if not timeout > 0:
         raise ValueError(f"timeout is {timeout}; expected a positive number of seconds")
     if threads is not None and threads < 1:
         raise ValueError(f"threads is {threads}; expected at least 1")
-    timeout_ms = math.ceil(min(timeout, 2**32) * 1000)
+    timeout_ms = math.ceil(min(timeout * 1000, 2**32 - 1))
     program = os.fsencode(PROGRAM) if start else b""
-    return Client(os.fsencode(socket or ""), program, donated_bytes, timeout_ms, threads or 0)
+    return Client(os.fsencode(socket or ""), program, donated_bytes, timeout_ms, threads or 0, role)
 
 
 @contextlib.contextmanager

@@ -4,7 +4,12 @@ from lowland.store.programs import find_program
 
 
 def command(folder: str, url: str, peer_urls: list[str], index: int, tls: dict[str, str]) -> list[str]:
-    """Member `index` of an etcd. `tls` has the files ca, cert, key and perhaps crl, or is empty."""
+    """Member `index` of an etcd. `tls` has the files ca, cert, key and perhaps crl, or is empty.
+
+    etcd serves all its calls on the peers' port too, so `tls` covers that, whatever scheme `peer_urls` have.
+    """
+    if tls:
+        peer_urls = [f"https://{peer.rpartition('://')[2]}" for peer in peer_urls]
     flags = {
         "name": f"member{index}",
         "data-dir": folder,
@@ -19,7 +24,13 @@ def command(folder: str, url: str, peer_urls: list[str], index: int, tls: dict[s
         "log-level": "error",
     }
     names = {"ca": "trusted-ca-file", "cert": "cert-file", "key": "key-file", "crl": "client-crl-file"}
-    flags |= {flag: tls[name] for name, flag in names.items() if name in tls}
+    peer_names = {
+        "ca": "peer-trusted-ca-file",
+        "cert": "peer-cert-file",
+        "key": "peer-key-file",
+        "crl": "peer-crl-file",
+    }
+    flags |= {flag: tls[name] for name, flag in (*names.items(), *peer_names.items()) if name in tls}
     if tls:
-        flags["client-cert-auth"] = "true"
+        flags |= {"client-cert-auth": "true", "peer-client-cert-auth": "true"}
     return [find_program("etcd", "etcd-server"), *(f"--{flag}={value}" for flag, value in flags.items())]

@@ -71,7 +71,8 @@ class Namespaces(Loopback):
             try:
                 yield
             finally:
-                setns(own.fileno(), CLONE_NEWNET)
+                if setns(own.fileno(), CLONE_NEWNET):
+                    raise OSError(ctypes.get_errno(), "cannot leave a network namespace")
 
     def connect(self, host: int, connected: bool) -> None:
         """Without a word to either side, as when a switch fails."""

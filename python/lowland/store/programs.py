@@ -1,18 +1,35 @@
 """What it takes to run another program beside the store."""
 
+import contextlib
 import ctypes
+import os
 import shutil
 import signal
 import socket
-from collections.abc import Callable
+import subprocess
+import threading
+from concurrent.futures import Future
 from functools import partial
+from typing import Any
 
 PR_SET_PDEATHSIG = 1
 
 
-def with_parent() -> Callable[[], object]:
-    """For Popen's `preexec_fn`: the child ends when its parent does, even if that is killed."""
-    return partial(ctypes.CDLL(None).prctl, PR_SET_PDEATHSIG, int(signal.SIGTERM))
+def start_child(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
+    """Popen, for a child that ends when this process does, even if that is killed."""
+    started: Future[subprocess.Popen[bytes]] = Future()
+    follow = partial(ctypes.CDLL(None).prctl, PR_SET_PDEATHSIG, int(signal.SIGTERM))
+
+    def parent() -> None:  # the kernel ties the child to the thread that started it, so that must last as long
+        try:
+            started.set_result(child := subprocess.Popen(command, preexec_fn=follow, **options))
+        except Exception as failure:
+            return started.set_exception(failure)
+        with contextlib.suppress(ChildProcessError):
+            os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+
+    threading.Thread(target=parent, daemon=True).start()
+    return started.result()
 
 
 def find_program(name: str, package: str) -> str:

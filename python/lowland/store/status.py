@@ -51,6 +51,7 @@ def describe(status: dict[str, Any]) -> str:
         "evictions": "{evictions}",
         "disk": status["disk"] and "{disk_used_bytes} of {disk_bytes} used by {disk_keys} keys in {disk}",
         "disk faults": status["disk"] and "{disk_damaged} damaged files, {disk_failed_writes} failed writes",
+        "trouble": status.get("descriptor_shortages") and "out of file descriptors {descriptor_shortages} times",
         "metrics": status["metrics_url"] and "{metrics_url}/metrics",
     }
     lines = [f"{label:12} {row.format_map(shown)}" for label, row in rows.items() if row]

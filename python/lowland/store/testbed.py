@@ -13,7 +13,7 @@ from lowland.store import etcd
 from lowland.store.client import Store
 from lowland.store.daemon import PROGRAM
 from lowland.store.networks import Loopback
-from lowland.store.programs import find_program, free_ports, with_parent
+from lowland.store.programs import find_program, free_ports, start_child
 
 
 def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) -> None:
@@ -50,9 +50,7 @@ class Process:
 
     def start(self) -> None:
         with open(self.log, "ab") as log:
-            self.process = subprocess.Popen(
-                self.command, stdout=log, stderr=log, process_group=0, preexec_fn=with_parent()
-            )
+            self.process = start_child(self.command, stdout=log, stderr=log, process_group=0)
 
     def end(self, number: int = signal.SIGKILL) -> int:
         self.process.send_signal(number)
@@ -87,7 +85,7 @@ class Host(Process):
 
 
 class Testbed:
-    """etcd's member number i runs on the network's host i. With `tls`, everything but etcd's own traffic uses it."""
+    """etcd's member number i runs on the network's host i. With `tls`, all traffic uses it."""
 
     __test__ = False
 
@@ -119,7 +117,9 @@ class Testbed:
         name, place = f"host{len(self.hosts)}", len(self.hosts) if place is None else place
         address, socket = self.network.address(place), os.path.join(self.folder, name)
         files = make_certificate(self.folder, name, [address]) if self.tls else {}
-        security = [f"--tls-{kind}={path}" for kind, path in files.items()] or ["--insecure"]
+        security = [f"--tls-{kind}={path}" for kind, path in files.items()]
+        if not files and address != Loopback().address(place):
+            security.append("--insecure")
         command = [PROGRAM, f"--socket={socket}", f"--etcd={','.join(self.urls)}", "--join-timeout=60"]
         command += [f"--listen={address}:0", *security, *options]
         self.hosts.append(Host(self.network.command(place, command), socket))

@@ -56,7 +56,8 @@ int bind_store(PyObject *module) {
         CONSTANT(LL_STORE_, UNFINISHED),   CONSTANT(LL_STORE_, WRONG_SIZE),    CONSTANT(LL_STORE_, FULL),
         CONSTANT(LL_STORE_, NOT_HELD),     CONSTANT(LL_STORE_, EXPIRED),       CONSTANT(LL_STORE_, DISK_FAILED),
         CONSTANT(LL_STORE_, MAX_BATCH),    CONSTANT(LL_STORE_, MAX_KEY_BYTES), CONSTANT(STORE_, EXIT_ALREADY_SERVED),
-        CONSTANT(STORE_, EXIT_NO_METRICS),
+        CONSTANT(STORE_, EXIT_NO_METRICS), CONSTANT(LL_STORE_, USER),          CONSTANT(LL_STORE_, DONOR),
+        CONSTANT(LL_STORE_, GUEST),
     };
     for (size_t index = 0; index < sizeof constants / sizeof *constants; index++)
         if (PyModule_AddIntConstant(module, constants[index].name, constants[index].value) < 0) return -1;

@@ -1,5 +1,7 @@
 #include "binding/store/client.h"
 
+#include <sys/syscall.h>
+
 #include "binding/store/items.h"
 
 typedef struct {
@@ -138,7 +140,9 @@ static int as_uint32(PyObject *object, void *result) {
     long number = PyLong_AsLongAndOverflow(object, &overflow);
     if (number == -1 && PyErr_Occurred()) return 0;
     if (number < 0 && overflow <= 0) return !!PyErr_Format(PyExc_ValueError, "%R is negative", object);
-    *(uint32_t *)result = overflow || number > UINT32_MAX ? UINT32_MAX : (uint32_t)number;
+    if (overflow || number > UINT32_MAX)
+        return !!PyErr_Format(PyExc_ValueError, "%R is too large; expected at most %u", object, UINT32_MAX);
+    *(uint32_t *)result = (uint32_t)number;
     return 1;
 }
 
@@ -275,11 +279,22 @@ static PyObject *client_close(PyObject *self, PyObject *Py_UNUSED(none)) {
 
 static void announce(const char *line) { fprintf(stderr, "%s\n", line); }
 
+/* Leaves a signal handler's exception for the interrupted call to raise. */
+static bool interrupted(void *Py_UNUSED(context)) {
+    if (syscall(SYS_gettid) != getpid()) return false; /* handlers run on the main thread alone */
+    PyGILState_STATE lock = PyGILState_Ensure();
+    bool raised = PyErr_Occurred() || PyErr_CheckSignals() < 0;
+    PyGILState_Release(lock);
+    return raised;
+}
+
 static PyObject *client_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-    ll_store_options options = {.announce = announce};
-    if (!PyArg_ParseTuple(arguments, "yykO&O&", &options.socket, &options.program, &options.donated_bytes, as_uint32,
-                          &options.timeout_ms, as_uint32, &options.copy_threads))
+    ll_store_options options = {.announce = announce, .interrupted = interrupted};
+    int role = 0;
+    if (!PyArg_ParseTuple(arguments, "yykO&O&i", &options.socket, &options.program, &options.donated_bytes, as_uint32,
+                          &options.timeout_ms, as_uint32, &options.copy_threads, &role))
         return NULL;
+    options.role = (ll_store_role)role;
     options.never_start = !*options.program;
     Client *client = (Client *)type->tp_alloc(type, 0);
     if (!client) return NULL;

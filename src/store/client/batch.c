@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "store/client/interruption.h"
 
 enum { PATIENCE_MS = 2000, FIRST_PAUSE_US = 100, LONGEST_PAUSE_US = 3200 };
 #define UNANSWERED ((ll_store_outcome)STORE_BUSY)
@@ -47,7 +48,7 @@ static bool fits(const StorePool *pool, const StoreGrant *grant, uint64_t wanted
 
 static ll_status fail_garbled(StoreConnection *connection, ll_error *error) {
     connection->broken = true;
-    return ll_fail(error, LL_SYSTEM, "the store at %s sent a reply that makes no sense", connection->path);
+    return ll_fail(error, LL_SYSTEM, "the store at %s sent a reply that makes no sense", connection->options->socket);
 }
 
 static ll_status run_round(const StoreBatch *batch, StoreConnection *connection, size_t *answered, ll_error *error) {
@@ -94,7 +95,8 @@ static ll_status place(const ll_store_placement *placement, StoreConnection *con
 ll_status store_run_batch(const StoreBatch *batch, StoreConnection *connection, ll_error *error) {
     if (batch->op == STORE_RESERVE) LL_TRY(place(&batch->placement, connection, error));
     for (size_t index = 0; index < batch->count; index++) batch->items[index].outcome = UNANSWERED;
-    uint64_t patience_ms = connection->timeout_ms < PATIENCE_MS ? connection->timeout_ms : PATIENCE_MS;
+    uint64_t patience_ms =
+        connection->options->timeout_ms < PATIENCE_MS ? connection->options->timeout_ms : PATIENCE_MS;
     uint64_t deadline_ns = 0;
     unsigned pause_us = FIRST_PAUSE_US;
     ll_status status = LL_OK;
@@ -103,6 +105,7 @@ ll_status store_run_batch(const StoreBatch *batch, StoreConnection *connection, 
         size_t answered = 0;
         status = run_round(batch, connection, &answered, error);
         left -= answered;
+        if (left && status == LL_OK) status = store_heed(connection->options, error);
         if (answered || status != LL_OK) {
             deadline_ns = 0;
             continue;

@@ -15,7 +15,6 @@ static ll_status run(ll_store *store, const StoreBatch *batch, ll_error *error) 
 
 typedef struct {
     StoreTransfer transfer;
-    uint32_t threads;
     ll_store_allocator *allocate; /* or null, for the items' own pieces */
     void *context;
 } Copying;
@@ -39,7 +38,7 @@ static ll_status copy(const StoreBatch *batch, StoreConnection *connection, Stor
     ll_status status = LL_OK;
     for (size_t index = 0; index < count && status == LL_OK; index++)
         if (grants[index].item->outcome == LL_STORE_DONE) status = plan(batch, &grants[index], error);
-    if (status == LL_OK) status = store_transfer_run(&copying->transfer, connection->pool, copying->threads, error);
+    if (status == LL_OK) status = store_transfer_run(&copying->transfer, connection->pool, connection->options, error);
     if (status != LL_OK) {
         store_end_holds(connection, STORE_RELEASE, grants, count, NULL);
         return status;
@@ -50,7 +49,7 @@ static ll_status copy(const StoreBatch *batch, StoreConnection *connection, Stor
 static ll_status copy_pieces(ll_store *store, StoreOp op, ll_store_item *items, size_t count,
                              ll_store_placement placement, ll_error *error) {
     LL_TRY(store_check_batch(items, count, false, error));
-    Copying copying = {.threads = store->options.copy_threads};
+    Copying copying = {0};
     ll_status status = store_transfer_begin(&copying.transfer, items, count, op == STORE_RESERVE, error);
     uint16_t flags = op == STORE_RESERVE && copying.transfer.uses_gpu ? STORE_GPU_WRITES : 0;
     if (status == LL_OK)
@@ -86,7 +85,7 @@ ll_status ll_store_get(ll_store *store, ll_store_item *items, size_t count, ll_e
 ll_status ll_store_get_new(ll_store *store, ll_store_item *items, size_t count, ll_store_allocator *allocate,
                            void *context, ll_error *error) {
     if (!allocate) return ll_fail(error, LL_INVALID, "there is no allocator");
-    Copying copying = {.threads = store->options.copy_threads, .allocate = allocate, .context = context};
+    Copying copying = {.allocate = allocate, .context = context};
     ll_status status = run(store, &(StoreBatch){STORE_FETCH, .items = items, count, copy, &copying}, error);
     store_transfer_end(&copying.transfer);
     return status;

@@ -3,7 +3,9 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "base/error.h"
 #include "store/client/copy/transfer.h"
+#include "store/client/interruption.h"
 
 static int compare_keys(const void *left, const void *right) {
     const StoreClaim *first = left, *second = right;
@@ -83,18 +85,22 @@ bool store_claim_note_written(StoreClaim *claim, uint64_t offset, uint64_t bytes
     return true;
 }
 
-void store_claim_zero_unwritten(const StoreClaim *claim, char *pool) {
+ll_status store_claim_zero_unwritten(const StoreClaim *claim, char *pool, const ll_store_options *options,
+                                     ll_error *error) {
     const StoreExtent *ranges = (const StoreExtent *)claim->written.data, *extent = claim->extents;
     size_t count = claim->written.bytes / sizeof *ranges;
     uint64_t position = 0, skipped = 0;
     for (size_t index = 0; index <= count; index++) {
         StoreExtent written = index < count ? ranges[index] : (StoreExtent){claim->value_bytes, 0};
         while (position < written.offset) {
-            StoreExtent run = store_extent_take(&extent, &skipped, written.offset - position);
+            LL_TRY(store_heed(options, error));
+            uint64_t gap = written.offset - position;
+            StoreExtent run = store_extent_take(&extent, &skipped, gap < STORE_HEED_BYTES ? gap : STORE_HEED_BYTES);
             memset(pool + run.offset, 0, run.bytes);
             position += run.bytes;
         }
         position += written.bytes;
         skipped += written.bytes;
     }
+    return LL_OK;
 }

@@ -33,4 +33,5 @@ StoreClaim *store_claims_by_address(const StoreClaims *claims, const ll_store_it
 
 bool store_claim_note_written(StoreClaim *claim, uint64_t offset, uint64_t bytes);
 /* The space held another value before, which must not show through. */
-void store_claim_zero_unwritten(const StoreClaim *claim, char *pool);
+ll_status store_claim_zero_unwritten(const StoreClaim *claim, char *pool, const ll_store_options *options,
+                                     ll_error *error);

@@ -7,17 +7,18 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "store/client/interruption.h"
 #include "store/socket.h"
 
-enum { LINGER_MS = 2000, SPIN_NS = 100000, MOST_SPIN_FAILURES = 8 };
+enum { LINGER_MS = 500, CONNECT_PAUSE_US = 1000, SPIN_NS = 100000, MOST_SPIN_FAILURES = 8 };
 
 ll_status store_connection_fail_lost(const StoreConnection *connection, ll_error *error) {
-    return ll_fail(error, LL_PEER_LOST, "the store at %s has gone away", connection->path);
+    return ll_fail(error, LL_PEER_LOST, "the store at %s has gone away", connection->options->socket);
 }
 
 static ll_status fail_timed_out(const StoreConnection *connection, ll_error *error) {
-    return ll_fail(error, LL_TIMED_OUT, "the store at %s did not answer within %g s", connection->path,
-                   connection->timeout_ms / 1e3);
+    return ll_fail(error, LL_TIMED_OUT, "the store at %s did not answer within %g s", connection->options->socket,
+                   connection->options->timeout_ms / 1e3);
 }
 
 bool store_connection_lost(const StoreConnection *connection) {
@@ -28,16 +29,17 @@ bool store_connection_lost(const StoreConnection *connection) {
 static ll_status await(StoreConnection *connection, short event, uint64_t *deadline_ns, ll_error *error) {
     if (errno == EPIPE || errno == ECONNRESET) return store_connection_fail_lost(connection, error);
     if (errno != EAGAIN && errno != EINTR)
-        return ll_fail_errno(error, errno, "cannot talk to the store at %s", connection->path);
+        return ll_fail_errno(error, errno, "cannot talk to the store at %s", connection->options->socket);
     uint64_t now_ns = monotonic_ns();
     if (!*deadline_ns)
-        *deadline_ns =
-            now_ns + connection->timeout_ms * UINT64_C(1000000) - (connection->in_cluster ? connection->waited_ns : 0);
+        *deadline_ns = now_ns + connection->options->timeout_ms * UINT64_C(1000000) -
+                       (connection->in_cluster ? connection->waited_ns : 0);
     if (now_ns >= *deadline_ns) return fail_timed_out(connection, error);
     uint64_t wait_ms = (*deadline_ns - now_ns) / 1000000 + 1;
-    poll(&(struct pollfd){.fd = connection->fd, .events = event}, 1, wait_ms < INT32_MAX ? (int)wait_ms : INT32_MAX);
+    int ready = poll(&(struct pollfd){.fd = connection->fd, .events = event}, 1,
+                     wait_ms < STORE_HEED_MS ? (int)wait_ms : STORE_HEED_MS);
     connection->waited_ns += monotonic_ns() - now_ns;
-    return LL_OK;
+    return ready > 0 ? LL_OK : store_heed(connection->options, error);
 }
 
 ll_status store_send(StoreConnection *connection, ll_error *error) {
@@ -105,7 +107,7 @@ static ll_status receive(StoreConnection *connection, int *passed_fd, ll_error *
             reply->bytes += (size_t)bytes;
         if (reply->bytes >= sizeof header) memcpy(&header, reply->data, sizeof header);
         if (header.status > LL_INTERRUPTED)
-            return ll_fail(error, LL_INVALID, "%s is not a lowland store", connection->path);
+            return ll_fail(error, LL_INVALID, "%s is not a lowland store", connection->options->socket);
     }
     connection->broken = false;
     if (header.status == LL_OK) return LL_OK;
@@ -120,7 +122,7 @@ ll_status store_exchange(StoreConnection *connection, ll_error *error) {
 
 ll_status store_connection_configure(StoreConnection *connection, const ll_store_placement *placement,
                                      ll_error *error) {
-    store_request_begin(&connection->request, STORE_CONFIGURE, 0, connection->timeout_ms);
+    store_request_begin(&connection->request, STORE_CONFIGURE, 0, connection->options->timeout_ms);
     store_request_add(&connection->request, placement->replicas + placement->binding * STORE_BINDING, NULL, 0);
     for (uint32_t index = 0; index < placement->host_count; index++)
         store_request_add(&connection->request, placement->hosts[index], NULL, 0);
@@ -129,19 +131,27 @@ ll_status store_connection_configure(StoreConnection *connection, const ll_store
     return LL_OK;
 }
 
-ll_status store_connection_greet(StoreConnection *connection, const char *name, uint64_t donated_bytes,
-                                 StoreWelcome *welcome, int *pool_fd, ll_error *error) {
-    struct timeval timeout = {connection->timeout_ms / 1000, connection->timeout_ms % 1000 * 1000L};
-    setsockopt(connection->fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout); /* bounds connect too */
-    int failure = store_socket_connect(connection->fd, connection->path);
+static ll_status reach(StoreConnection *connection, ll_error *error) {
+    const char *path = connection->options->socket;
+    uint64_t deadline_ns = monotonic_ns() + connection->options->timeout_ms * UINT64_C(1000000);
+    int failure;
+    while ((failure = store_socket_connect(connection->fd, path)) == EAGAIN) { /* its queue is full */
+        if (monotonic_ns() > deadline_ns) return fail_timed_out(connection, error);
+        LL_TRY(store_heed(connection->options, error));
+        usleep(CONNECT_PAUSE_US);
+    }
     if (failure == ENOENT || failure == ECONNREFUSED)
-        return ll_fail(error, LL_NOT_FOUND, "no store is running at %s; `lowland store serve` starts one",
-                       connection->path);
-    if (failure == EACCES) return ll_fail(error, LL_DENIED, "this user may not use the store at %s", connection->path);
-    if (failure == EAGAIN) return fail_timed_out(connection, error);
-    if (failure) return ll_fail_errno(error, failure, "cannot reach the store at %s", connection->path);
-    store_request_begin(&connection->request, STORE_HELLO, 0, STORE_PROTOCOL_VERSION);
-    store_request_add(&connection->request, donated_bytes, name, strlen(name));
+        return ll_fail(error, LL_NOT_FOUND, "no store is running at %s; `lowland store serve` starts one", path);
+    if (failure == EACCES) return ll_fail(error, LL_DENIED, "this user may not use the store at %s", path);
+    return failure ? ll_fail_errno(error, failure, "cannot reach the store at %s", path) : LL_OK;
+}
+
+ll_status store_connection_greet(StoreConnection *connection, const char *name, ll_store_role role,
+                                 StoreWelcome *welcome, int *pool_fd, ll_error *error) {
+    LL_TRY(reach(connection, error));
+    uint16_t flags = role == LL_STORE_DONOR ? STORE_AS_DONOR : role == LL_STORE_GUEST ? STORE_AS_GUEST : 0;
+    store_request_begin(&connection->request, STORE_HELLO, flags, STORE_PROTOCOL_VERSION);
+    store_request_add(&connection->request, connection->options->donated_bytes, name, strlen(name));
     ll_status status = store_send(connection, error);
     /* A daemon that turns us away says why and hangs up, perhaps before we have spoken. */
     LL_TRY(status == LL_OK || status == LL_PEER_LOST ? receive(connection, pool_fd, error) : status);
@@ -149,10 +159,11 @@ ll_status store_connection_greet(StoreConnection *connection, const char *name, 
     if (bytes < offsetof(StoreWelcome, in_cluster) || *pool_fd < 0)
         return ll_fail(error, LL_SYSTEM,
                        "the store at %s did not pass its pool; this process may have too many open files",
-                       connection->path);
+                       connection->options->socket);
     *welcome = (StoreWelcome){0};
     memcpy(welcome, connection->reply.data + sizeof(StoreReply), bytes < sizeof *welcome ? bytes : sizeof *welcome);
     connection->in_cluster = welcome->in_cluster;
+    connection->ends_with_donors = welcome->ends_with_donors;
     return connection->in_cluster ? store_connection_configure(connection, &(ll_store_placement){0}, error) : LL_OK;
 }
 

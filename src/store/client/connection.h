@@ -7,10 +7,9 @@
 typedef struct {
     Link link;
     int fd;
-    const char *path;
-    uint32_t timeout_ms;
+    const ll_store_options *options; /* the handle's */
     bool busy, broken;
-    bool in_cluster;
+    bool in_cluster, ends_with_donors;
     uint64_t waited_ns; /* so far in this call. In a cluster any answer may be slow, so they share the timeout */
     ll_store_placement placement; /* as the daemon has it */
     bool cut_short;               /* part of a request went out, so nothing more may */
@@ -19,8 +18,9 @@ typedef struct {
     StoreBuffer request, reply, grants;
 } StoreConnection;
 
-/* Connects `fd` and says hello. LL_NOT_FOUND if nothing listens. The caller closes `*pool_fd`. */
-ll_status store_connection_greet(StoreConnection *connection, const char *name, uint64_t donated_bytes,
+/* Connects `fd`, which does not block, and says hello. LL_NOT_FOUND if nothing listens. The caller closes `*pool_fd`.
+ */
+ll_status store_connection_greet(StoreConnection *connection, const char *name, ll_store_role role,
                                  StoreWelcome *welcome, int *pool_fd, ll_error *error);
 /* For a daemon in a cluster: says where later puts go, and how long it may take over a reply. */
 ll_status store_connection_configure(StoreConnection *connection, const ll_store_placement *placement, ll_error *error);

@@ -5,6 +5,7 @@
 #include "store/client/batch.h"
 #include "store/client/copy/transfer.h"
 #include "store/client/handle.h"
+#include "store/client/interruption.h"
 
 /* A claim is remembered for a while after it ends, so that a late call is told what happened. */
 #define AFTERLIFE_NS UINT64_C(10000000000)
@@ -22,10 +23,39 @@ static void drop_connection(ll_store *store, ll_status status) {
     store_give_back(store, connection, status);
 }
 
+/* `interrupted` may run a signal handler of the caller's, on a thread that holds the locks. */
+static _Thread_local bool in_call;
+
+static ll_status enter(ll_error *error) {
+    if (in_call)
+        return ll_fail(error, LL_INVALID,
+                       "a handler cannot use leases or reservations while it interrupts a call on them");
+    in_call = true;
+    return LL_OK;
+}
+
+/* Another thread may be waiting for the daemon. */
+static ll_status begin_talk(ll_store *store, ll_error *error) {
+    LL_TRY(enter(error));
+    for (int failure = pthread_mutex_trylock(&store->direct.talking); failure;) {
+        if (store_heed(&store->options, error) != LL_OK) {
+            in_call = false;
+            return LL_INTERRUPTED;
+        }
+        struct timespec end;
+        clock_gettime(CLOCK_REALTIME, &end);
+        long nanoseconds = end.tv_nsec + STORE_HEED_MS * 1000000L;
+        end = (struct timespec){end.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+        failure = pthread_mutex_timedlock(&store->direct.talking, &end);
+    }
+    return LL_OK;
+}
+
 static ll_status end_talk(ll_store *store, ll_status status) {
     if (store->direct.connection && store->direct.connection->broken) drop_connection(store, status);
     if (store->direct.connection) store->direct.connection->waited_ns = 0;
     pthread_mutex_unlock(&store->direct.talking);
+    in_call = false;
     return status;
 }
 
@@ -117,7 +147,7 @@ static ll_status connect_direct(ll_store *store, ll_error *error) {
 static ll_status claim_items(ll_store *store, StoreBatch batch, StoreClaims *claims, uint32_t lifetime_ms,
                              ll_error *error) {
     StoreDirect *direct = &store->direct;
-    pthread_mutex_lock(&direct->talking);
+    LL_TRY(begin_talk(store, error));
     /* Read before the daemon reads its clock, so that a lease ends here no later than it does there. */
     uint64_t now_ns = monotonic_ns();
     batch.use = note_claims;
@@ -155,6 +185,21 @@ static ll_status release_claims(StoreDirect *direct, StoreClaims *claims, ll_sto
     return send_releases(direct, error);
 }
 
+/* What was written to a duplicate's address was skipped, which is no loss only while the key has a value. */
+static ll_status confirm_duplicates(StoreConnection *connection, ll_store_item *items, size_t count, ll_error *error) {
+    StoreBuffer copies = {0};
+    for (const ll_store_item *item = items; item < items + count; item++)
+        if (item->outcome == LL_STORE_DUPLICATE) store_buffer_append(&copies, item, sizeof *item);
+    StoreBatch batch = {STORE_EXISTS, .items = (ll_store_item *)copies.data, copies.bytes / sizeof *items};
+    ll_status status =
+        copies.failed ? ll_fail(error, LL_NO_MEMORY, "out of memory") : store_run_batch(&batch, connection, error);
+    const ll_store_item *copy = batch.items;
+    for (ll_store_item *item = items; status == LL_OK && copy && item < items + count; item++)
+        if (item->outcome == LL_STORE_DUPLICATE && copy++->outcome != LL_STORE_DONE) item->outcome = LL_STORE_MISSING;
+    store_buffer_free(&copies);
+    return status;
+}
+
 static ll_status publish_claims(StoreDirect *direct, StoreClaims *claims, ll_store_item *items, size_t count,
                                 ll_error *error) {
     StoreConnection *connection = direct->connection;
@@ -162,6 +207,7 @@ static ll_status publish_claims(StoreDirect *direct, StoreClaims *claims, ll_sto
     StoreGrant *grants = store_buffer_extend(&connection->grants, count * sizeof *grants);
     if (!grants) return ll_fail(error, LL_NO_MEMORY, "out of memory");
     size_t grant_count = 0;
+    ll_status status = LL_OK;
     uint64_t now_ns = monotonic_ns();
     pthread_rwlock_wrlock(&direct->lock);
     for (ll_store_item *item = items; item < items + count; item++) {
@@ -170,13 +216,17 @@ static ll_status publish_claims(StoreDirect *direct, StoreClaims *claims, ll_sto
         item->outcome = claim->hold ? LL_STORE_DONE : LL_STORE_DUPLICATE;
         claim->expiry_ns = now_ns;
         if (!claim->hold) continue;
-        store_claim_zero_unwritten(claim, connection->pool->base);
+        if ((status = store_claim_zero_unwritten(claim, connection->pool->base, connection->options, error)) != LL_OK)
+            break;
         store_buffer_free(&claim->written);
         grants[grant_count++] = (StoreGrant){item, claim->hold};
         claim->hold = 0;
     }
     pthread_rwlock_unlock(&direct->lock);
-    return store_end_holds(connection, STORE_COMMIT, grants, grant_count, error);
+    connection->broken = status != LL_OK; /* nothing else would end the holds that have left their claims */
+    LL_TRY(status);
+    LL_TRY(store_end_holds(connection, STORE_COMMIT, grants, grant_count, error));
+    return confirm_duplicates(connection, items, count, error);
 }
 
 typedef ll_status Ending(StoreDirect *direct, StoreClaims *claims, ll_store_item *items, size_t count, ll_error *error);
@@ -185,7 +235,7 @@ static ll_status end_claims(ll_store *store, Ending *end, StoreClaims *claims, l
                             ll_error *error) {
     LL_TRY(store_check_batch(items, count, true, error));
     for (size_t index = 0; index < count; index++) items[index].outcome = LL_STORE_NOT_HELD;
-    pthread_mutex_lock(&store->direct.talking);
+    LL_TRY(begin_talk(store, error));
     return end_talk(store, store->direct.connection ? end(&store->direct, claims, items, count, error) : LL_OK);
 }
 
@@ -228,7 +278,7 @@ static ll_status copy_claimed(ll_store *store, StoreTransfer *transfer, ll_store
     }
     if (!direct->connection) return LL_OK;
     if (store_connection_lost(direct->connection)) return store_connection_fail_lost(direct->connection, error);
-    LL_TRY(store_transfer_run(transfer, direct->connection->pool, store->options.copy_threads, error));
+    LL_TRY(store_transfer_run(transfer, direct->connection->pool, &store->options, error));
     /* A reader that was stopped in mid-copy may have outlasted its lease, and read another value's bytes. */
 #ifndef __SANITIZE_THREAD__ /* which has no model of a fence */
     atomic_thread_fence(memory_order_seq_cst);
@@ -246,6 +296,7 @@ static ll_status copy_claimed(ll_store *store, StoreTransfer *transfer, ll_store
 
 static ll_status copy_directly(ll_store *store, ll_store_item *items, size_t count, bool writes, ll_error *error) {
     if (count && !items) return ll_fail(error, LL_INVALID, "the batch has no items");
+    LL_TRY(enter(error));
     StoreTransfer transfer;
     ll_status status = store_transfer_begin(&transfer, items, count, writes, error);
     if (status == LL_OK) {
@@ -254,6 +305,7 @@ static ll_status copy_directly(ll_store *store, ll_store_item *items, size_t cou
         pthread_rwlock_unlock(&store->direct.lock);
     }
     store_transfer_end(&transfer);
+    in_call = false;
     return status;
 }
 

@@ -26,6 +26,7 @@ static void unlock_registry(void) { pthread_mutex_unlock(&registry_lock); }
 static void begin_in_this_process(ll_store *store) {
     snprintf(store->name, sizeof store->name, "%d-%" PRIx64, getpid(), monotonic_ns());
     list_init(&store->connections);
+    store->anchor = NULL;
     store->direct = (StoreDirect){PTHREAD_MUTEX_INITIALIZER, PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
                                   PTHREAD_MUTEX_INITIALIZER};
     store_claims_init(&store->direct.reservations);
@@ -80,28 +81,51 @@ static ll_status attach_pool(ll_store *store, StoreConnection *connection, const
     return status;
 }
 
-static ll_status dial(ll_store *store, StoreConnection **dialled, ll_error *error) {
+static ll_status dial(ll_store *store, ll_store_role role, StoreConnection **dialled, ll_error *error) {
     StoreConnection *connection = malloc(sizeof *connection);
     if (!connection) return ll_fail(error, LL_NO_MEMORY, "out of memory");
     lock_registry();
-    *connection = (StoreConnection){.fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0),
-                                    .path = store->socket.path,
-                                    .timeout_ms = store->options.timeout_ms,
-                                    .busy = true};
+    *connection = (StoreConnection){
+        .fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), .options = &store->options, .busy = true};
     ll_status status = connection->fd < 0 ? ll_fail_errno(error, errno, "cannot make a socket") : LL_OK;
     list_append(&store->connections, &connection->link);
     unlock_registry();
     StoreWelcome welcome;
     int pool_fd = -1;
-    if (status == LL_OK)
-        status =
-            store_connection_greet(connection, store->name, store->options.donated_bytes, &welcome, &pool_fd, error);
+    if (status == LL_OK) status = store_connection_greet(connection, store->name, role, &welcome, &pool_fd, error);
     if (status == LL_OK) status = attach_pool(store, connection, &welcome, pool_fd, error);
     if (pool_fd >= 0) close(pool_fd);
     if (status == LL_OK)
         *dialled = connection;
     else
         disconnect(connection);
+    return status;
+}
+
+/* A timeout or an interruption closes a connection, which must not look like the end of a donor. */
+static ll_status renew_anchor(ll_store *store, const StoreConnection *fresh, ll_error *error) {
+    lock_registry();
+    bool anchored = store->anchor && store->anchor->pool == fresh->pool;
+    unlock_registry();
+    if (anchored) return LL_OK;
+    StoreConnection *anchor = NULL;
+    if (fresh->ends_with_donors) LL_TRY(dial(store, store->options.role, &anchor, error));
+    if (anchor) anchor->broken = true; /* it has no holds to linger over */
+    lock_registry();
+    StoreConnection *replaced = store->anchor;
+    store->anchor = anchor;
+    unlock_registry();
+    if (replaced) disconnect(replaced);
+    return LL_OK;
+}
+
+static ll_status dial_anchored(ll_store *store, StoreConnection **dialled, ll_error *error) {
+    LL_TRY(dial(store, LL_STORE_USER, dialled, error));
+    ll_status status = store->options.role == LL_STORE_USER ? LL_OK : renew_anchor(store, *dialled, error);
+    if (status == LL_OK) return LL_OK;
+    (*dialled)->broken = true;
+    disconnect(*dialled);
+    *dialled = NULL;
     return status;
 }
 
@@ -133,7 +157,7 @@ ll_status store_borrow(ll_store *store, StoreConnection **connection, ll_error *
     int tries = store->may_start ? LAUNCH_TRIES : 0; /* more than one, since an idle daemon may leave as we come */
     unlock_registry();
     for (;; tries--) {
-        ll_status status = dial(store, connection, error);
+        ll_status status = dial_anchored(store, connection, error);
         if (status != LL_NOT_FOUND && status != LL_PEER_LOST) return status;
         if (!tries) break;
         LL_TRY(store_launch(&store->options, error));
@@ -157,12 +181,15 @@ ll_status store_give_back(ll_store *store, StoreConnection *connection, ll_statu
 }
 
 static ll_status choose_threads(uint32_t *threads, ll_error *error) {
+    if (*threads > LL_STORE_MAX_COPY_THREADS)
+        return ll_fail(error, LL_INVALID, "%u threads; expected at most %d", *threads, LL_STORE_MAX_COPY_THREADS);
     if (*threads) return LL_OK;
     const char *text = getenv("LOWLAND_STORE_THREADS");
     char *end = NULL;
     long wanted = text && *text ? strtol(text, &end, 10) : ll_cpu_count() / 2;
-    if (end && (*end || wanted < 1 || wanted > 64))
-        return ll_fail(error, LL_INVALID, "LOWLAND_STORE_THREADS is '%s'; expected 1 to 64", text);
+    if (end && (*end || wanted < 1 || wanted > LL_STORE_MAX_COPY_THREADS))
+        return ll_fail(error, LL_INVALID, "LOWLAND_STORE_THREADS is '%s'; expected 1 to %d", text,
+                       LL_STORE_MAX_COPY_THREADS);
     if (!end && wanted > MOST_DEFAULT_THREADS) wanted = MOST_DEFAULT_THREADS;
     *threads = wanted < 1 ? 1 : (uint32_t)wanted;
     return LL_OK;
@@ -170,6 +197,8 @@ static ll_status choose_threads(uint32_t *threads, ll_error *error) {
 
 static ll_status configure(ll_store *store, ll_error *error) {
     ll_store_options *options = &store->options;
+    if ((unsigned)options->role > LL_STORE_GUEST)
+        return ll_fail(error, LL_INVALID, "there is no role %u", options->role);
     LL_TRY(store_socket_choose(options->socket, &store->socket, error));
     options->socket = store->socket.path;
     if (options->program) {

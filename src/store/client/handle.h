@@ -24,6 +24,7 @@ struct ll_store {
     char program[PATH_MAX];
     char name[40]; /* tells the daemon which connections are one client's */
     Link connections;
+    StoreConnection *anchor; /* one of them that is never used: it keeps the role alive while others come and go */
     bool may_start, was_private;
     StoreDirect direct;
 };

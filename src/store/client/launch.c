@@ -3,15 +3,18 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/error.h"
+#include "store/client/interruption.h"
 #include "store/protocol.h"
 
-enum { LEAST_POOL_BYTES = 2 << 20 };
+enum { LEAST_POOL_BYTES = 2 << 20, EXIT_PAUSE_US = 100 };
 
 static int spawn(const ll_store_options *options, const char *program, int output, pid_t *child) {
     char size[24];
@@ -29,6 +32,20 @@ static int spawn(const ll_store_options *options, const char *program, int outpu
     return failure;
 }
 
+/* The child exits once the daemon is ready or has failed, and either way the pipe then holds one line. Where the caller
+ * reaps children itself, the code is lost, and connecting will tell. A daemon whose child is killed gives up. */
+static ll_status await_child(const ll_store_options *options, pid_t child, int output, int *code, ll_error *error) {
+    while (!waitpid(child, code, WNOHANG)) {
+        if (store_heed(options, error) != LL_OK) {
+            kill(child, SIGKILL);
+            while (waitpid(child, code, 0) < 0 && errno == EINTR) continue;
+            return LL_INTERRUPTED;
+        }
+        if (poll(&(struct pollfd){.fd = output}, 1, STORE_HEED_MS) > 0) usleep(EXIT_PAUSE_US);
+    }
+    return LL_OK;
+}
+
 ll_status store_launch(const ll_store_options *options, ll_error *error) {
     const char *program = options->program ? options->program : "lowland-store";
     int ends[2], code = 0;
@@ -36,12 +53,11 @@ ll_status store_launch(const ll_store_options *options, ll_error *error) {
     pid_t child = 0;
     int failure = spawn(options, program, ends[1], &child);
     close(ends[1]);
-    /* The child exits once the daemon is ready or has failed, and either way the pipe then holds one line. Where the
-     * caller reaps children itself, the code is lost, and connecting will tell. */
-    while (!failure && waitpid(child, &code, 0) < 0 && errno == EINTR) continue;
+    ll_status status = failure ? LL_OK : await_child(options, child, ends[0], &code, error);
     char line[sizeof error->message / 2] = "";
     if (read(ends[0], line, sizeof line - 1) > 0) line[strcspn(line, "\n")] = '\0';
     close(ends[0]);
+    LL_TRY(status);
     if (failure) return ll_fail_errno(error, failure, "no store is running, and %s cannot be started", program);
     if (WIFEXITED(code) && WEXITSTATUS(code) == STORE_EXIT_ALREADY_SERVED) return LL_OK;
     if (code) return ll_fail(error, LL_SYSTEM, "cannot start a store: %s", *line ? line : "it was killed");

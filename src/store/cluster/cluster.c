@@ -6,6 +6,7 @@
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
+#include "base/error.h"
 #include "store/cluster/directory/mirror.h"
 #include "store/cluster/directory/removals.h"
 #include "store/cluster/directory/view.h"
@@ -55,6 +56,10 @@ static void hear_member(Cluster *cluster, const News *news) {
 
 static void hear_lease(Cluster *cluster, const News *news) {
     cluster->lease_end_ns = news->number;
+    if (news->bytes) {
+        complain(cluster->trouble, "%s", news->data);
+        return;
+    }
     if (*cluster->trouble && cluster_serves(cluster)) fprintf(stderr, "lowland store: in touch with etcd\n");
     *cluster->trouble = '\0';
 }
@@ -68,12 +73,26 @@ static void hear_written(Cluster *cluster, const News *news) {
     }
 }
 
+static void hear_refused(Cluster *cluster, const News *news) {
+    if (!news->number) {
+        snprintf(cluster->drain_refusal, sizeof cluster->drain_refusal, "%s", news->data);
+        cluster->draining = cluster->drain.wanted = false;
+        return;
+    }
+    LIST_EACH(link, &cluster->errands) {
+        Errand *errand = LIST_MEMBER(link, Errand, link);
+        if (errand->ticket == news->number)
+            ll_set_error(&errand->error, LL_SYSTEM, 0, "the keys may not have been removed: %s", news->data);
+    }
+}
+
 void cluster_hear(Cluster *cluster, const News *news) {
     switch (news->kind) {
     case NEWS_MEMBERS: hear_members(cluster, news); break;
     case NEWS_MEMBER: hear_member(cluster, news); break;
     case NEWS_LEASE: hear_lease(cluster, news); break;
     case NEWS_WRITTEN: hear_written(cluster, news); break;
+    case NEWS_REFUSED: hear_refused(cluster, news); break;
     case NEWS_TROUBLE:
         if (cluster->joined)
             complain(cluster->trouble, "%s", news->data);

@@ -86,7 +86,7 @@ struct Cluster {
     Position position, owed; /* it may not serve until the one has reached the other */
     Link recent_removals;
     size_t recent_bytes;
-    bool bookmark_stale, bookmark_saving, bookmark_stuck;
+    bool bookmark_stale, bookmark_saving, bookmark_failed, bookmark_stuck;
 
     /* mirror.c and answers.c */
     uint16_t announced_owners[PARTITIONS];
@@ -112,6 +112,7 @@ struct Cluster {
         Errand *errand;
     } repair, drain;
     bool draining;
+    char drain_refusal[TROUBLE_BYTES]; /* why the last drain could not begin */
 };
 
 #define EACH_PEER(peer, cluster)                                                                                       \

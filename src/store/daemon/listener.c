@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "store/daemon/process.h"
 
 enum { LOCK_TRIES = 1000, LOCK_PAUSE_US = 10000 };
 
@@ -48,6 +49,7 @@ static ll_status claim(Listener *listener, ll_error *error) {
         LL_TRY(check_unserved(path, error));
         if (locked)
             return unlink(path) < 0 && errno != ENOENT ? ll_fail_errno(error, errno, "cannot replace %s", path) : LL_OK;
+        LL_TRY(process_check_stop(error));
         usleep(LOCK_PAUSE_US);
     }
     return ll_fail(error, LL_TIMED_OUT, "the last store at %s has not exited yet", path);

@@ -4,15 +4,13 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "store/daemon/options.h"
+#include "store/daemon/process.h"
 #include "store/daemon/server.h"
 
 /* Returns in the child, with a descriptor to write to once ready. The parent then exits with 0, or with the child's
@@ -39,28 +37,9 @@ static ll_status report_ready(int ready_fd, ll_error *error) {
     int null = open("/dev/null", O_RDWR);
     for (int fd = STDIN_FILENO; null >= 0 && fd <= STDERR_FILENO; fd++) dup2(null, fd);
     if (null > STDERR_FILENO) close(null);
-    bool reported = !chdir("/") && write(ready_fd, "", 1) == 1;
+    bool reported = null >= 0 && !chdir("/") && write(ready_fd, "", 1) == 1;
     close(ready_fd);
     return reported ? LL_OK : ll_fail_errno(error, errno, "cannot go into the background");
-}
-
-static ll_status prepare_process(const DaemonOptions *options, int *stop_fd, ll_error *error) {
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGTERM);
-    if (signal(SIGHUP, SIG_DFL) != SIG_IGN)
-        sigaddset(&signals, SIGHUP);
-    else
-        signal(SIGHUP, SIG_IGN); /* under nohup */
-    sigprocmask(SIG_SETMASK, &signals, NULL);
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
-    if (options->with_parent) prctl(PR_SET_PDEATHSIG, SIGTERM);
-    struct rlimit files;
-    if (!getrlimit(RLIMIT_NOFILE, &files)) setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-    *stop_fd = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
-    return *stop_fd < 0 ? ll_fail_errno(error, errno, "cannot wait for signals") : LL_OK;
 }
 
 static void announce(const DaemonOptions *options, Service *service) {
@@ -94,7 +73,7 @@ int main(int count, char **arguments) {
     ServerOptions server = {&service, &listener, .idle_ns = options.idle_ns};
     int ready_fd = -1, code = EXIT_FAILURE;
     if ((options.detach && detach(&ready_fd, &error) != LL_OK) ||
-        prepare_process(&options, &server.stop_fd, &error) != LL_OK)
+        process_prepare(options.with_parent, &server.stop_fd, &error) != LL_OK)
         return fail(&error, code);
     /* The socket comes first: clients queue on it while a large disk tier is scanned. */
     ll_status status = listener_open(&listener, options.socket, options.group, &error);
@@ -102,6 +81,8 @@ int main(int count, char **arguments) {
     if (status == LL_OK) status = service_open(&service, &options.cache, &error);
     service.socket_path = listener.socket.path;
     service.lease_ms = options.lease_ms;
+    service.shows_keys = options.metrics_keys;
+    service.ends_with_donors = options.ends_with_donors;
     service.is_private = options.is_private && !options.cluster.etcd; /* a client could not start its like */
     if (status == LL_OK && options.metrics &&
         (status = web_start(&service, options.metrics, &server.web, &error)) != LL_OK)

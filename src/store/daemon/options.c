@@ -18,12 +18,16 @@ const char DAEMON_USAGE[] =
     "  --commit             take the memory now, so that the first puts do not wait for it\n"
     "  --disk DIR           spill evicted values to this folder\n"
     "  --disk-size SIZE     at most this much\n"
+    "  --stale-disk         open a cluster's folder without --etcd, with any keys that it has removed since\n"
     "  --metrics HOST:PORT  serve /metrics and /health; a bare PORT means loopback\n"
+    "  --metrics-keys       let whoever reaches that address list and look up keys\n"
     "  --lease-ms NUMBER    how long a MemCache lease lasts if its client does not say (default: 10000)\n"
     "  --idle-exit SECONDS  exit after this long without a client\n"
     "  --detach             go into the background once ready\n"
     "  --with-parent        exit when the parent process does\n"
-    "  --private            as a client starts it: --detach, --idle-exit 1800, and --memory is only a request\n"
+    "  --end-with-donors    drop what MemCache clients have put when the last of them that donates has gone\n"
+    "  --private            as a client starts it: --detach, --idle-exit 1800, --end-with-donors, and --memory is\n"
+    "                       only a request\n"
     "\nIn a cluster:\n"
     "  --etcd URL[,URL...]  join the cluster that this etcd keeps\n"
     "  --listen HOST:PORT   where to listen for other hosts\n"
@@ -38,7 +42,7 @@ const char DAEMON_USAGE[] =
     "  --tls-password FILE  holds the key's password\n"
     "  --tls-any-name       take any certificate of the CA, whichever host it names\n"
     "  --etcd-ca, --etcd-cert, --etcd-key, --etcd-crl, --etcd-password FILE  if etcd's differ\n"
-    "  --insecure           allow traffic beyond loopback without TLS\n"
+    "  --insecure           without TLS, allow traffic beyond loopback, and with other users\n"
     "  --memcache-config FILE  take the cluster's options from a MemCache configuration\n";
 
 enum { LEAST_BYTES = 4096, PRIVATE_IDLE_SECONDS = 1800, DEFAULT_LEASE_MS = 10000 };
@@ -119,21 +123,32 @@ static ll_status complete_cluster(ClusterOptions *cluster, ll_error *error) {
                        cluster->name, CLUSTER_NAME_BYTES - 1);
     LL_TRY(check_tls("tls", &cluster->peer_tls, error));
     TlsFiles *etcd = &cluster->etcd_tls;
+    if (etcd->cert && strstr(cluster->etcd, "http://"))
+        return ll_fail(error, LL_INVALID, "--etcd-cert asks for TLS, but --etcd has an http:// URL");
     if (!etcd->ca && !etcd->cert && !etcd->key && !etcd->crl && !etcd->password) *etcd = cluster->peer_tls;
     LL_TRY(check_tls("etcd", etcd, error));
+    if (cluster->any_name && !etcd->ca)
+        return ll_fail(error, LL_INVALID, "--tls-any-name needs --tls-ca, --tls-cert and --tls-key");
     if (!cluster->join_timeout_ns) cluster->join_timeout_ns = (cluster->host_timeout_s + JOIN_SLACK_S) * 1000000000;
     return LL_OK;
 }
 
 static ll_status complete(DaemonOptions *options, ll_error *error) {
     CacheOptions *cache = &options->cache;
+    if (cache->takes_cluster_disk && (!cache->disk_path || options->cluster.etcd))
+        return ll_fail(error, LL_INVALID, "--stale-disk needs --disk, and cannot go with --etcd");
+    if (options->metrics_keys && !options->metrics) return ll_fail(error, LL_INVALID, "--metrics-keys needs --metrics");
     if (options->cluster.etcd) {
+        cache->takes_cluster_disk = true;
         LL_TRY(complete_cluster(&options->cluster, error));
         cache->seed = CLUSTER_HASH_SEED;
     }
     if (!cache->disk_path != !cache->disk_bytes)
         return ll_fail(error, LL_INVALID, "--disk and --disk-size go together");
     options->detach |= options->is_private;
+    options->ends_with_donors |= options->is_private;
+    if (options->ends_with_donors && cache->disk_path)
+        return ll_fail(error, LL_INVALID, "--disk keeps values, so it cannot go with --end-with-donors or --private");
     if (options->detach && options->with_parent)
         return ll_fail(error, LL_INVALID, "--with-parent cannot go with --detach");
     if (options->is_private && !options->idle_ns) options->idle_ns = PRIVATE_IDLE_SECONDS * UINT64_C(1000000000);
@@ -160,11 +175,14 @@ static ll_status parse_flags(int count, char **arguments, DaemonOptions *options
         {"disk", TEXT, &cache->disk_path},
         {"disk-size", SIZE, &cache->disk_bytes},
         {"metrics", TEXT, &options->metrics},
+        {"metrics-keys", SWITCH, &options->metrics_keys},
+        {"stale-disk", SWITCH, &cache->takes_cluster_disk},
         {"idle-exit", SECONDS, &options->idle_ns},
         {"lease-ms", MILLISECONDS, &options->lease_ms},
         {"commit", SWITCH, &cache->commit},
         {"detach", SWITCH, &options->detach},
         {"with-parent", SWITCH, &options->with_parent},
+        {"end-with-donors", SWITCH, &options->ends_with_donors},
         {"private", SWITCH, &options->is_private},
         {"etcd", TEXT, &cluster->etcd}, /* and the rest need it */
         {"listen", TEXT, &cluster->listen},

@@ -8,7 +8,7 @@ typedef struct {
     ClusterOptions cluster;
     const char *socket, *group, *metrics;
     uint64_t idle_ns, lease_ms;
-    bool detach, is_private, with_parent, help;
+    bool detach, is_private, ends_with_donors, with_parent, metrics_keys, help;
 } DaemonOptions;
 
 extern const char DAEMON_USAGE[];

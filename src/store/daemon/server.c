@@ -1,15 +1,18 @@
 #include "store/daemon/server.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "store/cluster/cluster.h"
+#include "store/daemon/process.h"
 
 enum { MAX_EVENTS = 64, READ_BYTES = 64 << 10, EXPIRY_PAUSE_NS = 10000000, ACCEPT_PAUSE_NS = 100000000 };
 
@@ -35,6 +38,7 @@ struct Server {
     ServerOptions options;
     Service *service;
     int epoll;
+    int spare_fd; /* given up for a moment, to tell a client that there are no more */
     Source listener, stop, disk, web, cluster;
     Link connections, waiting, dying;
     uint64_t idle_since_ns, accept_again_ns;
@@ -109,8 +113,9 @@ static void advance(Server *server, Connection *connection) {
         session_follow_up(session);
     }
     if (session->refused && !session->output.bytes) shutdown(connection->source.fd, SHUT_WR);
-    if (session->gpu_writes && connection->process_fd < 0)
-        connection->process_fd = (int)syscall(SYS_pidfd_open, connection->pid, 0);
+    if (session->gpu_writes && connection->process_fd < 0 &&
+        (connection->process_fd = (int)syscall(SYS_pidfd_open, connection->pid, 0)) < 0)
+        process_lacks_descriptors(errno, NULL);
     if (!session->waiting)
         list_remove(&connection->waiting);
     else if (list_empty(&connection->waiting))
@@ -148,14 +153,42 @@ static void send_reply(int fd, ll_status status, const char *message) {
     sendmsg(fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL);
 }
 
+/* A job that has ended must be seen out before the next is let in, or the two would seem to overlap. */
+static bool job_is_leaving(const Server *server) {
+    if (!server->service->donor_count && !server->service->guest_count) return false;
+    LIST_EACH(link, &server->connections) {
+        const Connection *connection = LIST_MEMBER(link, Connection, link);
+        const Client *client = connection->session.client;
+        if (client && client->role != LL_STORE_USER && poll(&(struct pollfd){.fd = connection->source.fd}, 1, 0) > 0)
+            return true;
+    }
+    return false;
+}
+
+/* Says whether it took a client off the queue. */
+static bool turn_away(Server *server, const ll_error *reason) {
+    if (server->spare_fd >= 0) close(server->spare_fd);
+    int fd = accept4(server->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd >= 0) {
+        send_reply(fd, reason->status, reason->message);
+        close(fd);
+    }
+    server->spare_fd = eventfd(0, EFD_CLOEXEC);
+    return fd >= 0;
+}
+
 static void on_listener(Server *server, Source *source, uint32_t events) {
     (void)events;
+    if (job_is_leaving(server)) return;
     int fd = accept4(source->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (fd < 0 && errno != EAGAIN && errno != ECONNABORTED) { /* out of descriptors: trying again at once would spin */
-        watch(server, EPOLL_CTL_MOD, source, 0);
+    ll_error reason;
+    if (fd < 0 && errno != EAGAIN && errno != ECONNABORTED &&
+        !(process_lacks_descriptors(errno, &reason) && turn_away(server, &reason))) {
+        watch(server, EPOLL_CTL_MOD, source, 0); /* trying again at once would spin */
         server->accept_again_ns = monotonic_ns() + ACCEPT_PAUSE_NS;
     }
     if (fd < 0) return;
+    if (server->spare_fd < 0) server->spare_fd = eventfd(0, EFD_CLOEXEC); /* another thread had taken its place */
     struct ucred peer;
     bool admitted = listener_admits(server->options.listener, fd, &peer);
     Connection *connection = admitted ? malloc(sizeof *connection) : NULL;
@@ -207,6 +240,7 @@ static void on_cluster(Server *server, Source *source, uint32_t events) {
 
 static void on_web(Server *server, Source *source, uint32_t events) {
     (void)source, (void)events;
+    process_lacks_descriptors(process_try_descriptor(), NULL);
     web_run(server->options.web);
 }
 
@@ -262,7 +296,7 @@ static ll_status serve(Server *server, ll_error *error) {
 }
 
 /* No space is handed out after this, so clients that are still copying can do no harm. */
-static void shut_down(Server *server) {
+static ll_status shut_down(Server *server, ll_error *error) {
     listener_stop(server->options.listener);
     if (server->options.web) web_stop(server->options.web);
     Link stoppers;
@@ -284,15 +318,21 @@ static void shut_down(Server *server) {
     if (server->service->undrained)
         snprintf(shortfall, sizeof shortfall, "the store has stopped, but no other host took %zu of its values",
                  server->service->undrained);
-    service_save(server->service, asked_to_stop, server);
+    ll_error unsaved;
+    ll_status status = service_save(server->service, asked_to_stop, server, &unsaved);
     service_close(server->service);
     listener_close(server->options.listener);
     LIST_EACH(link, &stoppers) {
         Connection *connection = LIST_MEMBER(link, Connection, link);
         bool fell_short = *shortfall && connection->session.request.header.op == STORE_DRAIN;
-        send_reply(connection->source.fd, fell_short ? LL_NO_MEMORY : LL_OK, fell_short ? shortfall : "");
+        if (status != LL_OK)
+            send_reply(connection->source.fd, status, unsaved.message);
+        else
+            send_reply(connection->source.fd, fell_short ? LL_NO_MEMORY : LL_OK, fell_short ? shortfall : "");
         hang_up(server, connection);
     }
+    if (status != LL_OK && error) *error = unsaved;
+    return status;
 }
 
 ll_status server_run(const ServerOptions *options, ll_error *error) {
@@ -301,6 +341,7 @@ ll_status server_run(const ServerOptions *options, ll_error *error) {
         .options = *options,
         .service = options->service,
         .epoll = epoll_create1(EPOLL_CLOEXEC),
+        .spare_fd = eventfd(0, EFD_CLOEXEC),
         .listener = {options->listener->fd, on_listener},
         .stop = {options->stop_fd, on_stop},
         .disk = {disk ? disk->workers.done_fd : -1, on_disk},
@@ -313,7 +354,8 @@ ll_status server_run(const ServerOptions *options, ll_error *error) {
     list_init(&server.waiting);
     list_init(&server.dying);
     ll_status status = serve(&server, error);
-    shut_down(&server);
+    ll_status saved = shut_down(&server, status == LL_OK ? error : NULL);
     if (server.epoll >= 0) close(server.epoll);
-    return status;
+    if (server.spare_fd >= 0) close(server.spare_fd);
+    return status == LL_OK ? saved : status;
 }

@@ -69,6 +69,7 @@ static void fuzz(uint64_t steps, uint64_t disk_bytes) {
     static Fixture fixture;
     open_service(&fixture, MEMORY_BYTES, disk_bytes);
     Service *service = &fixture.service;
+    service->shows_keys = true;
     Cache *cache = &service->cache;
     Session sessions[SESSIONS];
     for (int index = 0; index < SESSIONS; index++) sessions[index] = (Session){service};

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sys/mman.h>
 
 #include "store/client/claims.h"
@@ -55,7 +56,7 @@ static void exactly_the_unwritten_bytes_are_zeroed(uint64_t random) {
         memcpy(expected + 200, written, 30);
         expected[0] = written[30];
         memcpy(expected + 100, written + 31, 69);
-        store_claim_zero_unwritten(claim, pool);
+        CHECK(store_claim_zero_unwritten(claim, pool, &(ll_store_options){0}, NULL) == LL_OK);
         CHECK(!memcmp(pool, expected, sizeof pool));
         store_claims_clear(&claims);
     }
@@ -77,7 +78,7 @@ static void values_of_one_generation_keep_files_of_their_own(void) {
         entries[index]->generation = 7;
         cache_unpin(cache, entries[index]);
     }
-    service_save(&fixture.service, never, NULL);
+    CHECK(service_save(&fixture.service, never, NULL, NULL) == LL_OK);
     CHECK(cache->disk->record_count == 3);
     for (int index = 0; index < 3; index++) {
         CHECK(cache_load(cache, entries[index], 0) == ROOM_FOUND);
@@ -110,6 +111,23 @@ static void bad_pointers_are_found_out(void) {
     CHECK(probe.maps_fd < 0 || !locates(pages, page + 1, true, false));
 }
 
+/* Files can be renamed through a descriptor that is only a path, but it cannot be synced. */
+static void a_remove_that_cannot_be_synced_fails(void) {
+    static Fixture fixture;
+    ll_store *store = start_daemon(&fixture, 1 << 20, 1 << 20);
+    ll_error error;
+    ll_store_item item = {"key", 3, &(ll_store_piece){"value", 5}, 1};
+    CHECK_OK(ll_store_put(store, &item, 1, &error), &error);
+    CHECK_OK(ll_store_spill(store, &item, 1, &error), &error);
+    int values = fixture.service.cache.disk->values, sound = dup(values), path = openat(values, ".", O_PATH);
+    CHECK(sound >= 0 && path >= 0 && dup2(path, values) == values);
+    CHECK(ll_store_remove(store, &item, 1, &error) == LL_SYSTEM && strstr(error.message, "could not be synced"));
+    CHECK(dup2(sound, values) == values && !close(sound) && !close(path));
+    CHECK_OK(ll_store_remove(store, &item, 1, &error), &error);
+    CHECK(item.outcome == LL_STORE_MISSING);
+    stop_daemon(&fixture, store);
+}
+
 int main(void) {
     uint64_t seed = announce_seed();
     checksums_are_crc32c(seed);
@@ -117,5 +135,6 @@ int main(void) {
     exactly_the_unwritten_bytes_are_zeroed(seed);
     values_of_one_generation_keep_files_of_their_own();
     bad_pointers_are_found_out();
+    a_remove_that_cannot_be_synced_fails();
     return 0;
 }

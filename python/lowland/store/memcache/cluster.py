@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from lowland._core import store as core
 from lowland.store.daemon import PROGRAM
 from lowland.store.memcache.codes import log
-from lowland.store.memcache.config import LocalConfig, MetaConfig
+from lowland.store.memcache.config import LocalConfig, MetaConfig, from_text
 
 Config = LocalConfig | MetaConfig
 JOIN_SECONDS = 6  # enough to outwait this host's last membership
@@ -77,12 +77,20 @@ def _listen_address(config: Config) -> str:
     return f"{f'[{host}]' if ':' in host else host}:{address.rpartition(':')[2]}"
 
 
+def _allows_plain_traffic() -> bool:
+    text = os.environ.get("LOWLAND_STORE_INSECURE") or "0"
+    try:
+        return bool(from_text(text.strip(), bool))
+    except ValueError as failure:
+        raise ValueError(f"LOWLAND_STORE_INSECURE: {failure}") from None
+
+
 def serve_options(config: Config, insecure: bool = False) -> list[str]:
     """Raises ValueError or OSError."""
     scheme, addresses, name = _split(config.meta_service_url)
     if scheme not in ("tcp", "http", "etcd"):
         raise ValueError(f"meta_service_url is {config.meta_service_url}; expected tcp://HOST:PORT or etcd://HOST:PORT")
-    insecure |= os.environ.get("LOWLAND_STORE_INSECURE") == "1"
+    insecure |= _allows_plain_traffic()
     to_etcd = tls_files(config)
     if not to_etcd and not insecure and not all(_is_local(_host(address)) for address in addresses):
         raise ValueError("tls_enable is false; turn it on, or allow plain traffic with LOWLAND_STORE_INSECURE=1")

@@ -23,6 +23,7 @@ class Setting(NamedTuple):
     key: str
     default: str | int | bool
     check: Callable[[Any], object] = str
+    unmet: str = ""  # why a value other than the default does not get what it asks for
 
 
 def _between(least: int, most: int) -> Callable[[int], None]:
@@ -38,16 +39,25 @@ def _size(text: str) -> None:
         raise RangeError(f"'{text}' is more than the limit of 1 TiB")
 
 
-def _level(text: str) -> None:
-    if text.lower() not in ("debug", "info", "warn", "warning", "error"):
-        raise ValueError(f"'{text}' is not a level; expected debug, info, warn or error")
+def _one_of(*choices: str) -> Callable[[str], None]:
+    def check(text: str) -> None:
+        if text.lower() not in choices:
+            raise ValueError(f"'{text}' is unknown; expected {', '.join(choices[:-1])} or {choices[-1]}")
+
+    return check
 
 
-def _url(text: str) -> None:
-    # Other schemes name a service to look the address up in. A bare HOST:PORT is taken too.
-    parts = urlsplit(text if "://" in text else f"tcp://{text}")
-    if parts.scheme in ("tcp", "http") and not (parts.hostname and parts.port is not None):
-        raise ValueError(f"'{text}' is not a URL such as tcp://127.0.0.1:5000")
+def _url(*services: str) -> Callable[[str], None]:
+    """`services` are the schemes that name a service to look the address up in. A bare HOST:PORT is taken too."""
+
+    def check(text: str) -> None:
+        parts = urlsplit(text if "://" in text else f"tcp://{text}")
+        if parts.scheme not in services and not (
+            parts.scheme in ("tcp", "http") and parts.hostname and parts.port is not None
+        ):
+            raise ValueError(f"'{text}' is not a URL such as tcp://127.0.0.1:5000")
+
+    return check
 
 
 def _tls(name: str, key: str, package: bool = True) -> list[Setting]:
@@ -56,52 +66,58 @@ def _tls(name: str, key: str, package: bool = True) -> list[Setting]:
     return [Setting(f"{name}tls_enable", f"{key}tls.enable", False), *paths]
 
 
+_PROTOCOLS = "host_rdma host_tcp host_shm host_urma device_rdma device_sdma device_urma device_uboe".split()
+_NO_DISK = "the store has no disk tier; start one with `lowland store serve --disk`"
+_NO_RETRY = "a call fails at once while the daemon is away"
+_THREADS = "LOWLAND_STORE_THREADS sets the number of threads that copy"
+_ON_DEMAND = "the store evicts only when a put needs the room"
+_NO_LOG = "the store logs to standard error"
 _SHARED = [
-    Setting("meta_service_url", "meta_service_url", "tcp://127.0.0.1:5000", _url),
-    Setting("log_level", "log_level", "info", _level),
-    Setting("ubs_io_enable", "ubs_io.enable", False),
+    Setting("meta_service_url", "meta_service_url", "tcp://127.0.0.1:5000", _url("etcd")),
+    Setting("log_level", "log_level", "info", _one_of("debug", "info", "warn", "warning", "error")),
+    Setting("ubs_io_enable", "ubs_io.enable", False, unmet=_NO_DISK),
     *_tls("", ""),
     *_tls("config_store_", "config_store."),
 ]
 _LOCAL = [
     *_SHARED,
-    Setting("config_store_url", "local_service.config_store_url", "tcp://127.0.0.1:6000", _url),
+    Setting("config_store_url", "local_service.config_store_url", "tcp://127.0.0.1:6000", _url("etcd", "reg")),
     Setting("world_size", "local_service.world_size", 256, _between(1, 1024)),
-    Setting("protocol", "local_service.protocol", "host_rdma"),
-    Setting("hcom_url", "local_service.hcom_url", "tcp://127.0.0.1:7000"),
+    Setting("protocol", "local_service.protocol", "host_rdma", _one_of(*_PROTOCOLS)),
+    Setting("hcom_url", "local_service.hcom_url", "tcp://127.0.0.1:7000", _url()),
+    Setting("storage_enabled", "local_service.storage.enabled", False, unmet=_NO_DISK),
     Setting("dram_size", "local_service.dram.size", "1GB", _size),
     Setting("max_dram_size", "local_service.max.dram.size", "64GB", _size),
     Setting("hbm_size", "local_service.hbm.size", "0", _size),
     Setting("max_hbm_size", "local_service.max.hbm.size", "0", _size),
-    Setting("memory_pool_mode", "local_service.memory.pool.mode", "standard"),
-    Setting("client_retry_milliseconds", "client.retry_milliseconds", 0, _between(0, 600000)),
+    Setting("memory_pool_mode", "local_service.memory.pool.mode", "standard", unmet="the pool has one mode"),
+    Setting("client_retry_milliseconds", "client.retry_milliseconds", 0, _between(0, 600000), _NO_RETRY),
     Setting("client_timeout_seconds", "client.timeout.seconds", 60, _between(1, 600)),
-    Setting("read_thread_pool_size", "client.read_thread_pool.size", 32, _between(1, 64)),
-    Setting("write_thread_pool_size", "client.write_thread_pool.size", 4, _between(1, 64)),
+    Setting("read_thread_pool_size", "client.read_thread_pool.size", 32, _between(1, 64), _THREADS),
+    Setting("write_thread_pool_size", "client.write_thread_pool.size", 4, _between(1, 64), _THREADS),
     Setting("aggregate_io", "client.aggregate.io", True),
     Setting("aggregate_num", "client.aggregate.num", 122, _between(1, 2**32 - 1)),
     *_tls("hcom_", "local_service.hcom.", package=False),
 ]
 _META = [
     *_SHARED,
-    Setting("config_store_url", "meta_service.config_store_url", "tcp://127.0.0.1:6000", _url),
-    Setting("metrics_url", "meta_service.metrics_url", "http://127.0.0.1:8000", _url),
-    Setting("evict_threshold_high", "evict_threshold_high", 90, _between(1, 99)),
-    Setting("evict_threshold_low", "evict_threshold_low", 80, _between(1, 99)),
-    Setting("log_path", "log_path", "/var/log/memcache_hybrid"),
+    Setting("config_store_url", "meta_service.config_store_url", "tcp://127.0.0.1:6000", _url("etcd", "reg")),
+    Setting("metrics_url", "meta_service.metrics_url", "http://127.0.0.1:8000", _url()),
+    Setting("evict_threshold_high", "evict_threshold_high", 90, _between(1, 99), _ON_DEMAND),
+    Setting("evict_threshold_low", "evict_threshold_low", 80, _between(1, 99), _ON_DEMAND),
+    Setting("log_path", "log_path", "/var/log/memcache_hybrid", unmet=_NO_LOG),
     Setting("log_rotation_file_size", "log_rotation_file_size", 20, _between(1, 2**31 - 1)),
     Setting("log_rotation_file_count", "log_rotation_file_count", 50, _between(1, 2**31 - 1)),
-    Setting("ha_enable", "meta.ha.enable", False),
+    Setting(
+        "ha_enable", "meta.ha.enable", False, unmet="no leader is elected; name an etcd of three members with etcd://"
+    ),
     Setting("lease_ttl_ms", "meta.lease_ttl_ms", 10000, _between(1, 2**32 - 1)),
 ]
-# One file often serves both sides, and vllm-ascend's files have the last two.
-_KNOWN_KEYS = {
-    KEY_PREFIX + key
-    for key in (*(setting.key for setting in _LOCAL + _META), "local_service.storage.enabled", "rewarm.dram_watermark")
-}
+# One file often serves both sides, and vllm-ascend's files have the last.
+_KNOWN_KEYS = {KEY_PREFIX + key for key in (*(setting.key for setting in _LOCAL + _META), "rewarm.dram_watermark")}
 
 
-def _from_text(text: str, kind: type) -> Any:
+def from_text(text: str, kind: type) -> Any:
     if kind is bool:
         if text.lower() not in ("true", "false", "1", "0"):
             raise ValueError(f"'{text}' is not true or false")
@@ -163,6 +179,11 @@ class _Config:
                 raise type(failure)(f"{name}: {failure}") from None
         self._check_together({name: name for name in self._settings})
 
+    def warn_of_unmet(self, has_disk: bool = False) -> None:
+        for name, key, default, _, unmet in self._settings.values():
+            if unmet and getattr(self, name) != default and not (has_disk and unmet == _NO_DISK):
+                log.warning("lowland store: %s has no effect: %s", key, unmet)
+
     def _check_together(self, given: dict[str, str]) -> None:
         """`given` says where each setting that was given came from."""
         raise NotImplementedError
@@ -186,7 +207,7 @@ class _Config:
             try:
                 if setting.name in given:
                     raise ValueError(f"it was already set at {given[setting.name]}")
-                value = _from_text(text, type(setting.default))
+                value = from_text(text, type(setting.default))
                 setting.check(value)
             except ValueError as failure:
                 raise ValueError(f"{place}: {key}: {failure}") from None
@@ -201,7 +222,6 @@ class LocalConfig(_Config, settings=_LOCAL, variable="MMC_LOCAL_CONFIG_PATH"):
     hbm_size: str
     protocol: str
     client_timeout_seconds: int
-    ubs_io_enable: bool
 
     def _check_together(self, given: dict[str, str]) -> None:
         for name in ("dram_size", "hbm_size"):
@@ -215,7 +235,7 @@ class LocalConfig(_Config, settings=_LOCAL, variable="MMC_LOCAL_CONFIG_PATH"):
 
     def donated_bytes(self) -> int:
         """What a process with this configuration adds to the pool, all of it host memory."""
-        unit = 1 << 30 if self.protocol.startswith("device_") else 2 << 20
+        unit = 1 << 30 if self.protocol.lower().startswith("device_") else 2 << 20
         return sum(-(-parse_size(size) // unit) * unit for size in (self.dram_size, self.hbm_size))
 
 

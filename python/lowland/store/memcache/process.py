@@ -5,6 +5,7 @@ import json
 import os
 import threading
 from collections.abc import Callable, Sized
+from functools import partial
 from typing import Any
 
 from lowland._core import store as core
@@ -14,20 +15,27 @@ from lowland.store.memcache.codes import BAD_ARGUMENT, FAILED, NOT_INITIALISED, 
 from lowland.store.memcache.config import LocalConfig, RangeError
 
 
-def _connect(config: LocalConfig | None, donated_bytes: int) -> tuple[core.Client, dict[str, Any]]:
+def _connect(config: LocalConfig | None, donates: bool) -> tuple[core.Client, dict[str, Any]]:
     """Gives the daemon's status too."""
     timeout = (config or LocalConfig()).client_timeout_seconds
+    donated_bytes = config.donated_bytes() if config and donates else 0
+    dial = partial(connect, donated_bytes=donated_bytes, timeout=timeout, role=core.DONOR if donates else core.GUEST)
     wants_cluster = config and cluster.names_cluster(config)
     try:
-        client = connect(donated_bytes=donated_bytes, timeout=timeout, start=not wants_cluster)
+        client = dial(start=not wants_cluster)
     except ConnectionError:
         if not config or not wants_cluster or os.environ.get("LOWLAND_STORE"):
             raise
         cluster.start_member(config, donated_bytes)
-        client, wants_cluster = connect(donated_bytes=donated_bytes, timeout=timeout), False
+        client, wants_cluster = dial(), False
     status = json.loads(client.status())
     if config and wants_cluster and "cluster" not in status:
         cluster.stay_alone(config, f"the store at {status['socket']} is already running, outside any cluster")
+    if config:
+        config.warn_of_unmet(has_disk=bool(status["disk"]))
+    if donated_bytes > status["memory_bytes"]:
+        sizes = donated_bytes >> 20, status["memory_bytes"] >> 20
+        codes.log.warning("lowland store: this process donates %d MiB, but the pool cannot grow past %d MiB", *sizes)
     return client, status
 
 
@@ -37,8 +45,8 @@ class SharedClient:
         self.lease_ms = 0
         self.in_cluster = False
         self._config: LocalConfig | None = None
-        self._lock = threading.Lock()
-        os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.Lock()))
+        self._lock = threading.RLock()  # a signal handler may close the store while it opens
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
 
     def configure(self, config: LocalConfig) -> int:
         if self._config or self.client:
@@ -56,11 +64,9 @@ class SharedClient:
                 return OK
             try:
                 config = self._config or LocalConfig.from_environment()
-                client, status = _connect(config, config.donated_bytes() if config and donates else 0)
+                client, status = _connect(config, donates)
             except codes.FAILURES as failure:
                 return codes.explain(failure, FAILED)
-            if config and config.ubs_io_enable and not status["disk"]:
-                codes.log.warning("lowland store: ubs_io.enable has no effect; use `lowland store serve --disk`")
             self.lease_ms, self.in_cluster, self.client = status["lease_ms"], "cluster" in status, client
         return OK
 

@@ -15,7 +15,7 @@ from lowland.store import etcd
 from lowland.store.daemon import PROGRAM
 from lowland.store.memcache import cluster, codes
 from lowland.store.memcache.config import LocalConfig, MetaConfig
-from lowland.store.programs import free_ports, with_parent
+from lowland.store.programs import free_ports, start_child
 
 POLL_SECONDS = 0.05
 
@@ -31,7 +31,7 @@ def _serve(stopped: threading.Event, *options: str) -> int:
 
 
 def _serve_as_configured(stopped: threading.Event, config: MetaConfig, *options: str) -> int:
-    options += ("--lease-ms", str(config.lease_ttl_ms))
+    options += ("--end-with-donors", "--lease-ms", str(config.lease_ttl_ms))
     code = _serve(stopped, "--metrics", config.metrics_url, *options)
     if code == core.EXIT_NO_METRICS:
         codes.log.warning("lowland store: serving without metrics")
@@ -56,7 +56,7 @@ def _own_etcd(config: MetaConfig) -> Iterator[None]:
     os.makedirs(folder, 0o700, exist_ok=True)
     peer = f"http://127.0.0.1:{free_ports(1)[0]}"
     command = etcd.command(folder, url, [peer], 0, cluster.tls_files(config))
-    with subprocess.Popen(command, preexec_fn=with_parent()) as server:
+    with start_child(command) as server:
         try:
             yield
         finally:
@@ -101,6 +101,7 @@ class MetaService:
             config = MetaService._config or MetaConfig.from_environment() or MetaConfig()
         except codes.FAILURES as failure:
             return codes.explain(failure, codes.FAILED)
+        config.warn_of_unmet()
         stopped = threading.Event()
         signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         handlers = {number: signal.signal(number, lambda *_: stopped.set()) for number in signals}

@@ -8,7 +8,20 @@ from typing import Any
 from lowland._core import store as core
 from lowland.store.buffers import Pieces
 from lowland.store.memcache import codes
-from lowland.store.memcache.codes import AUTO, BAD_ARGUMENT, DRAM, FAILED, G2H, G2L, H2G, L2G, NOT_INITIALISED, OK, SSD
+from lowland.store.memcache.codes import (
+    AUTO,
+    BAD_ARGUMENT,
+    DRAM,
+    FAILED,
+    G2H,
+    G2L,
+    H2G,
+    HBM,
+    L2G,
+    NOT_INITIALISED,
+    OK,
+    SSD,
+)
 from lowland.store.memcache.config import LocalConfig
 from lowland.store.memcache.process import shared
 from lowland.store.memcache.values import HOST_RANK, MAX_REPLICAS, KeyInfo, ReplicateConfig
@@ -27,9 +40,9 @@ class _Refused(RuntimeError):
     """An argument for which MemCache gives -1 even where a bad key gives -3000."""
 
 
-def _check_direction(direct: int, allowed: tuple[int, ...], failure: type[Exception]) -> None:
-    if operator.index(direct) not in allowed:
-        raise failure(f"direct is {direct}; expected one of {[int(number) for number in allowed]}")
+def _check_choice(name: str, given: int, allowed: tuple[int, ...], failure: type[Exception] = ValueError) -> None:
+    if operator.index(given) not in allowed:
+        raise failure(f"{name} is {given}; expected one of {[int(number) for number in allowed]}")
 
 
 def _placement(
@@ -62,7 +75,7 @@ def _put(
     keys: Keys, starts: Any, sizes: Any, direct: int, config: ReplicateConfig | None, *, single: bool, layers: bool
 ) -> list[int]:
     def call(client: core.Client) -> bytes:
-        _check_direction(direct, (*PUTS, AUTO) if layers else PUTS, ValueError if layers else _Refused)
+        _check_choice("direct", direct, (*PUTS, AUTO) if layers else PUTS, ValueError if layers else _Refused)
         placement = _placement(client, config, single, ValueError if layers and not single else _Refused)
         return client.put(keys, starts, sizes, MAX_LAYERS * layers, *placement)
 
@@ -71,7 +84,7 @@ def _put(
 
 def _get(keys: Keys, starts: Any, sizes: Any, direct: int, *, single: bool, layers: bool) -> list[int]:
     def call(client: core.Client) -> bytes:
-        _check_direction(direct, (*GETS, AUTO) if layers else GETS, ValueError if layers else _Refused)
+        _check_choice("direct", direct, (*GETS, AUTO) if layers else GETS, ValueError if layers else _Refused)
         return client.get(keys, starts, sizes, MAX_LAYERS * layers)
 
     return _copy(keys, call, single, layers)
@@ -85,7 +98,7 @@ def _copy(keys: Keys, call: Callable[[core.Client], bytes], single: bool, layers
 
 def _copy_directly(addresses: Numbers, starts: Any, sizes: Any, direct: int, most_pieces: int) -> int:
     def call(client: core.Client) -> int:
-        _check_direction(direct, PUTS + GETS, _Refused)
+        _check_choice("direct", direct, PUTS + GETS, _Refused)
         outcomes = (client.write if direct in PUTS else client.read)(addresses, starts, sizes, most_pieces)
         return codes.first_failure(codes.of_outcomes(codes.OF_DIRECT_COPY, outcomes))
 
@@ -142,6 +155,8 @@ class DistributedObjectStore:
 
     def put_batch(self, keys: Keys, values: Sequence[Any], replicateConfig: ReplicateConfig | None = None) -> int:
         pieces = Pieces(values, writable=False)
+        if len(values) and not len(keys):
+            return codes.explain(f"there are {len(values)} values for no keys", BAD_ARGUMENT)
 
         def call(client: core.Client) -> bytes:
             placement = _placement(client, replicateConfig, False, ValueError)
@@ -221,11 +236,16 @@ class DistributedObjectStore:
     def batch_get_key_info(self, keys: Keys, flag: int = 0) -> list[KeyInfo]:
         """`flag` 1 hides the values that are only on disk."""
         describe = core.Client.find_holders if shared.in_cluster else core.Client.describe
+
+        def call(client: core.Client) -> list[Any]:
+            _check_choice("flag", flag, (0, 1))
+            return describe(client, keys)
+
         return [
             KeyInfo(size, SSD if on_disk else DRAM, address, *ranks)
             if outcome == core.DONE and not (on_disk and flag == 1)
             else KeyInfo()
-            for outcome, size, address, on_disk, *ranks in shared.rows(keys, lambda client: describe(client, keys))
+            for outcome, size, address, on_disk, *ranks in shared.rows(keys, call)
         ]
 
     def remove(self, key: str, /) -> int:
@@ -239,7 +259,12 @@ class DistributedObjectStore:
 
     def batch_alloc(self, keys: Keys, sizes: Numbers, media: int = DRAM, leaseTtlMs: int = 0) -> list[int]:
         """An address for each key, or 0. The space is host memory, whichever medium is asked for."""
-        rows = shared.rows(keys, lambda client: client.reserve(keys, sizes, leaseTtlMs))
+
+        def call(client: core.Client) -> list[Any]:
+            _check_choice("media", media, (HBM, DRAM, SSD))
+            return client.reserve(keys, sizes, leaseTtlMs)
+
+        rows = shared.rows(keys, call)
         codes.explain_outcomes(bytes(outcome for outcome, *_ in rows))
         return [address for _, _, address, _ in rows] or [0] * len(keys)
 
@@ -260,7 +285,13 @@ class DistributedObjectStore:
             failed = [operator.index(result) != 0 for result in res]
             discarded = iter(client.discard([key for key, bad in zip(keys, failed, strict=True) if bad]))
             published = iter(client.publish([key for key, bad in zip(keys, failed, strict=True) if not bad]))
-            return bytes(next(discarded if bad else published) for bad in failed)
+            outcomes = bytes(next(discarded if bad else published) for bad in failed)
+            if core.MISSING in outcomes:
+                codes.explain(
+                    "a key had a value when it was allocated, so its writes were skipped, and that value has gone",
+                    FAILED,
+                )
+            return outcomes
 
         return shared.batch(keys, codes.OF_FINISH, call)
 

@@ -9,6 +9,7 @@
 
 #include "base/cuda_driver.h"
 #include "base/error.h"
+#include "store/client/interruption.h"
 
 enum { POINTER_RANGE_START = 11, POINTER_RANGE_SIZE = 12, MEMORY_ON_DEVICE = 2, NOT_INITIALISED = 3 };
 enum { STREAM_NON_BLOCKING = 1, EVENT_WITHOUT_TIMING = 2, CAPTURE_RELAXED = 2 };
@@ -180,6 +181,7 @@ void store_gpu_unpin(StorePool *pool) {
 
 typedef struct {
     StorePool *pool;
+    const ll_store_options *options;
     Lane *lane;
     int device;
     bool to_pool;
@@ -217,8 +219,10 @@ static ll_status add_span(Copy *copy, const StoreSpan *span, ll_error *error) {
         uint64_t offset = span->offset + done, memory = (uintptr_t)span->memory + done,
                  within = offset % POOL_CHUNK_BYTES;
         bytes = span->bytes - done < POOL_CHUNK_BYTES - within ? span->bytes - done : POOL_CHUNK_BYTES - within;
-        if (offset / POOL_CHUNK_BYTES != copy->chunk)
+        if (offset / POOL_CHUNK_BYTES != copy->chunk) {
+            LL_TRY(store_heed(copy->options, error));
             copy->chunk_address = pin_chunk(copy->pool, copy->device, copy->chunk = offset / POOL_CHUNK_BYTES);
+        }
         bool tiled = copy->chunk_address && ((offset - memory) % VECTOR_BYTES == 0 || bytes < TILE_BYTES);
         uint64_t pooled = tiled ? copy->chunk_address + within : (uintptr_t)copy->pool->base + offset;
         uint64_t source = copy->to_pool ? memory : pooled, target = copy->to_pool ? pooled : memory;
@@ -239,12 +243,12 @@ static ll_status copy_spans(Copy *copy, const StoreSpan *spans, size_t count, ll
 }
 
 ll_status store_gpu_copy(StorePool *pool, int device, const StoreSpan *spans, size_t count, bool to_pool,
-                         ll_error *error) {
+                         const ll_store_options *options, ll_error *error) {
     bool switched = false;
     LL_TRY(cuda_enter(device, &switched, error));
     int capture_mode = CAPTURE_RELAXED; /* or these calls would spoil a graph that another thread is capturing */
     cuda.capture_mode(&capture_mode);
-    Copy copy = {pool, .device = device, .to_pool = to_pool, .chunk = UINT64_MAX};
+    Copy copy = {pool, options, .device = device, .to_pool = to_pool, .chunk = UINT64_MAX};
     ll_status status = take_lane(device, &copy.lane, error);
     if (status == LL_OK && (status = copy_spans(&copy, spans, count, error)) != LL_OK)
         cuda.stream_synchronize(copy.lane->stream);

@@ -5,12 +5,12 @@
 
 #include "lowland/cpu.h"
 #include "store/client/copy/locate.h"
+#include "store/client/interruption.h"
 
 enum {
     STREAMED_BATCH_BYTES = 4 << 20,
     STREAMED_SPAN_BYTES = 1024,
     BYTES_PER_THREAD = 4 << 20, /* ten times what starting one costs */
-    MAX_THREADS = 64,
     LINE_BYTES = 64,
 };
 
@@ -60,30 +60,42 @@ static void copy_span(const Work *work, const StoreSpan *span) {
     memcpy(target + done, source + done, span->bytes - done);
 }
 
-static void *copy_spans(void *argument) {
-    Work *work = argument;
-    for (size_t index; (index = atomic_fetch_add_explicit(&work->next, 1, memory_order_relaxed)) < work->count;)
-        if (work->spans[index].device == STORE_HOST) copy_span(work, &work->spans[index]);
+/* Copies until it has done `bytes`. Says whether spans may be left. */
+static bool copy_spans(Work *work, uint64_t bytes) {
+    uint64_t done = 0;
+    for (size_t index;
+         done < bytes && (index = atomic_fetch_add_explicit(&work->next, 1, memory_order_relaxed)) < work->count;) {
+        if (work->spans[index].device != STORE_HOST) continue;
+        copy_span(work, &work->spans[index]);
+        done += work->spans[index].bytes;
+    }
     finish_streaming();
+    return done >= bytes;
+}
+
+static void *help(void *work) {
+    copy_spans(work, UINT64_MAX);
     return NULL;
 }
 
 /* The helpers last for one batch, which leaves nothing to repair after a fork. */
-void store_host_copy(StorePool *pool, const StoreSpan *spans, size_t count, uint64_t bytes, bool to_pool,
-                     uint32_t threads) {
+ll_status store_host_copy(StorePool *pool, const StoreSpan *spans, size_t count, uint64_t bytes, bool to_pool,
+                          const ll_store_options *options, ll_error *error) {
+    uint32_t threads = options->copy_threads;
     Work work = {pool, spans, count, to_pool, bytes >= STREAMED_BATCH_BYTES ? choose_streamer() : NULL};
     if (threads > bytes / BYTES_PER_THREAD) threads = (uint32_t)(bytes / BYTES_PER_THREAD);
-    pthread_t helpers[MAX_THREADS - 1];
+    pthread_t helpers[LL_STORE_MAX_COPY_THREADS - 1];
     uint32_t started = 0;
     if (threads > 1) {
         sigset_t all, before;
         sigfillset(&all);
         pthread_sigmask(SIG_BLOCK, &all, &before);
-        while (started + 1 < threads && started + 1 < MAX_THREADS &&
-               !pthread_create(&helpers[started], NULL, copy_spans, &work))
-            started++;
+        while (started + 1 < threads && !pthread_create(&helpers[started], NULL, help, &work)) started++;
         pthread_sigmask(SIG_SETMASK, &before, NULL);
     }
-    copy_spans(&work);
+    ll_status status = LL_OK;
+    while (status == LL_OK && copy_spans(&work, STORE_HEED_BYTES)) status = store_heed(options, error);
+    atomic_store_explicit(&work.next, count, memory_order_relaxed);
     while (started) pthread_join(helpers[--started], NULL);
+    return status;
 }

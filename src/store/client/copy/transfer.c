@@ -68,7 +68,8 @@ void store_transfer_add_host(StoreTransfer *transfer, ll_store_piece piece, cons
     add_piece(transfer, piece, STORE_HOST, &extents, &(uint64_t){0});
 }
 
-ll_status store_transfer_run(StoreTransfer *transfer, StorePool *pool, uint32_t threads, ll_error *error) {
+ll_status store_transfer_run(StoreTransfer *transfer, StorePool *pool, const ll_store_options *options,
+                             ll_error *error) {
     if (transfer->spans.failed) return ll_fail(error, LL_NO_MEMORY, "out of memory");
     const StoreSpan *spans = (const StoreSpan *)transfer->spans.data;
     size_t count = transfer->spans.bytes / sizeof *spans;
@@ -81,7 +82,6 @@ ll_status store_transfer_run(StoreTransfer *transfer, StorePool *pool, uint32_t 
             gpus |= UINT64_C(1) << spans[index].device;
     }
     for (; gpus; gpus &= gpus - 1)
-        LL_TRY(store_gpu_copy(pool, __builtin_ctzll(gpus), spans, count, transfer->to_pool, error));
-    if (host_bytes) store_host_copy(pool, spans, count, host_bytes, transfer->to_pool, threads);
-    return LL_OK;
+        LL_TRY(store_gpu_copy(pool, __builtin_ctzll(gpus), spans, count, transfer->to_pool, options, error));
+    return host_bytes ? store_host_copy(pool, spans, count, host_bytes, transfer->to_pool, options, error) : LL_OK;
 }

@@ -22,7 +22,8 @@ void store_transfer_add(StoreTransfer *transfer, const ll_store_item *item, cons
 /* The same for host memory that the library itself has been given. */
 void store_transfer_add_host(StoreTransfer *transfer, ll_store_piece piece, const StoreExtent *extents);
 /* Carries out the plan, and forgets it. */
-ll_status store_transfer_run(StoreTransfer *transfer, StorePool *pool, uint32_t threads, ll_error *error);
+ll_status store_transfer_run(StoreTransfer *transfer, StorePool *pool, const ll_store_options *options,
+                             ll_error *error);
 
 /* The next run of at most `bytes` in the pool, for a walk over extents that is `*skipped` bytes into `**extent`. */
 StoreExtent store_extent_take(const StoreExtent **extent, uint64_t *skipped, uint64_t bytes);

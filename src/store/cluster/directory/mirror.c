@@ -4,7 +4,7 @@
 #include "store/cluster/peers/conversation.h"
 
 enum { RANK_BITS = 12, REPLICA_BITS = 3, ID_TICK_NS = 16000, UPDATES_PER_FRAME = 4096 };
-#define FIRST_ID_TICK (UINT64_C(1) << 30)
+#define FIRST_ID_TICK (FIRST_CLUSTER_GENERATION >> (RANK_BITS + REPLICA_BITS))
 _Static_assert(1 << RANK_BITS == MAX_HOSTS && 1 << REPLICA_BITS == LL_STORE_MAX_REPLICAS, "they share an id's bits");
 
 /* An id is kept as the entry's generation, and so goes to disk with it. The clock keeps ids apart from one run to the
@@ -17,7 +17,7 @@ uint64_t mirror_new_id(Cluster *cluster, unsigned replicas) {
     return (cluster->last_id_tick << RANK_BITS | cluster->self.rank) << REPLICA_BITS | (replicas - 1);
 }
 
-bool mirror_is_id(uint64_t generation) { return generation >> (RANK_BITS + REPLICA_BITS) >= FIRST_ID_TICK; }
+bool mirror_is_id(uint64_t generation) { return generation >= FIRST_CLUSTER_GENERATION; }
 
 /* A value that was put outside any cluster has a small generation, which another host's may equal. */
 uint64_t mirror_id_of(const Cluster *cluster, const Entry *entry) {

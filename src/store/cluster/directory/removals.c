@@ -9,7 +9,6 @@
 #include "store/cluster/peers/peers.h"
 
 enum { MAX_RECENT_BYTES = 4 << 20, BOOKMARK_BYTES = 512 };
-static const char BOOKMARK[] = "lowland-bookmark";
 
 /* Kept for a while, to judge what a peer says that has not heard of it yet. */
 typedef struct {
@@ -117,17 +116,24 @@ typedef struct {
     Cluster *cluster;
     const Disk *disk;
     StoreBuffer text;
+    int failure;
 } Saving;
 
 /* A bookmark that lags only makes the next run apply some removals again. One that led would bring values back. */
 static void run_saving(Job *job) {
     Saving *saving = (Saving *)job;
-    if (!saving->text.failed && disk_sync_now(saving->disk)) disk_write_note(saving->disk, BOOKMARK, saving->text.data);
+    saving->failure = saving->text.failed ? ENOMEM : disk_sync_now(saving->disk);
+    if (!saving->failure) saving->failure = disk_write_note(saving->disk, DISK_BOOKMARK, saving->text.data);
 }
 
 static void finish_saving(Job *job) {
     Saving *saving = (Saving *)job;
-    saving->cluster->bookmark_saving = false;
+    Cluster *cluster = saving->cluster;
+    if (saving->failure && !cluster->bookmark_failed)
+        fprintf(stderr, "lowland store: cannot write %s/%s, so the next start may drop the values there: %s\n",
+                saving->disk->path, DISK_BOOKMARK, strerror(saving->failure));
+    cluster->bookmark_failed = saving->failure;
+    cluster->bookmark_saving = false;
     store_buffer_free(&saving->text);
 }
 
@@ -156,19 +162,20 @@ static void drop_unaccounted(Cluster *cluster, bool all) {
     if (cache->stored.count == before) return;
     cluster->figures[HOST_DISCARDS]++;
     fprintf(stderr, "lowland store: dropping %zu values, since %s/%s is damaged or missing\n",
-            before - cache->stored.count, cache->disk->path, BOOKMARK);
+            before - cache->stored.count, cache->disk->path, DISK_BOOKMARK);
 }
 
 ll_status removals_open(Cluster *cluster, ll_error *error) {
     const Disk *disk = cluster->cache->disk;
     if (!disk) return LL_OK;
     char text[BOOKMARK_BYTES];
-    int failure = disk_read_note(disk, BOOKMARK, text, sizeof text);
-    if (failure && failure != ENOENT) return ll_fail_errno(error, failure, "cannot read %s/%s", disk->path, BOOKMARK);
+    int failure = disk_read_note(disk, DISK_BOOKMARK, text, sizeof text);
+    if (failure && failure != ENOENT)
+        return ll_fail_errno(error, failure, "cannot read %s/%s", disk->path, DISK_BOOKMARK);
     Bookmark bookmark;
     ll_status status = bookmark_read(text, &bookmark);
     if (status == LL_UNSUPPORTED)
-        return ll_fail(error, status, "%s/%s is of a later version than this lowland reads", disk->path, BOOKMARK);
+        return ll_fail(error, status, "%s/%s is of a later version than this lowland reads", disk->path, DISK_BOOKMARK);
     if (status != LL_OK) {
         drop_unaccounted(cluster, !failure);
         return LL_OK;

@@ -19,6 +19,7 @@ struct Parcel {
     const Step *step; /* null once it has ended */
     uint64_t number;  /* the size that a get wants; the score that a copy's next target must be below */
     uint16_t rank, tried, refusals;
+    uint16_t abstentions; /* those of the refusals that came from hosts with no donor, which do not count as hosts */
     uint8_t outcome, rounds, copies;
     bool asking, asked, paused, granted, handed_over;
 };

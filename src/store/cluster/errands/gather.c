@@ -37,7 +37,13 @@ static void lookup_hear(Errand *errand, Parcel *parcel, const PeerItem *reply) {
  * is under no key, and goes with its last hold: no host has a copy that the directory does not know of. */
 static void room_advance(Errand *errand, Parcel *parcel) {
     Cache *cache = errand->cluster->cache;
+    const Service *service = errand->cluster->service;
     parcel_let_go(errand, parcel);
+    if (errand->kind == &ADOPT_ERRAND && parcel->item.address & DONATED_ADDRESS_BIT && service->ends_with_donors &&
+        !service->donor_count) {
+        parcel_end(parcel, LL_STORE_NOT_HELD); /* no donor's exit would ever end it here */
+        return;
+    }
     Entry *entry = NULL;
     Room room = cache_reserve(cache, parcel->key, parcel->item.value_bytes, errand->awaited_bytes, &entry);
     if (room == ROOM_COMING) errand->awaited_bytes += heap_footprint(parcel->item.value_bytes);

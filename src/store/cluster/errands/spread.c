@@ -109,7 +109,8 @@ static void copy_advance(Errand *errand, Parcel *parcel) {
     Cluster *cluster = errand->cluster;
     bool stays = stays_here(errand), lends = errand->kind == &LEND_ERRAND;
     unsigned others = count_other_copies(cluster, &parcel->item, !stays), wanted = replicas_wanted(parcel->item.id);
-    if (wanted > cluster->staying_count) wanted = cluster->staying_count;
+    unsigned hosts = cluster->staying_count - (parcel->abstentions < cluster->staying_count ? parcel->abstentions : 0);
+    if (wanted > hosts) wanted = hosts;
     bool enough = others + stays >= wanted || (lends && parcel->copies);
     const Peer *target = enough || parcel->item.holder_count == MAX_HOLDERS ? NULL : next_preferred(errand, parcel);
     if (!target && !enough && parcel->item.holder_count < MAX_HOLDERS) target = next_in_order(errand, parcel);
@@ -122,7 +123,7 @@ static void copy_advance(Errand *errand, Parcel *parcel) {
         /* If the hosts asked for would not take it, the copy here counts after all. */
         parcel_end(parcel, enough || others + !leaves >= wanted ? LL_STORE_DONE : LL_STORE_FULL);
     } else {
-        parcel->refusals = parcel->tried = 0;
+        parcel->refusals = parcel->abstentions = parcel->tried = 0;
     }
 }
 
@@ -138,6 +139,7 @@ static void copy_hear(Errand *errand, Parcel *parcel, const PeerItem *reply) {
         target->figures[HOST_SPARE_BYTES] = 0;
     } else if (reply && reply->code != CODE_UNSURE && parcel->number != UINT64_MAX) {
         parcel->refusals++; /* a preferred host counts when its turn in the order comes */
+        parcel->abstentions += reply->code == CODE_LOST;
     }
 }
 

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "store/cluster/peers/tls.h"
 #include "store/daemon/address.h"
+#include "store/daemon/process.h"
 
 enum { MAX_ENDPOINTS = 16, URL_BYTES = HOST_BYTES + 32, MAX_REPLY_BYTES = 64 << 20, QUOTED_BYTES = 200 };
 
@@ -177,9 +178,18 @@ ll_status etcd_call(Etcd *etcd, const char *method, const StoreBuffer *body, lon
     const char *endpoint = etcd->endpoints[etcd->current];
     etcd->current = (etcd->current + 1) % etcd->endpoint_count;
     etcd_end_watch(etcd);
+    ll_error lack;
+    if (etcd->result != CURLE_OK && process_lacks_descriptors(process_try_descriptor(), &lack))
+        return ll_fail(error, LL_PEER_LOST, "cannot reach etcd at %s: %s", endpoint, lack.message);
     if (etcd->result != CURLE_OK)
         return ll_fail(error, LL_PEER_LOST, "cannot reach etcd at %s: %s", endpoint,
                        *etcd->reason ? etcd->reason : curl_easy_strerror(etcd->result));
+    static const char over_quota[] = "database space exceeded";
+    if (memmem(text, etcd->reply.bytes, over_quota, strlen(over_quota)))
+        return ll_fail(error, LL_NO_MEMORY,
+                       "etcd at %s is over its space quota, and takes no writes; run `etcdctl compact`, `defrag` and "
+                       "`alarm disarm`, or raise --quota-backend-bytes",
+                       endpoint);
     int quoted = 0;
     while (quoted < QUOTED_BYTES && (size_t)quoted < etcd->reply.bytes && text[quoted] >= ' ') quoted++;
     return ll_fail(error, LL_PEER_LOST, "etcd at %s answered %ld: %.*s", endpoint, code, quoted, text);

@@ -12,7 +12,7 @@ ll_status etcd_open(const ClusterOptions *options, Etcd **etcd, ll_error *error)
 void etcd_close(Etcd *etcd);
 
 /* `method` is such as "kv/range". The reply is good until the next call. A failure ends the watch, and turns to the
- * next endpoint. */
+ * next endpoint. LL_NO_MEMORY if etcd is over its quota. */
 ll_status etcd_call(Etcd *etcd, const char *method, const StoreBuffer *body, long timeout_ms, Json *reply,
                     ll_error *error);
 

@@ -25,6 +25,7 @@ struct Keeper {
     uint64_t renewal_ns;
     bool introduced; /* the daemon has had NEWS_MEMBERS for this incarnation */
     Position position;
+    ll_error full; /* has a message from when etcd refuses a write for lack of room, until it would take one */
     /* Of the cluster that it last joined. If etcd is wiped, it founds the like, which any older members can rejoin. */
     ClusterVersion version;
 };
@@ -111,7 +112,11 @@ static ll_status renew(Keeper *keeper, ll_error *error) {
     if (renewal != RENEWAL_DONE) return LL_OK;
     keeper->renewal_ns = asked_ns + lifetime_ns / 4;
     if (keeper->introduced) /* a twentieth is left for clocks that run at different rates */
-        post(keeper, (News){.kind = NEWS_LEASE, .number = asked_ns + lifetime_ns - lifetime_ns / 20}, NULL, 0);
+        post(keeper, (News){.kind = NEWS_LEASE, .number = asked_ns + lifetime_ns - lifetime_ns / 20},
+             keeper->full.message, strlen(keeper->full.message));
+    bool still_full = false;
+    if (*keeper->full.message) LL_TRY(keyspace_check_alarms(&keeper->keys, &still_full, error));
+    if (!still_full) *keeper->full.message = '\0';
     return LL_OK;
 }
 
@@ -183,10 +188,17 @@ static void end_write(Keeper *keeper, News *write, uint64_t removals) {
     free(write);
 }
 
+/* Trying again would not help, so whoever waits for the write is told at once. */
+static void refuse_write(Keeper *keeper, uint64_t ticket, const ll_error *error) {
+    keeper->full = *error;
+    post(keeper, (News){.kind = NEWS_REFUSED, .number = ticket}, error->message, strlen(error->message));
+}
+
 static ll_status write_removal(Keeper *keeper, News *write, ll_error *error) {
     uint64_t removals = 0;
     ll_status status =
         keyspace_write_removal(&keeper->keys, &keeper->self, write->data, write->bytes, &removals, error);
+    if (status == LL_NO_MEMORY) refuse_write(keeper, write->number, error);
     end_write(keeper, write, removals);
     return status;
 }
@@ -198,9 +210,13 @@ static ll_status step(Keeper *keeper, Snapshot *snapshot, ll_error *error) {
     if (!etcd_watching(keeper->keys.etcd)) return follow(keeper, snapshot, error);
     if (keeper->drain_wanted && !keeper->self.draining) {
         bool written = false;
-        LL_TRY(write_member(keeper, &written, error));
-        if (!written) keeper->self.incarnation = 0;
-        return LL_OK;
+        ll_status status = write_member(keeper, &written, error);
+        if (status == LL_NO_MEMORY) {
+            keeper->drain_wanted = false;
+            refuse_write(keeper, 0, error);
+        }
+        if (status == LL_OK && !written) keeper->self.incarnation = 0;
+        return status;
     }
     News *write = dequeue(keeper, &keeper->writes);
     if (write) return write_removal(keeper, write, error);

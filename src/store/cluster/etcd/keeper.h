@@ -12,8 +12,10 @@ typedef enum {
     NEWS_REMOVAL, /* data: the record that leads to `position` */
     NEWS_START,   /* this host starts at `position`, and owes no removal */
     NEWS_GAP,     /* the removals that lead to `position` cannot be known */
-    NEWS_LEASE,   /* number: no other host can take this one for gone before then, by lease_clock_ns */
+    NEWS_LEASE,   /* number: no other host can take this one for gone before then, by lease_clock_ns; data: any trouble
+                     that lasts */
     NEWS_WRITTEN, /* number: a ticket; `position.removals` counts its record, or is 0 if the write may have failed */
+    NEWS_REFUSED, /* number: a ticket, or 0 for a drain, whose write etcd has no room for; data: a message */
     NEWS_TROUBLE, /* data: a message; number: whether trying again is useless */
 } NewsKind;
 

@@ -158,6 +158,15 @@ void keyspace_revoke_lease(Keyspace *keys) {
     call(keys, "lease/revoke", &(Json){0}, NULL);
 }
 
+ll_status keyspace_check_alarms(Keyspace *keys, bool *raised, ll_error *error) {
+    Json reply, alarm;
+    SAY(keys, "{}");
+    LL_TRY(call(keys, "maintenance/status", &reply, error));
+    Json alarms = json_field(reply, "errors");
+    *raised = json_next(&alarms, &alarm);
+    return LL_OK;
+}
+
 ll_status keyspace_write_member(Keyspace *keys, Member *self, bool *written, ll_error *error) {
     say_if_member(keys, self);
     SAY(keys, "{\"request_put\":{\"lease\":\"%" PRIu64 "\",", keys->lease);

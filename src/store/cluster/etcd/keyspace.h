@@ -52,6 +52,8 @@ void keyspace_watch(Keyspace *keys, uint64_t first_revision, KeyspaceWatcher wat
 ll_status keyspace_grant_lease(Keyspace *keys, ll_error *error);
 ll_status keyspace_renew_lease(Keyspace *keys, const Member *self, Renewal *renewal, ll_error *error);
 void keyspace_revoke_lease(Keyspace *keys);
+/* Whether etcd has raised an alarm, as it does once it is over its quota. */
+ll_status keyspace_check_alarms(Keyspace *keys, bool *raised, ll_error *error);
 
 /* These write only if the member's key is still of its incarnation. One that has none gets one, if its rank is free. */
 ll_status keyspace_write_member(Keyspace *keys, Member *self, bool *written, ll_error *error);

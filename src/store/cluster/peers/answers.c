@@ -110,6 +110,7 @@ bool answer_errand(Errand *errand) {
             parcel->outcome == STORE_BUSY || (parcel->outcome == LL_STORE_FULL && soon &&
                                               parcel->item.value_bytes <= errand->cluster->cache->heap.capacity_bytes);
         PeerItem item = {.code = parcel->outcome == LL_STORE_DONE ? CODE_DONE : later ? CODE_UNSURE : CODE_MISSING};
+        if (parcel->outcome == LL_STORE_NOT_HELD) item.code = CODE_LOST;
         store_buffer_append(output, &item, sizeof item);
     }
     return true;

@@ -8,6 +8,8 @@
 #include "store/cluster/directory/view.h"
 #include "store/cluster/errands/errand.h"
 #include "store/cluster/peers/conversation.h"
+#include "store/cluster/peers/owner.h"
+#include "store/daemon/process.h"
 
 enum {
     MAX_STRANGERS = 1024, /* connections that have not said hello */
@@ -70,8 +72,11 @@ static Conversation *dial(Cluster *cluster, Peer *peer, bool for_values) {
     SSL_CTX *tls = peer->member.rank == cluster->self.rank ? NULL : cluster->tls;
     Conversation *conversation = fd < 0 ? NULL : conversation_open(cluster, fd, tls, peer, for_values);
     if (!conversation) {
+        ll_error lack;
         note_failure(cluster, peer,
-                     errno == EPERM ? "it is beyond loopback, which takes TLS or --insecure" : strerror(errno));
+                     errno == EPERM                            ? "it is beyond loopback, which takes TLS or --insecure"
+                     : process_lacks_descriptors(errno, &lack) ? lack.message
+                                                               : strerror(errno));
         return NULL;
     }
     PeerHello hello = make_hello(cluster, peer, for_values);
@@ -91,8 +96,23 @@ void peers_accept(Cluster *cluster) {
     while (cluster->stranger_count < MAX_STRANGERS &&
            (fd = accept4(cluster->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) >= 0)
         conversation_open(cluster, fd, cluster->tls, NULL, false);
-    if (cluster->stranger_count >= MAX_STRANGERS || errno != EAGAIN)
-        watch_listener(cluster, false); /* until the next tick */
+    if (cluster->stranger_count < MAX_STRANGERS && errno == EAGAIN) return;
+    if (cluster->stranger_count < MAX_STRANGERS) process_lacks_descriptors(errno, NULL);
+    watch_listener(cluster, false); /* until the next tick */
+}
+
+/* Every user of a machine can reach its loopback. Gives what is wrong with this one, or null. */
+static const char *judge_user(const Conversation *conversation, char reason[TROUBLE_BYTES]) {
+    int fd = conversation->channel.fd, family = AF_UNSPEC;
+    getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
+    if (conversation->channel.tls || conversation->cluster->options.insecure || family == AF_UNIX) return NULL;
+    bool is_ours = false;
+    int failure = owner_check(fd, &is_ours);
+    if (!failure) return is_ours ? NULL : "the two hosts are of different users, which takes TLS or --insecure";
+    process_lacks_descriptors(failure, NULL);
+    snprintf(reason, TROUBLE_BYTES,
+             "the kernel does not say whose the other host is (%s), so it takes TLS or --insecure", strerror(failure));
+    return reason;
 }
 
 /* Gives what is wrong with a hello, or null. */
@@ -100,6 +120,8 @@ static const char *judge(const Conversation *conversation, const PeerHello *hell
                          char reason[TROUBLE_BYTES]) {
     const Cluster *cluster = conversation->cluster;
     if (memcmp(hello->magic, PEER_MAGIC, sizeof hello->magic) != 0) return "that is not a lowland store";
+    const char *stranger = judge_user(conversation, reason);
+    if (stranger) return stranger;
     if (!protocols_meet(hello->least_protocol, hello->most_protocol)) {
         snprintf(reason, TROUBLE_BYTES,
                  "one host speaks versions %u to %u of the peer protocol, and the other %d to %d",

@@ -28,7 +28,7 @@ typedef enum {
     CODE_DONE,
     CODE_MISSING,
     CODE_UNSURE, /* ask again */
-    CODE_LOST,   /* to an update: the key has another value, so drop yours */
+    CODE_LOST,   /* to an update: the key has another value, so drop yours. To an adoption: I have no donor */
     CODE_LOAN,   /* in an adoption: only into free memory */
     CODE_READ,   /* in a fetch: it is for a client, and counts as a use */
     CODE_END,

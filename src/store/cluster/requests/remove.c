@@ -16,6 +16,7 @@ static bool write_removal(Errand *errand) {
  * later finds it there. */
 static bool conclude_removal(Errand *errand) {
     Cluster *cluster = errand->cluster;
+    if (errand->error.status != LL_OK) return true;
     if (!errand->last_ticket) errand->give_up_ns = cluster->now_ns + 2 * cluster->patience_ns;
     bool late = cluster->now_ns > errand->give_up_ns;
     if (!errand->removals && !errand->ticket && !late && write_removal(errand)) errand->last_ticket = errand->ticket;

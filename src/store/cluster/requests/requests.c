@@ -59,6 +59,7 @@ static Progress drain(Handling *handling) {
     if (!handling->session->is_owner)
         return handler_fail(handling, PROGRESS_FAILED, LL_DENIED, "only the store's owner may drain it");
     if (cluster->draining) return PROGRESS_WAITING;
+    if (handling->request->begun) return handler_fail(handling, PROGRESS_FAILED, LL_SYSTEM, cluster->drain_refusal);
     if (!cluster_serves(cluster))
         return handler_fail(handling, PROGRESS_FAILED, LL_PEER_LOST,
                             "this host is cut off from its cluster, so it cannot drain");

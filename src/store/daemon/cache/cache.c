@@ -11,11 +11,12 @@
 
 #include "base/error.h"
 #include "store/daemon/cache/room.h"
+#include "store/daemon/process.h"
 
 /* Addresses count up from a random start, so none is given twice, not even by the daemon's next run. They stay below
  * 2^63 because callers keep them in signed arrays. */
 #define FIRST_ADDRESS (UINT64_C(1) << 48)
-#define LAST_ADDRESS ((UINT64_C(1) << 63) - 2 * LL_STORE_MAX_VALUE_BYTES)
+#define LAST_ADDRESS (DONATED_ADDRESS_BIT - 2 * LL_STORE_MAX_VALUE_BYTES)
 
 static Entry *new_entry(Cache *cache, Key key, uint64_t value_bytes, EntryState state) {
     Entry *entry = slab_allocate(&cache->entries, sizeof *entry + key.bytes);
@@ -97,6 +98,14 @@ bool cache_clear(Cache *cache) {
     return remove_all(cache, &cache->stored);
 }
 
+void cache_drop_donated(Cache *cache) {
+    const Table *tables[] = {&cache->reserved, &cache->stored};
+    for (size_t table = 0; table < 2; table++)
+        for (size_t index = 0; index <= tables[table]->mask; index++)
+            for (Entry *entry; (entry = tables[table]->slots[index].entry) && entry->address & DONATED_ADDRESS_BIT;)
+                cache_remove(cache, entry);
+}
+
 size_t cache_runs(const Cache *cache, const Entry *entry, struct iovec *runs) {
     size_t count = 0;
     uint64_t left = entry->value_bytes;
@@ -171,6 +180,31 @@ static ll_status make_pool(Cache *cache, uint64_t bytes, ll_error *error) {
     return cache->steps_mapped ? LL_OK : ll_fail(error, LL_NO_MEMORY, "out of memory");
 }
 
+static ll_status commit_pool(Cache *cache, uint64_t bytes, ll_error *error) {
+    for (uint64_t offset = 0; offset < bytes; offset += POOL_STEP_BYTES) {
+        LL_TRY(process_check_stop(error));
+        store_pages_prefault(cache->pool, cache->steps_mapped, offset, POOL_STEP_BYTES);
+        memset(cache->pool + offset, 0, POOL_STEP_BYTES);
+    }
+    return LL_OK;
+}
+
+/* Only the cluster knows which of its keys have been removed since this host left. */
+static ll_status refuse_cluster_values(const Cache *cache, ll_error *error) {
+    const Disk *disk = cache->disk;
+    if (!disk->record_count)
+        return unlinkat(disk->folder, DISK_BOOKMARK, 0) < 0 && errno != ENOENT
+                   ? ll_fail_errno(error, errno, "cannot remove %s/%s", disk->path, DISK_BOOKMARK)
+                   : LL_OK;
+    if (cache->generation < FIRST_CLUSTER_GENERATION && faccessat(disk->folder, DISK_BOOKMARK, F_OK, 0) < 0 &&
+        errno == ENOENT)
+        return LL_OK;
+    return ll_fail(error, LL_INVALID,
+                   "%s holds a cluster's values, some of which it may have removed since; join it with --etcd, or "
+                   "serve them all the same with --stale-disk",
+                   disk->path);
+}
+
 ll_status cache_open(Cache *cache, const CacheOptions *options, ll_error *error) {
     *cache = (Cache){.pool_fd = -1};
     policy_init(&cache->policy);
@@ -178,18 +212,16 @@ ll_status cache_open(Cache *cache, const CacheOptions *options, ll_error *error)
     if (getrandom(noise, sizeof noise, 0) < 0) return ll_fail_errno(error, errno, "cannot get random numbers");
     cache->seed = options->seed ? options->seed : noise[0];
     cache->instance = noise[1];
-    cache->next_address = FIRST_ADDRESS + (noise[2] >> 14 << 12);
+    cache->next_address = FIRST_ADDRESS + (noise[2] >> 15 << 12);
     LL_TRY(make_pool(cache, options->max_memory_bytes, error));
-    if (options->commit) {
-        store_pages_prefault(cache->pool, cache->steps_mapped, 0, options->memory_bytes);
-        memset(cache->pool, 0, options->memory_bytes);
-    }
+    if (options->commit) LL_TRY(commit_pool(cache, options->memory_bytes, error));
     if (!table_init(&cache->stored) || !table_init(&cache->reserved) ||
         !heap_grow(&cache->heap, options->memory_bytes) ||
         (options->disk_path && !(cache->disk = malloc(sizeof *cache->disk))))
         return ll_fail(error, LL_NO_MEMORY, "out of memory");
     if (!cache->disk) return LL_OK;
     LL_TRY(disk_open(cache->disk, options->disk_path, options->disk_bytes, restore, cache, error));
+    if (!options->takes_cluster_disk) LL_TRY(refuse_cluster_values(cache, error));
     room_on_disk(cache, 0);
     return LL_OK;
 }

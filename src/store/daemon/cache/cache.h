@@ -13,8 +13,9 @@ typedef struct {
     uint64_t memory_bytes, max_memory_bytes;
     const char *disk_path; /* or null */
     uint64_t disk_bytes;
-    bool commit;   /* the first `memory_bytes`, now */
-    uint64_t seed; /* of the keys' hashes; 0 for a random one */
+    bool commit;             /* the first `memory_bytes`, now */
+    uint64_t seed;           /* of the keys' hashes; 0 for a random one */
+    bool takes_cluster_disk; /* a folder whose values have been in a cluster */
 } CacheOptions;
 
 typedef struct {
@@ -66,6 +67,8 @@ void cache_end_loan(Cache *cache, Entry *entry);
 /* These give false if a file stays behind. */
 bool cache_remove(Cache *cache, Entry *entry);
 bool cache_clear(Cache *cache);
+/* Removes the values whose address has DONATED_ADDRESS_BIT. */
+void cache_drop_donated(Cache *cache);
 
 /* Gives the number of runs that hold the entry's bytes, and fills `runs` unless it is null. */
 size_t cache_runs(const Cache *cache, const Entry *entry, struct iovec *runs);

@@ -18,6 +18,12 @@ typedef struct {
     uint64_t epoch, generation;
 } Stamp;
 
+/* The puts of a cluster have generations from here on. Those of a host alone count from 1. */
+#define FIRST_CLUSTER_GENERATION (UINT64_C(1) << 45)
+
+/* Set in the address of a value that ends with the pool's donors, since an address goes with it to other hosts. */
+#define DONATED_ADDRESS_BIT (UINT64_C(1) << 62)
+
 typedef struct Entry Entry;
 
 /* A value's copy on disk. */

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "store/daemon/process.h"
+
 enum {
     MAX_DISK_JOBS = 1024,
     /* A value is normally cut into few, long runs, which copy at full speed. It is cut finer only when that would
@@ -82,6 +84,8 @@ static void finish_spill(Job *job) {
         return;
     }
     cache->spills += entry->record != NULL;
+    if (failure) disk->write_failure = failure;
+    process_lacks_descriptors(failure, NULL);
     if (failure && !disk->failed_writes++)
         fprintf(stderr, "lowland store: cannot write in %s, so evicted values are being dropped: %s\n", disk->path,
                 strerror(failure));
@@ -157,7 +161,7 @@ static void finish_load(Job *job) {
     entry->loading = false;
     entry->unreadable = failure;
     cache->loads += !failure;
-    bool file_is_sound = failure == EMFILE || failure == ENFILE || failure == ENOMEM;
+    bool file_is_sound = process_lacks_descriptors(failure, NULL) || failure == ENOMEM;
     if (failure && entry->state == ENTRY_STORED && !(file_is_sound && cache_return_to_disk(cache, entry))) {
         if (!cache->disk->damaged_count++)
             fprintf(stderr, "lowland store: dropping a value in %s: %s\n", cache->disk->path,

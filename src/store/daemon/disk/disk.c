@@ -13,7 +13,9 @@
 
 #include "base/error.h"
 #include "store/buffer.h"
+#include "store/daemon/process.h"
 
+enum { NAMES_A_TURN = 32 };
 static const char FORMAT[] = "lowland-format", VALUES[] = "lowland-values", SCRATCH[] = "lowland-scratch";
 static const char VERSION_LABEL[] = "lowland store version ", EPOCH_LABEL[] = "\nepoch ";
 
@@ -32,8 +34,9 @@ static DIR *list_folder(int parent, const char *name) {
     return listing;
 }
 
+/* Null at the end, with errno 0 unless that came early. */
 static const char *next_name(DIR *listing) {
-    for (const struct dirent *found; (found = readdir(listing));)
+    for (const struct dirent *found; errno = 0, (found = readdir(listing));)
         if (strcmp(found->d_name, ".") != 0 && strcmp(found->d_name, "..") != 0) return found->d_name;
     return NULL;
 }
@@ -97,18 +100,24 @@ static ll_status scan(Disk *disk, DiskVisitor *found, void *context, ll_error *e
         char *copy = strlen(name) < RECORD_NAME_BYTES ? store_buffer_extend(&names, RECORD_NAME_BYTES) : NULL;
         if (copy) memcpy(copy, name, strlen(name) + 1);
     }
+    int cut_short = errno;
     closedir(listing);
+    if (cut_short) { /* a record that is left out of the index could not be removed, and might come back */
+        store_buffer_free(&names);
+        return ll_fail_errno(error, cut_short, "cannot list %s/%s", disk->path, VALUES);
+    }
     if (!names.data) return names.failed ? ll_fail(error, LL_NO_MEMORY, "out of memory") : LL_OK;
     qsort(names.data, names.bytes / RECORD_NAME_BYTES, RECORD_NAME_BYTES, compare_names);
     ll_status status = names.failed ? ll_fail(error, LL_NO_MEMORY, "out of memory") : LL_OK;
     for (size_t offset = 0; status == LL_OK && offset < names.bytes; offset += RECORD_NAME_BYTES) {
+        if (offset % (NAMES_A_TURN * RECORD_NAME_BYTES) == 0 && (status = process_check_stop(error)) != LL_OK) break;
         const char *name = names.data + offset;
         RecordHead head;
         int failure = record_read_head(disk->values, name, &head);
         if (failure == EBADMSG || failure == EIO) {
             disk->damaged_count++;
             unlinkat(disk->values, name, 0);
-        } else if (failure) { /* left out of the index, the record could not be removed, and might come back */
+        } else if (failure) {
             status = ll_fail_errno(error, failure, "cannot read %s/%s/%s", disk->path, VALUES, name);
         } else {
             if (head.header.stamp.epoch > disk->epoch) disk->epoch = head.header.stamp.epoch;
@@ -233,30 +242,33 @@ typedef struct {
     Job job;
     Disk *disk;
     uint64_t removals;
+    int failure;
 } Sync;
 
-bool disk_sync_now(const Disk *disk) {
-    bool synced = !fsync(disk->values);
-    return !fsync(disk->folder) && synced;
-}
+int disk_sync_now(const Disk *disk) { return fsync(disk->values) < 0 || fsync(disk->folder) < 0 ? errno : 0; }
 
-static void run_sync(Job *job) { disk_sync_now(((Sync *)job)->disk); }
+static void run_sync(Job *job) { ((Sync *)job)->failure = disk_sync_now(((Sync *)job)->disk); }
 
 static void finish_sync(Job *job) {
-    Sync *sync = (Sync *)job;
-    sync->disk->synced_removals = sync->removals;
-    sync->disk->syncing = false;
+    const Sync *sync = (Sync *)job;
+    Disk *disk = sync->disk;
+    disk->syncing = false;
+    if (!sync->failure) {
+        disk->synced_removals = sync->removals;
+        return;
+    }
+    disk->sync_failure = sync->failure;
+    disk->failed_syncs++;
 }
 
-bool disk_sync(Disk *disk, uint64_t removals) {
-    if (disk->synced_removals >= removals) return true;
-    if (disk->syncing) return false;
+bool disk_sync(Disk *disk) {
+    if (disk->syncing) return true;
     Sync *sync = malloc(sizeof *sync);
-    if (!sync) return true; /* the kernel gets to it within seconds */
+    if (!sync) return false;
     *sync = (Sync){{.run = run_sync, .finish = finish_sync}, disk, disk->removals};
     disk->syncing = true;
     workers_submit(&disk->workers, &sync->job);
-    return false;
+    return true;
 }
 
 void disk_close(Disk *disk) {

@@ -13,6 +13,8 @@
 #include "store/daemon/disk/record_file.h"
 #include "store/daemon/workers.h"
 
+#define DISK_BOOKMARK "lowland-bookmark"
+
 typedef struct {
     const char *path;
     int folder, values, scratch;
@@ -22,7 +24,8 @@ typedef struct {
     Slab record_memory;
     size_t record_count;
     uint64_t damaged_count, failed_writes;
-    uint64_t removals, synced_removals;
+    uint64_t removals, synced_removals, failed_syncs;
+    int write_failure, sync_failure; /* the last errno of each */
     bool syncing;
     Workers workers;
 } Disk;
@@ -47,11 +50,12 @@ int disk_end_write(Disk *disk, Entry *entry, Stamp stamp, int failure);
 bool disk_retire(Disk *disk, Entry *entry);
 /* The same for every record, with one rename. Does nothing where the file system cannot. */
 void disk_retire_all(Disk *disk);
-/* Would the first `removals` retirements survive a power cut? If not, sets about it: ask again when a job has ended. */
-bool disk_sync(Disk *disk, uint64_t removals);
+/* Sets about making the retirements so far survive a power cut, unless that is under way. It ends with a rise of
+ * `synced_removals` or of `failed_syncs`. False without memory. */
+bool disk_sync(Disk *disk);
 
 /* These wait for the disk, and may be called from any thread. A note is a small text file in the folder, which is
- * replaced whole. Those two give 0 or an errno; a note that cannot be read is empty. */
-bool disk_sync_now(const Disk *disk);
+ * replaced whole. All give 0 or an errno; a note that cannot be read is empty. */
+int disk_sync_now(const Disk *disk);
 int disk_read_note(const Disk *disk, const char *name, char *text, size_t room);
 int disk_write_note(const Disk *disk, const char *name, const char *text);

@@ -158,6 +158,7 @@ typedef struct {
     Writer *write;
     const char *parameter;      /* that it cannot do without */
     const char *body, *failure; /* in place of a writer */
+    bool shows_keys;
 } Route;
 
 static const Route routes[] = {
@@ -170,9 +171,9 @@ static const Route routes[] = {
     {"/metrics/summary", TEXT, summary},
     {"/metrics/ptracer", TEXT, latencies},
     {"/api/v1/analysis/alloc_free_latency", TEXT, allocation_latencies},
-    {"/get_all_keys", TEXT, all_keys},
-    {"/query_key", JSON, one_key, "key"},
-    {"/batch_query_keys", JSON, many_keys, "keys"},
+    {"/get_all_keys", TEXT, all_keys, .shows_keys = true},
+    {"/query_key", JSON, one_key, "key", .shows_keys = true},
+    {"/batch_query_keys", JSON, many_keys, "keys", .shows_keys = true},
     {"/get_all_segments", TEXT, all_segments},
     {"/query_segment", JSON, one_segment, "segment"},
     {"/api/v1/segments/status", JSON, segment_status, "segment"},
@@ -205,6 +206,9 @@ WebReply route(Service *service, const WebRequest *request) {
     } else if (!failure && strcmp(request->method, "GET") != 0 && strcmp(request->method, "HEAD") != 0) {
         reply.code = 405;
         failure = "this route is read-only";
+    } else if (found->shows_keys && !service->shows_keys) {
+        reply.code = 403;
+        failure = "this store shows no keys over HTTP; serve it with --metrics-keys";
     }
     if (!failure) failure = write_page(service, found, request, &reply.body);
     if (!failure) return reply;

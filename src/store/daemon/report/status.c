@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "store/daemon/process.h"
 #include "store/daemon/report/text.h"
 
 Figures gather_figures(const Service *service) {
@@ -32,6 +33,8 @@ Figures gather_figures(const Service *service) {
         {"disk_failed_writes", "disk_failed_writes_total", "Values dropped because a write failed",
          disk->failed_writes},
         {"disk_damaged", "disk_damaged_total", "Values dropped because their file was unreadable", disk->damaged_count},
+        {"descriptor_shortages", "descriptor_shortages_total", "Times that the daemon lacked a file descriptor",
+         process_descriptor_shortages()},
         {"lease_ms", "default_lease_milliseconds", "Lifetime of a MemCache lease that names none", service->lease_ms},
         {"epoch", "epoch", "Rises with each start of a daemon on this disk tier", disk->epoch},
     }};

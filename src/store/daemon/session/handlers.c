@@ -1,5 +1,8 @@
 #include "store/daemon/session/handlers.h"
 
+#include <errno.h>
+
+#include "base/error.h"
 #include "store/daemon/report/status.h"
 #include "store/daemon/session/holding.h"
 
@@ -8,8 +11,11 @@ static Progress hello(Handling *handling) {
     const Item *item = handling->request->items;
     if (!(session->client = service_join(handling->service, item->key, item->number)))
         return handler_fail(handling, PROGRESS_REFUSED, LL_NO_MEMORY, "the daemon is out of memory");
+    uint16_t flags = handling->request->header.flags;
+    if (flags & (STORE_AS_DONOR | STORE_AS_GUEST))
+        service_give_role(handling->service, session->client, flags & STORE_AS_DONOR ? LL_STORE_DONOR : LL_STORE_GUEST);
     StoreWelcome welcome = {handling->cache->instance, handling->cache->mapped_bytes, handling->service->is_private,
-                            handling->service->cluster != NULL};
+                            handling->service->cluster != NULL, handling->service->ends_with_donors};
     store_buffer_append(&session->output, &welcome, sizeof welcome);
     session->owed_pool = true;
     return PROGRESS_ANSWERED;
@@ -54,10 +60,19 @@ void handle_touches(Cache *cache, Request *request) {
         if (request->items[index].found) cache_touch(cache, request->items[index].found, false);
 }
 
-static bool removals_synced(const Handling *handling) {
+static Progress answer_once_synced(Handling *handling) {
     Disk *disk = handling->cache->disk;
-    if (disk && !handling->request->begun) handling->request->removals = disk->removals;
-    return !disk || disk_sync(disk, handling->request->removals);
+    Request *request = handling->request;
+    if (disk && !request->begun) {
+        request->removals = disk->removals;
+        request->failed_syncs = disk->failed_syncs;
+    }
+    if (!disk || disk->synced_removals >= request->removals) return handler_answer(handling);
+    bool failed = disk->failed_syncs != request->failed_syncs;
+    if (!failed && disk_sync(disk)) return PROGRESS_WAITING;
+    ll_set_error(&handling->error, LL_SYSTEM, failed ? disk->sync_failure : ENOMEM,
+                 "the keys are gone, but a power cut may bring them back, since %s could not be synced", disk->path);
+    return PROGRESS_FAILED;
 }
 
 static Progress remove_keys(Handling *handling) {
@@ -72,14 +87,14 @@ static Progress remove_keys(Handling *handling) {
         }
         handler_settle(item, outcome, NULL);
     }
-    return removals_synced(handling) ? handler_answer(handling) : PROGRESS_WAITING;
+    return answer_once_synced(handling);
 }
 
 static Progress clear(Handling *handling) {
     if (!handling->request->begun && !cache_clear(handling->cache))
         return handler_fail(handling, PROGRESS_FAILED, LL_SYSTEM,
                             "the store is empty, but files on its disk could not be removed");
-    return removals_synced(handling) ? PROGRESS_ANSWERED : PROGRESS_WAITING;
+    return answer_once_synced(handling);
 }
 
 static Progress spill(Handling *handling) {

@@ -72,6 +72,7 @@ Progress handle_reserve(Handling *handling) {
         if (room == ROOM_FOUND) {
             add_hold(handling, item, entry, true);
             cache_unpin(handling->cache, entry);
+            if (session->client->role != LL_STORE_USER) entry->address |= DONATED_ADDRESS_BIT;
             entry->writer = session;
             entry->writer_hold = item->answer.hold;
             handler_settle(item, LL_STORE_DONE, entry);

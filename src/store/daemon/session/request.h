@@ -20,7 +20,8 @@ typedef struct {
     Item *items;
     StoreBuffer storage;
     uint64_t started_ns;
-    uint64_t removals; /* that the disk must have synced before the reply */
+    uint64_t removals;     /* that the disk must have synced before the reply */
+    uint64_t failed_syncs; /* before this request */
     bool begun, owes_touches;
     enum { STAGE_NEW, STAGE_REMOTE, STAGE_LOCAL } stage; /* in a cluster */
     Errand *errand;

@@ -1,8 +1,10 @@
 #include "store/daemon/session/service.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/error.h"
 
 ll_status service_open(Service *service, const CacheOptions *options, ll_error *error) {
     *service = (Service){.socket_path = "",
@@ -36,12 +38,24 @@ Client *service_join(Service *service, Key name, uint64_t donated_bytes) {
     return client;
 }
 
+void service_give_role(Service *service, Client *client, ll_store_role role) {
+    if (!service->ends_with_donors || client->role != LL_STORE_USER) return;
+    client->role = role;
+    service->donor_count += role == LL_STORE_DONOR;
+    service->guest_count += role == LL_STORE_GUEST;
+}
+
 /* The pool does not shrink: values outlive their writer. */
 void service_leave(Service *service, Client *client) {
     if (--client->session_count) return;
     service->client_count--;
     service->disconnections++;
     service->donated_bytes -= client->donated_bytes;
+    service->donor_count -= client->role == LL_STORE_DONOR;
+    service->guest_count -= client->role == LL_STORE_GUEST;
+    if (!service->donor_count &&
+        (client->role == LL_STORE_DONOR || (client->role == LL_STORE_GUEST && !service->guest_count)))
+        cache_drop_donated(&service->cache);
     list_remove(&client->link);
     free(client);
 }
@@ -55,14 +69,20 @@ void service_count(Service *service, const StoreRequest *request, bool failed, u
 }
 
 /* In the order of eviction, so that on a disk too small for all of them the warmest remain. */
-void service_save(Service *service, bool (*interrupted)(void *context), void *context) {
+ll_status service_save(Service *service, bool (*interrupted)(void *context), void *context, ll_error *error) {
     Cache *cache = &service->cache;
-    if (!cache->disk) return;
+    if (!cache->disk) return LL_OK;
+    uint64_t failed_before = cache->disk->failed_writes;
     Workers *workers = &cache->disk->workers;
     while (!interrupted(context)) {
         Entry *victim = policy_victim(&cache->policy);
         if (victim && workers->in_flight < 4 * WORKER_COUNT && cache_evict(cache, victim)) continue;
-        if (!workers->in_flight) return;
+        if (!workers->in_flight) break;
         workers_await(workers);
     }
+    uint64_t lost = cache->disk->failed_writes - failed_before;
+    if (!lost) return LL_OK;
+    return ll_fail_errno(error, cache->disk->write_failure,
+                         "the store has stopped, but could not save %" PRIu64 " of its values in %s", lost,
+                         cache->disk->path);
 }

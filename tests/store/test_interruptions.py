@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -70,6 +71,17 @@ def test_a_call_that_waits_for_the_daemon(serve, memcache, call):
         assert store.get("key") == memcache.get("key") == b"value" and memcache.batch_add_lease(["key"]) == [0]
 
 
+def test_a_call_on_another_thread(serve):
+    """Or the program would wait for that thread before it could exit."""
+    daemon = serve()
+    with Store() as store, ThreadPoolExecutor(1) as threads:
+        freeze(daemon.process)
+        with pytest.raises(KeyboardInterrupt), signalled(after=0.5):
+            getting = threads.submit(store.get, "key")
+            time.sleep(10)
+        assert isinstance(getting.exception(5), KeyboardInterrupt)
+
+
 def test_a_call_that_waits_for_another_threads(serve, memcache):
     daemon = serve()
     memcache.init(0)
@@ -78,7 +90,8 @@ def test_a_call_that_waits_for_another_threads(serve, memcache):
     other = threading.Thread(target=memcache.batch_alloc, args=(["second"], [1]))
     other.start()
     other.join(0.1)
-    assert_interrupted(lambda: memcache.batch_add_lease(["key"]))
+    with pytest.raises(SystemExit), signalled(lambda *_: sys.exit()):  # a handler of its own leaves the other alone
+        memcache.batch_add_lease(["key"])
     daemon.process.send_signal(signal.SIGCONT)
     other.join()
     assert memcache.batch_write_finish(["first", "second"], [0, 0]) == [0, 0]

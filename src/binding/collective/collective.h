@@ -1,7 +1,7 @@
 /* Buffers cross as addresses, and parts as (address, count) pairs. The Python caller keeps them alive. */
 #pragma once
 
-#include "binding/binding.h"
+#include "binding/ctrl_c.h"
 #include "lowland/collective.h"
 
 typedef struct {
@@ -24,12 +24,6 @@ PyObject *group_start_message(GroupObject *self, PyObject *arguments);
 
 /* Releases the interpreter's lock for a call that Ctrl-C may end. */
 PyThreadState *group_begin_call(void);
-
-/* Starts to count presses of Ctrl-C. Needs the interpreter's lock; -1 comes with an exception. */
-int ctrl_c_watch(void);
-uint64_t ctrl_c_presses(void);
-/* Whether a call that is not on the main thread should give up. True may come with an exception. */
-bool ctrl_c_ends_call(uint64_t presses_at_start);
 
 /* Converters for PyArg_ParseTuple's "O&". */
 int to_address(PyObject *object, void *address);

@@ -2,6 +2,7 @@
 
 #include <sys/syscall.h>
 
+#include "binding/ctrl_c.h"
 #include "binding/store/items.h"
 
 typedef struct {
@@ -12,6 +13,7 @@ typedef struct {
 
 static PyObject *raise_store_error(const ll_error *error) {
     if (PyErr_Occurred()) return NULL; /* from a callback */
+    if (error->status == LL_INTERRUPTED) return PyErr_Format(PyExc_KeyboardInterrupt, "%s", error->message);
     return error->status == LL_PEER_LOST ? PyErr_Format(PyExc_ConnectionError, "%s", error->message)
                                          : raise_error(error);
 }
@@ -29,11 +31,18 @@ typedef struct {
     ll_error error;
 } Call;
 
+static _Thread_local uint64_t presses_at_start;
+
+static PyThreadState *release_interpreter(void) {
+    presses_at_start = ctrl_c_presses();
+    return PyEval_SaveThread();
+}
+
 static bool begin_call(Call *call, PyObject *self) {
     call->client = (Client *)self;
     if (call->client->closed) return PyErr_Format(PyExc_ValueError, "the store has been closed");
     call->client->calls++;
-    call->thread = PyEval_SaveThread();
+    call->thread = release_interpreter();
     return true;
 }
 
@@ -281,7 +290,7 @@ static void announce(const char *line) { fprintf(stderr, "%s\n", line); }
 
 /* Leaves a signal handler's exception for the interrupted call to raise. */
 static bool interrupted(void *Py_UNUSED(context)) {
-    if (syscall(SYS_gettid) != getpid()) return false; /* handlers run on the main thread alone */
+    if (syscall(SYS_gettid) != getpid()) return ctrl_c_ends_call(presses_at_start); /* it runs no handlers */
     PyGILState_STATE lock = PyGILState_Ensure();
     bool raised = PyErr_Occurred() || PyErr_CheckSignals() < 0;
     PyGILState_Release(lock);
@@ -294,12 +303,13 @@ static PyObject *client_new(PyTypeObject *type, PyObject *arguments, PyObject *P
     if (!PyArg_ParseTuple(arguments, "yykO&O&i", &options.socket, &options.program, &options.donated_bytes, as_uint32,
                           &options.timeout_ms, as_uint32, &options.copy_threads, &role))
         return NULL;
+    if (ctrl_c_watch()) return NULL;
     options.role = (ll_store_role)role;
     options.never_start = !*options.program;
     Client *client = (Client *)type->tp_alloc(type, 0);
     if (!client) return NULL;
     ll_error error;
-    PyThreadState *thread = PyEval_SaveThread();
+    PyThreadState *thread = release_interpreter();
     ll_status status = ll_store_open(&options, &client->store, &error);
     PyEval_RestoreThread(thread);
     if (status == LL_OK) return (PyObject *)client;

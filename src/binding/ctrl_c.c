@@ -1,6 +1,4 @@
-/* Lets any thread learn of Ctrl-C. Python acts on it only on the main thread, and not while that waits in C++ for a
- * call on another, as it does in a future's wait and in DistributedDataParallel's backward pass. */
-#include "binding/collective/collective.h"
+#include "binding/ctrl_c.h"
 
 #include <dlfcn.h>
 #include <signal.h>

@@ -13,7 +13,7 @@ def _check_memory(tensor: Any) -> None:
     try:
         storage = tensor.untyped_storage()
         room = storage.nbytes() if storage.device.type != "meta" and storage.data_ptr() else 0
-    except (RuntimeError, NotImplementedError):  # a wrapper has none
+    except RuntimeError:  # a wrapper has none
         room = 0
     if not (count := tensor.numel()):
         return
@@ -36,10 +36,15 @@ class Pieces:
         self._owners: list[object] = []
         self._afterwards: list[tuple[int, Callable[[], object]]] = []
         self._devices: set[Any] = set()
+        plain = getattr(sys.modules.get("torch"), "Tensor", None)
         for value in values:
-            pieces = [self._add(piece) for piece in (value or [b""] if isinstance(value, list | tuple) else [value])]
-            self.starts.append([start for start, _ in pieces])
-            self.sizes.append([size for _, size in pieces])
+            starts, sizes = [], []
+            for piece in value or [b""] if isinstance(value, (list, tuple)) else [value]:
+                start, size = self._add_plain_tensor(piece) if type(piece) is plain else self._add(piece)
+                starts.append(start)
+                sizes.append(size)
+            self.starts.append(starts)
+            self.sizes.append(sizes)
         for device in self._devices:  # the store copies on a stream of its own
             getattr(sys.modules["torch"], device.type).current_stream(device).synchronize()
 
@@ -84,6 +89,28 @@ class Pieces:
         self._owners.append(dense)
         return dense.__array_interface__["data"][0], dense.nbytes
 
+    def _add_plain_tensor(self, tensor: Any) -> tuple[int, int]:
+        """The usual case of `_add_tensor`, in the fewest calls, since a value often has over a hundred pieces."""
+        try:
+            storage, start, size = tensor.untyped_storage(), tensor.data_ptr(), tensor.nbytes
+            first = storage.data_ptr()
+            whole = first and start + size <= first + storage.nbytes()
+        except RuntimeError:
+            whole = False
+        if not whole or tensor.is_nested or not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+            return self._add_tensor(tensor)
+        self._keep(tensor, self._writable)
+        return start, size
+
+    def _keep(self, tensor: Any, changes: bool) -> None:
+        if changes:  # so that autograd notices, as it does any change in place
+            self._afterwards.append(
+                (len(self.starts), partial(sys.modules["torch"].autograd.graph.increment_version, tensor))
+            )
+        if not tensor.is_cpu:
+            self._devices.add(tensor.device)
+        self._owners.append(tensor)
+
     def _add_tensor(self, tensor: Any) -> tuple[int, int]:
         torch = sys.modules["torch"]
         if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
@@ -95,9 +122,5 @@ class Pieces:
             _check_memory(dense)  # a tracer's mode makes fake copies of real tensors
             if self._writable:
                 self._afterwards.append((len(self.starts), partial(tensor.detach().copy_, dense)))
-        elif self._writable:  # so that autograd notices, as it does any change in place
-            self._afterwards.append((len(self.starts), partial(torch.autograd.graph.increment_version, tensor)))
-        if not dense.is_cpu:
-            self._devices.add(dense.device)
-        self._owners.append(dense)
+        self._keep(dense, self._writable and dense is tensor)
         return dense.data_ptr(), dense.nbytes

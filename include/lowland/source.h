@@ -49,6 +49,7 @@ typedef struct {
     uint32_t tile_map_count;
     ll_cuda_tile_map tile_maps[LL_CUDA_MAX_TILE_MAPS];
     size_t zeroed_bytes; /* CPU: a thread's scratch starts each launch with so many zeros, and lasts through it */
+    bool only_reads;     /* it has no store and no atomic */
 } ll_source;
 
 /* A CPU kernel's entry point. Runs programs `first` to `end - 1`, numbered with axis 0 fastest. Each argument sits in

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 #if defined(__x86_64__)
@@ -29,11 +30,18 @@ static ll_isa widest_isa(void) {
 #endif
 }
 
+static bool is_asked_for(const char *name) {
+    static const char blanks[] = " \t\r\n";
+    const char *asked = getenv("LOWLAND_ISA");
+    if (!asked) return false;
+    asked += strspn(asked, blanks);
+    return strcspn(asked, blanks) == strlen(name) && strncasecmp(asked, name, strlen(name)) == 0;
+}
+
 ll_isa ll_cpu_isa(void) {
     ll_isa widest = widest_isa();
-    const char *asked = getenv("LOWLAND_ISA");
-    for (ll_isa isa = LL_ISA_PORTABLE; asked && isa < widest; isa++)
-        if (strcmp(asked, ll_isa_name(isa)) == 0) return isa;
+    for (ll_isa isa = LL_ISA_PORTABLE; isa < widest; isa++)
+        if (is_asked_for(ll_isa_name(isa))) return isa;
     return widest;
 }
 
@@ -61,9 +69,8 @@ static ll_products products_up_to(ll_products limit) {
 
 ll_products ll_cpu_products(void) {
     if (ll_cpu_isa() < LL_ISA_AVX512) return LL_PRODUCTS_BASIC;
-    const char *asked = getenv("LOWLAND_ISA");
     ll_products limit = LL_PRODUCTS_BASIC;
-    while (limit < LL_PRODUCTS_AMX && (!asked || strcmp(asked, ll_products_name(limit)) != 0)) limit++;
+    while (limit < LL_PRODUCTS_AMX && !is_asked_for(ll_products_name(limit))) limit++;
     return products_up_to(limit);
 }
 

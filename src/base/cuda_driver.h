@@ -61,6 +61,7 @@ typedef struct {
     X(event_create,        "cuEventCreate",             (void **event, unsigned flags)) \
     X(event_record,        "cuEventRecord",             (void *event, void *stream)) \
     X(stream_synchronize,  "cuStreamSynchronize",       (void *stream)) \
+    X(stream_query,        "cuStreamQuery",             (void *stream)) \
     X(stream_capturing,    "cuStreamIsCapturing",       (void *stream, int *capturing)) \
     X(capture_mode,        "cuThreadExchangeStreamCaptureMode", (int *mode)) \
     X(alloc,               "cuMemAlloc_v2",             (uint64_t *address, size_t bytes)) \

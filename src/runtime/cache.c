@@ -13,6 +13,8 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "runtime/cache_size.h"
+#include "runtime/supervisor.h"
 
 /* An entry is this header and then its payload. The checksum covers the entry's name too, so a renamed one is void. */
 typedef struct {
@@ -30,10 +32,18 @@ typedef struct {
     char name[NAME_BYTES];
 } Entry;
 
-CacheKey cache_key_start(const char *kind) {
+static CacheKey key_of_release(const char *release, const char *kind) {
     CacheKey key = {kind, sha256_start()};
-    cache_key_add_text(&key, ll_version());
+    cache_key_add_text(&key, release);
     cache_key_add_text(&key, kind);
+    return key;
+}
+
+CacheKey cache_key_start(const char *kind) { return key_of_release(ll_version(), kind); }
+
+CacheKey cache_key_of_note(const char *name, size_t length) {
+    CacheKey key = key_of_release("0.1.0", "note");
+    cache_key_add(&key, name, length);
     return key;
 }
 
@@ -139,6 +149,7 @@ static bool read_entry(const Entry *entry, Bytes *bytes) {
     Bytes whole = {0};
     bool readable =
         fstat(file, &facts) == 0 && S_ISREG(facts.st_mode) && only_we_can_write(&facts) && read_whole(file, &whole);
+    if (readable) futimens(file, NULL); /* eviction goes by this date */
     close(file);
     if (readable && whole.size >= sizeof(Header)) {
         size_t size = whole.size - sizeof(Header);
@@ -162,9 +173,12 @@ static bool write_entry(const Entry *entry, const void *data, size_t size) {
     if (file < 0) return false;
     Header header = header_for(entry, data, size);
     bool whole = write_whole(file, &header, sizeof header) && write_whole(file, data, size);
-    if (close(file) == 0 && whole && renameat(entry->folder, draft, entry->folder, entry->name) == 0) return true;
-    unlinkat(entry->folder, draft, 0);
-    return false;
+    if (close(file) != 0 || !whole || renameat(entry->folder, draft, entry->folder, entry->name) != 0) {
+        unlinkat(entry->folder, draft, 0);
+        return false;
+    }
+    cache_size_add(entry->folder, sizeof header + size);
+    return true;
 }
 
 bool cache_get(const CacheKey *key, Bytes *bytes) {
@@ -181,13 +195,14 @@ bool cache_put(const CacheKey *key, const void *data, size_t size) {
     return stored;
 }
 
-/* True once the entry is there. False when producing it falls to us: we hold the lock, or cannot expect to. */
-static bool wait_for_entry(const Entry *entry, int lock, Bytes *bytes) {
+/* LL_NOT_FOUND when producing the entry falls to us: we hold the lock, or cannot expect to. */
+static ll_status wait_for_entry(const Entry *entry, int lock, Bytes *bytes, ll_error *error) {
     uint64_t deadline_ns = monotonic_ns() + longest_wait_ns;
     for (useconds_t nap_us = 500;; nap_us = nap_us < LONGEST_NAP_US ? 2 * nap_us : nap_us) {
         bool held_by_another = flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-        if (read_entry(entry, bytes)) return true;
-        if (!held_by_another || monotonic_ns() > deadline_ns) return false;
+        if (read_entry(entry, bytes)) return LL_OK;
+        if (!held_by_another || monotonic_ns() > deadline_ns) return LL_NOT_FOUND;
+        if (is_interrupted()) return ll_fail(error, LL_INTERRUPTED, "the wait for another's compile was interrupted");
         usleep(nap_us);
     }
 }
@@ -198,13 +213,14 @@ static ll_status produce_once(const Entry *entry, const CacheKey *key, CacheProd
     snprintf(lock_name, sizeof lock_name, "%s.lock", entry->name);
     int lock =
         entry->folder < 0 ? -1 : openat(entry->folder, lock_name, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-    ll_status status = LL_OK;
-    if (lock < 0 || !wait_for_entry(entry, lock, bytes)) {
+    ll_status status = lock < 0 ? LL_NOT_FOUND : wait_for_entry(entry, lock, bytes, error);
+    bool is_anothers = status == LL_INTERRUPTED;
+    if (status == LL_NOT_FOUND) {
         status = produce(context, bytes, error);
         if (status == LL_OK) cache_put(key, bytes->data, bytes->size); /* by path: the folder may have been deleted */
     }
     if (lock >= 0) {
-        unlinkat(entry->folder, lock_name, 0);
+        if (!is_anothers) unlinkat(entry->folder, lock_name, 0);
         flock(lock, LOCK_UN); /* closing is not enough if another thread has forked meanwhile */
         close(lock);
     }

@@ -13,13 +13,16 @@ typedef struct {
 } CacheKey;
 
 CacheKey cache_key_start(const char *kind);
+/* The same in every release, so that tuning results outlive an upgrade. */
+CacheKey cache_key_of_note(const char *name, size_t length);
 void cache_key_add(CacheKey *key, const void *data, size_t size);
 void cache_key_add_text(CacheKey *key, const char *text);
 
 typedef ll_status CacheProducer(void *context, Bytes *bytes, ll_error *error);
 
 /* The entry's verified bytes, or else those of `produce`, which are then stored. Of the threads and processes that
- * miss one key together, one produces and the others wait. Fails only as `produce` does. The caller frees the data. */
+ * miss one key together, one produces and the others wait. Fails as `produce` does, or if interrupted. The caller frees
+ * the data. */
 ll_status cache_fetch(const CacheKey *key, CacheProducer *produce, void *context, Bytes *bytes, ll_error *error);
 
 bool cache_get(const CacheKey *key, Bytes *bytes);

@@ -69,9 +69,12 @@ bool make_temporary_folder(int place, char path[TEMPORARY_PATH_MAX]) {
 }
 
 void remove_temporary_folder(const char *path) {
-    DIR *folder = opendir(path);
-    if (!folder) return;
-    for (const struct dirent *entry; (entry = readdir(folder));) unlinkat(dirfd(folder), entry->d_name, 0);
-    closedir(folder);
-    rmdir(path);
+    /* A killed compiler's child may still add a file in its last moment. */
+    for (int attempt = 0; attempt < 3; attempt++) {
+        DIR *folder = opendir(path);
+        if (!folder) return;
+        for (const struct dirent *entry; (entry = readdir(folder));) unlinkat(dirfd(folder), entry->d_name, 0);
+        closedir(folder);
+        if (rmdir(path) == 0) return;
+    }
 }

@@ -1,9 +1,16 @@
 #include "runtime/kernel.h"
 
 #include "base/error.h"
+#include "runtime/cache_size.h"
+#include "runtime/supervisor.h"
+
+ll_supervisor supervisor;
+
+void ll_runtime_supervise(ll_supervisor given) { supervisor = given; }
 
 ll_status ll_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error *error) {
     *kernel = NULL;
+    LL_TRY(cache_size_limit(&(uint64_t){0}, error));
     switch (source->target.backend) {
     case LL_BACKEND_CPU: return cpu_kernel_load(source, kernel, error);
     case LL_BACKEND_CUDA: return cuda_kernel_load(source, kernel, error);

@@ -10,4 +10,6 @@ struct ll_kernel {
 };
 
 ll_status cpu_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error *error);
+/* Gives the file that a CPU kernel was loaded from, and its entry point's address there. Null for a GPU's. */
+const char *cpu_kernel_file(const ll_kernel *kernel, uint64_t *entry_address);
 ll_status cuda_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error *error);

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure, UnsupportedLanguageConstruct
 
-TABLE = [1, 2]
+TABLE = torch.ones(2)
 
 
 @triton.jit
@@ -37,7 +37,7 @@ def mistakes(x, n, WHICH: tl.constexpr):
         tl.load((x,))
     if WHICH == "rank mismatch":
         tl.store(x + at[:, None] + at[None, :], at)
-    if WHICH == "could change unnoticed":
+    if WHICH == "pass it as an argument":
         at += TABLE[0]
     if WHICH == "inline assembly is not supported":
         tl.inline_asm_elementwise("", "", [at], tl.int32, True, 1)

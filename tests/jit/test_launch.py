@@ -50,7 +50,7 @@ def test_the_type_of_a_scalar(value, name):
 def test_what_shares_a_specialisation():
     x = torch.zeros(8)
     kernel = put[(1,)](x, 2, 1)
-    assert put[(1,)](x[1:], 32, SCALE=1, multibuffer=True, enable_anything=None) is kernel
+    assert put[(1,)](x[1:], 32, SCALE=1, multibuffer=True, enable_fp_fusion=None) is kernel
     assert put.warmup(torch.float32, 3, grid=(1,)) is not None
     others = [put[(1,)](x, 2, True), put[(1,)](x, 2, 1.0), put[(1,)](x.half(), 2), put[(1,)](x.npu(), 2)]
     assert len({kernel, *others, put[(1,)](x, 2, lowering="plain")}) == 6

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from lowland.check.findings import ERROR, WARNING, Line
-from lowland.check.memory import Reach, Span
 from lowland.check.watch import Watch
+from lowland.jit.extents import Reach, Span
 
 
 class Fault(NamedTuple):

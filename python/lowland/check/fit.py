@@ -13,7 +13,8 @@ from lowland.check.language import Reader
 from lowland.check.watch import Watch
 from lowland.jit.compiled import Target
 from lowland.jit.function import JITFunction
-from lowland.jit.options import Options, is_switched_on
+from lowland.jit.options import Options
+from lowland.settings import is_switched_on
 
 # The launch options that Triton-Ascend knows. Any other raises KeyError there.
 _ASCEND_OPTIONS = frozenset(

@@ -13,8 +13,8 @@ from lowland import language as tl
 from lowland.check.chips import Chip
 from lowland.check.findings import ERROR, WARNING, Line, is_ours
 from lowland.check.watch import Watch
-from lowland.jit.options import is_switched_on
 from lowland.language import libdevice
+from lowland.settings import is_switched_on
 
 _ASCEND_LIBDEVICE = frozenset(
     """abs acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh cyl_bessel_i0 div_rn div_rz erf erfinv exp exp2
@@ -122,4 +122,4 @@ def _is_bare_global(function: Any, name: str) -> bool:
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     value = cells[name].cell_contents if name in cells else function.__globals__.get(name)
     annotation = _annotations(function.__globals__).get(name)
-    return isinstance(value, (int, float, str)) and "constexpr" not in str(annotation)
+    return isinstance(value, (int, float, str, list, dict, set)) and "constexpr" not in str(annotation)

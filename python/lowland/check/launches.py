@@ -7,7 +7,7 @@ import itertools
 import math
 import struct
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from lowland._core import check as core
 from lowland._core import launcher
@@ -16,32 +16,15 @@ from lowland.check.card import Card
 from lowland.check.faults import Argument, Fault, report_fault
 from lowland.check.findings import WARNING, Line, definition_of, line_of
 from lowland.check.fit import Fit
-from lowland.check.memory import EVERYWHERE, Allocations, Reach, Span, reach_of
+from lowland.check.memory import Allocations
 from lowland.check.watch import Settings, Watch
-from lowland.jit.arguments import DescriptorParts, tensors_in
 from lowland.jit.audience import asks_for_ascend
 from lowland.jit.compiled import CompiledKernel, Target
+from lowland.jit.extents import EVERYWHERE, Reach, Span, reach_of
 from lowland.jit.function import JITFunction
 from lowland.jit.options import Options
 from lowland.jit.places import Place
-
-
-class Slot(NamedTuple):
-    name: str
-    parameter: int
-    is_tensor: bool
-    is_pointer: bool  # a number may be annotated as one
-
-
-def _slots(description: tuple[Any, ...], name: str, parameter: int, is_pointer: bool) -> Iterator[Slot]:
-    kind, detail, *rest = description
-    if kind == launcher.TUPLE:
-        fields = getattr(detail, "_fields", None)
-        for index, item in enumerate(rest[0]):
-            part = "" if detail is DescriptorParts else f".{fields[index]}" if fields else f"[{index}]"
-            yield from _slots(item, name + part, parameter, is_pointer)
-    elif kind != launcher.CONSTANT:
-        yield Slot(name, parameter, kind == launcher.TENSOR, is_pointer or kind == launcher.TENSOR)
+from lowland.jit.slots import tensors_by_slot
 
 
 class CheckedKernel(CompiledKernel):
@@ -50,11 +33,6 @@ class CheckedKernel(CompiledKernel):
     ) -> None:
         assert watch.current
         self.watch = watch.current
-        self.slots = [
-            slot
-            for param, description in zip(function.params, descriptions, strict=True)
-            for slot in _slots(description, param.name, param.num, bool(param.dtype and param.dtype.is_ptr()))
-        ]
         self.fit = Fit(self.watch, function, descriptions, options, target) if self.watch.chip else None
         if self.watch.chip or (target.npu and asks_for_ascend(function.__globals__)):
             self._recorder = Card(self.watch, function.__name__)
@@ -75,15 +53,10 @@ class CheckedKernel(CompiledKernel):
     def line_of(self, site: int) -> Line:
         return line_of(self._sites[site] if site < len(self._sites) else None, self.function)
 
-    def _tensors(self, values: tuple[Any, ...]) -> list[Any]:
-        """By slot, with None for numbers."""
-        each = {slot.parameter: tensors_in(values[slot.parameter]) for slot in self.slots if slot.is_tensor}
-        return [next(each[slot.parameter]) if slot.is_tensor else None for slot in self.slots]
-
     def launch(
         self, grid: tuple[int, int, int], values: tuple[Any, ...], options: dict[str, Any], words: bytes, place: Place
     ) -> None:
-        tensors, name = self._tensors(values), self.function.__name__
+        tensors, name = tensors_by_slot(self.slots, values), self.function.__name__
         if self.fit:
             self.fit.check_launch(
                 grid, options, [(slot.name, each) for slot, each in zip(self.slots, tensors, strict=True)]

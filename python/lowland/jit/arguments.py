@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from lowland import language as tl
 from lowland._core import launcher
-from lowland.jit import dlpack
+from lowland.jit import dlpack, tracers
+from lowland.jit.fingerprints import fingerprint
 from lowland.jit.options import option_number
 from lowland.jit.places import PLACES, Memo, Place, default_device, default_place
-from lowland.jit.stand_ins import TensorDescriptor
+from lowland.jit.stand_ins import TensorDescriptor, TensorWrapper
 from lowland.language.dtypes import BY_CODE, named_dtype
 
 
@@ -29,8 +30,19 @@ class Memory:
         return self.address
 
     def numel(self) -> int:
-        """Unknown, so a null address passes for an empty array."""
-        return 0
+        """0 if unknown, so that a null address passes for an empty array."""
+        return self.owner.numel() if has_storage(self) else 0
+
+    def storage_offset(self) -> int:
+        return self.owner.storage_offset() if has_storage(self) else 0
+
+    def element_size(self) -> int:
+        return self.owner.element_size()
+
+
+def has_storage(tensor: Any) -> bool:
+    """Whether it is PyTorch's, or wraps one that is."""
+    return hasattr(tensor.owner if isinstance(tensor, Memory) else tensor, "untyped_storage")
 
 
 class DescriptorParts(NamedTuple):
@@ -42,16 +54,16 @@ class DescriptorParts(NamedTuple):
 
 
 class ByValue:
-    """A constant that cannot be hashed, such as a dictionary. It is known by its text."""
+    """A constant that cannot be hashed, such as a dictionary. It is known by what it holds."""
 
     def __init__(self, value: Any) -> None:
-        self.value, self.text = value, repr(value)
+        self.value, self.contents = value, fingerprint(value)
 
     def __hash__(self) -> int:
-        return hash(self.text)
+        return hash(self.contents)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ByValue) and other.text == self.text
+        return isinstance(other, ByValue) and other.contents == self.contents
 
 
 def _is_torch_tensor(kind: type) -> bool:
@@ -59,6 +71,8 @@ def _is_torch_tensor(kind: type) -> bool:
 
 
 def _kind_of(kind: type) -> int:
+    if _is_torch_tensor(kind) or (kind is TensorWrapper and "torch" in sys.modules):
+        tracers.start_watching()
     if kind is Memory or _is_torch_tensor(kind):
         return launcher.TENSOR
     if issubclass(kind, tl.constexpr):
@@ -148,6 +162,11 @@ def tensors_in(value: Any) -> Iterator[Any]:
         yield value
     elif not isinstance(value, (numbers.Number, type)) and (memory := _as_memory(value)):
         yield memory
+
+
+def is_hollow(tensor: Any) -> bool:
+    """Whether it has elements but no memory: it is fake, a tracer's wrapper or freed, or a view of such a one."""
+    return bool(tensor.numel()) and tensor.data_ptr() in (0, tensor.storage_offset() * tensor.element_size())
 
 
 def place_of(arguments: Sequence[Any]) -> Place:

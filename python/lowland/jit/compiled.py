@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import os
 import re
 import sys
 import types
@@ -15,16 +14,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lowland import language as tl
 from lowland._core import cpu, cuda, launcher
-from lowland.jit import explaining, hollow, sharing
+from lowland.jit import explaining, faults, sharing
+from lowland.jit.arguments import is_hollow, tensors_in
 from lowland.jit.audience import dialect_on_npu
-from lowland.jit.errors import CompilationError, KernelAssertionError, UnsupportedLanguageConstruct
-from lowland.jit.options import Options, is_switched_on
-from lowland.jit.places import Place
+from lowland.jit.environment import check_environment
+from lowland.jit.errors import CompilationError, KernelAssertionError, KernelFaultError, UnsupportedLanguageConstruct
+from lowland.jit.options import Options
+from lowland.jit.places import Place, on_stream
+from lowland.jit.slots import parameters_with, slots_of
+from lowland.jit.tracing.guards import guards_of
 from lowland.jit.tracing.kernel import trace
 from lowland.jit.uses import Uses
 from lowland.language.dialects import UPSTREAM, Dialect
 from lowland.language.dtypes import short_name
 from lowland.language.session import Recorder, Session, Site
+from lowland.settings import as_switch, is_switched_on, text_of
 
 if TYPE_CHECKING:
     from lowland.jit.function import JITFunction
@@ -34,6 +38,7 @@ class Target(NamedTuple):
     npu: bool
     cuda_arch: int  # 0 for this machine's CPU
     shares_memory: bool = False  # with other processes
+    has_lines: bool = False  # whether or not a debugger wants them
 
     @classmethod
     def at(cls, place: Place) -> Target:
@@ -67,7 +72,9 @@ class CompiledKernel(launcher.Kernel):
     def __init__(
         self, function: JITFunction[Any], descriptions: tuple[Any, ...], options: Options, target: Target
     ) -> None:
+        check_environment()
         self.function, self.options, self.target = function, options, target
+        self.slots = slots_of(function.params, descriptions)
         self._dialect = target.dialect_of(function)
         self._num_warps = options.num_warps or self._dialect.default_num_warps
         name = re.sub(r"\W", "_", function.__name__, flags=re.ASCII)
@@ -78,22 +85,26 @@ class CompiledKernel(launcher.Kernel):
         self.src = _specialisation(function, arguments)
         self.name = function.repr(self.src)
         self._sites = [None, *session.sites]
+        self._accesses = list(session.accesses)
         self._builder: Any = session.builder
-        self._watch(tuple(session.guards.values()))
+        self._watch(guards_of(session))
         # Asking turns AMX on for the whole process, which makes each signal's frame larger.
         self._products = cpu.products() if session.has_products and not target.cuda_arch else ""
         self._generate()
-        self.uses = Uses.of(self._builder, descriptions)
-        self._private_parameters = list(sharing.parameters_with(self._builder.private_slots(), descriptions))
+        self.uses = Uses.of(self._builder, self.slots)
+        self._private_parameters = parameters_with(self._builder.private_slots(), self.slots)
         self._has_twin = bool(self._private_parameters)
         self._descriptions = descriptions
+
+    def _variant(self, target: Target) -> CompiledKernel:
+        variant = type(self)(self.function, self._descriptions, self.options, target)
+        variant._init_handles()
+        return variant
 
     @functools.cached_property
     def _twin(self) -> CompiledKernel:
         """The same kernel with the processor's own atomics, which other processes obey."""
-        twin = type(self)(self.function, self._descriptions, self.options, self.target._replace(shares_memory=True))
-        twin._init_handles()
-        return twin
+        return self._variant(self.target._replace(shares_memory=True))
 
     def _for_arguments(self, values: tuple[Any, ...]) -> CompiledKernel:
         return self if all(sharing.is_private(values[index]) for index in self._private_parameters) else self._twin
@@ -101,7 +112,7 @@ class CompiledKernel(launcher.Kernel):
     def _refuse_hollow(self, values: tuple[Any, ...]) -> None:
         source = self.function.source
         for index in self.uses.needed:
-            if hollow.holds_hollow_tensor(values[index]):
+            if any(map(is_hollow, tensors_in(values[index]))):
                 raise ValueError(
                     f"{source.filename}:{source.first_line}: {self.name} uses `{self.function.params[index].name}`, "
                     "a tensor that has elements but no memory: it is fake, wraps another, or has been freed"
@@ -110,7 +121,7 @@ class CompiledKernel(launcher.Kernel):
     def _generate(self) -> None:
         options, target = self.options, self.target
         self.asm = {"ttir": self._builder.text()}
-        has_lines = not target.cuda_arch and explaining.wants_lines()
+        has_lines = not target.cuda_arch and (target.has_lines or explaining.wants_lines())
         places = explaining.places_of(self._sites, Site(self.function.source, self.function.tree)) if has_lines else ()
         try:
             source, optimised, lowered, scratch, shared = self._builder.compile(
@@ -156,12 +167,12 @@ class CompiledKernel(launcher.Kernel):
 
     def _dump(self, identity: str) -> None:
         """LOWLAND_DUMP=1 prints each stage to standard error; any other value names a folder for them."""
-        if not is_switched_on("LOWLAND_DUMP"):
+        folder = text_of("LOWLAND_DUMP")
+        if not folder or as_switch(folder) is False:
             return
-        folder = os.environ["LOWLAND_DUMP"]
         for stage, text in self.asm.items():
             name = f"{self.function.__name__}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}.{stage}"
-            if folder == "1":
+            if as_switch(folder):
                 print(f"==== {name} ====\n{text}", file=sys.stderr)
             else:
                 Path(folder).expanduser().mkdir(parents=True, exist_ok=True)
@@ -171,8 +182,9 @@ class CompiledKernel(launcher.Kernel):
         """Load the code, through the kernel cache."""
         if not self._builder:
             return
+        label = faults.label(self.function.__name__, self._accesses, self.slots)
         try:
-            self._load(self._builder)
+            self._load(self._builder, label)
         except RuntimeError as error:
             if self.target.cuda_arch or self.options.lowering == "plain":
                 raise
@@ -183,7 +195,7 @@ class CompiledKernel(launcher.Kernel):
             # C compilers have bugs in their vector code, which the plain lowering does not use.
             self.options = self.options._replace(lowering="plain")
             self._generate()
-            self._load(self._builder)
+            self._load(self._builder, label)
             cause = str(error).splitlines()[0]
             warnings.warn(f"{self.name} runs as slow scalar code: {cause}", RuntimeWarning, stacklevel=3)
         self._builder = None
@@ -192,6 +204,18 @@ class CompiledKernel(launcher.Kernel):
         site = self._sites[number]
         assert site is not None
         raise KernelAssertionError(f"{site.source.place(site.node)}\ndevice assertion failed: {site.message}")
+
+    def _raise_fault(self, description: str, access: int, code_offset: int) -> None:
+        """Code is compiled without line tables, so now it is compiled again with them, which changes no instruction."""
+        suspects = faults.suspects(self._accesses, access)
+        if len(suspects) > 1:
+            variant = self._variant(self.target._replace(has_lines=True))
+            file, entry = variant._file()
+            found = [line for line in faults.lines_at(file, entry + code_offset) if line in suspects]
+            suspects = {line: suspects[line] for line in found[:1]} or suspects
+        site = next(iter(suspects.values())) if len(suspects) == 1 else None
+        place = site.source.place(site.node) if site else f"At {faults.spelled(suspects)}:"
+        raise KernelFaultError(f"{place}\n{description}")
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         """Launch it again. The constexpr arguments may be left out; others that need other code get it."""
@@ -202,6 +226,7 @@ class CompiledKernel(launcher.Kernel):
             if len(args) != len(given):
                 raise TypeError(f"{self.name} takes {len(names)} arguments, but got {len(args)}")
             keywords = self.options._asdict() | self.constants | dict(zip(given, args, strict=True))
-            launcher.Launcher.run(self.function, grid=grid, warmup=False, **keywords)
+            with on_stream(stream if self.target.cuda_arch else None):
+                launcher.Launcher.run(self.function, grid=grid, warmup=False, **keywords)
 
         return launch

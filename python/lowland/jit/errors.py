@@ -41,6 +41,10 @@ class KernelAssertionError(TritonError, RuntimeError, AssertionError):
     """A tl.device_assert failed while the kernel ran."""
 
 
+class KernelFaultError(TritonError, RuntimeError):
+    """A kernel used an address that has no memory. Its other programs may or may not have run."""
+
+
 class MLIRCompilationError(TritonError):
     """What Ascend's compiler raises when a kernel does not fit the chip."""
 

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from lowland.jit.options import is_switched_on
 from lowland.language.session import Site
+from lowland.settings import is_switched_on
 
 # Slowest first. A line shows the last two only if it has nothing else.
 _FORMS = ["scalar", "gather", "scatter", "strided", "vector", "index", "once"]
@@ -26,9 +26,8 @@ def wants_lines() -> bool:
     """Line tables slow the C compiler down, so they are left out unless something is there to read them."""
     if is_switched_on("LOWLAND_EXPLAIN"):
         return True
-    if "LOWLAND_LINES" in os.environ:
-        return is_switched_on("LOWLAND_LINES")
-    return "PERF_BUILDID_DIR" in os.environ or _is_traced()  # perf sets it for what it starts
+    # perf sets its variable for what it starts.
+    return is_switched_on("LOWLAND_LINES", "PERF_BUILDID_DIR" in os.environ or _is_traced())
 
 
 def places_of(sites: Sequence[Site | None], first: Site) -> tuple[tuple[bytes, int], ...]:

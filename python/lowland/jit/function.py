@@ -14,20 +14,21 @@ from typing import Any, Generic, TypeVar
 
 from lowland import language as tl
 from lowland._core import launcher
+from lowland.jit import tracers
+from lowland.jit.arguments import has_storage, tensors_in
 from lowland.jit.compiled import CompiledKernel, Target
 from lowland.jit.options import Options
 from lowland.jit.places import Place
 from lowland.jit.stand_ins import MockTensor
-from lowland.jit.tracing.names import watch_python_function
+from lowland.jit.tracing.guards import admitted, watched_call
 from lowland.jit.tracing.source import Source
 from lowland.jit.tracing.statements import Walker
 from lowland.language.constant import plain
 from lowland.language.dtypes import BY_CODE, named_dtype
-from lowland.language.session import current, is_compiling
+from lowland.language.limits import DEEPEST_CALLS, LimitError
+from lowland.language.session import compilation, current
 
 Function = TypeVar("Function")
-
-_MAX_CALL_DEPTH = 40
 
 
 class KernelInterface(Generic[Function]):
@@ -138,10 +139,11 @@ class ConstexprFunction(JITCallable):
     """Python runs it: on the host, or on a kernel's constants while that compiles."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not is_compiling():
+        session = compilation()
+        if session is None:
             return self.fn(*args, **kwargs)
-        watch_python_function(current(), self.fn, set())
-        return self.fn(*map(_folded, args), **{name: _folded(value) for name, value in kwargs.items()})
+        keywords = {name: _folded(value) for name, value in kwargs.items()}
+        return watched_call(session, self.fn, tuple(map(_folded, args)), keywords)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -208,6 +210,10 @@ class JITFunction(launcher.Launcher, JITCallable, KernelInterface[Function]):
         for hook in self.pre_run_hooks:
             hook(*args, **{name: value for name, value in kwargs.items() if name not in ("grid", "warmup")})
 
+    def _refuse_tracing(self, values: tuple[Any, ...]) -> None:
+        if any(map(has_storage, tensors_in(values))):
+            tracers.refuse_tracing(self.__name__)
+
     def _specialise(self, descriptions: tuple[Any, ...], options: dict[str, Any], place: Place) -> CompiledKernel:
         kernel = self.kernel_type(self, descriptions, Options.read(options, self.debug), Target.at(place))
         kernel._init_handles()
@@ -219,20 +225,23 @@ class JITFunction(launcher.Launcher, JITCallable, KernelInterface[Function]):
         return Walker(session, inspect.unwrap(self.fn), self.source, arguments)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not is_compiling():
+        if compilation() is None:
             raise RuntimeError(
                 f"Cannot call @triton.jit'd outside of the scope of a kernel: launch {self.__name__}[grid](...)"
             )
         session = current()
-        if session.call_depth == _MAX_CALL_DEPTH:
-            raise RecursionError(
-                f"calls nest over {_MAX_CALL_DEPTH} deep; they are inlined, so constants must end a recursion"
+        if session.call_depth == DEEPEST_CALLS:
+            raise LimitError(
+                "calls nest over {} deep", DEEPEST_CALLS, "they are inlined, so constants must end a recursion"
             )
-        bound = self.signature.bind(*args, **kwargs)
-        bound.apply_defaults()
+        given = self.signature.bind(*args, **kwargs)
+        defaults = (param for param in self.params if param.has_default and param.name not in given.arguments)
+        arguments = {param.name: admitted(session, param.default) for param in defaults}
+        given.apply_defaults()
+        arguments = {name: plain(value) for name, value in given.arguments.items()} | arguments
         session.call_depth += 1
         try:
-            return self.walker({name: plain(value) for name, value in bound.arguments.items()}).run_as_helper()
+            return self.walker(arguments).run_as_helper()
         finally:
             session.call_depth -= 1
 

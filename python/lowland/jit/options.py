@@ -1,7 +1,8 @@
 """The keywords of a launch that are not the kernel's arguments."""
 
-import os
 from typing import Any, NamedTuple
+
+from lowland.settings import choice_of, is_switched_on
 
 # These can change the code or the compiled kernel's metadata.
 _OBEYED = ["num_warps", "num_stages", "num_ctas", "debug", "lowering"]
@@ -20,20 +21,36 @@ _IGNORED = set(
     sync_solver tile_mix_cube_loop tile_mix_vector_loop unit_flag use_bytecode vf_merge_level warp_size
     waves_per_eu""".split()
 )
-_IGNORED_PREFIXES = ("enable_", "disable_", "optimize_")
+_IGNORED |= {
+    f"{verb}_{name}"
+    for verb, names in {
+        "disable": "auto_inject_block_sync fma size_align_for_cast tightly_coupled_buffer_reuse",
+        "enable": """auto_bind_sub_block auto_blockify auto_vectorize_v2 bishengir_simt_optimization cce_vf_auto_sync
+            cce_vf_remove_membar drop_unit_dims flatten fp_fusion hivm_auto_cv_balance mask_fallback_conversion mixed_cv
+            nd2nz_on_vector persistent reflect_ftz select_analysis simt_reorder_instruction sync_block_lock ubuf_saving
+            vf_fusion warp_specialization""",
+        "optimize": "dynamic_offset epilogue",
+    }.items()
+    for name in names.split()
+}
 
 
 def option_number(name: str) -> int | None:
     """What stands for the option in a specialisation's key, or None if it has no effect."""
     if name in _OBEYED:
         return _OBEYED.index(name)
-    if name in _IGNORED or name.startswith(_IGNORED_PREFIXES):
+    if name in _IGNORED:
         return None
     raise KeyError(f"Keyword argument {name} was specified but unrecognised: it is no parameter and no launch option")
 
 
-def is_switched_on(variable: str) -> bool:
-    return os.environ.get(variable, "").lower() not in ("", "0", "false", "off", "no")
+def _count(name: str, value: Any) -> int | None:
+    if value is None:
+        return None
+    count, least = int(value), int(name != "num_stages")
+    if count != value or count < least:
+        raise ValueError(f"{name} is {value!r}; expected a whole number, {least} or more")
+    return count
 
 
 class Options(NamedTuple):
@@ -45,9 +62,9 @@ class Options(NamedTuple):
 
     @classmethod
     def read(cls, given: dict[str, Any], debug: bool | None) -> "Options":
-        lowering = given.get("lowering") or os.environ.get("LOWLAND_LOWERING") or "fast"
+        lowering = given.get("lowering") or choice_of("LOWLAND_LOWERING", "fast", "plain") or "fast"
         if lowering not in ("fast", "plain"):
             raise ValueError(f"the lowering is {lowering!r}; expected 'fast' or 'plain'")
-        counts = [None if given.get(name) is None else int(given[name]) for name in _OBEYED[:3]]
+        counts = [_count(name, given.get(name)) for name in _OBEYED[:3]]
         debug = debug if given.get("debug") is None else given["debug"]
-        return cls(counts[0], counts[1], counts[2], bool(debug) or is_switched_on("TRITON_DEBUG"), lowering)
+        return cls(counts[0], counts[1], counts[2], is_switched_on("TRITON_DEBUG") or bool(debug), lowering)

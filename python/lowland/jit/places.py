@@ -1,5 +1,6 @@
 """Where a kernel runs, by the device that its memory is on."""
 
+import contextlib
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -66,3 +67,13 @@ def default_device() -> str:
 
 def default_place() -> Place:
     return PLACES[default_device()]
+
+
+def on_stream(handle: int | None) -> contextlib.AbstractContextManager[Any]:
+    """Launches inside go to this CUDA stream, if one is given."""
+    torch = sys.modules.get("torch")
+    if handle is None or (not handle and not torch):
+        return contextlib.nullcontext()
+    if not torch:
+        raise NotImplementedError("a launch on another stream than the default needs PyTorch")
+    return torch.cuda.stream(torch.cuda.ExternalStream(handle) if handle else torch.cuda.default_stream())

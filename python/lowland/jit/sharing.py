@@ -1,26 +1,11 @@
 """Whether another process could be changing an argument's memory. Atomics on tiles are quicker where none can."""
 
 import sys
-from collections.abc import Iterator
 from typing import Any
 
-from lowland._core import launcher
 from lowland.device import as_backing
 from lowland.jit.arguments import Memory, tensors_in
 from lowland.jit.stand_ins import TensorWrapper
-
-
-def _slot_count(description: tuple[Any, ...]) -> int:
-    kind, _, *rest = description
-    return sum(map(_slot_count, rest[0])) if kind == launcher.TUPLE else int(kind != launcher.CONSTANT)
-
-
-def parameters_with(slots: int, descriptions: tuple[Any, ...]) -> Iterator[int]:
-    """The parameters that hold these slots, which are given as bits."""
-    for parameter, count in enumerate(map(_slot_count, descriptions)):
-        if slots % (1 << count):
-            yield parameter
-        slots >>= count
 
 
 def _is_own_allocation(tensor: Any) -> bool:

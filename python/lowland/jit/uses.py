@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lowland._core import compiler
-from lowland.jit.sharing import parameters_with
+from lowland.jit.slots import Slot, parameters_with
 
 
 class Uses(NamedTuple):
@@ -17,11 +17,11 @@ class Uses(NamedTuple):
     writes_elsewhere: bool  # through an address that was loaded or made from an integer, and may lie in any tensor
 
     @classmethod
-    def of(cls, builder: compiler.Builder, descriptions: tuple[Any, ...]) -> Uses:
-        slots, elsewhere = builder.memory_uses()
+    def of(cls, builder: compiler.Builder, slots: list[Slot]) -> Uses:
+        each, elsewhere = builder.memory_uses()
 
         def having(use: int) -> tuple[int, ...]:
-            return tuple(parameters_with(sum(1 << at for at, uses in enumerate(slots) if uses & use), descriptions))
+            return parameters_with(sum(1 << at for at, uses in enumerate(each) if uses & use), slots)
 
         return cls(
             having(compiler.USE_VALUE),

@@ -1,7 +1,6 @@
 """Matrix products."""
 
 import math
-import os
 from typing import Any
 
 from lowland.language import dtypes
@@ -10,6 +9,7 @@ from lowland.language.elementwise import maximum, where
 from lowland.language.session import current
 from lowland.language.shapes import broadcast_to, expand_dims, interleave, reshape, trans
 from lowland.language.values import build, builtin, check_choice, tensor
+from lowland.settings import choice_of
 
 _FORMATS = {"e4m3": float8e4nv, "e5m2": float8e5, "bf16": bfloat16, "fp16": float16}
 
@@ -27,11 +27,9 @@ def dot(
     if input_precision is not None and allow_tf32 is not None:
         raise ValueError("Only one of input_precision and allow_tf32 can be specified")
     if input_precision is None:
-        if allow_tf32 is None:
-            usual = "tf32" if current().dialect.dot_defaults_to_tf32 else "ieee"
-            input_precision = os.environ.get("TRITON_F32_DEFAULT") or usual
-        else:
-            input_precision = (os.environ.get("TRITON_F32_DEFAULT") or "tf32") if allow_tf32 else "ieee"
+        asked = choice_of("TRITON_F32_DEFAULT", "ieee", "tf32", "hf32", "tf32x3", "bf16x3", "bf16x6")
+        usual = "tf32" if allow_tf32 or current().dialect.dot_defaults_to_tf32 else "ieee"
+        input_precision = asked or usual if allow_tf32 is None or allow_tf32 else "ieee"
     if max_num_imprecise_acc is not None and isinstance(input, tensor) and input.dtype.is_fp8():
         input_precision = "ieee"
     return build("dot", input, other, acc, out_dtype, input_precision)

@@ -9,6 +9,12 @@ from typing import Any, NamedTuple, Protocol
 
 from lowland._core.compiler import Builder
 from lowland.language.dialects import Dialect
+from lowland.language.limits import DEEPEST_LOOPS, DEEPEST_REGIONS, MOST_OPERATIONS, MOST_STEPS, LimitError
+
+_ATOMICS = frozenset(["atomic", "atomic_system", "atomic_relaxed", "cas"])
+READS, WRITES = _ATOMICS | {"load", "load_volatile"}, _ATOMICS | {"store"}
+
+_UNROLL_LESS = "loop with `range`, which is not unrolled"
 
 
 class Site(NamedTuple):
@@ -66,8 +72,12 @@ class Session:
         self.source: Any = None
         self.node: Any = None
         self.sites: dict[Site, int] = {}
-        self.guards: dict[tuple[int, str], tuple[object, str, object]] = {}
-        self.call_depth = 0
+        self.accesses: dict[tuple[Site, str], None] = {}  # where it touches memory, and by which operation
+        self.guards: dict[Any, tuple[object, str, object]] = {}
+        self.known: dict[int, object] = {}  # by id: containers that the kernel made, or whose contents are watched
+        self.uses = 0  # counts the calls of `current`
+        self.steps = self.operations = 0  # those that a restart undid included
+        self.call_depth = self.syntax_depth = self.region_depth = self.loop_depth = 0
         self.has_products = False
         self.stretch = 0  # numbers the runs of straight-line code
         self.prologue: dict[Callable[[], Any], Any] = {}
@@ -78,10 +88,33 @@ class Session:
             raise NeedsPrologue(make)
         return self.prologue[make]
 
+    def spend(self, steps: int) -> None:
+        self.steps += steps
+        if self.steps > MOST_STEPS:
+            raise LimitError("unrolling and inlining the kernel takes over {} steps", MOST_STEPS, _UNROLL_LESS)
+
+    @contextlib.contextmanager
+    def in_region(self, is_loop: bool) -> Iterator[None]:
+        if self.region_depth == DEEPEST_REGIONS:
+            raise LimitError("run-time branches and loops nest over {} deep", DEEPEST_REGIONS, "use tl.where")
+        if is_loop and self.loop_depth == DEEPEST_LOOPS:
+            raise LimitError("run-time loops nest over {} deep", DEEPEST_LOOPS, "merge some of them")
+        self.region_depth, self.loop_depth = self.region_depth + 1, self.loop_depth + is_loop
+        try:
+            yield
+        finally:
+            self.region_depth, self.loop_depth = self.region_depth - 1, self.loop_depth - is_loop
+
     def add(self, operation: str, *operands: Any, message: str = "") -> int:
+        self.operations += 1
+        if self.operations > MOST_OPERATIONS:
+            raise LimitError("unrolled and inlined, the kernel has over {} operations", MOST_OPERATIONS, _UNROLL_LESS)
         self.stretch += operation in ("if", "else", "for", "loop", "block", "end")
         self.has_products |= operation == "dot"
-        site = self.sites.setdefault(Site(self.source, self.node, message), len(self.sites) + 1)
+        place = Site(self.source, self.node, message)
+        site = self.sites.setdefault(place, len(self.sites) + 1)
+        if operation in READS or operation in WRITES:
+            self.accesses[place, operation] = None
         if not self.recorder:
             return self.builder.build(site, operation, operands)
         mark = self.builder.mark()
@@ -105,12 +138,12 @@ class Session:
 _current: ContextVar[Session | None] = ContextVar("session", default=None)
 
 
-def is_compiling() -> bool:
-    return _current.get() is not None
+compilation = _current.get  # the session or None, for those who build nothing in it
 
 
 def current() -> Session:
     session = _current.get()
     if session is None:
         raise ValueError("this function only works inside a kernel. Did you forget to add @triton.jit ?")
+    session.uses += 1
     return session

@@ -13,11 +13,14 @@ from lowland._core.runtime import tuning_key
 from lowland.check import watch
 from lowland.jit import JITFunction, KernelInterface
 from lowland.jit.arguments import place_of
+from lowland.jit.environment import warn_once
 from lowland.jit.errors import CompileTimeAssertionFailure, MLIRCompilationError, OutOfResources, PTXASError
+from lowland.settings import is_switched_on
 from lowland.tuning import notes, testing
 from lowland.tuning.config import Config
 from lowland.tuning.layers import jit_function_in, layers
 from lowland.tuning.race import race
+from lowland.tuning.rehearsal import CannotRehearse, Rehearsal
 from lowland.tuning.timing import Work, describe_hardware, quantiles_of
 
 _QUANTILES = (0.5, 0.2, 0.8)
@@ -48,6 +51,8 @@ class Autotuner(KernelInterface):
         OutOfResources,
         PTXASError,
     )
+    _sees_to_updates = False
+    _rehearsal: Rehearsal | None = None
 
     def __init__(
         self,
@@ -76,6 +81,8 @@ class Autotuner(KernelInterface):
 
         self.reset_to_zero = list(reset_to_zero or ())
         self.restore_value = list(restore_value or ())
+        # A caller who names what to restore, even if that is nothing, answers for what lowland cannot copy.
+        self._sees_to_updates = restore_value is not None or post_hook is not None
         self.restore_copies: dict[str, Any] = {}
         self.user_defined_pre_hook = pre_hook is not None
         self.user_defined_post_hook = post_hook is not None
@@ -92,7 +99,7 @@ class Autotuner(KernelInterface):
         self.do_bench = do_bench or testing.do_bench
         self.user_defined_do_bench = do_bench is not None
         if cache_results is None:  # a caller's own hooks and timer should not be skipped unasked
-            cache_results = not (pre_hook or post_hook or do_bench) and os.environ.get("TRITON_CACHE_AUTOTUNING") != "0"
+            cache_results = not (pre_hook or post_hook or do_bench) and is_switched_on("TRITON_CACHE_AUTOTUNING", True)
         self.cache_results = cache_results
 
         names = key.values() if isinstance(key, dict) else key or ()
@@ -188,7 +195,11 @@ class Autotuner(KernelInterface):
         timings = notes.recall(note, configs) if note else {}
         recalled = bool(timings)
         if not recalled:
-            timings = self._time_all(configs, args, kwargs, on_gpu=gpu is not None)
+            try:
+                with self._rehearsing():
+                    timings = self._time_all(configs, args, kwargs, on_gpu=gpu is not None)
+            except CannotRehearse as obstacle:
+                timings, note = {self._untimed(configs, args, kwargs, obstacle): _CANNOT_RUN}, None
             if note:
                 notes.remember(note, configs, timings)
 
@@ -197,11 +208,44 @@ class Autotuner(KernelInterface):
         self.bench_time = time.monotonic() - started
         # Also when nothing was timed, so that a program's first run and its later ones give the same results.
         self.pre_hook(best.all_kwargs() | arguments, reset_only=True)
-        if os.environ.get("TRITON_PRINT_AUTOTUNING") == "1":
+        if is_switched_on("TRITON_PRINT_AUTOTUNING"):
             how = "recalled from disk" if recalled else f"finished after {self.bench_time:.2f}s"
             print(f"Triton autotuning for function {self.base_fn.__name__}, with key {key}, {how}; ", end="")
             print(f"best config selected: {best};")
         return best
+
+    @contextlib.contextmanager
+    def _rehearsing(self) -> Iterator[Rehearsal]:
+        """Launches of the kernel from this thread leave its arguments as they were."""
+        with _tuning:
+            if self._rehearsal:
+                yield self._rehearsal
+                return
+            shows_results = self.user_defined_post_hook or bool(watch.current)
+            self._rehearsal = Rehearsal(shows_results, self._sees_to_updates)
+            kernel = next((layer for layer in layers(self.fn) if isinstance(layer, JITFunction)), None)
+            try:
+                with self._rehearsal.of(kernel) if kernel else contextlib.nullcontext():
+                    yield self._rehearsal
+            finally:
+                self._rehearsal = None
+
+    def _untimed(
+        self, configs: list[Config], args: tuple[Any, ...], kwargs: dict[str, Any], obstacle: Exception
+    ) -> Config:
+        """The first that compiles."""
+        self._warn_untimed(obstacle)
+        for config in configs[:-1]:
+            with contextlib.suppress(*self._disqualifying_errors):
+                self.fn.run(*args, **config.all_kwargs() | kwargs | {"warmup": True})
+                return config
+        return configs[-1]
+
+    def _warn_untimed(self, obstacle: Exception) -> None:
+        warn_once(
+            f"{self.base_fn.__name__} is not tuned, and takes its first configuration: it {obstacle}, so trials could "
+            "not be undone. To tune it, give restore_value, which may be [] if a repeated launch changes nothing."
+        )
 
     def _note_name(self, key: Any, arguments: dict[str, Any], gpu: int | None, configs: list[Config]) -> str:
         kernel = jit_function_in(self.fn)
@@ -231,7 +275,8 @@ class Autotuner(KernelInterface):
         # Options that the hardware ignores make configurations twins, and the first stands for the rest.
         effects = [self._effect(config, on_gpu) for config in configs]
         twins = {config: configs[effects.index(effect)] for config, effect in zip(configs, effects, strict=True)}
-        times = race(list(dict.fromkeys(twins.values())), prepare, on_gpu)
+        with self._rehearsing() as rehearsal:
+            times = race(list(dict.fromkeys(twins.values())), prepare, on_gpu, rehearsal.prepare)
         if not times:
             raise self._error_when_none_runs(next(iter(failures.values())))
         timings = {config: quantiles_of(own, _QUANTILES) for config, own in times.items()}
@@ -248,17 +293,28 @@ class Autotuner(KernelInterface):
 
     def _bench(self, *args: Any, config: Config, **kwargs: Any) -> Any:
         """Time one configuration with `do_bench`. Subclasses written for upstream Triton call and override this."""
+        is_called_by_tune = self._rehearsal is not None
         try:
-            return self.do_bench(functools.partial(self._try, config, args, kwargs), quantiles=_QUANTILES)
+            with self._rehearsing():
+                return self.do_bench(functools.partial(self._try, config, args, kwargs), quantiles=_QUANTILES)
         except self._disqualifying_errors:
             return _CANNOT_RUN
+        except CannotRehearse as obstacle:
+            if is_called_by_tune:
+                raise
+            self._warn_untimed(obstacle)
+            return [1.0] * len(_QUANTILES)
 
     def _try(self, config: Config, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        rehearsal = self._rehearsal
+        assert rehearsal
         keywords = config.all_kwargs() | kwargs
         arguments = self._by_name(args, keywords)
         if config.pre_hook:
             config.pre_hook(arguments)
         self.pre_hook(arguments)
+        if config.pre_hook or self.user_defined_pre_hook or self.reset_to_zero:
+            rehearsal.expire()
         failure = None
         try:
             self.fn.run(*args, **keywords)
@@ -266,7 +322,10 @@ class Autotuner(KernelInterface):
             failure = error
             raise
         finally:
-            self.post_hook(arguments, exception=failure)
+            try:
+                self.post_hook(arguments, exception=failure)
+            finally:
+                rehearsal.undo()
 
     def _reset_and_save(self, arguments: dict[str, Any], reset_only: bool = False) -> None:
         for name in self.reset_to_zero:

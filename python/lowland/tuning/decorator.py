@@ -28,7 +28,7 @@ def autotune(
     """Decorate a kernel so that it runs with the fastest of `configs`, found anew for each value of the arguments
     named in `key`. With no configurations, block sizes that the caller leaves out are invented, as on Ascend.
 
-    Tuning launches the kernel many times: name what it updates in `reset_to_zero` or `restore_value`.
+    Tuning launches the kernel many times, on copies of what it writes.
     """
     configs = list(configs or ())
     shared = (configs, key, reset_to_zero, restore_value, pre_hook, post_hook, prune_configs_by, warmup, rep)

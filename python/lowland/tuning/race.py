@@ -30,12 +30,15 @@ def budget_seconds() -> float:
 
 
 def race(
-    entrants: Sequence[Entrant], prepare: Callable[[Entrant], Work | None], on_gpu: bool
+    entrants: Sequence[Entrant],
+    prepare: Callable[[Entrant], Work | None],
+    on_gpu: bool,
+    before_each: Work | None = None,
 ) -> dict[Entrant, list[float]]:
     """The times, in ms, of each entrant that got a turn within the budget. At least one does, if any can run.
 
-    `prepare` compiles an entrant and gives its launch, or None if it cannot run. A launch is never interrupted,
-    because a kernel stopped half-way may leave locks or counters that the next launch trusts.
+    `prepare` compiles an entrant and gives its launch, or None if it cannot run. `before_each` is not timed.
+    The budget never cuts a launch short.
     """
     deadline = time.monotonic() + budget_seconds()
     launches: dict[Entrant, Work] = {}
@@ -45,7 +48,7 @@ def race(
             break
         launch = prepare(entrant)
         if launch:
-            launches[entrant], times[entrant] = launch, time_for(launch, _TURN_MS, on_gpu)
+            launches[entrant], times[entrant] = launch, time_for(launch, _TURN_MS, on_gpu, before_each)
 
     # Turns alternate, so that a noisy moment hits everyone. A lone first launch may have met cold pages, so it is
     # judged more gently.
@@ -54,5 +57,5 @@ def race(
         close = [each for each, own in times.items() if min(own) <= leading * (_STILL_IN if own[1:] else 4 * _STILL_IN)]
         for entrant in close if close[1:] else ():
             if time.monotonic() < deadline and min(times[entrant]) < _CONCLUSIVE_MS:
-                times[entrant] += time_for(launches[entrant], _TURN_MS, on_gpu)
+                times[entrant] += time_for(launches[entrant], _TURN_MS, on_gpu, before_each)
     return times

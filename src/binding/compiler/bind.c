@@ -1,5 +1,6 @@
 #include "binding/compiler/builder.h"
 #include "compiler/builder/dialect.h"
+#include "runtime/errand.h"
 
 enum { MAX_OPERANDS = 256 }; /* of one operation, with the items of its lists */
 
@@ -153,14 +154,59 @@ static PyObject *text(BuilderObject *self, PyObject *Py_UNUSED(none)) {
 
 /* From a tuple of (file, line), which must outlive them. */
 static ll_place *read_places(PyObject *given) {
-    ll_place *places = PyMem_New(ll_place, PyTuple_GET_SIZE(given) + 1);
+    ll_place *places = calloc(PyTuple_GET_SIZE(given) + 1, sizeof *places);
     if (!places) return PyErr_NoMemory(), NULL;
     for (Py_ssize_t site = 0; site < PyTuple_GET_SIZE(given); site++) {
         if (PyArg_Parse(PyTuple_GET_ITEM(given, site), "(yi)", &places[site].file, &places[site].line)) continue;
-        PyMem_Free(places);
+        free(places);
         return NULL;
     }
     return places;
+}
+
+typedef struct {
+    ll_builder *builder;
+    ll_compile_options options;
+    ll_compiled compiled;
+    ll_error error;
+} Compilation;
+
+static void compile_now(void *context) {
+    Compilation *job = context;
+    job->error.status = ll_builder_compile(job->builder, &job->options, &job->compiled, &job->error);
+}
+
+static void discard(void *context) {
+    Compilation *job = context;
+    ll_builder_free(job->builder);
+    free((void *)job->options.places);
+    free(job);
+}
+
+/* Takes over the places. After Ctrl-C the compilation keeps the builder, and `self` is left with an empty one. */
+static int compile_interruptibly(BuilderObject *self, ll_compile_options options, PyObject *sites) {
+    Compilation *job = calloc(1, sizeof *job);
+    ll_builder *built = self->builder;
+    if (!job || ll_builder_new("empty", LL_DIALECT_UPSTREAM, &self->builder, NULL) != LL_OK) {
+        free((void *)options.places);
+        free(job);
+        return PyErr_NoMemory(), -1;
+    }
+    *job = (Compilation){built, options};
+    self->compiled = (ll_compiled){0};
+    PyThreadState *thread = PyEval_SaveThread();
+    bool is_done = errand_run(compile_now, discard, job);
+    PyEval_RestoreThread(thread);
+    if (!is_done) return Py_XINCREF(sites), -1; /* for good: the places point into it */
+    job->builder = self->builder;
+    self->builder = built;
+    bool has_failed = job->error.status != LL_OK;
+    if (has_failed)
+        raise_kernel_error(&job->error);
+    else
+        self->compiled = job->compiled;
+    discard(job);
+    return has_failed ? -1 : 0;
 }
 
 static PyObject *compile(BuilderObject *self, PyObject *arguments) {
@@ -178,10 +224,7 @@ static PyObject *compile(BuilderObject *self, PyObject *arguments) {
     if (sites && !places) return NULL;
     ll_compile_options options = {target,       plain, num_warps, places, sites ? (uint32_t)PyTuple_GET_SIZE(sites) : 0,
                                   shares_memory};
-    ll_error error;
-    ll_status status = ll_builder_compile(self->builder, &options, &self->compiled, &error);
-    PyMem_Free(places);
-    if (status != LL_OK) return raise_kernel_error(&error);
+    if (compile_interruptibly(self, options, sites) < 0) return NULL;
     const ll_compiled *made = &self->compiled;
     return Py_BuildValue("sssnn", made->source.text, made->optimised_ir, made->lowered_ir,
                          (Py_ssize_t)made->source.scratch_bytes, (Py_ssize_t)made->source.shared_bytes);

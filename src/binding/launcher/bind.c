@@ -1,6 +1,7 @@
 #include "binding/launcher/launcher.h"
 
 Hooks hooks;
+Tracers tracers;
 Names names;
 PyObject *absent, *observer, *checker;
 uint64_t checker_number;
@@ -29,7 +30,16 @@ static PyObject *set_checker(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
+static PyObject *watch_tracers(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Tracers given;
+    if (!PyArg_ParseTuple(arguments, "OO!U", &given.is_tracing, &PyDict_Type, &given.globals, &given.flag)) return NULL;
+    Py_INCREF(arguments); /* for good, as in configure */
+    tracers = given;
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
+    {"watch_tracers", watch_tracers, METH_VARARGS, "Say how to notice a tracer: see Tracers in launcher.h."},
     {"set_checker", set_checker, METH_VARARGS, "Set `checker` and `checker_number` of launcher.h; 0 clears both."},
     {"observe", observe, METH_O, "Set or clear the profiler: see `observer` in launcher.h."},
     {"configure", configure, METH_VARARGS, "Say how to read arguments: see Hooks in launcher.h."},
@@ -39,7 +49,7 @@ static PyMethodDef functions[] = {
 int bind_launcher(PyObject *module) {
 #define INTERN(name) (names.name = PyUnicode_InternFromString(#name))
     if (!(INTERN(data_ptr) && INTERN(device) && INTERN(dtype) && INTERN(grid) && INTERN(numel) && INTERN(run) &&
-          INTERN(value) && INTERN(warmup)))
+          INTERN(storage_offset) && INTERN(value) && INTERN(warmup)))
         return -1;
     static const struct {
         const char *name;
@@ -49,6 +59,7 @@ int bind_launcher(PyObject *module) {
                      {"IS_CONSTEXPR", IS_CONSTEXPR}, {"ANY_VALUE", ANY_VALUE}, {"ANY_ALIGNMENT", ANY_ALIGNMENT}};
     for (size_t index = 0; index < sizeof constants / sizeof *constants; index++)
         if (PyModule_AddIntConstant(module, constants[index].name, constants[index].value) < 0) return -1;
+    supervise_runtime();
     absent = PyObject_CallNoArgs((PyObject *)&PyBaseObject_Type);
     if (PyModule_AddObjectRef(module, "ABSENT", absent) < 0 || PyType_Ready(&bound_type) < 0) return -1;
     if (PyModule_AddType(module, &kernel_type) < 0 || PyModule_AddType(module, &launcher_type) < 0) return -1;

@@ -11,6 +11,9 @@ typedef struct {
     PyObject *positions; /* by name */
     PyObject *kernels;   /* by key */
     PyObject *identities, *pre_run_hooks;
+    PyObject *last_key; /* its hash is known, and the next launch is usually like the last */
+    /* Null, None, or the autotuner's: (kernel, arguments, the slots as bytes, place) gives the slots to run with. */
+    PyObject *rehearsal;
     Parameter *parameters;
     Py_ssize_t count, positional_count;
 } Launcher;

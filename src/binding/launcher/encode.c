@@ -2,6 +2,8 @@
 #include "binding/launcher/launcher.h"
 #include "compiler/ir/numbers.h"
 
+#include <math.h>
+
 typedef enum { TAG_NONE, TAG_BOOL, TAG_INT, TAG_FLOAT, TAG_OBJECT, TAG_TUPLE, TAG_TENSOR, TAG_SCALAR, TAG_ONE } Tag;
 enum { MAX_DEPTH = 32 };
 
@@ -84,6 +86,17 @@ static int integer_bits(PyObject *object, ll_dtype *dtype, uint64_t *bits) {
     return -1;
 }
 
+static int refuse_misfit(PyObject *object, ll_dtype dtype) {
+    PyErr_Format(PyExc_OverflowError, "the kernel argument %S does not fit %s, with which its parameter is annotated",
+                 object, ll_dtype_name(dtype));
+    return -1;
+}
+
+static bool fits_integer(ll_dtype dtype, ll_dtype natural, uint64_t bits) {
+    if (natural == LL_U64) return dtype == LL_U64;
+    return (uint64_t)wrap_integer(dtype, bits) == bits && (ll_dtype_is_signed(dtype) || (int64_t)bits >= 0);
+}
+
 static int encode_scalar(Encoding *encoding, PyObject *object, Parameter parameter, PyObject **description) {
     bool is_annotated = parameter.dtype >= 0;
     ll_dtype dtype = is_annotated ? (ll_dtype)parameter.dtype : LL_F32;
@@ -94,13 +107,19 @@ static int encode_scalar(Encoding *encoding, PyObject *object, Parameter paramet
             PyErr_Format(PyExc_TypeError, "a parameter that is annotated as an integer got %R", object);
             return -1;
         }
-        bits = float_to_bits(dtype, PyFloat_AsDouble(object));
-        if (PyErr_Occurred()) return -1;
+        double real = PyFloat_AsDouble(object);
+        if (real == -1 && PyErr_Occurred()) return -1;
+        bits = float_to_bits(dtype, real);
+        /* Programs pass a huge float where they mean an infinity, but never an integer. */
+        if (PyLong_Check(object) && !isfinite(float_from_bits(dtype, (int64_t)bits)))
+            return refuse_misfit(object, dtype);
     } else {
         ll_dtype natural;
         if (integer_bits(object, &natural, &bits) < 0) return -1;
         dtype = is_annotated ? dtype : natural;
-        if (is_annotated) bits = dtype == LL_BOOL ? bits != 0 : (uint64_t)wrap_integer(dtype, bits);
+        if (dtype == LL_BOOL) bits = bits != 0;
+        if (is_annotated && dtype != LL_BOOL && !fits_integer(dtype, natural, bits))
+            return refuse_misfit(object, dtype);
         is_one = bits == 1 && dtype != LL_BOOL && !(parameter.flags & ANY_VALUE);
         is_aligned = dtype != LL_BOOL && counts_as_aligned(bits, parameter);
     }
@@ -143,6 +162,19 @@ static int note_null_address(Encoding *encoding, PyObject *tensor, PyObject *pla
     return has_elements < 0 ? -1 : 0;
 }
 
+/* A view of a storage that has no memory gives its offset for an address. Real memory this low is rare, except on the
+ * heap of a Python that is not position-independent. */
+static const uint64_t lowest_trusted_address = UINT64_C(1) << 40;
+
+static int note_low_address(Encoding *encoding, PyObject *tensor, uint64_t address) {
+    PyObject *given = PyObject_CallMethodNoArgs(tensor, names.storage_offset);
+    uint64_t offset = given ? PyLong_AsUnsignedLongLong(given) : 0;
+    Py_XDECREF(given);
+    if (PyErr_Occurred()) return -1;
+    encoding->has_hollow_tensor |= offset && address % offset == 0 && address / offset <= sizeof(uint64_t);
+    return 0;
+}
+
 static int encode_tensor(Encoding *encoding, PyObject *tensor, Parameter parameter, PyObject **description) {
     static Recent recent_place, recent_dtype;
     PyObject *place = look_up_attribute(&recent_place, hooks.places, tensor, names.device);
@@ -159,6 +191,7 @@ static int encode_tensor(Encoding *encoding, PyObject *tensor, Parameter paramet
     } else if (encoding->place != place) {
         encoding->has_several_places = true;
     }
+    if (address && address < lowest_trusted_address && note_low_address(encoding, tensor, address) < 0) return -1;
     bool is_aligned = counts_as_aligned(address, parameter);
     if (add_slot(encoding, address, is_aligned) < 0 || encode_tag(encoding, TAG_TENSOR, PyLong_AsLong(dtype)) < 0)
         return -1;

@@ -1,4 +1,5 @@
 /* One loaded specialisation. lowland.jit.CompiledKernel derives from it. */
+#include "runtime/kernel.h"
 #include "binding/compiler/builder.h"
 #include "binding/launcher/launcher.h"
 
@@ -35,14 +36,17 @@ int kernel_launch(KernelObject *kernel, const int32_t grid[3], const Encoding *e
         PyErr_SetString(PyExc_RuntimeError, "the kernel is not loaded, or was compiled for other arguments");
         return -1;
     }
-    ll_launch launch = {{grid[0], grid[1], grid[2]}, encoding->slots};
+    ll_fault fault;
+    ll_launch launch = {{grid[0], grid[1], grid[2]}, encoding->slots, .fault = &fault, .label = kernel->label};
     if (find_stream(place, &launch) < 0) return -1;
     ll_error error;
     PyThreadState *thread = PyEval_SaveThread();
     ll_status status = ll_kernel_launch(kernel->kernel, &launch, &error);
     PyEval_RestoreThread(thread);
     if (status == LL_OK) return 0;
-    if (status == LL_BAD_KERNEL) Py_XDECREF(PyObject_CallMethod((PyObject *)kernel, "_raise_failure", "I", error.site));
+    if (status == LL_BAD_KERNEL && !error.site && kernel->label) raise_fault(kernel, &launch);
+    if (status == LL_BAD_KERNEL && error.site)
+        Py_XDECREF(PyObject_CallMethod((PyObject *)kernel, "_raise_failure", "I", error.site));
     if (!PyErr_Occurred()) raise_error(&error);
     return -1;
 }
@@ -65,7 +69,10 @@ static PyObject *launch_slots(KernelObject *self, PyObject *arguments) {
 
 static PyObject *load(KernelObject *self, PyObject *arguments) {
     BuilderObject *builder;
-    if (!PyArg_ParseTuple(arguments, "O!", &builder_type, &builder)) return NULL;
+    const char *texts;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(arguments, "O!y#", &builder_type, &builder, &texts, &size)) return NULL;
+    if (!self->label && !(self->label = label_create(texts, (size_t)size))) return NULL;
     ll_source source = builder->compiled.source;
     if (!source.text) return PyErr_Format(PyExc_ValueError, "the builder has not compiled its kernel");
     ll_kernel *kernel;
@@ -73,7 +80,7 @@ static PyObject *load(KernelObject *self, PyObject *arguments) {
     PyThreadState *thread = PyEval_SaveThread();
     ll_status status = ll_kernel_load(&source, &kernel, &error);
     PyEval_RestoreThread(thread);
-    if (status != LL_OK) return raise_error(&error);
+    if (status != LL_OK) return status == LL_INTERRUPTED ? NULL : raise_error(&error);
     if (self->kernel) { /* another thread was quicker, and may be running it */
         ll_kernel_free(kernel);
         Py_RETURN_NONE;
@@ -81,6 +88,12 @@ static PyObject *load(KernelObject *self, PyObject *arguments) {
     self->kernel = kernel;
     self->argument_count = source.argument_count;
     Py_RETURN_NONE;
+}
+
+static PyObject *file(KernelObject *self, PyObject *Py_UNUSED(none)) {
+    uint64_t entry = 0;
+    const char *path = self->kernel ? cpu_kernel_file(self->kernel, &entry) : NULL;
+    return Py_BuildValue("NK", PyUnicode_DecodeFSDefault(path ? path : ""), (unsigned long long)entry);
 }
 
 static PyObject *watch(KernelObject *self, PyObject *arguments) {
@@ -110,12 +123,14 @@ static void destroy(KernelObject *self) {
     PyObject_GC_UnTrack(self);
     clear(self);
     if (self->kernel) ll_kernel_free(self->kernel);
+    label_free(self->label);
     Py_TYPE(self)->tp_free(self);
 }
 
 static PyMethodDef methods[] = {
     {"_launch", (PyCFunction)launch_slots, METH_VARARGS, "Launch with (grid, the slots as bytes, place)."},
-    {"_load", (PyCFunction)load, METH_VARARGS, "Load what a builder compiled, through the kernel cache."},
+    {"_load", (PyCFunction)load, METH_VARARGS, "Load what a builder compiled, through the cache, with its label."},
+    {"_file", (PyCFunction)file, METH_NOARGS, "The file that it was loaded from, and its entry point's address there."},
     {"_watch", (PyCFunction)watch, METH_VARARGS, "Name the globals whose change makes this kernel stale."},
     {NULL},
 };

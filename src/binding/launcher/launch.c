@@ -7,6 +7,14 @@ static PyObject *place_of(const Launcher *self, const Call *call, const Encoding
     return PyObject_CallFunction(hooks.place_of, "(N)", tuple_of(call->values, self->count));
 }
 
+static PyObject *key_of(Launcher *self, const Encoding *encoding) {
+    Py_ssize_t size = encoding->key_count * (Py_ssize_t)sizeof *encoding->key;
+    PyObject *last = self->last_key;
+    if (!last || PyBytes_GET_SIZE(last) != size || memcmp(PyBytes_AS_STRING(last), encoding->key, size) != 0)
+        Py_XSETREF(self->last_key, PyBytes_FromStringAndSize((const char *)encoding->key, size));
+    return Py_XNewRef(self->last_key);
+}
+
 /* Gives the key, and sets `place`. `descriptions` is null, or an empty tuple with an item for each parameter. */
 static PyObject *encode_call(Launcher *self, const Call *call, Encoding *encoding, PyObject **place,
                              PyObject *descriptions) {
@@ -29,8 +37,7 @@ static PyObject *encode_call(Launcher *self, const Call *call, Encoding *encodin
         if (encode_word(encoding, encoding->aligned[word]) < 0) return NULL;
     uint64_t where = PyLong_AsLong(PyTuple_GET_ITEM(*place, 2)) << 2 | is_cuda << 1 | is_npu;
     if (encode_word(encoding, checker_number << 32 | where) < 0) return NULL;
-    return PyBytes_FromStringAndSize((const char *)encoding->key,
-                                     encoding->key_count * (Py_ssize_t)sizeof *encoding->key);
+    return key_of(self, encoding);
 }
 
 /* Takes over the reference to what Python gave, which may be null. */
@@ -85,12 +92,42 @@ static int run_hooks(Launcher *self, const Call *call) {
     return PyErr_Occurred() ? -1 : 0;
 }
 
+/* 1, 0, or -1 with an exception set. */
+static int may_be_traced(void) {
+    if (!tracers.is_tracing) return 0;
+    if (PyDict_GetItemWithError(tracers.globals, tracers.flag) != Py_False) return PyErr_Occurred() ? -1 : 1;
+    PyObject *answer = PyObject_CallNoArgs(tracers.is_tracing);
+    Py_XDECREF(answer);
+    return answer ? answer != Py_False : -1;
+}
+
+/* Shows the arguments to a method that raises or gives None. */
+static int ask_python(const Launcher *self, const Call *call, PyObject *owner, const char *method) {
+    Py_XDECREF(PyObject_CallMethod(owner, method, "(N)", tuple_of(call->values, self->count)));
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+static int rehearse(const Launcher *self, const Call *call, PyObject *kernel, Encoding *encoding, PyObject *place) {
+    Py_ssize_t size = encoding->slot_count * (Py_ssize_t)sizeof *encoding->slots;
+    PyObject *held = Py_NewRef(self->rehearsal);
+    PyObject *slots =
+        PyObject_CallFunction(held, "ONy#O", kernel, tuple_of(call->values, self->count), encoding->slots, size, place);
+    Py_DECREF(held);
+    if (!slots) return -1;
+    if (PyBytes_Check(slots) && PyBytes_GET_SIZE(slots) == size)
+        memcpy(encoding->slots, PyBytes_AS_STRING(slots), size);
+    else
+        PyErr_SetString(PyExc_TypeError, "a rehearsal must give as many slots as it gets");
+    Py_DECREF(slots);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
 static int carry_out(const Launcher *self, const Call *call, PyObject *kernel, const int32_t sizes[3],
-                     const Encoding *encoding, PyObject *place) {
-    if (encoding->has_hollow_tensor && sizes[0] && sizes[1] && sizes[2]) {
-        Py_XDECREF(PyObject_CallMethod(kernel, "_refuse_hollow", "(N)", tuple_of(call->values, self->count)));
-        if (PyErr_Occurred()) return -1;
-    }
+                     Encoding *encoding, PyObject *place) {
+    if (encoding->has_hollow_tensor && sizes[0] && sizes[1] && sizes[2] &&
+        ask_python(self, call, kernel, "_refuse_hollow") < 0)
+        return -1;
+    if (self->rehearsal && self->rehearsal != Py_None && rehearse(self, call, kernel, encoding, place) < 0) return -1;
     if (!checker) return kernel_launch((KernelObject *)kernel, sizes, encoding, place);
     PyObject *held = Py_NewRef(checker);
     Py_XDECREF(PyObject_CallFunction(held, "O(iii)NNy#O", kernel, sizes[0], sizes[1], sizes[2],
@@ -130,6 +167,9 @@ PyObject *launcher_launch(Launcher *self, PyObject *grid, PyObject *const *argum
     if (run_hooks(self, &call) < 0 || bind_call(self, &call) < 0) return NULL;
     int only_compiles = call.warmup ? PyObject_IsTrue(call.warmup) : 0;
     int32_t sizes[3] = {1, 1, 1};
+    int is_traced = only_compiles ? 0 : may_be_traced();
+    /* Before the arguments are read: a tracer hands out tensors for sizes, which would give a puzzling error. */
+    if (is_traced < 0 || (is_traced && ask_python(self, &call, (PyObject *)self, "_refuse_tracing") < 0)) return NULL;
     if (only_compiles < 0 || (!only_compiles && find_grid(self, &call, sizes) < 0)) return NULL;
     Encoding encoding;
     encoding_start(&encoding, self->identities);

@@ -34,13 +34,15 @@ static PyObject *declare(Launcher *self, PyObject *arguments) {
 }
 
 static int traverse(Launcher *self, visitproc visit, void *arg) {
-    PyObject *held[] = {self->declared, self->positions, self->kernels, self->identities, self->pre_run_hooks};
+    PyObject *held[] = {self->declared,   self->positions,     self->kernels,
+                        self->identities, self->pre_run_hooks, self->rehearsal};
     for (size_t index = 0; index < sizeof held / sizeof *held; index++) Py_VISIT(held[index]);
     return 0;
 }
 
 static int clear(Launcher *self) {
-    PyObject **held[] = {&self->declared, &self->positions, &self->kernels, &self->identities, &self->pre_run_hooks};
+    PyObject **held[] = {&self->declared,      &self->positions, &self->kernels, &self->identities,
+                         &self->pre_run_hooks, &self->rehearsal, &self->last_key};
     for (size_t index = 0; index < sizeof held / sizeof *held; index++) Py_CLEAR(*held[index]);
     return 0;
 }
@@ -63,6 +65,7 @@ static PyMethodDef methods[] = {
 static PyMemberDef members[] = {
     {"_kernels", T_OBJECT_EX, offsetof(Launcher, kernels), READONLY},
     {"pre_run_hooks", T_OBJECT_EX, offsetof(Launcher, pre_run_hooks)},
+    {"_rehearsal", T_OBJECT, offsetof(Launcher, rehearsal)},
     {NULL},
 };
 

@@ -29,8 +29,14 @@ extern PyObject *observer;
 extern PyObject *checker;
 extern uint64_t checker_number;
 
+/* Null until PyTorch is in use. A tracer may be at work if `is_tracing()`, or unless `globals[flag]` is False. */
 typedef struct {
-    PyObject *data_ptr, *device, *dtype, *grid, *numel, *run, *value, *warmup;
+    PyObject *is_tracing, *globals, *flag;
+} Tracers;
+extern Tracers tracers;
+
+typedef struct {
+    PyObject *data_ptr, *device, *dtype, *grid, *numel, *run, *storage_offset, *value, *warmup;
 } Names;
 extern Names names;
 
@@ -51,7 +57,7 @@ typedef struct {
     PyObject *kept;                /* null, or a list of adapted arguments that must outlive the launch */
     PyObject *place, *empty_place; /* borrowed from hooks.places; the second is of a tensor with no memory */
     bool has_several_places;
-    bool has_hollow_tensor; /* one with elements but no memory */
+    bool has_hollow_tensor; /* perhaps: one with elements but no memory */
     int slot_count, key_count, depth;
     uint64_t aligned[MAX_SLOTS / 64]; /* which slots are multiples of 16 */
     uint64_t slots[MAX_SLOTS], key[MAX_KEY_WORDS];
@@ -69,8 +75,9 @@ typedef struct {
     PyObject ob_base;
     ll_kernel *kernel;
     uint32_t argument_count;
-    char has_twin;    /* each launch asks its `_for_arguments` which of the two to run */
-    PyObject *guards; /* of (dictionary or object, name, what it held at compile time) */
+    char has_twin;     /* each launch asks its `_for_arguments` which of the two to run */
+    const char *label; /* or null */
+    PyObject *guards;  /* of (dictionary or object, name, what it held at compile time) */
 } KernelObject;
 
 extern PyTypeObject kernel_type, launcher_type, bound_type;
@@ -78,3 +85,9 @@ extern PyTypeObject kernel_type, launcher_type, bound_type;
 /* Whether everything that the kernel's source named is as it was: 1, 0, or -1 with an exception set. */
 int kernel_is_current(const KernelObject *kernel);
 int kernel_launch(KernelObject *kernel, const int32_t grid[3], const Encoding *encoding, PyObject *place);
+
+/* supervisor.c */
+void supervise_runtime(void);
+const char *label_create(const char *texts, size_t size);
+void label_free(const char *label);
+void raise_fault(KernelObject *kernel, const ll_launch *launch);

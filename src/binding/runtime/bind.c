@@ -18,17 +18,11 @@ static PyObject *cache_folder(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(n
     return cache_locate(path, &error) == LL_OK ? PyUnicode_DecodeFSDefault(path) : raise_error(&error);
 }
 
-static CacheKey note_key(const char *name, Py_ssize_t length) {
-    CacheKey key = cache_key_start("note");
-    cache_key_add(&key, name, (size_t)length);
-    return key;
-}
-
 static PyObject *recall(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *name = NULL;
     Py_ssize_t length = 0;
     if (!PyArg_ParseTuple(arguments, "s#", &name, &length)) return NULL;
-    CacheKey key = note_key(name, length);
+    CacheKey key = cache_key_of_note(name, (size_t)length);
     Bytes note;
     if (!cache_get(&key, &note)) Py_RETURN_NONE;
     PyObject *bytes = PyBytes_FromStringAndSize((char *)note.data, (Py_ssize_t)note.size);
@@ -40,7 +34,7 @@ static PyObject *remember(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *name = NULL, *note = NULL;
     Py_ssize_t length = 0, size = 0;
     if (!PyArg_ParseTuple(arguments, "s#y#", &name, &length, &note, &size)) return NULL;
-    CacheKey key = note_key(name, length);
+    CacheKey key = cache_key_of_note(name, (size_t)length);
     return PyBool_FromLong(cache_put(&key, note, (size_t)size));
 }
 

@@ -186,6 +186,9 @@ static ll_status compile(Builder *builder, const ll_compile_options *options, ll
     if (builder->function->region) reject(builder, "a region is still open: close it with `end`");
     *compiled = compile_function(builder->function, options);
     compiled->source.in_order = builder->rules->tile_exchanges_in_order && exchanges_tiles(builder->function);
+    uint8_t uses = compiled->uses.elsewhere;
+    for (uint32_t slot = 0; slot < compiled->source.argument_count; slot++) uses |= compiled->uses.slots[slot];
+    compiled->source.only_reads = !(uses & LL_USE_WRITES);
     return LL_OK;
 }
 

@@ -3,17 +3,21 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <link.h>
+#include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/error.h"
+#include "runtime/supervisor.h"
 
 /* -O2 takes half as long again and gains little on explicit vectors. Without the second flag GCC leaves out vzeroupper,
  * and each call into libm then costs a hundred cycles more. Without the third, a float that is live across a call,
@@ -130,7 +134,25 @@ static char **environment_with(char *first) {
     return variables;
 }
 
-/* Returns an errno. `outcome` is as waitpid gives it, and stays 0 in a process that ignores SIGCHLD. */
+/* False if interrupted, once the compiler and its children are dead. */
+static bool await_compiler(pid_t child, int *outcome) {
+    struct pollfd ending = {(int)syscall(SYS_pidfd_open, child, 0), POLLIN};
+    bool is_wanted = true;
+    for (uint64_t asked_ns = monotonic_ns(); is_wanted && waitpid(child, outcome, WNOHANG) == 0;) {
+        poll(&ending, 1, ending.fd < 0 ? 1 : ASKING_PERIOD_MS); /* older systems have no such descriptor */
+        if (monotonic_ns() - asked_ns < UINT64_C(1000000) * ASKING_PERIOD_MS) continue;
+        asked_ns = monotonic_ns();
+        is_wanted = !is_interrupted();
+    }
+    if (ending.fd >= 0) close(ending.fd);
+    if (is_wanted) return true;
+    kill(-child, SIGKILL);
+    while (waitpid(child, outcome, 0) < 0 && errno == EINTR) continue;
+    return false;
+}
+
+/* Returns an errno, which is EINTR if interrupted. `outcome` is as waitpid gives it, and stays 0 in a process that
+ * ignores SIGCHLD. */
 static int run_to_end(char **words, const char *folder, const char *log, int *outcome) {
     char temporary_setting[PATH_MAX];
     snprintf(temporary_setting, sizeof temporary_setting, "TMPDIR=%s", folder);
@@ -149,11 +171,11 @@ static int run_to_end(char **words, const char *folder, const char *log, int *ou
     posix_spawnattr_setsigmask(&attributes, &signals);
     sigaddset(&signals, SIGCHLD); /* the compiler waits for children of its own */
     posix_spawnattr_setsigdefault(&attributes, &signals);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
 
     pid_t child = 0;
     int errnum = posix_spawn(&child, words[0], &actions, &attributes, words, variables);
-    while (!errnum && waitpid(child, outcome, 0) < 0 && errno == EINTR) continue;
+    if (!errnum && !await_compiler(child, outcome)) errnum = EINTR;
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     free(variables);
@@ -200,6 +222,7 @@ static ll_status compile_in(const char *folder, const Build *build, const char *
     append_words(words, count, trailing_flags);
 
     int outcome = 0, errnum = run_to_end(words, folder, log, &outcome);
+    if (errnum == EINTR) return ll_fail(error, LL_INTERRUPTED, "the compile was interrupted");
     if (errnum) return ll_fail_errno(error, errnum, "cannot start the C compiler %s", build->compiler.program);
     if (outcome == 0 && read_file(output, object)) {
         if (is_whole_object(object)) return LL_OK;
@@ -211,7 +234,7 @@ static ll_status compile_in(const char *folder, const Build *build, const char *
 /* A second run, in another place, gets past a full disk or a compiler that was killed. */
 static ll_status compile(void *context, Bytes *object, ll_error *error) {
     ll_status status = LL_SYSTEM;
-    for (int place = 0, runs = 0; status != LL_OK && place < TEMPORARY_PLACES && runs < MOST_RUNS; place++) {
+    for (int place = 0, runs = 0; status == LL_SYSTEM && place < TEMPORARY_PLACES && runs < MOST_RUNS; place++) {
         char folder[TEMPORARY_PATH_MAX];
         if (make_temporary_folder(place, folder)) {
             status = compile_in(folder, context, runs++ ? plain_link_flags : quick_link_flags, object, error);

@@ -1,12 +1,11 @@
 #include <dlfcn.h>
-#include <pthread.h>
-#include <stdalign.h>
+#include <link.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/error.h"
 #include "runtime/cpu/c_compiler.h"
 #include "runtime/cpu/grid.h"
+#include "runtime/cpu/locks.h"
 #include "runtime/cpu/shared_object.h"
 #include "runtime/cpu/spares.h"
 #include "runtime/cpu/torch_threads.h"
@@ -18,18 +17,16 @@ typedef struct {
     CpuProgram program;
 } CpuKernel;
 
-static alignas(64) uint32_t atomic_locks[16 << LL_LOCK_BITS];
-
-/* The threads that held them are not in a forked child. */
-static void release_locks(void) { memset(atomic_locks, 0, sizeof atomic_locks); }
-static void watch_for_forks(void) { pthread_atfork(NULL, NULL, release_locks); }
-
-static void share_locks(void *library) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    uint32_t **table = dlsym(library, "atomic_locks");
-    if (!table) return;
-    pthread_once(&once, watch_for_forks);
-    *table = atomic_locks;
+static int find_segment(struct dl_phdr_info *object, size_t size, void *context) {
+    (void)size;
+    Code *code = context;
+    for (int index = 0; index < object->dlpi_phnum; index++) {
+        const ElfW(Phdr) *segment = &object->dlpi_phdr[index];
+        code->low = object->dlpi_addr + segment->p_vaddr;
+        code->high = code->low + segment->p_memsz;
+        if (segment->p_type == PT_LOAD && (uintptr_t)code->entry - code->low < segment->p_memsz) return 1;
+    }
+    return 0;
 }
 
 static ll_status launch_on_cpu(ll_kernel *kernel, const ll_launch *launch, ll_error *error) {
@@ -61,16 +58,29 @@ ll_status cpu_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error 
     }
     *loaded = (CpuKernel){{launch_on_cpu, destroy},
                           library,
-                          {.entry = entry,
+                          {.code = {entry, .writes = !source->only_reads},
                            .scratch_bytes = source->scratch_bytes,
                            .zeroed_bytes = source->zeroed_bytes,
                            .in_order = source->in_order,
                            .in_any_order = source->in_any_order}};
     *kernel = &loaded->base;
-    share_locks(library);
+    dl_iterate_phdr(find_segment, &loaded->program.code);
+    locks_share(library);
+    int (**print_line)(int, const char *, ...) = dlsym(library, "print_line");
+    if (print_line) *print_line = run_print_line;
     uint32_t (**when_polling)(void) = dlsym(library, "when_polling");
     if (when_polling) *when_polling = spares_when_polling;
     loaded->program.polls = when_polling;
     torch_threads_find();
+    run_take_signals();
     return LL_OK;
+}
+
+const char *cpu_kernel_file(const ll_kernel *kernel, uint64_t *entry_address) {
+    Dl_info info;
+    if (kernel->launch != launch_on_cpu) return NULL;
+    void *entry = (void *)((const CpuKernel *)kernel)->program.code.entry;
+    if (!dladdr(entry, &info)) return NULL;
+    *entry_address = (uintptr_t)entry - (uintptr_t)info.dli_fbase;
+    return info.dli_fname;
 }

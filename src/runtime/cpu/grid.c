@@ -28,11 +28,11 @@ typedef struct {
 
 typedef struct {
     const CpuProgram *program;
-    const ll_launch *launch;
+    Run *run;
+    bool polls;
     History *history; /* if there is one, a chunk is one turn of its order */
     int64_t chunk;
     int threads, slice_count;
-    _Atomic uint32_t failed_site;
     Spares spares; /* for a program that polls; there is then one slice, and a chunk is one program */
     alignas(64) _Atomic uint64_t busy_ns;
     Slice slices[MOST_SLICES];
@@ -75,20 +75,18 @@ static void *fresh_scratch(const CpuProgram *program) {
 }
 
 static bool run_chunk(Job *job, Slice *slice, void *scratch) {
-    if (atomic_load_explicit(&job->failed_site, memory_order_relaxed)) return false;
+    if (atomic_load_explicit(&job->run->stopped_by, memory_order_relaxed)) return false;
     if (atomic_load_explicit(&slice->next, memory_order_relaxed) >= slice->end) return false;
     int64_t first = atomic_fetch_add_explicit(&slice->next, job->chunk, memory_order_relaxed);
     if (first >= slice->end) return false;
     int64_t end = first + job->chunk < slice->end ? first + job->chunk : slice->end;
     int64_t moved = job->history ? history_program(job->history, first) - first : 0;
     uint64_t start_ns = job->history ? monotonic_ns() : 0;
-    Spares *outer = job->program->polls ? spares_serve(&job->spares) : NULL;
-    uint32_t site = job->program->entry(job->launch->arguments, job->launch->grid, first + moved, end + moved, scratch),
-             none = 0;
-    if (job->program->polls) spares_serve(outer), job->spares.progress++;
+    Spares *outer = job->polls ? spares_serve(&job->spares) : NULL;
+    bool goes_on = run_programs(job->run, first + moved, end + moved, scratch);
+    if (job->polls) spares_serve(outer), job->spares.progress++;
     if (job->history) history_record(job->history, first, monotonic_ns() - start_ns);
-    if (site) atomic_compare_exchange_strong(&job->failed_site, &none, site);
-    return true;
+    return goes_on;
 }
 
 static void take_part(void *context, int thread) {
@@ -111,7 +109,7 @@ static bool has_more(void *context) { return ((Job *)context)->slices->next < ((
 
 /* While another launch has the pool, work alone and keep asking. */
 static void run_on_pool(Job *job, void *scratch) {
-    for (int slice = 0; slice < job->slice_count && !pool_try_run(take_part, job, job->threads);) {
+    for (int slice = 0; slice < job->slice_count && !pool_try_run(take_part, job, job->threads, job->run);) {
         uint64_t start_ns = monotonic_ns();
         if (!run_chunk(job, &job->slices[slice], scratch)) slice++;
         job->busy_ns += monotonic_ns() - start_ns;
@@ -123,9 +121,8 @@ typedef struct {
     float each_ns; /* expected of one program; 0 if unknown */
 } Range;
 
-/* Adds the time that all threads spent to `busy_ns`. Returns the site of a failed assertion, or 0. */
-static uint32_t run_shared(CpuProgram *program, const ll_launch *launch, Range range, void *scratch,
-                           uint64_t *busy_ns) {
+/* Adds the time that all threads spent to `busy_ns`. */
+static void run_shared(CpuProgram *program, Run *run, Range range, void *scratch, uint64_t *busy_ns) {
     uint64_t start_ns = monotonic_ns();
     Threads usable = usable_threads(start_ns);
     int64_t count = range.end - range.first;
@@ -133,22 +130,22 @@ static uint32_t run_shared(CpuProgram *program, const ll_launch *launch, Range r
     float shares = range.each_ns * (float)count / LEAST_SHARE_NS;
     if (range.each_ns > 0 && shares < (float)threads) threads = (int)clamp((int)shares, 1, threads);
     if (threads == 1 && !program->polls) {
-        uint32_t site = program->entry(launch->arguments, launch->grid, range.first, range.end, scratch);
+        run_programs(run, range.first, range.end, scratch);
         *busy_ns += monotonic_ns() - start_ns;
-        return site;
+        return;
     }
 
     Job job; /* not zeroed: most of the slices go unused */
     job.program = program;
-    job.launch = launch;
+    job.run = run;
+    job.polls = program->polls;
     job.threads = threads;
     bool uneven = false, few = count <= (int64_t)FEW_PROGRAMS_A_THREAD * threads && count <= MOST_REMEMBERED_PROGRAMS;
     bool remembers = program->in_any_order && few && count > threads && !range.first &&
                      range.each_ns >= WORTH_ORDERING_NS && history_open(&program->history, (int)count, &uneven);
     job.history = remembers ? &program->history : NULL;
-    job.spares = (Spares){run_one, has_more, &job, &job.failed_site};
+    job.spares = (Spares){run_one, has_more, &job};
     job.slice_count = uneven || program->polls ? 1 : threads < MOST_SLICES ? threads : MOST_SLICES;
-    atomic_init(&job.failed_site, 0);
     atomic_init(&job.busy_ns, 0);
     int64_t share = count / threads, timely = range.each_ns > 0 ? (int64_t)(CHUNK_NS / range.each_ns) : 1;
     job.chunk = remembers || program->polls ? 1 : clamp(timely, share / 64 + 1, share / 4 + 1);
@@ -159,44 +156,40 @@ static uint32_t run_shared(CpuProgram *program, const ll_launch *launch, Range r
     }
     if (threads == 1)
         take_part(&job, 0);
-    else if (!usable.on_torch_team || !torch_team_try_run(take_part, &job))
+    else if (!usable.on_torch_team || !torch_team_try_run(take_part, &job, run))
         run_on_pool(&job, scratch);
-    spares_await(&job.spares);
+    spares_await(&job.spares, run);
     if (remembers) history_close(job.history);
     *busy_ns += job.busy_ns;
-    return job.failed_site;
 }
 
 static bool is_cheap(Range range) {
     return range.each_ns > 0 && range.each_ns * (float)(range.end - range.first) < WORTH_SHARING_NS;
 }
 
-static uint32_t run_many(CpuProgram *program, const ll_launch *launch, int64_t count, void *scratch) {
+static void run_many(CpuProgram *program, Run *run, int64_t count, void *scratch) {
     float recent_ns = atomic_load_explicit(&program->recent_ns, memory_order_relaxed);
     Range rest = {0, count, recent_ns};
     uint64_t busy_ns = 0;
-    uint32_t site = 0;
     /* The arguments may make this launch far longer than the last, so a few programs are timed before the rest. */
     uint64_t start_ns = is_cheap(rest) && !program->polls ? monotonic_ns() : 0;
     if (start_ns) {
         rest.first = count / 64 + 1;
-        site = program->entry(launch->arguments, launch->grid, 0, rest.first, scratch);
-        if (site) return site;
+        if (!run_programs(run, 0, rest.first, scratch)) return;
         busy_ns = monotonic_ns() - start_ns + 1;
         /* A short sample is mostly the cost of reading the clock. */
         if (busy_ns > LEAST_SHARE_NS / 2) rest.each_ns = (float)busy_ns / (float)rest.first;
     }
     if (start_ns && is_cheap(rest)) {
-        site = program->entry(launch->arguments, launch->grid, rest.first, count, scratch);
+        run_programs(run, rest.first, count, scratch);
         busy_ns = monotonic_ns() - start_ns;
     } else {
-        site = run_shared(program, launch, rest, scratch, &busy_ns);
+        run_shared(program, run, rest, scratch, &busy_ns);
     }
     /* Sharing a short launch loses microseconds and not sharing a long one loses more, so slow runs are forgotten
      * slowly. */
     float measured_ns = (float)(busy_ns + 1) / (float)count, faded_ns = recent_ns / 2;
     atomic_store_explicit(&program->recent_ns, measured_ns > faded_ns ? measured_ns : faded_ns, memory_order_relaxed);
-    return site;
 }
 
 ll_status grid_run(CpuProgram *program, const ll_launch *launch, ll_error *error) {
@@ -204,8 +197,14 @@ ll_status grid_run(CpuProgram *program, const ll_launch *launch, ll_error *error
     if (!scratch)
         return ll_fail(error, LL_NO_MEMORY, "no memory for the kernel's %zu bytes of tiles", program->scratch_bytes);
     int64_t count = (int64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
-    uint32_t site = count == 1 || program->in_order ? program->entry(launch->arguments, launch->grid, 0, count, scratch)
-                                                    : run_many(program, launch, count, scratch);
+    Run run = {program->code, launch, pthread_self()};
+    if (count == 1 || program->in_order)
+        run_programs(&run, 0, count, scratch);
+    else
+        run_many(program, &run, count, scratch);
+    uint32_t site = run.stopped_by;
+    if (site == SITE_INTERRUPTED) return ll_fail(error, LL_INTERRUPTED, "the kernel was interrupted");
+    if (run.has_faulted) return ll_fail(error, LL_BAD_KERNEL, "the kernel used an address that has no memory");
     if (!site) return LL_OK;
     ll_set_error(error, LL_BAD_KERNEL, 0, "an assertion in the kernel failed");
     if (error) error->site = site;

@@ -5,9 +5,10 @@
 
 #include "lowland/runtime.h"
 #include "runtime/cpu/history.h"
+#include "runtime/cpu/run.h"
 
 typedef struct {
-    ll_cpu_entry *entry;
+    Code code;
     size_t scratch_bytes, zeroed_bytes;
     bool in_order, in_any_order;
     bool polls; /* so it may be waiting for any other program */

@@ -1,25 +1,16 @@
 #include "runtime/cpu/pool.h"
 
-#include <limits.h>
-#include <linux/futex.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-#include "base/clock.h"
+#include "runtime/cpu/waiting.h"
 
 /* Long enough to bridge the gap between launches in a loop, and short enough not to starve other work. */
 enum { SPIN_NS = 100000 };
 enum { GATE_OPEN = 1 << 30 };
-
-/* A word that threads wait on. */
-typedef struct {
-    _Atomic uint32_t value, sleepers;
-} Signal;
 
 static struct {
     atomic_bool in_use;
@@ -30,23 +21,6 @@ static struct {
     void *context;
     int threads;
 } pool;
-
-static uint32_t wait_for_change(Signal *signal, uint32_t old, uint64_t spin_ns) {
-    uint64_t deadline_ns = monotonic_ns() + spin_ns;
-    for (unsigned spins = 0;; spins++) {
-        uint32_t value = atomic_load(&signal->value);
-        if (value != old) return value;
-        cpu_relax();
-        if (spins % 16 || monotonic_ns() < deadline_ns) continue;
-        signal->sleepers++;
-        while (atomic_load(&signal->value) == old) syscall(SYS_futex, &signal->value, FUTEX_WAIT_PRIVATE, old, NULL);
-        signal->sleepers--;
-    }
-}
-
-static void wake_sleepers(Signal *signal) {
-    if (signal->sleepers) syscall(SYS_futex, &signal->value, FUTEX_WAKE_PRIVATE, INT_MAX);
-}
 
 static bool enter_gate(void) {
     uint32_t gate = atomic_load(&pool.gate.value);
@@ -60,7 +34,7 @@ static void *work(void *number) {
     pthread_setname_np(pthread_self(), "lowland");
     bool wanted = true;
     for (uint32_t round = atomic_load(&pool.round.value);;
-         round = wait_for_change(&pool.round, round, wanted ? SPIN_NS : 0)) {
+         round = wait_for_change(&pool.round, round, wanted ? SPIN_NS : 0, NULL)) {
         if (!enter_gate()) continue;
         wanted = thread < pool.threads;
         if (wanted) pool.task(pool.context, thread);
@@ -69,15 +43,19 @@ static void *work(void *number) {
     return NULL;
 }
 
-bool start_quiet_thread(void *(*run)(void *), void *context) {
+bool start_quiet_thread(void *(*run)(void *), void *context, size_t stack_bytes) {
     sigset_t blocked, before;
     sigfillset(&blocked); /* signals are for the program's own threads, but a fault must still reach its handler */
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
     for (size_t index = 0; index < sizeof faults / sizeof *faults; index++) sigdelset(&blocked, faults[index]);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
     pthread_t thread;
-    bool started = !pthread_create(&thread, NULL, run, context);
-    if (started) pthread_detach(thread);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    if (stack_bytes) pthread_attr_setstacksize(&attributes, stack_bytes);
+    bool started = !pthread_create(&thread, &attributes, run, context);
+    pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return started;
 }
@@ -86,10 +64,11 @@ static void forget_workers(void) { memset(&pool, 0, sizeof pool); }
 
 __attribute__((constructor)) static void watch_for_forks(void) { pthread_atfork(NULL, NULL, forget_workers); }
 
-bool pool_try_run(ThreadTask *task, void *context, int threads) {
+bool pool_try_run(ThreadTask *task, void *context, int threads, Run *run) {
     if (atomic_exchange(&pool.in_use, true)) return false;
     /* If the system refuses a thread, the ones that exist do its share. */
-    while (pool.started < threads - 1 && start_quiet_thread(work, (void *)(intptr_t)(pool.started + 1))) pool.started++;
+    while (pool.started < threads - 1 && start_quiet_thread(work, (void *)(intptr_t)(pool.started + 1), 0))
+        pool.started++;
     pool.task = task;
     pool.context = context;
     pool.threads = threads;
@@ -98,7 +77,7 @@ bool pool_try_run(ThreadTask *task, void *context, int threads) {
     wake_sleepers(&pool.round);
     task(context, 0);
     uint32_t inside = atomic_fetch_sub(&pool.gate.value, GATE_OPEN) - GATE_OPEN;
-    while (inside) inside = wait_for_change(&pool.gate, inside, SPIN_NS);
+    while (inside) inside = wait_for_change(&pool.gate, inside, SPIN_NS, run);
     atomic_store(&pool.in_use, false);
     return true;
 }

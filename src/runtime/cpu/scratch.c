@@ -6,11 +6,6 @@
 
 enum { PAGE_BYTES = 4096 };
 
-typedef struct {
-    void *memory;
-    size_t size;
-} Scratch;
-
 static _Thread_local Scratch own;
 static pthread_key_t release_at_exit;
 
@@ -31,4 +26,15 @@ void *thread_scratch(size_t size) {
     own.memory = size < SIZE_MAX / 2 ? aligned_alloc(PAGE_BYTES, rounded) : NULL;
     own.size = own.memory ? rounded : 0;
     return own.memory;
+}
+
+Scratch scratch_set_aside(void) {
+    Scratch kept = own;
+    own = (Scratch){0};
+    return kept;
+}
+
+void scratch_take_back(Scratch kept) {
+    release(&own);
+    own = kept;
 }

@@ -14,6 +14,7 @@
 
 #include "base/error.h"
 #include "runtime/cache.h"
+#include "runtime/cache_size.h"
 
 /* Kernels are linked against nothing, and look for maths functions among the process's global symbols. */
 static void share_libm(void) {
@@ -59,7 +60,10 @@ static void *open_visibly(const Bytes *object) {
     bool placed = write_whole(file, object->data, object->size) && rename(fresh, path) == 0;
     close(file);
     if (!placed) unlink(fresh);
-    return placed ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
+    void *handle = placed ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : NULL;
+    int opened = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (opened >= 0) cache_size_add(opened, object->size), close(opened);
+    return handle;
 }
 
 ll_status shared_object_open(const Bytes *object, bool visibly, void **handle, ll_error *error) {

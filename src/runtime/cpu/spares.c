@@ -31,16 +31,17 @@ static void *run_spare(void *context) {
 uint32_t spares_when_polling(void) {
     sched_yield();
     Spares *spares = own.spares;
-    if (!spares) return 0;
+    uint32_t reason = run_reason_to_stop();
+    if (reason || !spares) return reason;
     uint64_t now_ns = monotonic_ns(), progress = spares->progress;
     if (!own.since_ns || progress != own.progress) own.progress = progress, own.since_ns = now_ns;
     if (now_ns - own.since_ns >= PATIENCE_NS && spares->has_more(spares->context)) {
         own.since_ns = now_ns;
-        if (spares->running++ >= MOST_SPARES || !start_quiet_thread(run_spare, spares)) spares->running--;
+        if (spares->running++ >= MOST_SPARES || !start_quiet_thread(run_spare, spares, 0)) spares->running--;
     }
-    return *spares->failed_site;
+    return 0;
 }
 
-void spares_await(const Spares *spares) {
-    while (spares->running) sched_yield();
+void spares_await(const Spares *spares, Run *run) {
+    while (spares->running) sched_yield(), run_attend(run);
 }

@@ -6,12 +6,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "runtime/cpu/run.h"
+
 /* One launch's. */
 typedef struct {
     void (*run_one)(void *context);
     bool (*has_more)(void *context);
     void *context;
-    const _Atomic uint32_t *failed_site;
     _Atomic uint64_t progress; /* counts the programs that have ended */
     _Atomic int running;
 } Spares;
@@ -20,4 +21,4 @@ typedef struct {
 Spares *spares_serve(Spares *spares);
 /* What a kernel's `when_polling` points to. */
 uint32_t spares_when_polling(void);
-void spares_await(const Spares *spares);
+void spares_await(const Spares *spares, Run *run);

@@ -9,9 +9,11 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "runtime/cpu/waiting.h"
 #include "runtime/files.h"
 
 enum { KERNEL_FLAG_FORKED_WITHOUT_EXEC = 0x40, OMP_PAUSE_SOFT = 1 };
+enum { SPIN_NS = 5000000 }; /* about as long as OpenMP's own barrier spins */
 enum { STALL_NS = 1000000, SHUNNING_NS = 200000000, SUSPICION_A_STALL = 4, SUSPICION_LIMIT = 10 };
 
 static struct {
@@ -78,20 +80,28 @@ bool torch_team_pinned(void) { return torch.pinned; }
 typedef struct {
     ThreadTask *task;
     void *context;
+    Run *run;
     _Atomic uint64_t longest_ns;
+    Signal busy; /* how many threads but the caller are in the task */
 } Call;
 
 static void call_task(void *shared) {
     Call *call = shared;
+    int thread = torch.thread_number();
+    if (thread) call->busy.value++;
     uint64_t start_ns = monotonic_ns();
-    call->task(call->context, torch.thread_number());
+    call->task(call->context, thread);
     uint64_t taken_ns = monotonic_ns() - start_ns, longest_ns = 0;
     while (taken_ns > longest_ns && !atomic_compare_exchange_weak(&call->longest_ns, &longest_ns, taken_ns)) continue;
+    if (thread && --call->busy.value == 0) wake_sleepers(&call->busy);
+    /* The caller waits here, since nothing could interrupt it in OpenMP's barrier. */
+    for (uint32_t busy = thread ? 0 : call->busy.value; busy;)
+        busy = wait_for_change(&call->busy, busy, SPIN_NS, call->run);
 }
 
 /* A team waits for every member, so when other programs crowd the cores a launch can cost several time slices. Once
  * that has happened repeatedly, the team is left alone for long enough that trying it again costs little. */
-bool torch_team_try_run(ThreadTask *task, void *context) {
+bool torch_team_try_run(ThreadTask *task, void *context, Run *run) {
     static _Thread_local struct {
         int suspicion;
         uint64_t shunned_until_ns;
@@ -99,7 +109,7 @@ bool torch_team_try_run(ThreadTask *task, void *context) {
     uint64_t start_ns = monotonic_ns();
     if (start_ns < team.shunned_until_ns) return false;
     team_started_here = true;
-    Call call = {task, context};
+    Call call = {task, context, run};
     torch.parallel(call_task, &call, 0, 0);
 
     uint64_t end_ns = monotonic_ns(), lost_ns = end_ns - start_ns - call.longest_ns;

@@ -15,4 +15,4 @@ bool torch_team_pinned(void);
 
 /* Calls `task` on every thread of the caller's team. Always the whole team: OpenMP ends the threads it does not use.
  * False, with nothing run, while the team is short of cores. */
-bool torch_team_try_run(ThreadTask *task, void *context);
+bool torch_team_try_run(ThreadTask *task, void *context, Run *run);

@@ -4,12 +4,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/clock.h"
 #include "base/cuda_driver.h"
 #include "base/error.h"
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/cuda/tile_maps.h"
 #include "runtime/kernel.h"
+#include "runtime/supervisor.h"
 
 enum { MAX_ARGUMENTS = 500, MAX_GRID_YZ = 65535, SCRATCH_BUDGET_BYTES = 1 << 29 };
 enum { FUNCTION_SHARED_LIMIT = 8, CAPTURE_RELAXED = 2, FIRST_FAULT = 700, LAST_FAULT = 719, LAUNCH_TOO_LARGE = 701 };
@@ -46,7 +49,7 @@ static ll_status check(const CudaKernel *kernel, int result, ll_error *error) {
     if (last)
         snprintf(error->message + used, sizeof error->message - used,
                  ". The fault may come from earlier work: the last kernel queued was %s. With CUDA_LAUNCH_BLOCKING=1 "
-                 "the launch at fault is the one that fails",
+                 "the launch at fault is the one that fails, and `lowland check` finds its line",
                  last->name);
     pthread_mutex_unlock(&lock);
     return status;
@@ -137,11 +140,24 @@ static int queue(CudaKernel *kernel, const ll_launch *launch) {
     return result;
 }
 
+/* Nothing stops a kernel on a GPU, but the wait for it can end. */
+static ll_status await_stream(const CudaKernel *kernel, void *stream, ll_error *error) {
+    enum { NOT_READY = 600, NAP_US = 1000 };
+    uint64_t patient_until_ns = monotonic_ns() + UINT64_C(1000000) * ASKING_PERIOD_MS;
+    int result = CUDA_OK;
+    while ((result = cuda.stream_query(stream)) == NOT_READY) {
+        if (monotonic_ns() < patient_until_ns) continue;
+        if (is_interrupted()) return ll_fail(error, LL_INTERRUPTED, "the wait for the kernel was interrupted");
+        usleep(NAP_US);
+    }
+    return check(kernel, result ? result : cuda.stream_synchronize(stream), error); /* which flushes what it printed */
+}
+
 /* A captured launch cannot be waited for. An assertion that fails in a replay is reported by the next launch. */
 static ll_status await_report(CudaKernel *kernel, void *stream, ll_error *error) {
     int capturing = 0;
     LL_TRY(check(kernel, cuda.stream_capturing(stream, &capturing), error));
-    if (!capturing) LL_TRY(check(kernel, cuda.stream_synchronize(stream), error));
+    if (!capturing) LL_TRY(await_stream(kernel, stream, error));
     uint32_t site = atomic_exchange(kernel->failure, 0);
     if (!site) return LL_OK;
     ll_set_error(error, LL_BAD_KERNEL, 0, "an assertion in the kernel failed");

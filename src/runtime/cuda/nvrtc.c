@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "runtime/errand.h"
 
 enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13, MAX_FOLDERS = 64, NVRTC_INVALID_OPTION = 5 };
 
@@ -101,59 +102,92 @@ ll_status nvrtc_find(NvrtcFacts *facts, ll_error *error) {
     return status;
 }
 
+enum { OPTION_COUNT = 4 };
+
+/* It refers to nothing of its caller's, who may be interrupted and leave it behind. */
 typedef struct {
-    const ll_source *source;
-    const char *const *options;
-    int option_count;
+    char name[128], arch_option[32];
+    int arch;
+    void *program;
+    Bytes cubin;
+    ll_error error;
 } Job;
 
-static ll_status fail_with_log(void *program, const ll_source *source, ll_error *error) {
+static void list_options(const Job *job, const char *options[OPTION_COUNT]) {
+    const char *all[OPTION_COUNT] = {job->arch_option, "--std=c++17", "--fmad=false", "--disable-warnings"};
+    memcpy((void *)options, (const void *)all, sizeof all);
+}
+
+static Job job_for(const ll_source *source) {
+    Job job = {.arch = source->target.cuda_arch};
+    snprintf(job.name, sizeof job.name, "%s", source->name);
+    /* Hopper's warpgroup instructions exist only in the target that ends in "a". */
+    snprintf(job.arch_option, sizeof job.arch_option, "-arch=sm_%d%s", job.arch, job.arch == 90 ? "a" : "");
+    return job;
+}
+
+static ll_status fail_with_log(void *program, const char *name, ll_error *error) {
     size_t size = 0;
     nvrtc.log_size(program, &size);
     char *log = calloc(size + 1, 1);
     if (log) nvrtc.log(program, log);
-    ll_set_error(error, LL_SYSTEM, 0, "NVRTC could not compile the code generated for %s:\n%s", source->name,
-                 log ? log : "");
+    ll_set_error(error, LL_SYSTEM, 0, "NVRTC could not compile the code generated for %s:\n%s", name, log ? log : "");
     free(log);
     return LL_SYSTEM;
 }
 
 static ll_status compile(void *program, const Job *job, Bytes *cubin, ll_error *error) {
-    int result = nvrtc.compile(program, job->option_count, job->options), arch = job->source->target.cuda_arch;
+    const char *options[OPTION_COUNT];
+    list_options(job, options);
+    int result = nvrtc.compile(program, OPTION_COUNT, options), arch = job->arch;
     if (result == NVRTC_INVALID_OPTION)
         return ll_fail(error, LL_UNSUPPORTED,
                        "NVRTC %d.%d does not know GPUs of compute capability %d.%d; set LOWLAND_NVRTC to one that does",
                        found.major, found.minor, arch / 10, arch % 10);
-    if (result || nvrtc.cubin_size(program, &cubin->size)) return fail_with_log(program, job->source, error);
+    if (result || nvrtc.cubin_size(program, &cubin->size)) return fail_with_log(program, job->name, error);
     cubin->data = malloc(cubin->size);
     if (!cubin->data) return ll_fail(error, LL_NO_MEMORY, "out of memory");
     nvrtc.cubin(program, (char *)cubin->data);
     return LL_OK;
 }
 
+static void work(void *context) {
+    Job *job = context;
+    job->error.status = compile(job->program, job, &job->cubin, &job->error);
+    nvrtc.destroy(&job->program);
+}
+
+static void discard(void *job) {
+    free(((Job *)job)->cubin.data);
+    free(job);
+}
+
 static ll_status produce(void *context, Bytes *cubin, ll_error *error) {
-    const Job *job = context;
-    void *program = NULL;
-    if (nvrtc.create(&program, job->source->text, "kernel.cu", 0, NULL, NULL))
+    const ll_source *source = context;
+    Job *job = malloc(sizeof *job);
+    if (job) *job = job_for(source);
+    if (!job || nvrtc.create(&job->program, source->text, "kernel.cu", 0, NULL, NULL)) {
+        free(job);
         return ll_fail(error, LL_NO_MEMORY, "NVRTC is out of memory");
-    ll_status status = compile(program, job, cubin, error);
-    nvrtc.destroy(&program);
+    }
+    if (!errand_run(work, discard, job)) return ll_fail(error, LL_INTERRUPTED, "the compile was interrupted");
+    ll_status status = job->error.status;
+    if (status != LL_OK && error) *error = job->error;
+    *cubin = job->cubin;
+    free(job);
     return status;
 }
 
 ll_status nvrtc_build(const ll_source *source, Bytes *cubin, ll_error *error) {
     NvrtcFacts facts;
     LL_TRY(nvrtc_find(&facts, error));
-    char arch[32];
-    /* Hopper's warpgroup instructions exist only in the target that ends in "a". */
-    snprintf(arch, sizeof arch, "-arch=sm_%d%s", source->target.cuda_arch, source->target.cuda_arch == 90 ? "a" : "");
-    const char *options[] = {arch, "--std=c++17", "--fmad=false", "--disable-warnings"};
-    Job job = {source, options, sizeof options / sizeof *options};
-
+    Job job = job_for(source);
+    const char *options[OPTION_COUNT];
+    list_options(&job, options);
     CacheKey key = cache_key_start("cubin");
     cache_key_add_text(&key, facts.path);
     cache_key_add(&key, (int[]){facts.major, facts.minor}, 2 * sizeof(int));
-    for (int index = 0; index < job.option_count; index++) cache_key_add_text(&key, options[index]);
+    for (int index = 0; index < OPTION_COUNT; index++) cache_key_add_text(&key, options[index]);
     cache_key_add_text(&key, source->text);
-    return cache_fetch(&key, produce, &job, cubin, error);
+    return cache_fetch(&key, produce, (void *)source, cubin, error);
 }

@@ -6,6 +6,7 @@
 
 #include "fixture.h"
 #include "runtime/cache.h"
+#include "runtime/cache_size.h"
 
 static const char *constant_kernel(int value) {
     static char text[256];
@@ -182,6 +183,86 @@ static void test_entry_format_1(void) {
     free(found.data);
 }
 
+/* The name that release 0.1.0 gave it. */
+static void test_a_note_keeps_its_name_in_every_release(void) {
+    CacheKey key = cache_key_of_note("sample", 6);
+    CHECK(cache_put(&key, "", 0) &&
+          strstr(only_entry(), "/10db44c7429dfe4e0a88065caf01fad75208650e79747290f59789ebab2b35b2.note"));
+}
+
+static CacheKey numbered(const char *kind, int number) {
+    CacheKey key = cache_key_start(kind);
+    cache_key_add(&key, &number, sizeof number);
+    return key;
+}
+
+static bool holds(const char *kind, int number) {
+    CacheKey key = numbered(kind, number);
+    Bytes found = {0};
+    bool is_there = cache_get(&key, &found);
+    free(found.data);
+    return is_there;
+}
+
+static long bytes_in_cache(void) {
+    glob_t found;
+    long bytes = 0;
+    CHECK(glob(in_sandbox("cache/*/*"), 0, NULL, &found) == 0);
+    for (size_t index = 0; index < found.gl_pathc; index++) {
+        struct stat facts;
+        CHECK(stat(found.gl_pathv[index], &facts) == 0);
+        bytes += facts.st_size;
+    }
+    globfree(&found);
+    return bytes;
+}
+
+static void test_what_was_used_longest_ago_is_evicted(void) {
+    static const char payload[20000];
+    enum { ENTRIES = 120 };
+    char folder[PATH_MAX], other[PATH_MAX + 16];
+    setenv("LOWLAND_CACHE_SIZE", "400K", 1);
+    CacheKey note = numbered("note", 0);
+    CHECK(cache_put(&note, "tuned", 5) && cache_locate(folder, NULL) == LL_OK);
+    snprintf(other, sizeof other, "%s/a library's", folder);
+    CHECK(write_file(other, "", 0));
+    uint64_t state = 7;
+    for (int number = 0; number < ENTRIES; number++) {
+        CacheKey key = numbered("cpu", number);
+        usleep(2000); /* file dates are coarse */
+        CHECK(cache_put(&key, payload, next_random(&state) % sizeof payload) && holds("cpu", 0));
+        CHECK(bytes_in_cache() <= 400 << 10);
+    }
+    CHECK(holds("note", 0) && holds("cpu", ENTRIES - 1) && !holds("cpu", 1) && access(other, F_OK) == 0);
+    CHECK(bytes_in_cache() > 200 << 10);
+    setenv("LOWLAND_CACHE_SIZE", "0", 1);
+    CHECK(is_never_kept() && bytes_in_cache() == 0);
+    unsetenv("LOWLAND_CACHE_SIZE");
+}
+
+static uint64_t limit_for(const char *text) {
+    uint64_t bytes = 0;
+    setenv("LOWLAND_CACHE_SIZE", text, 1);
+    ll_status status = cache_size_limit(&bytes, NULL);
+    unsetenv("LOWLAND_CACHE_SIZE");
+    return status == LL_OK ? bytes : UINT64_MAX;
+}
+
+static void test_sizes_as_people_type_them(void) {
+    CHECK(limit_for("") == 1 << 30 && limit_for("4096") == 4096 && limit_for(" 3 mb\r") == 3 << 20);
+    CHECK(limit_for("2GiB") == UINT64_C(2) << 30 && limit_for("1k") == 1024 && limit_for("7B") == 7);
+    static const char *const wrong[] = {"big", "-1",  "1.5G",          "1G1",          "1 2",
+                                        "1X",  "1iB", "999999999999T", "9999999999999"};
+    for (size_t index = 0; index < sizeof wrong / sizeof *wrong; index++) CHECK(limit_for(wrong[index]) == UINT64_MAX);
+    uint64_t state = 1;
+    for (int round = 0; round < 20000; round++) {
+        char text[20] = "";
+        for (size_t length = next_random(&state) % sizeof text; length--;)
+            text[length] = "0199 KkMGTiB.-"[next_random(&state) % 14];
+        CHECK(limit_for(text) == UINT64_MAX || !strpbrk(text, ".-"));
+    }
+}
+
 static void test_a_tilde_is_the_home_folder(void) {
     setenv("HOME", sandbox, 1);
     setenv("TRITON_CACHE_DIR", "~/cache", 1);
@@ -250,6 +331,9 @@ int main(void) {
         test_unusable_folders_cost_a_compile,
         test_a_failed_write_leaves_the_old_entry,
         test_entry_format_1,
+        test_a_note_keeps_its_name_in_every_release,
+        test_what_was_used_longest_ago_is_evicted,
+        test_sizes_as_people_type_them,
         test_a_tilde_is_the_home_folder,
         test_ignoring_sigchld_hides_nothing,
         test_a_missing_compiler_says_what_to_do,

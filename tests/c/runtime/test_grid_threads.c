@@ -108,7 +108,7 @@ static void mark_thread(void *marks, int thread) {
 static void test_the_pool_publishes_its_workers_writes(void) {
     for (int round = 0; round < 500; round++) {
         int marks[6] = {0}, threads = 2 + round % 5;
-        CHECK(pool_try_run(mark_thread, marks, threads) && marks[0] == 1);
+        CHECK(pool_try_run(mark_thread, marks, threads, NULL) && marks[0] == 1);
         for (int thread = threads; thread < 6; thread++) CHECK(marks[thread] == 0);
     }
 }

@@ -140,5 +140,6 @@ EXPORTED int cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
     EXPORTED int name(void) { return result; }
 ANSWERS(cuCtxSynchronize, OK)
 ANSWERS(cuStreamSynchronize, OK)
+ANSWERS(cuStreamQuery, OK)
 ANSWERS(cuModuleUnload, OK)
 ANSWERS(cuThreadExchangeStreamCaptureMode, OK)

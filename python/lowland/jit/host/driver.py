@@ -1,6 +1,6 @@
 """triton.runtime.driver: what libraries ask about the device that the program is using."""
 
-import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +9,7 @@ from lowland.device import shim
 from lowland.device.settings import core_counts, soc
 from lowland.jit.ahead import GPUTarget
 from lowland.jit.places import default_device, default_place
+from lowland.settings import text_of
 
 
 def _kind() -> str:
@@ -19,7 +20,11 @@ def _kind() -> str:
 
 
 def soc_name() -> str:
-    return os.environ.get("TRITON_ASCEND_ARCH") or soc().name
+    """Triton-Ascend takes chips that the device does not describe, so any name of Ascend's will do."""
+    asked = text_of("TRITON_ASCEND_ARCH")
+    if asked and not re.fullmatch(r"(?i)ascend\d{3}\w*", asked):
+        raise ValueError(f"TRITON_ASCEND_ARCH is {asked!r}; expected a chip's name, such as Ascend910B3")
+    return "Ascend" + asked[len("Ascend") :].upper() if asked else soc().name
 
 
 class Utils:

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from lowland._core.runtime import cache_folder
-from lowland.jit.options import is_switched_on
+from lowland.jit.environment import warn_once
+from lowland.settings import is_switched_on
 
 
 class _Text:
@@ -35,6 +36,26 @@ class _Switch(_Text):
 class _CacheFolder(_Text):
     def __get__(self, group: object, owner: type | None = None) -> str:
         return os.environ.get(self.key) or cache_folder()
+
+
+class _NotObeyed:
+    """Libraries read it. To set it asks for something that is not built."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, group: object, owner: type | None = None) -> Any:
+        return self.value
+
+    def __set__(self, group: object, value: Any) -> None:
+        if value and value != self.value:
+            warn_once(f"Triton's knob `{self.name}` has no effect in lowland")
+
+    def __delete__(self, group: object) -> None:
+        pass
 
 
 class base_knobs:
@@ -67,7 +88,8 @@ class base_knobs:
 
 
 def _group(**knobs: Any) -> Any:
-    return type("Knobs", (base_knobs,), knobs)()
+    members = {name: knob if isinstance(knob, _Text) else _NotObeyed(knob) for name, knob in knobs.items()}
+    return type("Knobs", (base_knobs,), members)()
 
 
 autotuning = _group(print=_Switch("TRITON_PRINT_AUTOTUNING"), cache=_Switch("TRITON_CACHE_AUTOTUNING"))

@@ -9,12 +9,14 @@ from typing import Any
 from lowland import language as tl
 from lowland.jit.errors import CompilationError, CompileTimeAssertionFailure, UnsupportedLanguageConstruct
 from lowland.jit.tracing import names
+from lowland.jit.tracing.guards import watched_call
 from lowland.jit.tracing.joins import Join, Undefined
 from lowland.jit.tracing.source import Source
 from lowland.language.constant import plain, tuple_like
 from lowland.language.debugging import StaticAssertionError
+from lowland.language.limits import DEEPEST_SYNTAX, LimitError, check_growth, check_length
 from lowland.language.loops import Bounds
-from lowland.language.session import Session
+from lowland.language.session import Session, current
 from lowland.language.values import build, emit, static, static_ints, tensor
 
 OPERATORS: dict[type, Callable[..., Any]] = {
@@ -46,6 +48,7 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.In: lambda item, items: item in items,
     ast.NotIn: lambda item, items: item not in items,
 }
+_GROWING: dict[type, str] = {ast.Mult: "*", ast.Pow: "**", ast.LShift: "<<"}
 
 
 def is_run_time(value: Any) -> bool:
@@ -55,16 +58,17 @@ def is_run_time(value: Any) -> bool:
 def settled(value: Any) -> Any:
     """As in Triton, a number that is assigned or returned becomes a tensor, with a type of its own."""
     if isinstance(value, tuple):
+        current().spend(len(value))
         return tuple_like(type(value), map(settled, value))
     return tl.to_tensor(value) if isinstance(value, (int, float)) else value
 
 
 def unrolled(iterable: Any) -> Any:
     if isinstance(iterable, Bounds):
-        return range(*static_ints((iterable.start, iterable.end, iterable.step), "each bound of an unrolled loop"))
+        iterable = range(*static_ints((iterable.start, iterable.end, iterable.step), "each bound of an unrolled loop"))
     if isinstance(iterable, tensor):
         raise TypeError("cannot iterate over a tensor: loop over range(...)")
-    return iterable
+    return check_length(iterable)
 
 
 class Evaluator:
@@ -76,7 +80,11 @@ class Evaluator:
         session = self.session
         outer = session.source, session.node
         session.source, session.node = self.source, node
+        session.syntax_depth += 1
         try:
+            session.spend(1)
+            if session.syntax_depth > DEEPEST_SYNTAX:
+                raise LimitError("statements and expressions nest over {} deep", DEEPEST_SYNTAX, "name some parts")
             handler = getattr(self, "visit_" + type(node).__name__, None)
             if handler is None:
                 raise NotImplementedError(f"Python's `{type(node).__name__}` is not supported in a kernel")
@@ -92,6 +100,7 @@ class Evaluator:
             raise self.source.error(node, repr(error), kind) from error
         finally:
             session.source, session.node = outer
+            session.syntax_depth -= 1
 
     def assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
@@ -140,7 +149,7 @@ class Evaluator:
                 yield self.visit(node)
 
     def visit_Tuple(self, node: ast.Tuple | ast.List) -> tuple[Any, ...]:
-        return tuple(self._items(node.elts))
+        return check_length(tuple(self._items(node.elts)))
 
     visit_List = visit_Tuple
 
@@ -176,7 +185,12 @@ class Evaluator:
     def operate(self, operation: ast.AST, left: Any, right: Any) -> Any:
         if isinstance(left, tuple) or isinstance(right, tuple):
             left, right = static(left), static(right)
-        return OPERATORS[type(operation)](left, right)
+        if type(operation) in _GROWING:
+            check_growth(_GROWING[type(operation)], left, right)
+        result = OPERATORS[type(operation)](left, right)
+        if isinstance(result, (tuple, str)):
+            self.session.spend(len(check_length(result)))
+        return result
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:
         return self.operate(node.op, self.visit(node.left), self.visit(node.right))
@@ -232,9 +246,8 @@ class Evaluator:
             return names.IN_KERNELS[id(callee)](*args, **kwargs)
         if getattr(callee, "__module__", None) == "builtins":
             args = tuple(unrolled(arg) if isinstance(arg, Bounds) else arg for arg in args)
-        names.watch_python_function(self.session, callee, set())
         try:
-            result = plain(callee(*args, **kwargs))
+            result = plain(watched_call(self.session, callee, args, kwargs))
         except CompilationError as error:
             raise self.source.error(node, f"in this call:\n{error}", type(error)) from error
         if self.session.witness:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
+import threading
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from lowland import language as tl
 from lowland._core import launcher
 from lowland.jit.arguments import POINTER_TYPES, ByValue, DescriptorParts
-from lowland.language.constant import plain, tuple_like
+from lowland.jit.tracing.guards import admitted
+from lowland.language.constant import tuple_like
 from lowland.language.dtypes import BY_CODE
-from lowland.language.session import NeedsPrologue, Session
+from lowland.language.limits import DEEPEST_SYNTAX
+from lowland.language.session import NeedsPrologue, Session, current
 from lowland.language.values import build, emit
 
 if TYPE_CHECKING:
@@ -20,7 +26,10 @@ def _argument(description: tuple[Any, ...], param: KernelParam, on_gpu: bool) ->
     """The value that the kernel sees, from the launcher's description. Slots are taken in the launcher's order."""
     kind, detail, *rest = description
     if kind == launcher.CONSTANT:
-        return detail.value if isinstance(detail, ByValue) else plain(detail)
+        if not isinstance(detail, ByValue):
+            return admitted(current(), detail)
+        current().known[id(detail.value)] = detail.value  # its contents are in the launcher's key
+        return detail.value
     if kind == launcher.TUPLE:
         items = [_argument(item, param, on_gpu) for item in rest[0]]
         return tl.make_tensor_descriptor(*items) if detail is DescriptorParts else tuple_like(detail, items)
@@ -35,6 +44,23 @@ def _argument(description: tuple[Any, ...], param: KernelParam, on_gpu: bool) ->
     return tl.full((), 1, dtype) if param.dtype else 1
 
 
+_FRAMES = 12 * DEEPEST_SYNTAX
+_changing_frames = threading.RLock()
+
+
+@contextlib.contextmanager
+def _room_to_recurse() -> Iterator[None]:
+    """So that the limits on nesting do not depend on how deep the launch is in the program's own stack."""
+    with _changing_frames:
+        sys.setrecursionlimit(min(sys.getrecursionlimit() + _FRAMES, 2**31 - 1))
+    try:
+        yield
+    finally:
+        with _changing_frames:
+            sys.setrecursionlimit(max(sys.getrecursionlimit() - _FRAMES, 1000))
+
+
+@_room_to_recurse()
 def trace(session: Session, function: JITFunction[Any], descriptions: tuple[Any, ...], on_gpu: bool) -> dict[str, Any]:
     """Builds the whole kernel in the session, and gives its arguments as it saw them."""
     for parameter in function.signature.parameters.values():

@@ -1,14 +1,13 @@
 """What a kernel's names and attributes mean when they are not its own variables."""
 
-import builtins
 import functools
-import types
 from collections.abc import Callable
 from typing import Any
 
 from lowland import language as tl
 from lowland._core.launcher import ABSENT
-from lowland.language.constant import constexpr, plain
+from lowland.jit.tracing.guards import admitted, watch_attribute, watch_name
+from lowland.language.constant import constexpr
 from lowland.language.extending import Aggregate
 from lowland.language.session import Session
 from lowland.language.values import Bundle, tensor
@@ -52,57 +51,14 @@ IN_KERNELS: dict[int, Callable[..., Any]] = {
 }
 
 
-def _is_ours(value: Any) -> bool:
-    module = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None)
-    return isinstance(module, str) and module.partition(".")[0] in ("lowland", "triton")
-
-
-def _admitted(session: Session, value: Any) -> Any:
-    if isinstance(value, constexpr):
-        session.watch(vars(value), "value", value.value)
-    return plain(value)
-
-
-def _look_outside(session: Session, function: Any, name: str) -> Any:
-    code = function.__code__
-    if name in code.co_freevars:
-        cell = function.__closure__[code.co_freevars.index(name)]
-        session.watch(cell, "cell_contents", cell.cell_contents)
-        return cell.cell_contents
-    value = function.__globals__.get(name, ABSENT)
-    session.watch(function.__globals__, name, value)
-    return getattr(builtins, name, ABSENT) if value is ABSENT else value
-
-
 def outer_value(session: Session, function: Any, name: str) -> Any:
     """A global, a variable of an enclosing function, or a builtin. The kernel is compiled again if it changes."""
-    value = _look_outside(session, function, name)
+    value = watch_name(session, function, name)
     if value is ABSENT:
         raise NameError(f"{name} is not defined")
-    if isinstance(value, (list, dict, set)) or hasattr(type(value), "data_ptr"):
-        raise NameError(
-            f"Cannot access global variable {name}, a {type(value).__name__} that could change unnoticed: "
-            "pass it as an argument, or wrap it in tl.constexpr()"
-        )
-    return _admitted(session, value)
-
-
-def watch_python_function(session: Session, function: Any, seen: set[Any]) -> None:
-    """A function that Python runs at compile time: the kernel depends on the globals that it names."""
-    if not isinstance(function, types.FunctionType) or function in seen:
-        return
-    seen.add(function)
-    watch_python_function(session, getattr(function, "__wrapped__", None), seen)
-    if function.__globals__.get("__name__", "").startswith("lowland."):
-        return
-    codes = [function.__code__]
-    for code in codes:
-        codes += [inner for inner in code.co_consts if isinstance(inner, types.CodeType)]
-    names = [name for code in codes for name in code.co_names if name in function.__globals__]
-    for name in [*names, *function.__code__.co_freevars]:
-        value = _admitted(session, _look_outside(session, function, name))
-        if getattr(value, "__module__", None) == function.__module__ or hasattr(value, "fn"):
-            watch_python_function(session, getattr(value, "fn", value), seen)
+    if hasattr(type(value), "data_ptr"):
+        raise NameError(f"Cannot access global variable {name}, a {type(value).__name__}: pass it as an argument")
+    return admitted(session, value)
 
 
 def attribute(session: Session, owner: Any, name: str) -> Any:
@@ -121,7 +77,5 @@ def attribute(session: Session, owner: Any, name: str) -> Any:
         if owner is None:
             raise AttributeError(f"None has no attribute {name!r}; was None passed for a tensor?")
     value = getattr(owner, name)
-    is_settled = isinstance(owner, (tuple, str, int, float)) or _is_ours(owner)
-    if not is_settled and not isinstance(owner, dict) and getattr(owner, name) is value:
-        session.watch(owner, name, value)
-    return _admitted(session, value)
+    watch_attribute(session, owner, name, value)
+    return admitted(session, value)

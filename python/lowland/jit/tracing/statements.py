@@ -77,7 +77,8 @@ class Walker(Evaluator):
         self.depth += not isinstance(loop, _UnrolledLoop)
         self.loops += (loop,) if loop else ()
         try:
-            yield
+            with contextlib.nullcontext() if isinstance(loop, _UnrolledLoop) else self.session.in_region(bool(loop)):
+                yield
         finally:
             self.depth, self.loops = outer
 

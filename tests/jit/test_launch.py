@@ -258,7 +258,7 @@ def test_the_driver_describes_an_ascend_chip():
 
 @pytest.mark.parametrize("kind", ["npu", "cuda", "cpu"])
 def test_the_driver_has_both_vendors_keys_until_npu_is_used(monkeypatch, kind):
-    monkeypatch.setattr("lowland.jit.host.driver.npu_is_in_use", lambda: False)
+    monkeypatch.setattr("lowland.device.shim.started", lambda: False)
     monkeypatch.setattr("lowland.jit.host.driver.default_device", lambda: kind)
     properties = triton.runtime.driver.active.utils.get_device_properties(0)
     kernel = put.warmup(torch.float32, 3, grid=(1,))

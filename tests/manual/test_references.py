@@ -33,7 +33,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_settings_are_those_that_the_code_reads():
-    name = r"(?:LOWLAND|TRITON|TORCH|ASCEND|HCCL|MMC)_[A-Z_]+"
+    name = r"(?:LOWLAND|TRITON|TORCH|ASCEND|HCCL|MMC)_[A-Z0-9_]+"
     sources = [path for pattern in ("python/**/*.py", "src/**/*.c") for path in ROOT.glob(pattern)]
     used = {found for path in sources for found in re.findall(f'"({name})"', path.read_text())}
     used.discard("ASCEND_PROFILER_OUTPUT")  # a folder

@@ -36,7 +36,7 @@ void cast_argument(c10::IValue &argument, c10::ScalarType dtype) {
             cast_argument(item, dtype);
             casts.push_back(std::move(item));
         }
-        argument = std::move(casts);
+        argument = casts;
     }
 }
 

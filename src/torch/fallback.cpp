@@ -166,7 +166,7 @@ class Call {
             swap_argument(item, may_differ);
             copy.push_back(std::move(item));
         }
-        argument = std::move(copy);
+        argument = copy;
     }
 
     // Results that share memory with an argument, or with each other, share its npu storage.
@@ -202,10 +202,11 @@ class Call {
     std::optional<Device> target;
 };
 
-bool is_diverted(const Route &route, const c10::IValue *arguments) {
-    if (!route.diverted_dtypes || !arguments[0].isTensor() || !arguments[0].toTensor().defined()) return false;
-    bool has_dtype = route.diverted_dtypes >> static_cast<int>(arguments[0].toTensor().scalar_type()) & 1;
-    return has_dtype && (route.condition < 0 || arguments[route.condition].toBool());
+bool is_among(uint64_t dtypes, const Route &route, const c10::IValue *arguments) {
+    const c10::IValue &first = arguments[route.first_tensor];
+    if (!dtypes || !first.isTensor() || !first.toTensor().defined()) return false;
+    bool has_dtype = dtypes >> static_cast<int>(first.toTensor().scalar_type()) & 1;
+    return has_dtype && (route.accumulate < 0 || arguments[route.accumulate].toBool());
 }
 
 } // namespace
@@ -234,7 +235,12 @@ void call_on_backing(const Route &route, const c10::OperatorHandle &op, torch::j
         AllocatingFor scope(target.type() == NPU ? target.index() : DeviceIndex{-1});
         // The backing's autocast must not reach the operators that a kernel is composed of.
         c10::impl::ExcludeDispatchKeyGuard as_given(c10::autocast_dispatch_keyset);
-        (is_diverted(route, arguments) ? *route.substitute : op).redispatchBoxed(backing.keys, &stack);
+        if (route.substitute && is_among(route.diverted_dtypes, route, arguments))
+            route.substitute->redispatchBoxed(backing.keys, &stack);
+        else if (is_among(route.widened_dtypes, route, arguments))
+            call_in_float32(route, op, stack);
+        else
+            op.redispatchBoxed(backing.keys, &stack);
     } catch (const c10::OutOfMemoryError &error) {
         if (!backing.gpu || target.type() != NPU) throw;
         throw_out_of_memory(target.index(), error.msg());

@@ -51,13 +51,6 @@ at::Tensor as_npu(const at::Tensor &tensor, int index, bool is_result) {
     return alias(tensor, npu_storage(tensor.storage(), npu));
 }
 
-void divert_dtypes(const std::string &name, const std::string &substitute, const py::list &dtypes,
-                   const std::string &condition) {
-    uint64_t bits = 0;
-    for (py::handle dtype : dtypes) bits |= UINT64_C(1) << static_cast<int>(dtype.cast<c10::ScalarType>());
-    divert(name, substitute, bits, condition);
-}
-
 bool is_npu_tensor(PyObject *object) {
     if (!PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject *>(THPVariableClass))) return false;
     return THPVariable_Unpack(object).key_set().has_backend(c10::BackendComponent::PrivateUse1Bit);
@@ -117,7 +110,10 @@ void bind(py::module_ &module) {
     module.def(
         "follow", +[](const at::Tensor &tensor) { follow_backing(tensor.storage()); });
     module.def("route", route);
-    module.def("divert", divert_dtypes);
+    module.def("divert", divert);
+    module.def("widen", widen);
+    module.def(
+        "number_of", +[](c10::ScalarType dtype) { return static_cast<int>(dtype); });
     module.def(
         "autocast", +[](const std::string &name, uint64_t rule) { autocast(name, static_cast<Cast>(rule)); });
 }

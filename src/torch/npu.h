@@ -144,13 +144,20 @@ struct Route {
     int generator = -1;
     bool draws_from_default = false;
     int dropout = -1; // nothing is drawn if it is 0
-    // A call goes to the substitute if its first tensor has one of these dtypes, and `condition` is true.
-    uint64_t diverted_dtypes = 0;
-    int condition = -1;
+    // A call is diverted to the substitute, or widened, by the dtype of its first tensor, unless `accumulate` is
+    // false.
+    uint64_t diverted_dtypes = 0, widened_dtypes = 0;
+    int first_tensor = 0, accumulate = -1;
     std::optional<c10::OperatorHandle> substitute;
+    bool is_normalisation = false; // widened, its results after the first stay in float32
 };
 
 void call_on_backing(const Route &route, const c10::OperatorHandle &op, torch::jit::Stack &stack);
+
+// ---- widen.cpp ----
+
+// The arguments are the backing's.
+void call_in_float32(const Route &route, const c10::OperatorHandle &op, torch::jit::Stack &stack);
 
 // ---- routes.cpp ----
 
@@ -159,7 +166,8 @@ int argument_named(const c10::FunctionSchema &schema, std::string_view name);
 void register_kernel(const std::string &name, c10::DispatchKey key, torch::CppFunction kernel);
 void install_routes();
 void route(const std::string &name, uint64_t foreign_arguments);
-void divert(const std::string &name, const std::string &substitute, uint64_t dtypes, const std::string &condition);
+void divert(const std::string &name, const std::string &substitute, uint64_t dtypes);
+void widen(const std::string &name, uint64_t dtypes, bool is_normalisation);
 
 // ---- autocast.cpp ----
 

@@ -118,11 +118,20 @@ void route(const std::string &name, uint64_t foreign_arguments) {
     if (!found.draws_from_default || found.generator >= 0) route_of(name).foreign_arguments = foreign_arguments;
 }
 
-void divert(const std::string &name, const std::string &substitute, uint64_t dtypes, const std::string &condition) {
+void divert(const std::string &name, const std::string &substitute, uint64_t dtypes) {
     Route &route = route_of(name);
     route.substitute = find_operator(substitute);
-    route.condition = argument_named(route.substitute->schema(), condition);
+    route.accumulate = argument_named(route.substitute->schema(), "accumulate");
     route.diverted_dtypes = dtypes;
+}
+
+void widen(const std::string &name, uint64_t dtypes, bool is_normalisation) {
+    Route &route = route_of(name);
+    const c10::FunctionSchema &schema = find_operator(name).schema();
+    route.accumulate = argument_named(schema, "accumulate");
+    route.first_tensor = schema.arguments()[0].type()->kind() == c10::TensorType::Kind ? 0 : 1;
+    route.is_normalisation = is_normalisation;
+    route.widened_dtypes = dtypes;
 }
 
 void install_routes() {

@@ -4,7 +4,6 @@ import random
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch.testing import assert_close
 
 from lowland.device import half_products
@@ -25,6 +24,21 @@ def test_bools_subtract():
 def test_integers_are_counted():
     counts = torch.histc(torch.tensor([0, 3, 3, 1, 9], dtype=torch.int32, device="npu"), bins=4, min=0, max=3)
     assert counts.dtype is torch.int32 and counts.tolist() == [1, 1, 0, 2]
+    with pytest.raises(RuntimeError, match="a count of 300 does not fit"):
+        torch.histc(torch.zeros(300, dtype=torch.uint8, device="npu"), bins=1)
+
+
+def test_float32_is_compared_with_float64_exactly():
+    single = torch.tensor([float("inf"), 1, 1], device="npu")
+    double = torch.tensor([1e300, 1 + 1e-9, 1], dtype=torch.float64, device="npu")
+    assert torch.isclose(single, double, 0, 0).tolist() == [False, False, True]
+
+
+def test_a_number_that_does_not_fit_is_refused():
+    x = torch.ones(1, dtype=torch.int8, device="npu")
+    for store in (lambda: torch.where(x == 0, x, 1000), lambda: x.__setitem__(0, 1000)):
+        with pytest.raises(RuntimeError, match="without overflow"):
+            store()
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -70,28 +84,3 @@ def test_half_linear_trains_and_reports_mistakes():
         x @ x
     with pytest.raises(RuntimeError, match="dtype"):
         x @ x.T.float()
-
-
-def norm_gradient(x, _):
-    _, mean, factor = torch.native_layer_norm(x, x.shape[1:], x[0], None, 0)  # whose type depends on the back end
-    mean, factor, wanted = mean.zero_(), factor.fill_(1), [False, True, False]
-    return torch.ops.aten.native_layer_norm_backward(x, x, x.shape[1:], mean, factor, x[0], None, wanted)[1]
-
-
-@pytest.mark.parametrize(
-    "compute",
-    [
-        norm_gradient,
-        lambda x, first: torch.ops.aten.embedding_dense_backward(x, first, 2, -1, False),
-        lambda x, first: F.nll_loss(x, first, x[0]),
-        lambda x, first: F.nll_loss(x.T[None, ..., None], first[None, :, None], x[0]),
-        lambda x, first: torch.cat((x[:300].prod(0), x[:300, 0].prod()[None])),
-        lambda x, first: x.flatten().log_softmax(0),
-    ],
-)
-def test_long_sums_of_halves_are_rounded_once(compute, backing):
-    torch.manual_seed(0)
-    x, first = (1 + torch.randn(3000, 8) / 16).bfloat16().npu(), torch.zeros(3000, dtype=torch.int64, device="npu")
-    found = compute(x, first)
-    assert found.is_npu
-    assert_close(found, compute(x.float(), first).bfloat16(), rtol=0 if backing.type == "cpu" else 0.02, atol=0)

@@ -19,8 +19,9 @@ def _lowland_is_importing_torch() -> bool:
 def _machine_has_gpu() -> bool:
     import torch
 
-    if torch.version.cuda:  # neither question initialises CUDA
-        return any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))) and torch.cuda.device_count() > 0
+    if torch.version.cuda:  # judged by the driver's files, as asking it would start a thread
+        is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip()[:1] in ("", "-")
+        return not is_hidden and any(map(os.path.exists, ("/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1")))
     accelerator = torch._C._accelerator_getAccelerator()
     return accelerator is not None and accelerator.type != "npu"
 

@@ -35,7 +35,10 @@ class Diversion(NamedTuple):
     dtypes: list[torch.dtype]
     kernel: Callable[..., Any]
     backend: str | None = None  # the only one that needs it
-    condition: str = ""  # a bool argument that must be true as well
+
+
+def dtype_set(dtypes: list[torch.dtype]) -> int:
+    return sum(1 << shim.number_of(dtype) for dtype in dtypes)
 
 
 def divert(diversion: Diversion) -> None:
@@ -43,4 +46,4 @@ def divert(diversion: Diversion) -> None:
         operator = overload(name)
         _substitutes.define(str(operator._schema).removeprefix("aten::"))
         _substitutes.impl(name, functools.partial(diversion.kernel, operator), "CompositeExplicitAutograd")
-        shim.divert(f"aten::{name}", f"lowland::{name}", diversion.dtypes, diversion.condition)
+        shim.divert(f"aten::{name}", f"lowland::{name}", dtype_set(diversion.dtypes))

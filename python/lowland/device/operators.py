@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import torch
 
 from lowland.device import accuracy, attention, half_products, lenient, recurrent, shim
-from lowland.device.dispatcher import Diversion, divert, implement, names_with_kernel
+from lowland.device.dispatcher import divert, implement, names_with_kernel
 from lowland.device.npu.streams import backing_stream
 
 # Composites that must see the tensor's real device or identity.
@@ -79,10 +79,13 @@ def register() -> None:
         implement(name, kernel)
     implement("isclose", lenient.KERNELS["isclose"], "AutogradPrivateUse1")
     recurrent.register()
+    accuracy.register()
 
     routed = names_with_kernel("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
     routed |= {name for name in names_with_kernel("CPU") if name.partition(".")[0] in _FOREIGN_ARGUMENTS}
+    routed |= {*half_products.OPERATORS}
     routed |= {name for diversion in _DIVERSIONS for name in diversion.operators.split()}
+    routed |= accuracy.widened_operators()
     _route(routed - names_with_kernel("PrivateUse1"))
 
 
@@ -92,6 +95,6 @@ def start(backend: str) -> None:
     for diversion in _DIVERSIONS:
         if diversion.backend in (None, backend):
             divert(diversion)
+    accuracy.start(backend)
     if backend == "cpu":
-        divert(Diversion(" ".join(half_products.OPERATORS), half_products.slow_dtypes(), half_products.product))
         recurrent.register_cells()

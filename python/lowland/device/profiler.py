@@ -113,7 +113,7 @@ class profile(torch.profiler.profile):
         grids = {name: iter(sizes) for name, sizes in self._grids.items()}
         for event in sorted(self.events() or (), key=lambda event: event.time_range.start):
             if self._on_gpu:
-                if event.device_type != torch.autograd.DeviceType.CUDA or event.is_user_annotation:
+                if event.device_type == torch.autograd.DeviceType.CPU or event.is_user_annotation:
                     continue
             elif event.name not in grids and not (_is_operator(event) and _is_outermost(event) and _computes(event)):
                 continue

@@ -46,7 +46,13 @@ def follow(tensor: torch.Tensor, /) -> None:
 def route(name: str, foreign_arguments: int, /) -> None:
     """Runs an operator whole on the backing device. A bit for each argument says that it may be on another device."""
 
-def divert(name: str, substitute: str, dtypes: list[torch.dtype], condition: str, /) -> None:
-    """Calls go to the substitute if their first tensor has one of the dtypes, and the argument `condition` is true."""
+def divert(name: str, substitute: str, dtypes: int, /) -> None:
+    """Calls go to the substitute if the first argument has one of the dtypes, unless `accumulate` is false."""
+
+def widen(name: str, dtypes: int, is_normalisation: bool, /) -> None:
+    """Such calls run in float32, and their results are rounded once."""
+
+def number_of(dtype: torch.dtype, /) -> int:
+    """Its bit in a set of dtypes."""
 
 def autocast(name: str, rule: int, /) -> None: ...

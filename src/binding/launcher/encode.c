@@ -5,7 +5,7 @@
 #include <math.h>
 
 typedef enum { TAG_NONE, TAG_BOOL, TAG_INT, TAG_FLOAT, TAG_OBJECT, TAG_TUPLE, TAG_TENSOR, TAG_SCALAR, TAG_ONE } Tag;
-enum { MAX_DEPTH = 32 };
+enum { MAX_DEPTH = 32, SEEN_ADDRESSES = 251 };
 
 void encoding_start(Encoding *encoding, PyObject *identities) {
     memset(encoding, 0, offsetof(Encoding, slots));
@@ -146,9 +146,32 @@ static PyObject *look_up_again(Recent *recent, PyObject *memo, PyObject *key) {
     return answer;
 }
 
-static PyObject *look_up_attribute(Recent *recent, PyObject *memo, PyObject *object, PyObject *name) {
-    PyObject *attribute = PyObject_GetAttr(object, name);
-    PyObject *found = attribute ? look_up_again(recent, memo, attribute) : NULL;
+/* An attribute that C defines for a type, while that type stays as it was. */
+typedef struct {
+    unsigned type_version;
+    const PyGetSetDef *definition; /* null if the attribute is of another kind */
+} Getter;
+
+static PyObject *get_attribute(Getter *getter, PyObject *object, PyObject *name) {
+    PyTypeObject *type = Py_TYPE(object);
+    if (type->tp_version_tag != getter->type_version) {
+        PyObject *found = type->tp_getattro == PyObject_GenericGetAttr ? _PyType_Lookup(type, name) : NULL;
+        bool is_getter = found && Py_IS_TYPE(found, &PyGetSetDescr_Type) && PyType_IsSubtype(type, PyDescr_TYPE(found));
+        *getter = (Getter){type->tp_version_tag, is_getter ? ((PyGetSetDescrObject *)found)->d_getset : NULL};
+    }
+    const PyGetSetDef *definition = getter->type_version ? getter->definition : NULL;
+    return definition && definition->get ? definition->get(object, definition->closure)
+                                         : PyObject_GetAttr(object, name);
+}
+
+typedef struct {
+    Getter getter;
+    Recent recent;
+} Attribute;
+
+static PyObject *look_up_attribute(Attribute *known, PyObject *memo, PyObject *object, PyObject *name) {
+    PyObject *attribute = get_attribute(&known->getter, object, name);
+    PyObject *found = attribute ? look_up_again(&known->recent, memo, attribute) : NULL;
     Py_XDECREF(attribute);
     return found;
 }
@@ -167,18 +190,24 @@ static int note_null_address(Encoding *encoding, PyObject *tensor, PyObject *pla
 static const uint64_t lowest_trusted_address = UINT64_C(1) << 40;
 
 static int note_low_address(Encoding *encoding, PyObject *tensor, uint64_t address) {
+    static uint64_t seen_to_be_real[SEEN_ADDRESSES]; /* so that launches on such a heap seldom have to ask */
+    uint64_t *seen = &seen_to_be_real[address / 64 % SEEN_ADDRESSES];
+    if (*seen == address) return 0;
     PyObject *given = PyObject_CallMethodNoArgs(tensor, names.storage_offset);
     uint64_t offset = given ? PyLong_AsUnsignedLongLong(given) : 0;
     Py_XDECREF(given);
     if (PyErr_Occurred()) return -1;
-    encoding->has_hollow_tensor |= offset && address % offset == 0 && address / offset <= sizeof(uint64_t);
+    if (offset && address % offset == 0 && address / offset <= sizeof(uint64_t))
+        encoding->has_hollow_tensor = true;
+    else
+        *seen = address;
     return 0;
 }
 
 static int encode_tensor(Encoding *encoding, PyObject *tensor, Parameter parameter, PyObject **description) {
-    static Recent recent_place, recent_dtype;
-    PyObject *place = look_up_attribute(&recent_place, hooks.places, tensor, names.device);
-    PyObject *dtype = place ? look_up_attribute(&recent_dtype, hooks.dtypes, tensor, names.dtype) : NULL;
+    static Attribute known_device, known_dtype;
+    PyObject *place = look_up_attribute(&known_device, hooks.places, tensor, names.device);
+    PyObject *dtype = place ? look_up_attribute(&known_dtype, hooks.dtypes, tensor, names.dtype) : NULL;
     PyObject *number = dtype ? PyObject_CallMethodNoArgs(tensor, names.data_ptr) : NULL;
     if (!number) return -1;
     uint64_t address = PyLong_AsUnsignedLong(number);

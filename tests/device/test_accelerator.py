@@ -56,7 +56,10 @@ def test_a_program_for_the_cpu_keeps_its_results_and_may_fork(run_program):
             dist.destroy_process_group()
     """
     hidden = {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
-    assert run_program(source, **hidden) == run_program(source, plain=True, **hidden)
+    printed = [
+        run_program(source, plain=plain, **hidden).splitlines()[:2] for plain in (False, True)
+    ]  # Gloo prints too
+    assert printed[0] == printed[1]
 
 
 @with_gpu

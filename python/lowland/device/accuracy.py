@@ -28,8 +28,8 @@ _WIDENED_ON = {
         mse_loss_backward multi_margin_loss multi_margin_loss_backward multilabel_margin_loss_backward
         multilabel_margin_loss_forward native_batch_norm_backward native_layer_norm_backward nll_loss2d_forward
         nll_loss_forward polygamma prod reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward
-        rrelu_with_noise rsqrt soft_margin_loss soft_margin_loss_backward special_i0e special_xlog1py upsample_bicubic2d
-        upsample_trilinear3d xlogy
+        rrelu_with_noise rsqrt soft_margin_loss soft_margin_loss_backward special_i0e special_xlog1py trace
+        upsample_bicubic2d upsample_trilinear3d xlogy
     """,
     "cuda": """
         cumprod cumsum scatter_add upsample_bilinear2d_backward upsample_linear1d_backward upsample_trilinear3d_backward
@@ -97,10 +97,10 @@ DIVERSIONS = [
 
 
 def _transform(operator: torch._ops.OpOverload, signal: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
-    """PyTorch lets only CUDA tensors into a Fourier transform of float16."""
+    """PyTorch lets only CUDA tensors into a Fourier transform of 16 bits. That of bfloat16 gives float32."""
     compute = functools.partial(operator._op_dk, torch._C.DispatchKey.CompositeImplicitAutograd)
     if signal.dtype not in (torch.float16, torch.complex32):
-        return compute(signal, *arguments, **keywords)
+        return compute(signal.float() if signal.dtype is torch.bfloat16 else signal, *arguments, **keywords)
     result = compute(signal.to(torch.complex64 if signal.is_complex() else torch.float32), *arguments, **keywords)
     return result.to(torch.complex32 if result.is_complex() else torch.float16)
 

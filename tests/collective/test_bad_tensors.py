@@ -13,6 +13,10 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 from lowland.device import backend
 
+TRACERS = [lambda function, inputs: make_fx(function)(*inputs)]
+if hasattr(torch.jit, "trace"):  # until PyTorch 2.16
+    TRACERS.append(torch.jit.trace)
+
 
 def calls(good, pair, **how):
     """Each takes a bad tensor of 4 elements, and one of 8."""
@@ -72,7 +76,7 @@ def pass_tensors_without_memory(rank, size, place):
                 with pytest.raises(ValueError, match=message):
                     call(make(4), make(8))
         for call in calls(ones(4), ones(8), async_op=async_op):
-            for trace in (lambda function, inputs: make_fx(function)(*inputs), torch.jit.trace):
+            for trace in TRACERS:
                 with pytest.raises(NotImplementedError, match="tracing is not supported"):
                     trace(call, (ones(4), ones(8)))
     dist.all_reduce(total := ones(4))

@@ -360,3 +360,14 @@ def count_heads(rank, size):
 
 def test_many_more_ranks_than_cores(ranks):
     assert ranks(count_heads, 16) == [list(range(16))] * 16
+
+
+def gather_into_one_tensor(rank, size):
+    whole = torch.zeros(3 * size, 2).npu()[:, 0] if rank == size - 1 else None
+    dist.gather_single(torch.arange(3.0).npu() + 3 * rank, whole, size - 1)
+    assert whole is None or whole.tolist() == list(range(3 * size))
+
+
+@pytest.mark.skipif(not hasattr(dist, "gather_single"), reason="it came with PyTorch 2.14")
+def test_gather_into_one_tensor(ranks, hosts):
+    ranks(gather_into_one_tensor, hosts)

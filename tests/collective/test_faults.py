@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 import torch_npu
 
-from lowland.distributed import ArgumentError, settings
+from lowland.distributed import ArgumentError, ProcessGroupHCCL, settings
 
 TOPOLOGIES = pytest.mark.parametrize("hosts", [3, (0, 0, 1), (0, 1, 1)], ids=str)
 
@@ -190,6 +190,12 @@ def test_timeouts_from_the_environment(monkeypatch):
 def test_a_timeout_that_would_be_ignored_is_refused(options, message):
     with pytest.raises(ArgumentError, match=message):
         settings.call_timeout(settings.Options(**options))
+
+
+def test_a_check_for_nan_is_refused(monkeypatch):
+    monkeypatch.setenv("TORCH_DIST_NAN_CHECK", "1")
+    with pytest.raises(NotImplementedError, match="TORCH_DIST_NAN_CHECK"):
+        ProcessGroupHCCL(dist.HashStore(), 0, 1)
 
 
 def ask_for_allowed_hosts(rank, size):

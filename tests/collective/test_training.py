@@ -89,6 +89,24 @@ def test_functional_collectives_and_sharded_tensors(ranks):
     ranks(shard, 2)
 
 
+def train_sharded(rank, size):
+    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.tensor import init_device_mesh
+
+    torch.manual_seed(0)
+    alone, inputs, mesh = Model(False).npu(), torch.randn(4 * size, 8).npu(), init_device_mesh("npu", (size,))
+    sharded = copy.deepcopy(alone)
+    for module in (sharded.layers[2], sharded):
+        fully_shard(module, mesh=mesh)
+    descend(alone, inputs)
+    descend(sharded, inputs.chunk(size)[rank])
+    torch.testing.assert_close([each.full_tensor() for each in sharded.parameters()], list(alone.parameters()))
+
+
+def test_fsdp_which_frees_storages_matches_one_process(ranks):
+    ranks(train_sharded, 2)
+
+
 def test_torchrun_on_two_hosts(network):
     launch = [
         sys.executable,

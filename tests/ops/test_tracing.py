@@ -14,8 +14,9 @@ ON_ROWS = ["npu_add_rms_norm", "npu_apply_rotary_pos_emb", "npu_rms_norm", "npu_
 TRACERS = {
     "make_fx": lambda function, inputs: make_fx(function)(*inputs),
     "fake": lambda function, inputs: make_fx(function, tracing_mode="fake")(*inputs),
-    "jit": lambda function, inputs: torch.jit.trace(function, inputs, check_trace=False),
 }
+if hasattr(torch.jit, "trace"):  # until PyTorch 2.16
+    TRACERS["jit"] = lambda function, inputs: torch.jit.trace(function, inputs, check_trace=False)
 
 
 def flattened(name, seed):

@@ -27,6 +27,16 @@ __all__ = [
 def register() -> None:
     dist.Backend.register_backend("hccl", create_process_group, extended_api=True, devices=["npu", "cpu"])
     make_rendezvous_interruptible()
+    _keep_from_flight_recorder()
+
+
+def _keep_from_flight_recorder() -> None:
+    """From 2.15 on PyTorch attaches it to every new group, and it needs a back end written in C++."""
+    c10d: Any = dist.distributed_c10d
+    if attach := getattr(c10d, "_maybe_attach_flight_recorder", None):
+        c10d._maybe_attach_flight_recorder = lambda group, *others: (
+            None if isinstance(group, ProcessGroupHCCL) else attach(group, *others)
+        )
 
 
 def is_hccl_available() -> bool:

@@ -24,6 +24,7 @@ class Backend(_ProcessGroup):
 
     def __init__(self, store: dist.Store, rank: int, size: int, options: settings.Options | None = None) -> None:
         super().__init__(rank, size)
+        settings.check_variables()
         self.options = options = options or settings.Options()
         self._store, self._rank, self._size = store, rank, size
         self._name, self._description = options.group_id, ""
@@ -88,6 +89,7 @@ class Backend(_ProcessGroup):
     def setGroupDesc(self, description: str) -> None:
         self._description = description
 
+    get_backend = _get_backend
     _get_backend_name = getBackendName
     _set_default_timeout = set_timeout
     _set_group_name = setGroupName

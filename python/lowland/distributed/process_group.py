@@ -211,6 +211,19 @@ class ProcessGroupHCCL(Backend):
 
         return self._call(move, source, outputs, opts)
 
+    def gather_single(self, output: Tensor, source: Tensor, opts: Any = None) -> Work:
+        root = self._root(opts, None)
+        if root != self._rank:
+            return self.gather([], source, opts)
+        parts.check_multiple(output, source, self._size, "output")
+        result, values = _backings(output, source)
+
+        def move(engine: Transport, staging: Staging) -> None:
+            cut = parts.cut(staging.target(result), [1] * self._size)
+            engine.gather(*parts.to_gather(cut, staging.source(values), root), root)
+
+        return self._call(move, values, [output], opts)
+
     def scatter(self, outputs: Any, inputs: Any, opts: Any = None, root: int | None = None) -> Work:
         output, root = _single(outputs), self._root(opts, root)
         result, *sources = _backings(output, *self._roots_list(inputs, root, "input"))
@@ -264,7 +277,7 @@ class ProcessGroupHCCL(Backend):
 
         return self._call(move, None, [], opts)
 
-    # The names of PyTorch 2.11 and 2.12.
+    # The names of PyTorch 2.10 to 2.12.
     _allgather_base = all_gather_single
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     _reduce_scatter_base = reduce_scatter_single

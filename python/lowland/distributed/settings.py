@@ -75,6 +75,11 @@ def _variable(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
+def check_variables() -> None:
+    if _variable("TORCH_DIST_NAN_CHECK") == "1":
+        raise NotImplementedError("TORCH_DIST_NAN_CHECK=1 is not supported: hccl does not look for NaN")
+
+
 def check_network_settings() -> None:
     if _variable("HCCL_WHITELIST_DISABLE") not in ("", "1"):
         raise NotImplementedError(

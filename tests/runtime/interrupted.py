@@ -145,8 +145,25 @@ def long_for_the_compiler(x, TRIPS: tl.constexpr):
 
 def compiling():
     temporary, x = Path(os.environ["TMPDIR"]), np.zeros(1, "f")
-    seconds = interrupt(lambda: long_for_the_compiler[(0,)](x, 2000), lambda: any(temporary.glob("*/log")))
-    return seconds
+    return interrupt(lambda: long_for_the_compiler[(0,)](x, 2000), lambda: any(temporary.glob("*/log")))
+
+
+def compiling_for_a_gpu():
+    source = triton.compiler.ASTSource(long_for_the_compiler, {"x": "*fp32"}, {"TRIPS": 1000})
+    kernel = triton.compile(source, triton.backends.compiler.GPUTarget("cuda", 90, 32))
+    return interrupt(kernel._init_handles)
+
+
+def generating_code():
+    """Between tracing and the C compiler."""
+    source = triton.compiler.ASTSource(long_for_the_compiler, {"x": "*fp32"}, {"TRIPS": 4000})
+    main = threading.get_ident()
+
+    def generate():
+        while True:
+            triton.compile(source, triton.backends.compiler.GPUTarget("cpu", 0, 0))
+
+    return interrupt(generate, lambda: sys._current_frames()[main].f_code.co_name == "_generate")
 
 
 if __name__ == "__main__":

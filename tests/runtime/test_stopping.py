@@ -9,6 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from lowland._core import cuda
+
 INTERRUPTED = Path(__file__).with_name("interrupted.py")
 
 
@@ -25,9 +27,15 @@ def test_ctrl_c_ends_kernels_that_never_would(threads):
     assert (done.returncode, done.stdout.split()[::2]) == (0, cases), done.stderr
 
 
-def test_ctrl_c_ends_a_compile_and_leaves_nothing(tmp_path):
+@pytest.mark.parametrize("case", ["generating_code", "compiling", "compiling_for_a_gpu"])
+def test_ctrl_c_ends_a_compile_and_leaves_nothing(tmp_path, case):
+    if case == "compiling_for_a_gpu":
+        try:
+            cuda.nvrtc()
+        except NotImplementedError as missing:
+            pytest.skip(str(missing))
     (tmp_path / "tmp").mkdir()
-    done = python(INTERRUPTED, "compiling", TMPDIR=str(tmp_path / "tmp"), TRITON_CACHE_DIR=str(tmp_path / "cache"))
+    done = python(INTERRUPTED, case, TMPDIR=str(tmp_path / "tmp"), TRITON_CACHE_DIR=str(tmp_path / "cache"))
     assert done.returncode == 0, done.stderr
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
     commands = [" ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])]

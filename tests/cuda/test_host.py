@@ -21,6 +21,8 @@ def step(x, marks, BLOCK: tl.constexpr):
 @pytest.mark.parametrize("settings", [{}, {"post_hook": lambda *_, **__: None}], ids=["copies", "in place"])
 @pytest.mark.parametrize("where", ["cuda", "npu", "pinned"])
 def test_tuning_leaves_one_launch(real_gpu, where, settings):
+    if where == "npu":
+        import torch_npu  # noqa: F401
     configs = [triton.Config({"BLOCK": size}) for size in (8, 16)]
     kernel = triton.autotune(configs, key=[], cache_results=False, **settings)(step)
     x = torch.zeros(9).pin_memory() if where == "pinned" else torch.zeros(9, device=where)

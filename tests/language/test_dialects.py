@@ -150,5 +150,6 @@ def test_only_a_program_that_asks_for_ascend_gets_its_dialect(tmp_path, monkeypa
         (tmp_path / package / "kernel.py").write_text(KERNEL + ending)
     (tmp_path / "main.py").write_text(PROGRAM)
     monkeypatch.setenv("LOWLAND_BACKEND", "cpu")
+    monkeypatch.setenv("TORCH_DEVICE_BACKEND_AUTOLOAD", "1")  # beside a GPU too
     printed = subprocess.check_output([sys.executable, tmp_path / "main.py"], text=True)
     assert printed.splitlines() == ["npu 0", "npu 2", "npu 2", "npu 2", "npu 0", "npu 0"]

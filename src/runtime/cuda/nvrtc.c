@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -151,7 +152,23 @@ static ll_status compile(void *program, const Job *job, Bytes *cubin, ll_error *
     return LL_OK;
 }
 
+/* During its first compile NVRTC 13.0 and older end the process on these signals, and they put the program's handlers
+ * back without their flags. So the first compile is of nothing. */
+static void warm_up(void) {
+    struct sigaction on_interrupt, on_termination;
+    void *program = NULL;
+    if (nvrtc.create(&program, "#error", "empty.cu", 0, NULL, NULL)) return;
+    sigaction(SIGINT, NULL, &on_interrupt);
+    sigaction(SIGTERM, NULL, &on_termination);
+    nvrtc.compile(program, 0, NULL);
+    sigaction(SIGINT, &on_interrupt, NULL);
+    sigaction(SIGTERM, &on_termination, NULL);
+    nvrtc.destroy(&program);
+}
+
 static void work(void *context) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, warm_up);
     Job *job = context;
     job->error.status = compile(job->program, job, &job->cubin, &job->error);
     nvrtc.destroy(&job->program);

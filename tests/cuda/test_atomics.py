@@ -83,6 +83,8 @@ def pass_on(slots, out, N: tl.constexpr):
 
 
 def test_ascend_programs_exchange_tiles_in_order(real_gpu):
+    import torch_npu  # noqa: F401
+
     slots, out = (torch.zeros(shape, dtype=torch.int32, device="npu") for shape in [256, (300, 256)])
     pass_on[(300,)](slots, out, N=256)
     assert torch.equal(out.cpu(), torch.arange(300, dtype=torch.int32)[:, None].expand(300, 256))

@@ -11,6 +11,9 @@ import numpy as np
 import triton
 import triton.language as tl
 
+from lowland.check.launches import checking
+from lowland.check.watch import Settings
+
 
 @triton.jit
 def spin(x, trips, only):
@@ -76,6 +79,19 @@ def many_programs():
 
 def only_the_last_program():
     return endless(64, only=63)
+
+
+@triton.jit
+def remainders(x, trips):
+    total = tl.load(x)
+    for _ in range(trips):
+        total += (total + 1e300) % 3e-300
+    tl.store(x, total)
+
+
+def in_the_maths_library():
+    remainders[(0,)](np.ones(1), FOREVER)
+    return interrupt(lambda: remainders[(1,)](np.ones(1), FOREVER))
 
 
 def polling():
@@ -146,6 +162,18 @@ def long_for_the_compiler(x, TRIPS: tl.constexpr):
 def compiling():
     temporary, x = Path(os.environ["TMPDIR"]), np.zeros(1, "f")
     return interrupt(lambda: long_for_the_compiler[(0,)](x, 2000), lambda: any(temporary.glob("*/log")))
+
+
+def compiling_on_another_thread():
+    """The program then exits."""
+    thread = threading.Thread(target=long_for_the_compiler[(0,)], args=(np.zeros(1, "f"), 2000), daemon=True)
+    thread.start()
+    return interrupt(thread.join, lambda: any(Path(os.environ["TMPDIR"]).glob("*/log")))
+
+
+def under_the_checker():
+    with checking(Settings()):
+        return max(one_program(), holding_locks())
 
 
 def compiling_for_a_gpu():

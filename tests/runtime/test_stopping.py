@@ -22,12 +22,12 @@ def python(*arguments, **environment):
 @pytest.mark.parametrize("threads", [[], ["torch"]], ids=["our threads", "PyTorch's threads"])
 def test_ctrl_c_ends_kernels_that_never_would(threads):
     cases = ["one_program", "many_programs", "only_the_last_program", "polling", "holding_locks", "printing"]
-    cases += ["after_a_fork", "with_a_handler_that_returns"]
+    cases += ["in_the_maths_library", "after_a_fork", "with_a_handler_that_returns", "under_the_checker"]
     done = python(INTERRUPTED, *threads, *cases)
     assert (done.returncode, done.stdout.split()[::2]) == (0, cases), done.stderr
 
 
-@pytest.mark.parametrize("case", ["generating_code", "compiling", "compiling_for_a_gpu"])
+@pytest.mark.parametrize("case", ["generating_code", "compiling", "compiling_on_another_thread", "compiling_for_a_gpu"])
 def test_ctrl_c_ends_a_compile_and_leaves_nothing(tmp_path, case):
     if case == "compiling_for_a_gpu":
         try:

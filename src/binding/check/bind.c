@@ -89,7 +89,10 @@ static bool search_allocations(void *context, CheckRun *run, uint64_t address) {
     if (has_more)
         check_set_allocations(run, (const Span *)PyBytes_AS_STRING(spans),
                               (size_t)PyBytes_GET_SIZE(spans) / sizeof(Span));
-    if (!spans) PyErr_WriteUnraisable(context);
+    if (!spans && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt))
+        PyErr_Clear(), PyErr_SetInterrupt(); /* for the launch to raise */
+    else if (!spans)
+        PyErr_WriteUnraisable(context);
     Py_XDECREF(spans);
     PyGILState_Release(state);
     return has_more;

@@ -78,7 +78,7 @@ static PyObject *load(KernelObject *self, PyObject *arguments) {
     ll_kernel *kernel;
     ll_error error;
     PyThreadState *thread = PyEval_SaveThread();
-    ll_status status = ll_kernel_load(&source, &kernel, &error);
+    ll_status status = supervised_load(&source, &kernel, &error);
     PyEval_RestoreThread(thread);
     if (status != LL_OK) return status == LL_INTERRUPTED ? NULL : raise_error(&error);
     if (self->kernel) { /* another thread was quicker, and may be running it */

@@ -88,6 +88,7 @@ int kernel_launch(KernelObject *kernel, const int32_t grid[3], const Encoding *e
 
 /* supervisor.c */
 void supervise_runtime(void);
+ll_status supervised_load(const ll_source *source, ll_kernel **kernel, ll_error *error);
 const char *label_create(const char *texts, size_t size);
 void label_free(const char *label);
 void raise_fault(KernelObject *kernel, const ll_launch *launch);

@@ -2,16 +2,35 @@
 #include "binding/launcher/launcher.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+static atomic_bool is_exiting;
+static atomic_int loads; /* in progress */
+
 /* Python runs its signal handlers only on its main thread. One's exception stays set, for the caller to return with. */
 static bool interrupted(void) {
+    if (is_exiting) return true;
     if (syscall(SYS_gettid) != getpid()) return false;
     PyGILState_STATE state = PyGILState_Ensure();
     bool has_raised = PyErr_Occurred() || PyErr_CheckSignals() < 0;
     PyGILState_Release(state);
     return has_raised;
+}
+
+ll_status supervised_load(const ll_source *source, ll_kernel **kernel, ll_error *error) {
+    loads++;
+    ll_status status = ll_kernel_load(source, kernel, error);
+    loads--;
+    return status;
+}
+
+/* Ctrl-C may end the program while another thread compiles, which must still stop its compiler and remove its files. */
+static void stop_other_threads(void) {
+    enum { MOST_NAPS = 50, NAP_US = 10000 };
+    is_exiting = true;
+    for (int naps = 0; loads && naps < MOST_NAPS; naps++) usleep(NAP_US);
 }
 
 /* A label is texts that each end in a zero: the kernel's name; where it accesses memory, for each ll_access; a name for
@@ -83,4 +102,7 @@ void raise_fault(KernelObject *kernel, const ll_launch *launch) {
                                    (int)launch->fault->access, (long long)launch->fault->code_offset));
 }
 
-void supervise_runtime(void) { ll_runtime_supervise((ll_supervisor){interrupted, last_words}); }
+void supervise_runtime(void) {
+    ll_runtime_supervise((ll_supervisor){interrupted, last_words});
+    Py_AtExit(stop_other_threads);
+}

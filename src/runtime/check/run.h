@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "runtime/check/check.h"
+#include "runtime/cpu/run.h"
 
 typedef struct {
     Window window; /* first: its address is the origin */
@@ -43,6 +44,7 @@ typedef struct {
 } Caller;
 
 static inline Caller caller_of(void *const *frame) {
+    run_may_leave();
     CheckRun *run = (CheckRun *)*(const uintptr_t *)frame[FRAME_HEADER];
     return (Caller){run, &run->plan->probes[*(const int64_t *)frame[FRAME_PROBE]],
                     *(const int64_t *)frame[FRAME_PROGRAM]};

@@ -1,5 +1,4 @@
 #include <dlfcn.h>
-#include <link.h>
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -16,18 +15,6 @@ typedef struct {
     void *library;
     CpuProgram program;
 } CpuKernel;
-
-static int find_segment(struct dl_phdr_info *object, size_t size, void *context) {
-    (void)size;
-    Code *code = context;
-    for (int index = 0; index < object->dlpi_phnum; index++) {
-        const ElfW(Phdr) *segment = &object->dlpi_phdr[index];
-        code->low = object->dlpi_addr + segment->p_vaddr;
-        code->high = code->low + segment->p_memsz;
-        if (segment->p_type == PT_LOAD && (uintptr_t)code->entry - code->low < segment->p_memsz) return 1;
-    }
-    return 0;
-}
 
 static ll_status launch_on_cpu(ll_kernel *kernel, const ll_launch *launch, ll_error *error) {
     return grid_run(&((CpuKernel *)kernel)->program, launch, error);
@@ -58,13 +45,12 @@ ll_status cpu_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error 
     }
     *loaded = (CpuKernel){{launch_on_cpu, destroy},
                           library,
-                          {.code = {entry, .writes = !source->only_reads},
+                          {.code = {entry, segment_around((void *)entry), !source->only_reads},
                            .scratch_bytes = source->scratch_bytes,
                            .zeroed_bytes = source->zeroed_bytes,
                            .in_order = source->in_order,
                            .in_any_order = source->in_any_order}};
     *kernel = &loaded->base;
-    dl_iterate_phdr(find_segment, &loaded->program.code);
     locks_share(library);
     int (**print_line)(int, const char *, ...) = dlsym(library, "print_line");
     if (print_line) *print_line = run_print_line;

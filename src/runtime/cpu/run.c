@@ -3,7 +3,9 @@
  * call the supervisor or leave the kernel. A fault leaves it the same way. */
 #include "runtime/cpu/run.h"
 
+#include <dlfcn.h>
 #include <errno.h>
+#include <link.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -23,13 +25,39 @@ enum { NEIGHBOURHOOD_BYTES = 1 << 20, GRACE_NS = 100000000, ROOM_BELOW_FRAME = 1
 typedef struct {
     sigjmp_buf exit;
     Run *run;
+    volatile sig_atomic_t has_missed_a_tick;
 } Frame;
 
 /* The thread's Frame, while it is in a kernel. Not _Thread_local: a loaded library's would lie on the heap. */
 static pthread_key_t frame_key;
 static struct sigaction before[NSIG];
+static Segment maths[2]; /* of libm and libmvec, which hold no locks either */
 
 __attribute__((constructor)) static void create_key(void) { pthread_key_create(&frame_key, NULL); }
+
+static bool holds(Segment segment, uintptr_t address) { return address - segment.low < segment.size; }
+
+static int find_segment(struct dl_phdr_info *object, size_t size, void *context) {
+    (void)size;
+    Segment *wanted = context;
+    for (int index = 0; index < object->dlpi_phnum; index++) {
+        const ElfW(Phdr) *header = &object->dlpi_phdr[index];
+        Segment segment = {object->dlpi_addr + header->p_vaddr, header->p_memsz};
+        if (header->p_type == PT_LOAD && holds(segment, wanted->low)) return *wanted = segment, 1;
+    }
+    return 0;
+}
+
+Segment segment_around(const void *address) {
+    Segment segment = {(uintptr_t)address};
+    dl_iterate_phdr(find_segment, &segment);
+    return segment;
+}
+
+static Segment code_of_library(const char *name, const char *function) {
+    void *library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+    return library ? segment_around(dlsym(library, function)) : (Segment){0};
+}
 
 static void stop(Run *run, uint32_t site) {
     uint32_t none = 0;
@@ -39,6 +67,7 @@ static void stop(Run *run, uint32_t site) {
 bool run_programs(Run *run, int64_t first, int64_t end, void *scratch) {
     Frame frame;
     frame.run = run;
+    frame.has_missed_a_tick = false;
     if (sigsetjmp(frame.exit, 0)) {
         pthread_setspecific(frame_key, NULL);
         locks_free_those_of(scratch);
@@ -76,22 +105,29 @@ uint32_t run_reason_to_stop(void) {
 
 static _Noreturn void leave_kernel(void) { siglongjmp(((Frame *)pthread_getspecific(frame_key))->exit, 1); }
 
-/* Printing spends its time in the C library, where no tick can stop it. */
+void run_may_leave(void) {
+    Frame *frame = pthread_getspecific(frame_key);
+    if (!frame || !frame->has_missed_a_tick) return;
+    frame->has_missed_a_tick = false;
+    run_attend(frame->run);
+    if (frame->run->stopped_by) leave_kernel();
+}
+
+/* A write that blocks takes no processor time, so this does not wait for a tick. */
 int run_print_line(int descriptor, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     int count = vdprintf(descriptor, format, arguments);
     va_end(arguments);
     Run *run = ((Frame *)pthread_getspecific(frame_key))->run;
-    /* A signal may have cut a blocked write short. */
-    if (count < 0 && pthread_equal(run->launcher, pthread_self())) run->next_question_ns = 1;
+    if (count < 0 && pthread_equal(run->launcher, pthread_self())) run->next_question_ns = 1; /* perhaps by a signal */
     run_attend(run);
     if (run->stopped_by) leave_kernel();
     return count;
 }
 
 static bool is_in_kernel(const Frame *frame, const ucontext_t *context) {
-    return program_counter(context) >= frame->run->code.low && program_counter(context) < frame->run->code.high;
+    return holds(frame->run->code.segment, program_counter(context));
 }
 
 /* Returning from the handler, rather than jumping out of it, restores the signal mask and the floating-point modes. */
@@ -121,9 +157,12 @@ static void on_tick(int number, siginfo_t *info, void *context) {
     Frame *frame = pthread_getspecific(frame_key);
     if (!frame) return;
     int errnum = errno;
-    if (is_in_kernel(frame, context)) {
+    uintptr_t at = program_counter(context);
+    if (is_in_kernel(frame, context) || holds(maths[0], at) || holds(maths[1], at)) {
         run_attend(frame->run);
         if (frame->run->stopped_by) leave_on_return(frame, context);
+    } else {
+        frame->has_missed_a_tick = true;
     }
     ticks_ensure();
     errno = errnum;
@@ -192,6 +231,10 @@ static void take(int number, void (*handler)(int, siginfo_t *, void *), int flag
 void run_take_signals(void) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     if (pthread_mutex_trylock(&lock) != 0) return; /* another thread is at it */
+    if (!maths[0].size) {
+        maths[1] = code_of_library("libmvec.so.1", "_ZGVbN2v_sin");
+        maths[0] = code_of_library("libm.so.6", "fmod");
+    }
     if (supervisor.last_words) take(SIGSEGV, on_fault, SA_ONSTACK), take(SIGBUS, on_fault, SA_ONSTACK);
     if (supervisor.interrupted) take(TICK_SIGNAL, on_tick, SA_RESTART), ticks_enable(on_tick);
     pthread_mutex_unlock(&lock);

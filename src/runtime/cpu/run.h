@@ -7,8 +7,15 @@
 #include "lowland/runtime.h"
 
 typedef struct {
+    uintptr_t low, size;
+} Segment;
+
+/* The loaded segment that holds the address; empty if none does. */
+Segment segment_around(const void *address);
+
+typedef struct {
     ll_cpu_entry *entry;
-    uintptr_t low, high; /* of its shared object */
+    Segment segment;
     bool writes;
 } Code;
 
@@ -36,6 +43,8 @@ void run_attend(Run *run);
 
 /* From inside a kernel, at a point where it can be left. */
 uint32_t run_reason_to_stop(void);
+/* For the start of a function that kernels call and may spend most of their time in, where ticks cannot stop them. */
+void run_may_leave(void);
 int run_print_line(int descriptor, const char *format, ...);
 
 /* Installs the handlers of faults and ticks, if there is a supervisor. */

@@ -6,7 +6,7 @@
 #include "compiler/ir/internal.h"
 #include "compiler/ir/numbers.h"
 
-enum { BUCKET_COUNT = 4096 };
+enum { FIRST_CAPACITY = 128 };
 
 void ir_fail(const Function *function, ll_status status, const char *format, ...) {
     Context *context = function->context;
@@ -23,8 +23,7 @@ void ir_fail(const Function *function, ll_status status, const char *format, ...
 Function *ir_function(Context *context, const char *name) {
     Function *function = ARENA_NEW(&context->arena, Function, 1);
     *function = (Function){context, arena_printf(&context->arena, "%s", name), .count = 1};
-    function->insts = arena_grow(&context->arena, NULL, &function->capacity, 128, sizeof(Inst));
-    function->buckets = ARENA_NEW(&context->arena, Value, BUCKET_COUNT);
+    ir_reserve(function, FIRST_CAPACITY);
     return function;
 }
 
@@ -38,7 +37,25 @@ bool ir_visible(const Function *function, Value value) {
 static Value *bucket_of(const Function *function, const Inst *inst) {
     uint64_t hash = inst->op + 97 * (uint64_t)inst->imm[0];
     for (uint32_t slot = 0; slot < inst->operand_count; slot++) hash = hash * 8191 + inst->operands[slot];
-    return &function->buckets[(hash * 0x9e3779b97f4a7c15U >> 40) % BUCKET_COUNT];
+    return &function->buckets[(hash * 0x9e3779b97f4a7c15U >> 32) * function->capacity >> 32];
+}
+
+static void link_by_hash(Function *function, Value value) {
+    Inst *inst = &function->insts[value];
+    if (!op_is(inst->op, PURE)) return;
+    inst->same_hash = *bucket_of(function, inst);
+    *bucket_of(function, inst) = value;
+}
+
+void ir_reserve(Function *function, size_t capacity) {
+    if (capacity <= function->capacity) return;
+    Inst *insts = ARENA_NEW(&function->context->arena, Inst, capacity);
+    Value *buckets = ARENA_NEW(&function->context->arena, Value, capacity);
+    if (function->insts) memcpy(insts, function->insts, function->count * sizeof *insts);
+    function->insts = insts;
+    function->buckets = buckets;
+    function->capacity = capacity;
+    for (Value value = 1; value < function->count; value++) link_by_hash(function, value);
 }
 
 static size_t list_bytes(const Inst *inst) { return inst->list ? (size_t)inst->type->rank * sizeof *inst->list : 0; }
@@ -59,8 +76,7 @@ static Value append(Function *function, Inst inst) {
     inst.operands = copy_of(function, inst.operands, inst.operand_count * sizeof(Value));
     inst.list = copy_of(function, inst.list, list_bytes(&inst));
     if (inst.string) inst.string = copy_of(function, inst.string, strlen(inst.string) + 1);
-    function->insts =
-        arena_grow(&function->context->arena, function->insts, &function->capacity, function->count + 1, sizeof inst);
+    if (function->count == function->capacity) ir_reserve(function, 2 * function->capacity);
     Value value = function->count++;
     if (inst.op == OP_END || inst.op == OP_ELSE) {
         function->insts[function->region].end = value;
@@ -69,11 +85,8 @@ static Value append(Function *function, Inst inst) {
     inst.site = function->site;
     inst.region = function->region;
     inst.end = 0;
-    if (op_is(inst.op, PURE)) {
-        inst.same_hash = *bucket_of(function, &inst);
-        *bucket_of(function, &inst) = value;
-    }
     function->insts[value] = inst;
+    link_by_hash(function, value);
     if (op_is(inst.op, OPENS)) function->region = value;
     if (inst.op == OP_PARAM && inst.imm[0] >= function->param_count) function->param_count = (uint32_t)inst.imm[0] + 1;
     return value;

@@ -61,7 +61,7 @@ typedef struct {
     uint32_t param_count;
     uint32_t site; /* given to the instructions added next */
     Value region;  /* the innermost open one */
-    Value *buckets;
+    Value *buckets; /* of the pure instructions, by hash */
 } Function;
 
 /* First statement of an entry point that returns ll_status: it returns from there when ir_fail is called. */
@@ -100,6 +100,8 @@ static inline int type_pointee_size(const Type *type) {
 
 /* Building */
 Function *ir_function(Context *context, const char *name);
+/* Makes room for so many instructions. */
+void ir_reserve(Function *function, size_t capacity);
 /* Copies what `inst` points to. May give an older value, or another instruction with the same meaning. */
 Value ir_add(Function *function, Inst inst);
 /* Forgets the instructions from index `count` on, and reopens the regions that they closed. */

@@ -87,6 +87,15 @@ static Value simplify_with_constant(Function *function, const Inst *inst, int64_
     }
 }
 
+/* An unrolled loop that advances a tile would otherwise leave a chain that each of its accesses computes again. */
+static Value merge_advances(Function *function, const Inst *inst) {
+    Inst inner = *ir_inst(function, inst->operands[0]);
+    if ((inst->op != OP_ADD && inst->op != OP_ADDPTR) || inner.op != inst->op || !inst->type->rank) return 0;
+    if (!ir_splat_source(function, inst->operands[1]) || !ir_splat_source(function, inner.operands[1])) return 0;
+    return ir_binary(function, inst->op, inner.operands[0],
+                     ir_binary(function, OP_ADD, inner.operands[1], inst->operands[1]));
+}
+
 static Value simplify_binary(Function *function, const Inst *inst) {
     Value left = inst->operands[0], right = inst->operands[1];
     int64_t constant = 0;
@@ -94,8 +103,8 @@ static Value simplify_binary(Function *function, const Inst *inst) {
     if (op_is(inst->op, COMMUTES) && !right_is_constant && ir_constant(function, left, &constant))
         return ir_binary(function, inst->op, right, left);
     if (type_is_float(ir_type_of(function, left))) return 0;
-    if (right_is_constant) return simplify_with_constant(function, inst, constant);
-    if (left != right) return 0;
+    Value simpler = right_is_constant ? simplify_with_constant(function, inst, constant) : 0;
+    if (simpler || left != right) return simpler ? simpler : merge_advances(function, inst);
     switch (inst->op) {
     case OP_AND:
     case OP_OR:

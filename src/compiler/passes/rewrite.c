@@ -2,6 +2,7 @@
 
 Rewrite rewrite_start(const Function *old) {
     Rewrite rewrite = {old, ir_function(old->context, old->name), ARENA_NEW(&old->context->arena, Value, old->count)};
+    ir_reserve(rewrite.new, old->count + old->count / 8);
     rewrite.new->param_count = old->param_count;
     return rewrite;
 }

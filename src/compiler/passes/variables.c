@@ -5,6 +5,7 @@ typedef struct {
     Value root;    /* 0 until a `set` is seen */
     bool advances; /* a scalar is added somewhere */
     bool general;  /* it has no root */
+    bool lent;     /* the root of another was traced through it */
 } Variable;
 
 typedef struct {
@@ -21,13 +22,15 @@ static int advanced_slot(const Function *function, Value value) {
     return inst->op == OP_ADD && ir_splat_source(function, inst->operands[0]) ? 1 : -1;
 }
 
-static Variable trace(const Pass *pass, Value value) {
+/* For a value that is assigned to `target`. */
+static Variable trace(Pass *pass, Value value, Value target) {
     const Function *function = pass->rewrite.old;
     const Inst *inst = ir_inst(function, value);
     int slot = advanced_slot(function, value);
-    if (slot >= 0) return (Variable){trace(pass, inst->operands[slot]).root, .advances = true};
-    if (inst->op == OP_GET && !pass->variables[inst->operands[0]].general) return pass->variables[inst->operands[0]];
-    return (Variable){value};
+    if (slot >= 0) return (Variable){trace(pass, inst->operands[slot], target).root, .advances = true};
+    if (inst->op != OP_GET || pass->variables[inst->operands[0]].general) return (Variable){value};
+    pass->variables[inst->operands[0]].lent |= inst->operands[0] != target;
+    return pass->variables[inst->operands[0]];
 }
 
 static bool reaches(const Function *function, Value root, Value user) {
@@ -45,16 +48,18 @@ static bool refine(Pass *pass) {
         if (inst->op != OP_SET && inst->op != OP_GET) continue;
         Variable *variable = &pass->variables[inst->operands[0]];
         if (variable->general) continue;
-        Variable seen = inst->op == OP_SET ? trace(pass, inst->operands[1]) : *variable;
+        Variable seen = inst->op == OP_SET ? trace(pass, inst->operands[1], inst->operands[0]) : *variable;
         if (!seen.root || (variable->root && variable->root != seen.root) || !reaches(function, seen.root, value)) {
-            /* Other roots may have been traced through this variable: start again without it. */
-            variable->general = true;
+            bool was_lent = variable->lent;
+            *variable = (Variable){.general = true};
+            if (!was_lent) continue;
             for (Value other = 1; other < function->count; other++)
                 pass->variables[other] = (Variable){.general = pass->variables[other].general};
             return true;
         }
         changed |= !variable->root || (seen.advances && !variable->advances);
-        *variable = (Variable){seen.root, variable->advances || seen.advances};
+        variable->root = seen.root;
+        variable->advances |= seen.advances;
     }
     return changed;
 }

@@ -4,7 +4,10 @@
 #include "compiler/cpu/lower/lowering.h"
 #include "compiler/passes/passes.h"
 
-enum { MIN_VECTOR_LENGTH = 4 };
+enum {
+    MIN_VECTOR_LENGTH = 4,
+    MAX_OUTER_LOOPS = 5, /* C compilers unroll short loops whole, which doubles the code with each one */
+};
 
 void open_inner_loop(Lowering *lowering, Nest *nest, const Type *type, int axis, LoopKind kind) {
     Function *out = lowering->out;
@@ -18,12 +21,30 @@ void open_inner_loop(Lowering *lowering, Nest *nest, const Type *type, int axis,
     nest->depth++;
 }
 
+/* One loop for all the axes before `end`. */
+static void open_merged_loop(Lowering *lowering, Nest *nest, const Type *type, int end) {
+    Function *out = lowering->out;
+    int32_t count = 1;
+    for (int axis = 0; axis < end; axis++) count *= type->shape[axis];
+    open_inner_loop(lowering, nest, ir_type(out, LL_I32, 0, 1, &count), 0, IN_ORDER);
+    Value flat = ir_cast(out, nest->index[0], LL_U32);
+    for (int axis = end - 1; axis >= 0; axis--) {
+        nest->index[axis] = ir_cast(out, ir_with_int(out, OP_REM, flat, type->shape[axis]), LL_I32);
+        flat = ir_with_int(out, OP_DIV, flat, type->shape[axis]);
+    }
+}
+
 Nest open_outer_loops(Lowering *lowering, const Type *type, int skipped) {
     Nest nest = {0};
     elements_forget(&lowering->elements);
-    for (int axis = 0; axis < type->rank; axis++) {
+    if (skipped >= 0 && type->rank) type = with_unit_axis(lowering->out, type, skipped);
+    int loops = 0, merged = 0;
+    for (int axis = type->rank - 1; axis >= 0; axis--)
+        if (type->shape[axis] > 1 && ++loops == MAX_OUTER_LOOPS) merged = axis + 1;
+    if (loops > MAX_OUTER_LOOPS) open_merged_loop(lowering, &nest, type, merged);
+    for (int axis = loops > MAX_OUTER_LOOPS ? merged : 0; axis < type->rank; axis++) {
         nest.index[axis] = ir_i32(lowering->out, 0);
-        if (axis != skipped) open_inner_loop(lowering, &nest, type, axis, IN_ORDER);
+        open_inner_loop(lowering, &nest, type, axis, IN_ORDER);
     }
     return nest;
 }

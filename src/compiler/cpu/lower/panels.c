@@ -188,11 +188,11 @@ void start_panels(Lowering *lowering) {
 
 void finish_panels(Lowering *lowering) {
     Function *out = lowering->out;
-    for (Value dot = 1; dot < lowering->position; dot++) {
+    Value loop = ir_inst(lowering->tiles, lowering->position - 1)->region;
+    if (ir_inst(lowering->tiles, loop)->end != lowering->position) return; /* the region is empty */
+    for (Value dot = loop; dot < lowering->position; dot++) {
         const Panel *panel = lowering->panels[dot];
-        if (!panel || !panel->left ||
-            ir_inst(lowering->tiles, ir_inst(lowering->tiles, dot)->region)->end != lowering->position)
-            continue;
+        if (!panel || !panel->left || ir_inst(lowering->tiles, dot)->region != loop) continue;
         Value end = ir_unary(out, OP_GET, panel->next), trips = ir_with_int(out, OP_AND, end, panel->batch - 1);
         ir_unary(out, OP_IF, ir_with_int(out, OP_NE, trips, 0));
         multiply_batch(lowering, dot, &(Call){.count = DOT_AHEAD}, trips, end);

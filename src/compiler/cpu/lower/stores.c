@@ -83,12 +83,11 @@ void lower_stores(Lowering *lowering) {
           operands[MAX_JOINED_STORES][3];
     if (lowering->plans[last].joins) return;
     int count = 0, inner = inner_axis_of(lowering, last);
-    for (Value value = 1; value <= last; value++)
-        if (value == last || lowering->plans[value].joins == last) stores[count++] = value;
+    for (Value store = last; store; store = lowering->plans[store].follows) count++;
+    for (Value store = last, index = count; store; store = lowering->plans[store].follows) stores[--index] = store;
     bool is_otherwise = try_storing_turned(lowering, count == 1);
     Bounds bounds = start_bounds(lowering);
-    for (Value load = 1; load < last; load++) {
-        if (lowering->plans[load].guarded_by != last) continue;
+    for (Value load = lowering->plans[last].next_guarded; load; load = lowering->plans[load].next_guarded) {
         lowering->scalars[load] = may_overlap(&bounds, load, stores, count);
         ir_unary(out, OP_IF, lowering->scalars[load]);
         copy_load(lowering, lowering->buffers[load], load);

@@ -1,7 +1,10 @@
 /* Finds the stores that can share one loop nest. */
 #include "compiler/cpu/plan/plan.h"
 
-enum { MIN_JOINED_ELEMENTS = 64 };
+enum {
+    MIN_JOINED_ELEMENTS = 64,
+    MAX_DISTANCE = 2048, /* in instructions; each store of an unrolled loop would otherwise go through all its trips */
+};
 
 static bool can_join(const Function *function, const TilePlan *plans, Value store) {
     const Inst *inst = ir_inst(function, store);
@@ -11,18 +14,19 @@ static bool can_join(const Function *function, const TilePlan *plans, Value stor
 }
 
 /* Stamps the tiles that a store computes element by element, and tells whether an earlier store has stamped one. */
-static bool stamp_sources(const Function *function, const TilePlan *plans, Value store, Value *stamps, Value earlier) {
+static bool stamp_sources(const Function *function, const TilePlan *plans, Value store, Value *stamps, Value *stack,
+                          Value earlier) {
     bool shares = false;
-    stamps[store] = store;
-    for (Value value = store; value; value--) {
-        const Inst *inst = ir_inst(function, value);
-        if (stamps[value] != store || (value != store && !op_is(inst->op, MAP))) continue;
+    size_t depth = 0;
+    for (stack[depth++] = store; depth;) {
+        const Inst *inst = ir_inst(function, stack[--depth]);
         for (uint32_t slot = 0; slot < inst->operand_count; slot++) {
             Value operand = inst->operands[slot];
-            if (plans[operand].index_cost) continue;
+            if (plans[operand].index_cost || stamps[operand] == store) continue;
             Op op = ir_inst(function, operand)->op;
             shares |= stamps[operand] == earlier && (op == OP_LOAD || op_is(op, MAP));
             stamps[operand] = store;
+            if (op_is(op, MAP) && store - operand < MAX_DISTANCE) stack[depth++] = operand;
         }
     }
     return shares;
@@ -36,6 +40,7 @@ static bool has_same_loops(const Function *function, const TilePlan *plans, Valu
 
 void join_stores(const Function *function, TilePlan *plans) {
     Value *stamps = ARENA_NEW(&function->context->arena, Value, function->count), group[MAX_JOINED_STORES];
+    Value *stack = ARENA_NEW(&function->context->arena, Value, function->count);
     int count = 0;
     for (Value value = 1; value < function->count; value++) {
         Op op = ir_inst(function, value)->op;
@@ -45,9 +50,10 @@ void join_stores(const Function *function, TilePlan *plans) {
             continue;
         }
         Value previous = count ? group[count - 1] : value;
-        bool shares = stamp_sources(function, plans, value, stamps, previous);
+        bool shares = stamp_sources(function, plans, value, stamps, stack, previous);
         if (!shares || count == MAX_JOINED_STORES || !has_same_loops(function, plans, previous, value)) count = 0;
         for (int index = 0; index < count; index++) plans[group[index]].joins = value;
+        plans[value].follows = count ? previous : 0;
         group[count++] = value;
     }
 }

@@ -4,6 +4,7 @@
 enum {
     MIN_GUARDED_ELEMENTS = 32, /* copying a smaller tile costs less than testing it for overlap */
     MAX_FUSED_DEPTH = 400,     /* lowering recurses this deep */
+    MAX_FUSED_LOADS = 32,      /* more addresses than registers make a loop slow, and slow to compile */
 };
 
 typedef struct {
@@ -55,7 +56,11 @@ static void place_load(const Planner *planner, Value value) {
     if (moves && op_is(sink->op, WRITES)) {
         moves = sink->op == OP_STORE && load->type->count >= MIN_GUARDED_ELEMENTS &&
                 planner->plans[load->operands[0]].index_cost && planner->plans[sink->operands[0]].index_cost;
-        if (moves) plan->guarded_by = place;
+        if (moves) {
+            plan->guarded_by = place;
+            plan->next_guarded = planner->plans[place].next_guarded;
+            planner->plans[place].next_guarded = value;
+        }
     }
     if (moves) return;
     plan->kept = true;
@@ -100,7 +105,8 @@ static void decide(const Planner *planner, Value value) {
     bool shared = plan->first_sink != plan->last_sink || (plan->uses > 1 && plan->reordered);
     bool in_later_loop = plan->live_until != plan->last_sink;
     bool is_free = plan->index_cost || (op_is(inst->op, VIEW) && inst->op != OP_TAKE);
-    bool is_deep = plan->depth > MAX_FUSED_DEPTH;
+    bool is_deep = plan->depth > MAX_FUSED_DEPTH ||
+                   (inst->op != OP_LOAD && planner->plans[plan->first_sink].fused_loads >= MAX_FUSED_LOADS);
     plan->kept = !is_free && (shared || in_later_loop || plan->repeated || is_deep || parts_widths(planner, value));
     bool feeds_dot = ir_inst(planner->function, plan->first_sink)->op == OP_DOT; /* which turns it only if it must */
     plan->transposed = (plan->kept || (inst->op == OP_LOAD && !feeds_dot)) && is_worth_transposing(planner, value);
@@ -108,7 +114,9 @@ static void decide(const Planner *planner, Value value) {
     if (plan->kept && !plan->transposed && !is_deep && plan->first_sink != plan->last_sink &&
         first_sink_can_fill(planner, value))
         plan->filled_at = plan->first_sink;
-    if (inst->op == OP_LOAD) place_load(planner, value);
+    if (inst->op != OP_LOAD) return;
+    place_load(planner, value);
+    planner->plans[plan->first_sink].fused_loads += !plan->kept;
 }
 
 /* The axes of an operand that the innermost loops walk when they read it for `value`. */

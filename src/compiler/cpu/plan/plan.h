@@ -24,7 +24,10 @@ typedef struct {
     bool kept;
     Value filled_at;  /* a kept tile: itself, or the first sink, whose loops store it on the way */
     Value guarded_by; /* a load: the store whose loops read it, unless at run time the two may overlap */
+    Value next_guarded; /* a store: the first of those loads; a load: the next */
     Value joins;      /* a store: the later one whose loops carry it out */
+    Value follows;    /* a store: the one before it in those loops */
+    int fused_loads;  /* a sink: how many its loops carry out */
     Value home;       /* the variable whose memory it uses */
     Value live_from, live_until;
 } TilePlan;

@@ -1,4 +1,4 @@
-/* Puts a test before each load, store and atomic. While its addresses' extent lies in the quiet window of their origin,
+/* Puts a test before each load, store and atomic. While its addresses' range lies in the quiet window of their origin,
  * that is all; otherwise the run time looks at each lane. Either way the access keeps its place in the fused code,
  * under a mask that drops the lanes outside the storage. */
 #include "compiler/check/probing.h"
@@ -65,15 +65,15 @@ typedef struct {
 } Access;
 
 /* Opens regions that run only if some lane may have wrapped or left the quiet window. Gives how many. */
-static int open_unless_quiet(Function *new, const Access *access, Extent extent, Value origin) {
+static int open_unless_quiet(Function *new, const Access *access, Range range, Value origin) {
     int bytes = type_pointee_size(ir_type_of(new, access->pointer));
     Value low = FIELD(origin, quiet_low), size = FIELD(origin, quiet_size);
-    Value inside = ir_binary(new, OP_AND, lies_within(new, extent.low, bytes, low, size),
-                             lies_within(new, extent.high, bytes, low, size));
-    Value is_doubtful = ir_with_int(new, OP_NE, extent.doubt, 0);
+    Value last = ir_binary(new, OP_ADD, range.low, ir_cast(new, range.span, LL_I64));
+    Value inside = ir_and(new, lies_within(new, range.low, bytes, low, size), lies_within(new, last, bytes, low, size));
+    Value is_doubtful = ir_not(new, range.holds);
     ir_unary(new, OP_IF, ir_binary(new, OP_OR, is_doubtful, ir_not(new, inside)));
     if (ir_splat_source(new, access->mask)) return 1;
-    /* The extent counts masked lanes too, and a block is often longer than its tensor. */
+    /* The range counts masked lanes too, and a block is often longer than its tensor. */
     Value strays =
         ir_binary(new, OP_AND, access->mask, ir_not(new, lies_within(new, access->pointer, bytes, low, size)));
     ir_unary(new, OP_IF, ir_binary(new, OP_OR, is_doubtful, reduce_all(new, OP_OR, strays)));
@@ -95,7 +95,7 @@ static void check_bounds(Guard *guard, Value old_pointer, Access *access) {
     if (guard->origins.of[old_pointer].elsewhere)
         known = ir_select(new, ir_with_int(new, OP_EQ, known, 0), HEADER_FIELD(nowhere), known);
     ir_binary(new, OP_SET, origin, known);
-    int regions = open_unless_quiet(new, access, guard->offsets.extents[old_pointer], known);
+    int regions = open_unless_quiet(new, access, range_of(&guard->offsets.ranges, old_pointer), known);
     ir_binary(
         new, OP_SET, origin,
         CALL_CHECKER(guard->prober, new, inspect, access->probe, word, access->pointer, access->mask, known, exact));
@@ -146,7 +146,7 @@ Function *guard_accesses(Prober *prober, const Function *function) {
                    .is_used = ARENA_NEW(&function->context->arena, bool, function->count)};
     guard.origins = (Origins){prober, &guard.rewrite, find_origins(function),
                               ARENA_NEW(&function->context->arena, Value, function->count)};
-    guard.offsets = find_offsets(&guard.rewrite);
+    find_offsets(&guard.offsets, &guard.rewrite);
     for (Value value = function->count; value-- > 1;) {
         const Inst *inst = ir_inst(function, value);
         for (uint32_t slot = 0; slot < inst->operand_count; slot++) guard.is_used[inst->operands[slot]] = true;

@@ -1,9 +1,6 @@
-/* Two companions for each value that goes into an address. Its extent lets a few scalar operations clear a whole tile.
+/* Two companions for each value that goes into an address. Its range lets a few scalar operations clear a whole tile.
  * Its exact twin, computed in 64 bits, shows which lanes wrapped when they cannot. */
 #include "compiler/check/probing.h"
-
-/* Extents are trusted only within these many bits, so that their own sums and products cannot wrap. */
-enum { SUM_BITS = 56, FACTOR_BITS = 32 };
 
 static bool is_whole(const Type *type) { return type && !type_is_float(type); }
 
@@ -37,7 +34,9 @@ static bool divides(const Inst *inst) {
     return inst->type && inst->type->rank && (inst->op == OP_DIV || inst->op == OP_REM);
 }
 
-Offsets find_offsets(Rewrite *rewrite) {
+static Range measure(Ranges *ranges, Value value, bool must);
+
+void find_offsets(Offsets *offsets, Rewrite *rewrite) {
     const Function *old = rewrite->old;
     Arena *arena = &old->context->arena;
     bool *marked = ARENA_NEW(arena, bool, old->count);
@@ -53,7 +52,11 @@ Offsets find_offsets(Rewrite *rewrite) {
             }
         }
     }
-    return (Offsets){rewrite, marked, ARENA_NEW(arena, Value, old->count), ARENA_NEW(arena, Extent, old->count)};
+    *offsets = (Offsets){rewrite,
+                         marked,
+                         ARENA_NEW(arena, Value, old->count),
+                         {old},
+                         {old, rewrite->new, &offsets->facts, measure, offsets}};
 }
 
 static Value as_i64(Function *new, Value value) {
@@ -97,85 +100,18 @@ static Value exact_twin(const Offsets *offsets, Value value) {
     return ir_add(new, twin);
 }
 
-static Value either(Function *new, Value left, Value right) { return ir_binary(new, OP_OR, left, right); }
-
-/* Not 0 unless both ends fit in so many bits. */
-static Value overflow(Function *new, Extent extent, int bits, bool is_signed) {
-    int64_t bias = is_signed ? INT64_C(1) << (bits - 1) : 0;
-    Value ends = either(new, ir_with_int(new, OP_ADD, extent.low, bias), ir_with_int(new, OP_ADD, extent.high, bias));
-    return ir_with_int(new, OP_SHR, ends, bits);
-}
-
-static Extent held_to(Function *new, Extent extent, const Type *type) {
-    int bits = type_size(type) == 8 ? SUM_BITS : 8 * type_size(type);
-    extent.doubt = either(new, extent.doubt, overflow(new, extent, bits, ll_dtype_is_signed(type_storage(type))));
-    return extent;
-}
-
-static Extent measured(const Offsets *offsets, Value value) {
-    Function *new = offsets->rewrite->new;
+/* It does not hold if anything has wrapped on the way here. */
+static Range measure(Ranges *ranges, Value value, bool must) {
+    if (!must) return (Range){0};
+    const Offsets *offsets = ranges->asker;
+    Function *new = ranges->out;
     Value actual = offsets->rewrite->map[value];
-    const Type *type = ir_type_of(new, actual);
-    Value numbers = type->pointer_depth ? as_i64(new, actual) : actual;
-    Value drift = ir_binary(new, OP_XOR, exact_or_actual(offsets, value), as_i64(new, actual));
-    Extent extent = {as_i64(new, reduce_all(new, OP_MIN, numbers)), as_i64(new, reduce_all(new, OP_MAX, numbers)),
-                     reduce_all(new, OP_OR, drift)};
-    return type_size(type) == 8 ? held_to(new, extent, type) : extent;
-}
-
-static Extent product(Function *new, Extent left, Extent right) {
-    Value a = ir_binary(new, OP_MUL, left.low, right.low), b = ir_binary(new, OP_MUL, left.low, right.high),
-          c = ir_binary(new, OP_MUL, left.high, right.low), d = ir_binary(new, OP_MUL, left.high, right.high);
-    return (Extent){ir_binary(new, OP_MIN, ir_binary(new, OP_MIN, a, b), ir_binary(new, OP_MIN, c, d)),
-                    ir_binary(new, OP_MAX, ir_binary(new, OP_MAX, a, b), ir_binary(new, OP_MAX, c, d)),
-                    either(new, overflow(new, left, FACTOR_BITS, true), overflow(new, right, FACTOR_BITS, true))};
-}
-
-static Extent quotient(Function *new, Op op, Extent left, Extent right) {
-    Value signs = either(new, left.low, ir_with_int(new, OP_SUB, right.low, 1)),
-          doubt = ir_with_int(new, OP_SHR, signs, 63);
-    if (op == OP_DIV)
-        return (Extent){ir_binary(new, OP_DIV, left.low, right.high), ir_binary(new, OP_DIV, left.high, right.low),
-                        doubt};
-    return (Extent){ir_i64(new, 0), ir_binary(new, OP_MIN, left.high, ir_with_int(new, OP_SUB, right.high, 1)), doubt};
-}
-
-static Extent endwise(Function *new, Op low_op, Op high_op, Extent left, Extent right) {
-    return (Extent){ir_binary(new, low_op, left.low, right.low), ir_binary(new, high_op, left.high, right.high),
-                    ir_i64(new, 0)};
-}
-
-static Extent extent_of(const Offsets *offsets, Value value) {
-    const Function *old = offsets->rewrite->old;
-    Function *new = offsets->rewrite->new;
-    const Inst *inst = ir_inst(old, value);
-    Value zero = ir_i64(new, 0);
-    if (inst->op == OP_IOTA) return (Extent){zero, ir_i64(new, inst->type->count - 1), zero};
-    uint32_t first = inst->op == OP_SELECT;
-    bool derives = inst->type->rank && inst->op != OP_GET && inst->op != OP_SHL && inst->operand_count &&
-                   (carries(old, inst, first) || divides(inst));
-    if (!derives) return measured(offsets, value);
-    Extent left = offsets->extents[inst->operands[first]], result;
-    if (!op_is(inst->op, MAP) || (inst->op == OP_CAST && inst->type->dtype == LL_I64)) return left;
-    Extent right = offsets->extents[inst->operands[inst->operand_count - 1]];
-    switch (inst->op) {
-    case OP_ADDPTR:
-        right.low = ir_with_int(new, OP_MUL, right.low, type_pointee_size(inst->type));
-        right.high = ir_with_int(new, OP_MUL, right.high, type_pointee_size(inst->type));
-        /* fall through */
-    case OP_ADD: result = endwise(new, OP_ADD, OP_ADD, left, right); break;
-    case OP_NEG: left = (Extent){zero, zero, zero}; /* fall through */
-    case OP_SUB: result = endwise(new, OP_SUB, OP_SUB, left, (Extent){right.high, right.low}); break;
-    case OP_MIN:
-    case OP_MAX: result = endwise(new, inst->op, inst->op, left, right); break;
-    case OP_SELECT: result = endwise(new, OP_MIN, OP_MAX, left, right); break;
-    case OP_MUL: result = product(new, left, right); break;
-    case OP_DIV:
-    case OP_REM: result = quotient(new, inst->op, left, right); break;
-    default: result = left;
-    }
-    result.doubt = either(new, result.doubt, either(new, left.doubt, right.doubt));
-    return held_to(new, result, inst->type);
+    Value numbers = ir_type_of(new, actual)->pointer_depth ? as_i64(new, actual) : actual;
+    Value drift = reduce_all(new, OP_OR, ir_binary(new, OP_XOR, exact_or_actual(offsets, value), as_i64(new, actual)));
+    Value least = reduce_all(new, OP_MIN, numbers);
+    Range range = range_between(new, least, reduce_all(new, OP_MAX, numbers));
+    range.holds = ir_and(new, range.holds, ir_with_int(new, OP_EQ, drift, 0));
+    return range;
 }
 
 void follow_offset(Offsets *offsets, Value value) {
@@ -185,5 +121,5 @@ void follow_offset(Offsets *offsets, Value value) {
                   exact_or_actual(offsets, inst->operands[1]));
     if (!offsets->in_address[value]) return;
     offsets->exact[value] = exact_twin(offsets, value);
-    if (inst->op != OP_VAR) offsets->extents[value] = extent_of(offsets, value);
+    if (inst->op != OP_VAR) range_of(&offsets->ranges, value); /* here, so that the tile need not be kept for it */
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/analysis/origins.h"
+#include "compiler/analysis/ranges.h"
 #include "compiler/check/check.h"
 #include "compiler/passes/passes.h"
 
@@ -49,17 +50,13 @@ void follow_origin(Origins *origins, Value value);
 
 /* offsets.c: what is known of the integers that addresses are made of. */
 typedef struct {
-    Value low, high; /* i64 scalars that no element is outside */
-    Value doubt;     /* an i64: unless it is 0, those may be wrong, or something may have wrapped */
-} Extent;
-
-typedef struct {
     Rewrite *rewrite;
     bool *in_address; /* by old value */
     Value *exact;     /* its value had nothing wrapped, in 64 bits; or 0 where nothing could have */
-    Extent *extents;
+    Facts facts;
+    Ranges ranges;
 } Offsets;
 
-Offsets find_offsets(Rewrite *rewrite);
+void find_offsets(Offsets *offsets, Rewrite *rewrite);
 /* Call after copying each instruction. */
 void follow_offset(Offsets *offsets, Value value);

@@ -148,6 +148,7 @@ static Value statement(Emitter *emitter, Value value) {
     case OP_ATOMIC:
     case OP_CAS: emit_atomic(emitter, value); break;
     case OP_BARRIER: emit_line(emitter, "__asm__ volatile(\"\" ::: \"memory\");"); break;
+    case OP_BOUNDARY: emit_line(emitter, "__asm__ goto(\"\" :::: next%u); next%u:;", value, value); break;
     case OP_ASSERT:
         emit_line(emitter, "if (SELDOM(!%s)) return %uU;", scalar_name(emitter, inst->operands[0]),
                   inst->site ? inst->site : UINT32_MAX);
@@ -210,7 +211,7 @@ Compiled compile_for_cpu(const Function *function, const CompileOptions *options
     compiled.source.in_any_order = !may_wait_for_others(function);
     const Function *loops = lower_to_loops(function, options, &compiled);
     if (!options->plain) loops = decide_comparisons(loops);
-    loops = remove_dead_values(expand_bf16_casts(expand_atomics(loops)));
+    loops = break_long_blocks(remove_dead_values(expand_bf16_casts(expand_atomics(loops))));
     compiled.lowered_ir = ir_print(loops);
     emit_source(loops, options, &compiled);
     return compiled;

@@ -103,8 +103,15 @@ Value ir_add(Function *function, Inst inst) {
     if (!op_is(inst.op, PURE)) return append(function, inst);
     Value simpler = ir_simplify(function, &inst);
     if (simpler) return simpler;
-    for (Value older = *bucket_of(function, &inst); older; older = ir_inst(function, older)->same_hash)
-        if (same_inst(ir_inst(function, older), &inst) && ir_visible(function, older)) return older;
+    for (Value *link = bucket_of(function, &inst); *link;) {
+        Inst *older = &function->insts[*link];
+        if (!ir_visible(function, *link))
+            *link = older->same_hash; /* or each trip of an unrolled loop would lengthen the chain */
+        else if (same_inst(older, &inst))
+            return *link;
+        else
+            link = &older->same_hash;
+    }
     return append(function, inst);
 }
 
@@ -112,7 +119,7 @@ void ir_truncate(Function *function, uint32_t count) {
     while (function->count > count && function->count > 1) {
         Value value = --function->count;
         const Inst *inst = ir_inst(function, value);
-        if (op_is(inst->op, PURE)) *bucket_of(function, inst) = inst->same_hash;
+        if (*bucket_of(function, inst) == value) *bucket_of(function, inst) = inst->same_hash;
         function->region = inst->region;
         if (inst->op != OP_END && inst->op != OP_ELSE) continue;
         Value opener = value - 1;
@@ -132,6 +139,8 @@ Value ir_with_int(Function *function, Op op, Value value, int64_t number) {
 Value ir_select(Function *function, Value condition, Value if_true, Value if_false) {
     return IR(function, OP_SELECT, OPERANDS(condition, if_true, if_false));
 }
+
+Value ir_and(Function *function, Value left, Value right) { return ir_binary(function, OP_AND, left, right); }
 
 Value ir_not(Function *function, Value condition) {
     return ir_binary(function, OP_XOR, condition, ir_int(function, ir_type_of(function, condition), 1));

@@ -9,5 +9,3 @@ const Type *ir_check(const Function *function, const Inst *inst);
 Value ir_simplify(Function *function, const Inst *inst);
 /* The constant that a scalar operation on constants gives, or 0. */
 Value ir_fold(Function *function, const Inst *inst);
-/* Whether an instruction added now may use this value. */
-bool ir_visible(const Function *function, Value value);

@@ -59,8 +59,8 @@ typedef struct {
     uint32_t count;
     size_t capacity;
     uint32_t param_count;
-    uint32_t site; /* given to the instructions added next */
-    Value region;  /* the innermost open one */
+    uint32_t site;  /* given to the instructions added next */
+    Value region;   /* the innermost open one */
     Value *buckets; /* of the pure instructions, by hash */
 } Function;
 
@@ -117,6 +117,7 @@ Value ir_binary(Function *function, Op op, Value left, Value right);
 /* With a constant of the same type as the right operand. */
 Value ir_with_int(Function *function, Op op, Value value, int64_t number);
 Value ir_select(Function *function, Value condition, Value if_true, Value if_false);
+Value ir_and(Function *function, Value left, Value right);
 Value ir_not(Function *function, Value condition);
 Value ir_cast(Function *function, Value value, ll_dtype dtype);
 Value ir_bitcast(Function *function, Value value, ll_dtype dtype);
@@ -142,6 +143,8 @@ Value ir_splat_source(const Function *function, Value value);
 /* Whether `value` is a constant, or a tile of one; `bits` gets its immediate. */
 bool ir_constant(const Function *function, Value value, int64_t *bits);
 bool ir_is_constant(const Function *function, Value value, int64_t bits);
+/* Whether an instruction added now may use this value. */
+bool ir_visible(const Function *function, Value value);
 /* Whether the region `outer` is `inner` or holds it. */
 bool ir_encloses(const Function *function, Value outer, Value inner);
 

@@ -99,6 +99,7 @@ enum { ANY_COUNT = -1 };
      * of a row-major copy of each other operand. If it writes memory, a `barrier` must follow. */ \
     X(HOST,         "host",         ANY_COUNT, "",   EFFECT | TYPED) \
     /* Only in lowered code, where every value is a scalar */ \
+    X(UNKNOWN,      "unknown",      ANY_COUNT, "",   TYPED)                   /* stands for any value while the analysis asks; never printed */ \
     X(SCRATCH,      "scratch",      0,         "n",  PURE | TYPED)            /* a pointer into the program's own memory, at this byte */ \
     X(LANES,        "lanes",        0,         "nn", OPENS | EFFECT | TYPED)  /* a loop of so many independent steps; 1 if seldom run */ \
     X(ACCUMULATE,   "accumulate",   2,         "o",  EFFECT)                  /* variable, value: combines them, in any order */ \
@@ -106,6 +107,8 @@ enum { ANY_COUNT = -1 };
     X(HOLD,         "hold",         1,         "",   EFFECT)                  /* an address, whose lock takes the place of the one held; 0 for none */ \
     X(CALL,         "call",         ANY_COUNT, "s",  EFFECT | WRITES)         /* a helper that the back end defines */ \
     X(REPEAT,       "repeat",       0,         "nn", OPENS | EFFECT | TYPED)  /* a loop of so many steps in order; how many to unroll, 0 for all */ \
+    X(BOUNDARY,     "boundary",     0,         "",   EFFECT)                  /* ends the C compiler's basic block */ \
+    X(OPAQUE,       "opaque",       1,         "",   TYPED)                   /* its operand, an i32, but the C compiler moves nothing that uses it out of a loop */ \
     /* Text in the target's language, where $0 to $9 stand for the operands */ \
     X(TARGET,       "target",       ANY_COUNT, "ns", PURE | TYPED)            /* an expression; a number that tells it from others */ \
     X(TARGET_READ,  "target_read",  ANY_COUNT, "s",  TYPED)                   /* an expression that reads something mutable */ \

@@ -40,15 +40,12 @@ Function *expand_atomics(const Function *function);
 /* What an atomic of this kind leaves in memory. */
 Value atomic_result(Function *function, AtomicKind kind, Value old, Value operand);
 
-/* In lowered code: an integer is always within these, with no wrapping on the way. */
-typedef struct {
-    bool known;
-    int64_t low, high;
-} Interval;
-
-const Interval *find_intervals(const Function *function);
-/* Drops the comparisons, clamps and remainders that the intervals decide, such as the masks of constant sizes. */
+/* Drops the comparisons, clamps and remainders that constant bounds decide, such as the masks of constant sizes. */
 Function *decide_comparisons(const Function *function);
+
+/* In lowered code: puts boundaries in long stretches with no branch, on which C compilers take quadratic time. Short
+ * loops do not count as branches, since they are unrolled. */
+Function *break_long_blocks(const Function *function);
 
 /* For writing passes. */
 typedef struct {

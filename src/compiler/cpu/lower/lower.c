@@ -123,7 +123,7 @@ static Value lower_scalar(Lowering *lowering, const Inst *inst) {
         Nest nest = open_outer_loops(lowering, inst->type, -1);
         return element_computed(&lowering->elements, lowering->position, nest.index);
     }
-    if (inst->op >= OP_SCRATCH)
+    if (inst->op >= OP_UNKNOWN)
         ir_fail(lowering->out, LL_BAD_KERNEL, "'%s' belongs to lowered code", op_info[inst->op].text);
     Inst copy = *inst;
     Value operands[3];
@@ -184,11 +184,14 @@ Function *lower_to_loops(const Function *function, const CompileOptions *options
     compiled->private_slots = options->plain || options->shares_memory ? 0 : find_lockable_slots(function);
     Arena *arena = &function->context->arena;
     Function *out = ir_function(function->context, function->name);
+    Facts tile_facts = {function};
     Lowering lowering = {
         .elements = {function, out, kept_element},
         .tiles = function,
         .out = out,
-        .plans = plan_tiles(function, options->plain),
+        .plans = plan_tiles(function, &tile_facts, options->plain),
+        .facts = {out},
+        .ranges = {function, out, &tile_facts, measure_tile, &lowering},
         .plain = options->plain,
         .uses_locks = compiled->private_slots != 0,
         .target = options->target,

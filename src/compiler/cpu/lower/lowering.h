@@ -1,9 +1,10 @@
 /* Lowers tile IR to loop nests over scalars. Shared by the files that do it. */
 #pragma once
 
+#include "compiler/analysis/elements.h"
+#include "compiler/analysis/ranges.h"
 #include "compiler/compile.h"
 #include "compiler/cpu/plan/plan.h"
-#include "compiler/emit/elements.h"
 
 /* A tile in the program's scratch memory. */
 typedef struct Buffer {
@@ -20,6 +21,8 @@ typedef struct {
     const Function *tiles;
     Function *out;
     const TilePlan *plans;
+    Facts facts; /* of `out` */
+    Ranges ranges;
     bool plain, uses_locks;
     ll_target target;
     Value position;            /* the instruction being lowered */
@@ -78,6 +81,17 @@ void fill_buffer(Lowering *lowering, const Buffer *buffer, Value value);
 void fill_buffer_with(Lowering *lowering, const Buffer *buffer, Value scalar);
 /* A scalar variable, set to the identity of `op`. */
 Value new_accumulator(Lowering *lowering, Op op, const Type *type);
+
+/* blocks.c */
+/* A tile of addresses as its first one and a fixed step along each axis. */
+typedef struct {
+    Value holds; /* at run time: it is such a tile, contiguous along the inner axis, and all of the mask is true */
+    Value first, strides[IR_MAX_RANK]; /* i64, in bytes */
+} Block;
+
+/* False if no test can tell. `mask` may be 0. */
+bool find_block(Lowering *lowering, Value addresses, int inner_axis, Value mask, Block *block);
+Range measure_tile(Ranges *ranges, Value value, bool must);
 
 /* lower.c */
 void lower_range(Lowering *lowering, Value first, Value end);

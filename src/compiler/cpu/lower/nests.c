@@ -6,7 +6,7 @@
 
 enum {
     MIN_VECTOR_LENGTH = 4,
-    MAX_OUTER_LOOPS = 5, /* C compilers unroll short loops whole, which doubles the code with each one */
+    MAX_OUTER_LOOPS = 4, /* C compilers unroll short loops whole, which doubles the code with each one */
 };
 
 void open_inner_loop(Lowering *lowering, Nest *nest, const Type *type, int axis, LoopKind kind) {

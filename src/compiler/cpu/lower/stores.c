@@ -1,6 +1,6 @@
 /* Lowers a store, with the loads and the earlier stores that share its loops. Whole tiles must still seem to be loaded
  * and stored in order. So an access that may overlap another, by a test at run time, goes through a copy. */
-#include "compiler/cpu/lower/ranges.h"
+#include "compiler/cpu/lower/lowering.h"
 
 /* The one long axis beside `inner`; `inner` if there is none, and -1 if there are several. */
 static int outer_axis(const Type *type, int inner) {
@@ -41,17 +41,16 @@ static Value base_of(const Function *tiles, Value addresses) {
 }
 
 /* Whether an access may touch what one of `stores` writes in another step of the loops. */
-static Value may_overlap(Bounds *bounds, Value access, const Value *stores, int count) {
-    Lowering *lowering = bounds->lowering;
+static Value may_overlap(Lowering *lowering, Value access, const Value *stores, int count) {
     const Function *tiles = lowering->tiles;
     Function *out = lowering->out;
     const TilePlan *plan = &lowering->plans[access];
     Value addresses = ir_inst(tiles, access)->operands[0], safe = ir_bool(out, true);
     for (int index = 0; index < count; index++) {
         Value written = ir_inst(tiles, stores[index])->operands[0];
-        Value apart = ranges_apart(bounds, range_of(bounds, written), type_pointee_size(ir_type_of(tiles, written)),
-                                   range_of(bounds, addresses), type_pointee_size(ir_type_of(tiles, addresses)));
-        apart = ir_binary(out, OP_AND, apart, bounds->trusted);
+        Range target = range_of(&lowering->ranges, written), other = range_of(&lowering->ranges, addresses);
+        Value apart = ranges_apart(out, target, type_pointee_size(ir_type_of(tiles, written)), other,
+                                   type_pointee_size(ir_type_of(tiles, addresses)));
         /* The finer test takes time to compile, so it is kept for single rows and for what is one tensor. */
         bool is_row = ir_type_of(tiles, written)->rank == 1 && ir_inst(tiles, access)->op == OP_LOAD;
         if (!plan->reordered && (is_row || base_of(tiles, written) == base_of(tiles, addresses)))
@@ -86,16 +85,15 @@ void lower_stores(Lowering *lowering) {
     for (Value store = last; store; store = lowering->plans[store].follows) count++;
     for (Value store = last, index = count; store; store = lowering->plans[store].follows) stores[--index] = store;
     bool is_otherwise = try_storing_turned(lowering, count == 1);
-    Bounds bounds = start_bounds(lowering);
     for (Value load = lowering->plans[last].next_guarded; load; load = lowering->plans[load].next_guarded) {
-        lowering->scalars[load] = may_overlap(&bounds, load, stores, count);
+        lowering->scalars[load] = may_overlap(lowering, load, stores, count);
         ir_unary(out, OP_IF, lowering->scalars[load]);
         copy_load(lowering, lowering->buffers[load], load);
         IR(out, OP_END);
     }
     const Buffer *copies[MAX_JOINED_STORES];
     for (int index = 1; index < count; index++) {
-        diverted[index] = may_overlap(&bounds, stores[index], stores, index);
+        diverted[index] = may_overlap(lowering, stores[index], stores, index);
         copies[index] =
             temporary_buffer(lowering, ir_type_of(tiles, ir_inst(tiles, stores[index])->operands[2]), inner);
     }

@@ -1,6 +1,5 @@
 /* A tile that is made along one axis and read along another is turned into a buffer. If all that follows is a store of
  * it, then it is turned there instead, and straight into the tensor where that is a whole block. */
-#include "compiler/cpu/lower/ranges.h"
 #include "compiler/cpu/lower/views.h"
 #include "compiler/cpu/routines/routines.h"
 
@@ -44,10 +43,8 @@ static Value is_clear(Lowering *lowering, const Unturned *unturned, const View *
     Value pitch = ir_unary(out, OP_ABS, target->strides[1 - target->inner_axis]);
     Value clear = ir_binary(out, OP_LE, ir_i64(out, (int64_t)size * target->type->shape[target->inner_axis]), pitch);
     if (unturned->source.buffer) return clear;
-    Bounds bounds = start_bounds(lowering);
-    Range read = range_of(&bounds, ir_inst(lowering->tiles, unturned->value)->operands[0]);
-    Value apart = ranges_apart(&bounds, range_of(&bounds, addresses), size, read, size);
-    return ir_binary(out, OP_AND, clear, ir_binary(out, OP_AND, apart, bounds.trusted));
+    Range read = range_of(&lowering->ranges, ir_inst(lowering->tiles, unturned->value)->operands[0]);
+    return ir_and(out, clear, ranges_apart(out, range_of(&lowering->ranges, addresses), size, read, size));
 }
 
 bool try_storing_turned(Lowering *lowering, bool alone) {

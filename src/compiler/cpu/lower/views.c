@@ -1,6 +1,5 @@
 #include "compiler/cpu/lower/views.h"
 
-#include "compiler/cpu/lower/ranges.h"
 #include "compiler/cpu/routines/routines.h"
 #include "compiler/passes/passes.h"
 

@@ -10,7 +10,7 @@ static bool can_join(const Function *function, const TilePlan *plans, Value stor
     const Inst *inst = ir_inst(function, store);
     return inst->op == OP_STORE && ir_type_of(function, inst->operands[0])->count >= MIN_JOINED_ELEMENTS &&
            plans[inst->operands[0]].index_cost && plans[inst->operands[1]].index_cost &&
-           contiguous_axis(&plans[inst->operands[0]]) == loop_axis(function, plans, store);
+           plans[inst->operands[0]].contiguous_axis == loop_axis(function, plans, store);
 }
 
 /* Stamps the tiles that a store computes element by element, and tells whether an earlier store has stamped one. */

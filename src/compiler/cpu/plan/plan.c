@@ -197,11 +197,11 @@ static void extend_variable(const Planner *planner, Value variable, Value value)
     plan->live_until = later(plan->live_until, last_read(planner->function, 0, planner->plans[value].live_until));
 }
 
-const TilePlan *plan_tiles(const Function *function, bool plain) {
+const TilePlan *plan_tiles(const Function *function, Facts *facts, bool plain) {
     Arena *arena = &function->context->arena;
     Planner planner = {function, ARENA_NEW(arena, TilePlan, function->count),
                        ARENA_NEW(arena, uint32_t, function->count), plain};
-    find_tile_facts(function, planner.plans);
+    follow_operands(function, facts, planner.plans);
     if (!plain) join_stores(function, planner.plans);
     for (Value value = 1; value < function->count; value++)
         planner.writes_before[value] =

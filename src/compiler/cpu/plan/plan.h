@@ -2,15 +2,15 @@
  * sinks: the stores, reductions and kept tiles that depend on it. A tile of one element counts as a scalar. */
 #pragma once
 
-#include "compiler/ir/ir.h"
+#include "compiler/analysis/facts.h"
 
 typedef struct {
     /* From its operands: */
-    int index_cost; /* above 0 for plain index arithmetic, which is never kept, so that addresses stay symbolic */
-    uint32_t varies, unit; /* by axis: it changes along that axis; it mostly grows by 1 */
-    int inner_axis;        /* the one that is contiguous where it came from, or -1 */
-    bool spreads_data;     /* such arithmetic takes in a broadcast of a tile that is not */
-    bool has_maths;        /* a maths function is computed on the way to it */
+    int index_cost;      /* above 0 for plain index arithmetic, which is never kept, so that addresses stay symbolic */
+    int contiguous_axis; /* of the addresses of an access, or -1 */
+    int inner_axis;      /* the one that is contiguous where it came from, or -1 */
+    bool spreads_data;   /* such arithmetic takes in a broadcast of a tile that is not */
+    bool has_maths;      /* a maths function is computed on the way to it */
     /* From its users: */
     bool widened, feeds_maths; /* it is cast to 8 bytes; it goes into a maths function of 4 */
     Value first_sink, last_sink;
@@ -22,32 +22,30 @@ typedef struct {
     /* Decided: */
     bool transposed; /* it is made along one axis and then turned in registers, since it is read along another */
     bool kept;
-    Value filled_at;  /* a kept tile: itself, or the first sink, whose loops store it on the way */
-    Value guarded_by; /* a load: the store whose loops read it, unless at run time the two may overlap */
+    Value filled_at;    /* a kept tile: itself, or the first sink, whose loops store it on the way */
+    Value guarded_by;   /* a load: the store whose loops read it, unless at run time the two may overlap */
     Value next_guarded; /* a store: the first of those loads; a load: the next */
-    Value joins;      /* a store: the later one whose loops carry it out */
-    Value follows;    /* a store: the one before it in those loops */
-    int fused_loads;  /* a sink: how many its loops carry out */
-    Value home;       /* the variable whose memory it uses */
+    Value joins;        /* a store: the later one whose loops carry it out */
+    Value follows;      /* a store: the one before it in those loops */
+    int fused_loads;    /* a sink: how many its loops carry out */
+    Value home;         /* the variable whose memory it uses */
     Value live_from, live_until;
 } TilePlan;
 
 /* By value. With `plain`, every tile is kept. */
-const TilePlan *plan_tiles(const Function *function, bool plain);
+const TilePlan *plan_tiles(const Function *function, Facts *facts, bool plain);
 
 enum { MAX_JOINED_STORES = 4 };
 /* Fills `joins`, for neighbouring stores that need the same tile, which then need not be kept. */
 void join_stores(const Function *function, TilePlan *plans);
 
 /* Fills the fields that come from operands. */
-void find_tile_facts(const Function *function, TilePlan *plans);
+void follow_operands(const Function *function, Facts *facts, TilePlan *plans);
 
 /* The axis to run innermost, given the preferred one or -1. */
 int choose_inner_axis(const Type *type, int preferred);
 /* The innermost axis of the loops that compute this tile, or that carry out this store. */
 int loop_axis(const Function *function, const TilePlan *plans, Value value);
-/* The axis along which an address tile is contiguous, or -1. */
-int contiguous_axis(const TilePlan *address);
 /* Whether a reshape only adds or removes axes of length 1. `source_axes` gets the source of each longer axis. */
 bool reshape_keeps_axes(const Type *source, const Type *result, int *source_axes);
 

@@ -1,7 +1,7 @@
 #include "compiler/cpu/vector/lanes.h"
 
+#include "compiler/analysis/facts.h"
 #include "compiler/ir/numbers.h"
-#include "compiler/passes/passes.h"
 
 /* Keeps a step times a loop's length well inside 64 bits. */
 static const int64_t largest_step = INT64_C(1) << 31;
@@ -15,10 +15,10 @@ static bool can_step(const Type *type) { return !type_is_float(type) && type_siz
 
 static Lane *start_lanes(const Function *function) {
     Lane *lanes = ARENA_NEW(&function->context->arena, Lane, function->count);
-    const Interval *intervals = find_intervals(function);
+    Facts facts = {function};
     for (Value value = 1; value < function->count; value++) {
         const Inst *inst = ir_inst(function, value);
-        lanes[value].bounded = intervals[value].known;
+        lanes[value].bounded = fact_of(&facts, value).bounded;
         lanes[value].in_scratch = inst->op == OP_SCRATCH || ((inst->op == OP_ADDPTR || inst->op == OP_BITCAST) &&
                                                              lanes[inst->operands[0]].in_scratch);
     }

@@ -27,7 +27,7 @@ static bool mark_needed(const Function *code, Hoist *hoist, Value value) {
         hoist->counters[hoist->counter_count++] = value;
         return (hoist->length *= inst->imm[0]) <= MAX_QUOTIENTS;
     }
-    if (!op_is(inst->op, PURE)) return false;
+    if (!op_is(inst->op, PURE) && inst->op != OP_OPAQUE) return false;
     for (uint32_t slot = 0; slot < inst->operand_count; slot++)
         if (!mark_needed(code, hoist, inst->operands[slot])) return false;
     return true;

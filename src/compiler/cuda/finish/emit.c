@@ -54,6 +54,7 @@ static const char *expression(Emitter *emitter, const Inst *inst, const char *co
     switch (inst->op) {
     case OP_TARGET:
     case OP_TARGET_READ: return fill_in(emitter, inst);
+    case OP_OPAQUE: return SPELL("opaque(%s)", operands[0]);
     case OP_PROGRAM_ID: return SPELL("launch.first[%d] + blockIdx.%c", axis, 'x' + axis);
     case OP_NUM_PROGRAMS: return SPELL("launch.grid[%d]", axis);
     case OP_PARAM: return SPELL("from_bits<%s>(launch.arguments[%" PRId64 "])", c_type(inst->type), inst->imm[0]);

@@ -74,15 +74,18 @@ static void fill_with_payload(Access *access) {
     close_runs(access, region);
 }
 
+static void put_in_stage(Access *access, Value element) {
+    Lowering *lowering = access->lowering;
+    const char *type = ll_dtype_name(type_storage(access->inst->type));
+    TARGET_DO(lowering, SAY(lowering, "if ($1) *(%s *)(%s + $0) = $2", type, access->stage->name),
+              buffer_offset(lowering, access->stage, access->sweep.index), sweep_valid(lowering), element);
+}
+
 static void move_elements(Access *access) {
     Value region = open_runs(access);
     sweep_lanes(access->lowering);
     if (access->stage)
-        TARGET_DO(access->lowering,
-                  SAY(access->lowering, "if ($1) *(%s *)(%s + $0) = $2",
-                      ll_dtype_name(type_storage(access->inst->type)), access->stage->name),
-                  buffer_offset(access->lowering, access->stage, access->sweep.index), sweep_valid(access->lowering),
-                  load_element(access));
+        put_in_stage(access, load_element(access));
     else if (access->loads)
         array_set(access->lowering, access->array, array_slot(access), load_element(access));
     else
@@ -135,20 +138,49 @@ static Tests test_runs(Access *access) {
     int bytes = access->sweep.width * access->size;
     Value yes = ir_bool(code, true), regular = var_new(lowering, yes), aligned = var_new(lowering, yes);
     Value region = open_runs(access);
-    RunQuery query = run_query_start(code, &lowering->alignments, access->sweep.width);
-    sweep_set_lane(lowering, query.lane);
-    Run pointer = run_of(&query, address(access)), mask = run_of(&query, live(access));
+    Box run = open_box(code, &lowering->facts, 1, &access->sweep.width);
+    sweep_set_lane(lowering, run.index[0]);
+    Form pointer = form_of(&run, address(access)), mask = form_of(&run, live(access));
     Tests tests = {ir_bool(code, false), yes};
-    if (pointer.found && pointer.step == access->size && mask.found) {
-        tests.regular = fold_into(lowering, regular, query.guard);
+    if (pointer.holds && mask.holds && ir_is_constant(code, step_along(&run, pointer, 0), access->size)) {
+        tests.regular = fold_into(lowering, regular, ir_and(code, pointer.holds, mask.holds));
         Value low =
             with_constant(lowering, OP_AND, ir_cast(code, ir_bitcast(code, pointer.first, LL_I64), LL_I32), bytes - 1);
-        if (low_zeros(&lowering->alignments, pointer.first) < __builtin_ctz((unsigned)bytes))
+        if (low_zeros(&lowering->facts, pointer.first) < __builtin_ctz((unsigned)bytes))
             tests.aligned = fold_into(lowering, aligned, with_constant(lowering, OP_EQ, low, 0));
     }
     close_runs(access, region);
     return (Tests){tests.regular ? tests.regular : var_get(lowering, regular),
                    tests.aligned ? tests.aligned : var_get(lowering, aligned)};
+}
+
+/* Past the end of a tensor, a clamped index reads one element for a whole run. If so, an `else` is left open. */
+static void try_repeating_elements(Access *access) {
+    Lowering *lowering = access->lowering;
+    Function *code = lowering->code;
+    Value repeats = var_new(lowering, ir_bool(code, true)), region = open_runs(access);
+    Box run = open_box(code, &lowering->facts, 1, &access->sweep.width);
+    run.clamps_bite = true;
+    sweep_set_lane(lowering, run.index[0]);
+    Form pointer = form_of(&run, address(access)), mask = form_of(&run, live(access));
+    bool may_repeat = pointer.holds && !pointer.steps && mask.holds;
+    if (may_repeat)
+        var_set(lowering, repeats, ir_and(code, var_get(lowering, repeats), ir_and(code, pointer.holds, mask.holds)));
+    close_runs(access, region);
+    if (!may_repeat) return;
+    ir_unary(code, OP_IF, var_get(lowering, repeats));
+    const Array *elements = new_array(lowering, ir_element_type(code, access->inst->type),
+                                      layout_slots(access->sweep.layout), false, NO_AXIS);
+    region = open_runs(access); /* all the loads are in flight together */
+    array_set(lowering, elements, array_slot(access), load_element(access));
+    close_runs(access, region);
+    open_runs(access);
+    Value element = array_get(lowering, elements, array_slot(access));
+    sweep_lanes(lowering);
+    put_in_stage(access, element);
+    close_runs(access, region);
+    publish_writes(lowering);
+    IR(code, OP_ELSE);
 }
 
 /* Returns whether anything is left for other cases; if so, their `else` is open. */
@@ -175,6 +207,7 @@ static void move_runs(Access *access) {
     if (more && !access->stage && access->inst->op != OP_ATOMIC && access->size == 2 && access->sweep.width > 2 &&
         !ir_is_constant(lowering->code, tests.aligned, 1))
         more = move_vectors_if(access, tests.regular, false);
+    if (more && access->stage) try_repeating_elements(access);
     /* Aligned runs are irregular only at an edge, which is not worth much code. */
     if (access->stage && ir_is_constant(lowering->code, tests.aligned, 1) &&
         is_computed_from_indices(lowering->plan, access->inst->operands[0]) &&

@@ -1,5 +1,4 @@
 /* Walks the tile IR in order, and computes the tiles that are kept. */
-#include "compiler/cuda/facts/planes.h"
 #include "compiler/cuda/lower/lowering.h"
 
 enum { MASK_SEARCH_DEPTH = 4 };
@@ -37,8 +36,8 @@ static void materialise(Lowering *lowering, Value target, Value source) {
     Value mask = between_products ? find_mask(lowering, source, MASK_SEARCH_DEPTH) : 0, region = code->region;
     begin_step(lowering);
     if (mask) {
-        PlaneQuery query = plane_query_start(code, &lowering->alignments, type);
-        Value unmasked = true_everywhere(&query, element_at(&lowering->elements, mask, query.index));
+        Box box = open_box(code, &lowering->facts, type->rank, type->shape);
+        Value unmasked = true_everywhere(&box, element_at(&lowering->elements, mask, box.index));
         if (!ir_is_constant(code, unmasked, 0)) {
             ir_unary(code, OP_IF, unmasked);
             lowering->assumed = mask;
@@ -78,8 +77,7 @@ void cuda_lower_scalar(Lowering *lowering, Value value) {
     }
     inst.operands = operands;
     Value lowered = lowering->scalars[value] = ir_add(lowering->code, inst);
-    if (inst.op == OP_VAR)
-        alignments_assume(&lowering->alignments, lowered, low_zeros(&lowering->plan->alignments, value));
+    if (inst.op == OP_VAR) assume_zeros(&lowering->facts, lowered, low_zeros(lowering->plan->facts, value));
 }
 
 static void lower_value(Lowering *lowering, Value value) {

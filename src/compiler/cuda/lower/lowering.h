@@ -3,8 +3,8 @@
  * between the steps that conflict. */
 #pragma once
 
+#include "compiler/analysis/elements.h"
 #include "compiler/cuda/plan/products.h"
-#include "compiler/emit/elements.h"
 
 /* Memory that all threads of a program see: shared memory while there is room, then global scratch. */
 typedef struct Buffer {
@@ -81,7 +81,7 @@ typedef struct {
     const Function *tiles;
     Function *code;
     Arena *arena;
-    Alignments alignments;
+    Facts facts;
     Value thread;
     Value warp_start; /* the first thread of its warp, in a form that the assembler knows to be the same across it */
     Value *scalars;   /* by value of `tiles`, as is `homes` */

@@ -266,6 +266,6 @@ Value home_element(Elements *elements, Value value, const Value *index) {
     if (value == lowering->assumed) return ir_bool(lowering->code, true);
     if (!lowering->plan->values[value].kept) return 0;
     Value read = read_home(lowering, value, index);
-    alignments_assume(&lowering->alignments, read, low_zeros(&lowering->plan->alignments, value));
+    assume_zeros(&lowering->facts, read, low_zeros(lowering->plan->facts, value));
     return read;
 }

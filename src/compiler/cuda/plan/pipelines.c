@@ -18,7 +18,7 @@ static bool runs_straight_through(const Plan *plan, Value loop) {
     const Inst *opener = ir_inst(plan->tiles, loop);
     for (Value value = loop + 1; value < opener->end; value++) {
         const Inst *inst = ir_inst(plan->tiles, value);
-        if (is_write(inst) && (plan->values[value].uses || inst->region != loop || !has_span(plan, value)))
+        if (is_write(inst) && (plan->values[value].uses || inst->region != loop || !has_range(plan, value)))
             return false;
         if (inst->op == OP_CAS || inst->op == OP_RETURN || inst->op == OP_ASSERT ||
             (inst->op == OP_LOAD && inst->imm[0]) || (inst->op == OP_LEAVE && inst->operands[0] <= loop))
@@ -104,7 +104,7 @@ static bool can_run_ahead(const Plan *plan, Value loop, Value load) {
     if (!writes(plan->tiles, loop)) return true;
     for (Value value = loop; value < ir_inst(plan->tiles, loop)->end; value++)
         if (needed[value] && value != load && ir_inst(plan->tiles, value)->op == OP_LOAD) return false;
-    return has_span(plan, load);
+    return has_range(plan, load);
 }
 
 static bool feeds_a_copy(const Function *tiles, Value loop, const bool *copied, Value load) {

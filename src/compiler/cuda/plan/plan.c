@@ -75,12 +75,12 @@ static void choose_kept(Planner *planner) {
         const Inst *inst = ir_inst(tiles, value);
         Node *node = &planner->nodes[value];
         if (!is_tile(planner, value) || inst->op == OP_IOTA) continue;
-        if (!op_is(inst->op, MAP) && !op_is(inst->op, VIEW)) {
-            values[value].kept = node->reads_kept = node->full = true;
+        if ((!op_is(inst->op, MAP) && !op_is(inst->op, VIEW)) || fact_of(planner->plan.facts, value).is_cut) {
+            values[value].kept = values[value].reads_kept = node->full = true;
             continue;
         }
         for (uint32_t slot = 0; slot < inst->operand_count; slot++) {
-            node->reads_kept |= planner->nodes[inst->operands[slot]].reads_kept;
+            values[value].reads_kept |= values[inst->operands[slot]].reads_kept;
             node->full |= planner->nodes[inst->operands[slot]].full && inst->op != OP_BROADCAST;
         }
         values[value].kept = node->full && !op_is(inst->op, VIEW) && (node->wanted || values[value].uses > 1);
@@ -105,12 +105,17 @@ static void choose_storage(Planner *planner, Value value) {
 
 Plan plan_function(const Function *tiles, const CompileOptions *options, Ambition ambition) {
     Arena *arena = &tiles->context->arena;
+    Facts *facts = ARENA_NEW(arena, Facts, 1);
+    *facts = solve_facts(tiles);
     Plan plan = {tiles,
                  ambition,
                  options->target.cuda_arch,
                  .values = ARENA_NEW(arena, Placement, tiles->count),
-                 .alignments = alignments_solve(tiles),
-                 .origins = find_origins(tiles)};
+                 .facts = facts,
+                 .origins = find_origins(tiles),
+                 .trial = start_trial(tiles, facts),
+                 .trial_ranges = ARENA_NEW(arena, Ranges, 1)};
+    *plan.trial_ranges = (Ranges){tiles, plan.trial->elements.scalars, facts, range_of_scalar, &plan.trial->elements};
     choose_threads_for_products(&plan, options->num_warps);
     if (!plan.threads) plan.threads = choose_threads(tiles, options->num_warps);
     Planner planner = {plan, tiles, arena, ARENA_NEW(arena, Node, tiles->count)};

@@ -2,16 +2,16 @@
  * A tile that is not kept is computed where it is used, at whatever index the user wants. */
 #pragma once
 
+#include "compiler/analysis/contiguity.h"
 #include "compiler/analysis/origins.h"
+#include "compiler/analysis/ranges.h"
 #include "compiler/compile.h"
-#include "compiler/cuda/facts/facts.h"
 #include "compiler/cuda/plan/layout.h"
-
-enum { NO_AXIS = -1 };
 
 typedef struct {
     uint32_t uses;
     bool kept;
+    bool reads_kept; /* at least through views and element-wise operations */
     bool in_registers;
     bool in_memory;            /* lowering also sets this, when a thread wants an element that it does not hold */
     const Layout *sweep;       /* which thread performs the instruction for which element */
@@ -31,8 +31,10 @@ typedef struct {
     int arch, threads;
     bool paired; /* registers and shared memory are rationed, so that two blocks fit on a multiprocessor */
     Placement *values;
-    Alignments alignments;
+    Facts *facts;
     const Origin *origins;
+    Trial *trial;
+    Ranges *trial_ranges;
     struct Product *products;
     uint32_t tile_map_count;
     ll_cuda_tile_map tile_maps[LL_CUDA_MAX_TILE_MAPS];
@@ -56,12 +58,11 @@ bool plan_unrolls(const Plan *plan, const Layout *layout);
 int accessed_size(const Function *tiles, const Inst *inst);
 
 /* Whether a tile is made of indices and scalars alone, so that any thread can compute any element of it. */
-bool is_computed_from_indices(const Plan *plan, Value tile);
+static inline bool is_computed_from_indices(const Plan *plan, Value tile) { return !plan->values[tile].reads_kept; }
 /* Fills in the pointer and the stride of a load's map. False unless its rows seem evenly spaced, and wholly live. */
 bool find_row_stride(const Plan *plan, Value load, ll_cuda_tile_map *map);
 
 /* Whether scalar code can tell between which addresses an access lies. */
-bool has_span(const Plan *plan, Value access);
-
-/* The axis along which the addresses of a load or store are consecutive, at least for most values of the scalars. */
-int find_contiguous_axis(const Plan *plan, Value access);
+bool has_range(const Plan *plan, Value access);
+/* For a `Ranges` whose asker is an `Elements`. No thread has all of a kept tile, so none is measured. */
+Range range_of_scalar(Ranges *ranges, Value value, bool must);

@@ -17,9 +17,8 @@ typedef struct {
     Value value;
     const Type *swept; /* null if the instruction sweeps over no tile */
     int urgency;
-    bool reads_kept; /* at least through views and element-wise operations */
-    bool full;       /* and not only through broadcasts, so computing it again would repeat real work */
-    bool wanted;     /* some user is better off if it is kept */
+    bool full; /* it reads a kept tile, and not only through broadcasts, so computing it again would repeat real work */
+    bool wanted; /* some user is better off if it is kept */
     bool is_factor;
     Value visitor;
     const Edge *sources, *users;
@@ -30,6 +29,7 @@ typedef struct {
     const Function *tiles;
     Arena *arena;
     Node *nodes;
+    int32_t run_count, run; /* the last answer of choose_run, which is asked about equal tiles in a row */
 } Planner;
 
 static inline bool combines(Op op) { return op == OP_FOLD || op == OP_SCAN; }

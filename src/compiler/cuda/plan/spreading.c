@@ -40,7 +40,7 @@ static bool follow_view(const Inst *view, const Type *source, const int8_t *alon
 static void connect(Planner *planner, Value reader, Value value, const int8_t *along) {
     const Inst *inst = ir_inst(planner->tiles, value);
     Node *node = &planner->nodes[value];
-    if (!node->reads_kept || node->visitor == reader || made_in_memory(planner, inst)) return;
+    if (!planner->plan.values[value].reads_kept || node->visitor == reader || made_in_memory(planner, inst)) return;
     node->visitor = reader;
     if (planner->plan.values[value].kept) {
         Edge *edge = ARENA_NEW(planner->arena, Edge, 1);
@@ -62,6 +62,7 @@ static void connect(Planner *planner, Value reader, Value value, const int8_t *a
 }
 
 static void connect_all(Planner *planner) {
+    const int8_t *contiguous_axes = find_contiguous_axes(planner->tiles, planner->plan.facts);
     int8_t straight[IR_MAX_RANK];
     for (int axis = 0; axis < IR_MAX_RANK; axis++) straight[axis] = (int8_t)axis;
     for (Value value = 1; value < planner->tiles->count; value++) {
@@ -71,7 +72,7 @@ static void connect_all(Planner *planner) {
         bool moves_memory = inst->op == OP_LOAD || inst->op == OP_STORE || only_adds_floats(planner, value);
         node->value = value;
         node->swept = swept_type(planner, value);
-        placement->contiguous_axis = moves_memory ? find_contiguous_axis(&planner->plan, value) : NO_AXIS;
+        placement->contiguous_axis = moves_memory ? contiguous_axes[inst->operands[0]] : NO_AXIS;
         node->urgency = inst->op == OP_DOT ? 2 : placement->contiguous_axis != NO_AXIS;
         uint32_t first = inst->op == OP_DOT ? 2 : inst->op == OP_SET;
         for (uint32_t slot = first; slot < inst->operand_count && (node->swept || inst->op == OP_SET); slot++)
@@ -154,7 +155,8 @@ static void spread_from(Planner *planner, Value seed, Value *queue) {
 }
 
 /* One vector of the widest element among the accesses of this size, so that none of them splits a sector. */
-static int choose_run(const Planner *planner, const Type *type) {
+static int choose_run(Planner *planner, const Type *type) {
+    if (planner->run_count == type->count) return planner->run;
     int widest = 1;
     for (Value value = 1; value < planner->tiles->count; value++) {
         if (planner->plan.values[value].contiguous_axis == NO_AXIS || planner->nodes[value].swept->count != type->count)
@@ -162,7 +164,8 @@ static int choose_run(const Planner *planner, const Type *type) {
         int size = accessed_size(planner->tiles, ir_inst(planner->tiles, value));
         if (size > widest) widest = size;
     }
-    return VECTOR_BYTES / widest;
+    planner->run_count = type->count;
+    return planner->run = VECTOR_BYTES / widest;
 }
 
 static Layout preferred_layout(Planner *planner, const Node *node) {

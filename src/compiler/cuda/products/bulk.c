@@ -1,6 +1,5 @@
 /* Hopper's copy engine brings a whole tile to its stage, at one thread's word. A kernel never says that its tile is a
  * plain rectangle of memory, so each trip tests that. */
-#include "compiler/cuda/facts/planes.h"
 #include "compiler/cuda/lower/lowering.h"
 
 enum { UNIT_BITS = 4, POSITION_BITS = 31 };
@@ -29,19 +28,21 @@ BulkCopy test_bulk_copy(Lowering *lowering, const Stream *stream) {
     const Inst *load = ir_inst(lowering->tiles, stream->load);
     const Type *wide = scalar_type(lowering, LL_I64);
     elements_forget(&lowering->elements);
-    PlaneQuery query = plane_query_start(code, &lowering->alignments, load->type);
-    Plane addresses = plane_of(&query, element_at(&lowering->elements, load->operands[0], query.index));
-    Value possible = true_everywhere(&query, element_at(&lowering->elements, load->operands[1], query.index));
-    if (!addresses.found) return (BulkCopy){ir_bool(code, false), ir_i32(code, 0)};
+    Box box = open_box(code, &lowering->facts, load->type->rank, load->type->shape);
+    Form addresses = form_of(&box, element_at(&lowering->elements, load->operands[0], box.index));
+    Value possible = true_everywhere(&box, element_at(&lowering->elements, load->operands[1], box.index));
+    if (!addresses.holds) return (BulkCopy){ir_bool(code, false), ir_i32(code, 0)};
     uint32_t pointer = lowering->plan->tile_maps[stream->map - 1].pointer;
     Value base = TARGET_READ(lowering, wide, "launch.arguments[$0]", ir_i32(code, pointer));
     Value stride = TARGET_READ(lowering, wide, "maps.strides[$0]", ir_i32(code, stream->map - 1));
     Value offset = ir_binary(code, OP_SUB, ir_bitcast(code, addresses.first, LL_I64), base);
     int64_t reachable = ((INT64_C(1) << POSITION_BITS) - 1) << UNIT_BITS;
-    Value tests[] = {with_constant(lowering, OP_EQ, addresses.steps[stream->panels.inner], type_size(load->type)),
-                     ir_binary(code, OP_EQ, addresses.steps[1 - stream->panels.inner], stride),
-                     with_constant(lowering, OP_NE, stride, -1),
-                     with_constant(lowering, OP_EQ, with_constant(lowering, OP_AND, offset, ~reachable), 0)};
+    Value tests[] = {
+        addresses.holds,
+        with_constant(lowering, OP_EQ, step_along(&box, addresses, stream->panels.inner), type_size(load->type)),
+        ir_binary(code, OP_EQ, step_along(&box, addresses, 1 - stream->panels.inner), stride),
+        with_constant(lowering, OP_NE, stride, -1),
+        with_constant(lowering, OP_EQ, with_constant(lowering, OP_AND, offset, ~reachable), 0)};
     for (size_t index = 0; index < sizeof tests / sizeof *tests; index++)
         possible = both_true(lowering, possible, tests[index]);
     return (BulkCopy){possible, ir_cast(code, with_constant(lowering, OP_SHR, offset, UNIT_BITS), LL_I32)};

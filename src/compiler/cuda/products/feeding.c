@@ -1,8 +1,12 @@
 /* Lowers a pipelined loop, whose loads reach shared memory ahead of time by asynchronous copies. */
 #include <string.h>
 
-#include "compiler/cuda/facts/planes.h"
 #include "compiler/cuda/lower/lowering.h"
+
+/* The bytes that a tile of addresses may touch, as i64s. */
+typedef struct {
+    Value start, end;
+} Span;
 
 /* A pipeline as it is being lowered. The copy that runs ahead has its own counter and variables. */
 struct Feed {
@@ -36,45 +40,40 @@ static void *copy_of(Lowering *lowering, const void *by_value, size_t size) {
     return memcpy(arena_alloc(lowering->arena, lowering->tiles->count, size), by_value, lowering->tiles->count * size);
 }
 
-static void copy_by_threads(Lowering *lowering, const Feed *feed, bool mapped) {
-    EACH_STREAM(stream) {
-        if (!stream->map != mapped) cuda_lower_copy(lowering, stream);
-    }
-}
-
-/* One thread tells the stage's barrier how many bytes will come, and that may be none. */
-static void announce(Lowering *lowering, const Feed *feed, Value stage, size_t bytes) {
-    only_if(lowering, with_constant(lowering, OP_EQ, lowering->warp_start, 0));
-    only_if(lowering,
-            IR(lowering->code, OP_TARGET_READ, .type = scalar_type(lowering, LL_BOOL), .string = "elected()"));
-    TARGET_DO(lowering, SAY(lowering, "announce_bytes(%s + 8 * $0, %zu)", feed->arrivals->barriers->name, bytes),
-              stage);
-}
-
+/* At a tensor's edge, the threads copy the tiles that are irregular, and the engine still brings the others. */
 static void copy_in_bulk(Lowering *lowering, const Feed *feed, Value stage) {
+    Function *code = lowering->code;
     BulkCopy copies[LL_CUDA_MAX_TILE_MAPS];
-    Value possible = ir_bool(lowering->code, true), thread = lowering->thread;
-    size_t bytes = 0;
+    Value thread = lowering->thread, region = code->region, bytes = ir_i32(code, 0);
     begin_step(lowering);
     note_access(lowering, NULL, false);
     EACH_STREAM(stream) {
         if (!stream->map) continue;
-        copies[stream->map - 1] = test_bulk_copy(lowering, stream);
-        possible = both_true(lowering, possible, copies[stream->map - 1].possible);
-        bytes += stream->stage_bytes;
+        BulkCopy copy = copies[stream->map - 1] = test_bulk_copy(lowering, stream);
+        Value own = ir_select(code, copy.possible, ir_i32(code, (int64_t)stream->stage_bytes), ir_i32(code, 0));
+        bytes = ir_binary(code, OP_ADD, bytes, own);
     }
-    Value branch = ir_unary(lowering->code, OP_IF, possible);
-    announce(lowering, feed, stage, bytes);
+    /* One thread tells the stage's barrier how many bytes will come, and that may be none. */
+    only_if(lowering, with_constant(lowering, OP_EQ, lowering->warp_start, 0));
+    only_if(lowering, IR(code, OP_TARGET_READ, .type = scalar_type(lowering, LL_BOOL), .string = "elected()"));
+    TARGET_DO(lowering, SAY(lowering, "announce_bytes(%s + 8 * $0, $1)", feed->arrivals->barriers->name), stage, bytes);
+    Value elected = code->region;
     EACH_STREAM(stream) {
-        if (stream->map) issue_bulk_copy(lowering, stream, copies[stream->map - 1], feed->arrivals, stage);
+        if (!stream->map) continue;
+        only_if(lowering, copies[stream->map - 1].possible);
+        issue_bulk_copy(lowering, stream, copies[stream->map - 1], feed->arrivals, stage);
+        close_to(lowering, elected);
     }
-    close_to(lowering, branch);
-    IR(lowering->code, OP_ELSE);
-    /* So that this rare path's addresses are not computed before the loop, and held in registers through it. */
-    lowering->thread = TARGET_READ(lowering, scalar_type(lowering, LL_I32), "opaque($0)", thread);
-    copy_by_threads(lowering, feed, true);
-    lowering->thread = thread;
-    announce(lowering, feed, stage, 0);
+    close_to(lowering, region);
+    EACH_STREAM(stream) {
+        if (!stream->map) continue;
+        only_if(lowering, ir_not(code, copies[stream->map - 1].possible));
+        /* So that this rare path's addresses are not computed before the loop, and held in registers through it. */
+        lowering->thread = IR(code, OP_OPAQUE, .type = ir_type_of(code, thread), OPERANDS(thread));
+        cuda_lower_copy(lowering, stream);
+        lowering->thread = thread;
+        close_to(lowering, region);
+    }
 }
 
 /* Issues the copies of the next trip that has none yet. They form one group, which is empty past the last trip. */
@@ -99,7 +98,9 @@ static void fill_next_stage(Lowering *lowering, const Feed *feed) {
         lowering->homes[value] = (Home){0};
         cuda_lower_range(lowering, value, value + 1);
     }
-    copy_by_threads(lowering, feed, false);
+    EACH_STREAM(stream) {
+        if (!stream->map) cuda_lower_copy(lowering, stream);
+    }
     if (feed->arrivals) copy_in_bulk(lowering, feed, stage);
     close_to(lowering, region);
     target_line(lowering, "commit_copies()");
@@ -116,7 +117,7 @@ static Value loop_bound(Lowering *lowering, Value loop, int which) {
 
 static Value shadow(Lowering *lowering, Value initial, Value like) {
     Value variable = IR(lowering->code, OP_VAR, .type = ir_type_of(lowering->code, initial));
-    alignments_assume(&lowering->alignments, variable, low_zeros(&lowering->plan->alignments, like));
+    assume_zeros(&lowering->facts, variable, low_zeros(lowering->plan->facts, like));
     var_set(lowering, variable, initial);
     return variable;
 }
@@ -157,8 +158,16 @@ static void start_watching_writes(Lowering *lowering, Feed *feed) {
 }
 
 static Span span_of_access(Lowering *lowering, Value access) {
-    Span span = span_of(&lowering->elements, &lowering->alignments, ir_inst(lowering->tiles, access)->operands[0]);
-    return span.start ? span : (Span){ir_i64(lowering->code, INT64_MIN), ir_i64(lowering->code, INT64_MAX)};
+    Function *code = lowering->code;
+    Value addresses = ir_inst(lowering->tiles, access)->operands[0];
+    Ranges ranges = {lowering->tiles, code, lowering->plan->facts, range_of_scalar, &lowering->elements};
+    elements_forget(&lowering->elements);
+    Range range = range_of(&ranges, addresses);
+    Value bytes = ir_with_int(code, OP_ADD, range.span, type_pointee_size(ir_type_of(lowering->tiles, addresses)));
+    Value end = ir_binary(code, OP_ADD, range.low, ir_cast(code, bytes, LL_I64));
+    Value holds = ir_and(code, range.holds, ir_binary(code, OP_LT, range.low, end));
+    return (Span){ir_select(code, holds, range.low, ir_i64(code, INT64_MIN)),
+                  ir_select(code, holds, end, ir_i64(code, INT64_MAX))};
 }
 
 static void note_written(Lowering *lowering, const Feed *feed, Value write) {

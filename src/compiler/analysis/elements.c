@@ -1,4 +1,4 @@
-#include "compiler/emit/elements.h"
+#include "compiler/analysis/elements.h"
 
 #include <string.h>
 

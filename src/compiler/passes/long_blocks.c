@@ -1,0 +1,17 @@
+#include "compiler/passes/passes.h"
+
+enum { MAX_BLOCK_LENGTH = 1024 };
+
+Function *break_long_blocks(const Function *function) {
+    Rewrite rewrite = rewrite_start(function);
+    for (Value value = 1, start = 0; value < function->count; value++) {
+        Inst inst = rewrite_inst(&rewrite, value);
+        if (inst.op == OP_IF || inst.op == OP_LOOP) start = value;
+        if (value - start > MAX_BLOCK_LENGTH && ir_inst(rewrite.new, rewrite.new->region)->op != OP_LANES) {
+            IR(rewrite.new, OP_BOUNDARY);
+            start = value;
+        }
+        rewrite.map[value] = ir_add(rewrite.new, inst);
+    }
+    return rewrite.new;
+}

@@ -26,6 +26,8 @@ from torch.testing._internal.common_methods_invocations import op_db, wrapper_se
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_map
 
+import lowland.device
+
 DTYPES = torch.float32, torch.float16, torch.bfloat16
 # Their results are uninitialised, or they exist only for CUDA's own compiler or for sparse tensors.
 _NO_SAMPLES = re.compile(
@@ -55,7 +57,7 @@ def _moved(sample, device, dtype, wanted):
             return wanted
         if not isinstance(value, torch.Tensor):
             return device if isinstance(value, str | torch.device) and str(value) == "cpu" else value
-        whole = torch.empty(0, dtype=value.dtype).set_(value.untyped_storage())
+        whole = value.new_empty(0).set_(value.untyped_storage())
         whole = whole.to(device, wanted if value.dtype is dtype else value.dtype, copy=True)
         return whole.as_strided(value.shape, value.stride(), value.storage_offset()).requires_grad_(value.requires_grad)
 
@@ -158,6 +160,8 @@ def _measure(name, dtype, options):
 
 def measure(case, options):
     """`best` is the error of float32 on the CPU, rounded once. A random operator must only run."""
+    if options.device == "npu":
+        lowland.device.register()
     try:
         with warnings.catch_warnings(action="ignore"), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             return _measure(*case, options)
@@ -167,7 +171,7 @@ def measure(case, options):
 
 def complaint(dtype, found, peer):
     if "raised" in found:
-        return None if peer and "raised" in peer else found["raised"]
+        return found["raised"] + (" (the other device raised too)" if "raised" in (peer or {}) else "")
     if rough := {name: round(error, 1) for name, error in found["steps"].items() if error > 1}:
         return f"rounds more than once: {rough}"
     is_single = dtype is torch.float32

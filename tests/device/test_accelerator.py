@@ -106,3 +106,8 @@ print(torch.distributed.is_backend_available("hccl"), torch.ones(1, device="npu"
 def test_beside_a_gpu_a_program_that_names_only_npu_asks(run_program):
     source = "import torch\nshow()\nprint(torch.ones(1, device='npu:1'))"
     assert run_program(BESIDE_A_GPU + source).splitlines() == ["True True", "tensor([1.], device='npu:1')"]
+
+
+def test_beside_a_gpu_an_unknown_name_says_what_to_add(run_program):
+    with pytest.raises(AssertionError, match="has not asked for the npu device. Add `import torch_npu`"):
+        run_program(BESIDE_A_GPU + "import torch\ntorch.ones(1, device='UPN'[::-1].lower())")

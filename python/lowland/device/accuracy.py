@@ -13,7 +13,7 @@ _HALVES = [torch.float16, torch.bfloat16]
 
 # A name without an overload stands for all of them, `out=` and in-place forms included.
 _WIDENED = """
-    _unsafe_index_put _unsafe_masked_index_put_accumulate _upsample_bicubic2d_aa_backward
+    _segment_reduce_backward _unsafe_index_put _unsafe_masked_index_put_accumulate _upsample_bicubic2d_aa_backward
     _upsample_bilinear2d_aa_backward addbmm grid_sampler_2d grid_sampler_2d_backward grid_sampler_3d
     grid_sampler_3d_backward index_add.default index_add.out index_put.default index_reduce linalg_matrix_exp put
     replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward scatter_reduce segment_reduce

@@ -27,6 +27,18 @@ def _wait_for_collectives() -> None:
         distributed.synchronize()
 
 
+def _explain_the_unknown_name() -> None:
+    """PyTorch parses a device's name in C++, so its error is all that we see of `device="npu"`."""
+    previous = sys.excepthook
+
+    def report(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+        if isinstance(error, RuntimeError) and "at start of device string: npu" in str(error):
+            error.add_note("lowland: this program has not asked for the npu device. Add `import torch_npu`.")
+        previous(kind, error, traceback)
+
+    sys.excepthook = report
+
+
 def offer() -> None:
     """Adds `torch.npu`, which shows no device, and `.npu()`. A program that uses either registers the device."""
     with _lock:
@@ -35,6 +47,7 @@ def offer() -> None:
             torch.Tensor.npu, torch.nn.Module.npu = _to_npu, _module_to_npu  # type: ignore[attr-defined]
             npu.publish_as("torch.npu")
             patches.apply()
+            _explain_the_unknown_name()
 
 
 def register(retry: bool = True) -> None:
@@ -49,11 +62,13 @@ def register(retry: bool = True) -> None:
         operators.register()
         autocast.register()
         engine.install()
-        was_offered = hasattr(torch, "npu")
-        offer()
-        del torch.npu, torch.Tensor.npu, torch.nn.Module.npu  # type: ignore[attr-defined]  # PyTorch wants to add them
+        if was_offered := hasattr(torch, "npu"):
+            del torch.npu, torch.Tensor.npu, torch.nn.Module.npu  # type: ignore[attr-defined]  # PyTorch adds them
+        else:
+            patches.apply()
         torch.utils.rename_privateuse1_backend("npu")
         torch._register_device_module("npu", npu)
+        npu.publish_as("torch.npu")
         torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
         torch.Tensor.npu = _to_npu  # type: ignore[attr-defined]
         torch.get_device_module.cache_clear()

@@ -10,7 +10,7 @@
 #include "collective/reducer.h"
 
 /* Ranks compare it when they join. Raise it with any change to what they share. */
-enum { GROUP_PROTOCOL = 1 };
+enum { GROUP_PROTOCOL = 2 };
 enum { LINE_BYTES = 64, LINE_PAIR_BYTES = 128 /* processors fetch lines in pairs */, CORE_MASK_WORDS = 16 };
 
 typedef uint64_t RankSet;
@@ -27,6 +27,7 @@ typedef enum { RANK_ABSENT, RANK_PRESENT, RANK_LEFT, RANK_DEAD } Presence;
 
 typedef struct {
     Bell mail_bell;
+    alignas(LINE_PAIR_BYTES) atomic_int mail_core; /* that the rank ran on when it last moved a message */
     /* A robust mutex, held by the rank's attendant thread. The kernel marks it before it frees a dying process's
      * memory, which can take seconds, and a forked child does not inherit it. File locks fail on one or the other. */
     alignas(LINE_PAIR_BYTES) pthread_mutex_t life;

@@ -1,4 +1,5 @@
 /* Sends, receives and their requests. */
+#include <sched.h>
 #include <stdlib.h>
 
 #include "collective/mailroom.h"
@@ -77,6 +78,7 @@ ll_status ll_request_wait(ll_request *request, ll_error *error) {
     for (uint64_t asked_ns = 0; status == LL_OK && !request->complete;) {
         Watch watch = {.request = request};
         Wait wait = wait_for_news(&watch);
+        wait.shares_core = group->shared->members[request->peer].mail_core == sched_getcpu();
         status = wait_until(group, &wait, error);
         if (status == LL_OK && !request->complete)
             status = wait_check_long_call(group, wait.activity, &asked_ns, error);

@@ -1,5 +1,6 @@
 /* Moves messages through the pipes, and matches them with receives. */
 #include <inttypes.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,6 +33,9 @@ static size_t next_part(const ll_group *group, const ll_request *request, uint64
 }
 
 static void announce_move(ll_group *group, int peer) {
+    atomic_int *last_core = &group->shared->members[group->rank].mail_core;
+    int core = sched_getcpu();
+    if (*last_core != core) *last_core = core; /* the peers keep the line while it does not change */
     group->mailroom->moves++;
     bell_ring(&group->shared->members[peer].mail_bell);
 }

@@ -110,4 +110,4 @@ def test_beside_a_gpu_a_program_that_names_only_npu_asks(run_program):
 
 def test_beside_a_gpu_an_unknown_name_says_what_to_add(run_program):
     with pytest.raises(AssertionError, match="has not asked for the npu device. Add `import torch_npu`"):
-        run_program(BESIDE_A_GPU + "import torch\ntorch.ones(1, device='UPN'[::-1].lower())")
+        run_program(BESIDE_A_GPU + "import torch\ntorch.cuda.is_available()\ntorch.ones(1, device='npu')")

@@ -93,6 +93,7 @@ def _index_put_(
 DIVERSIONS = [
     Diversion("index_add_", _HALVES, _index_add_),
     Diversion("index_put_ _index_put_impl_", _HALVES, _index_put_),
+    Diversion("_fft_r2c", [torch.bfloat16], lambda operator, signal, *rest: operator(signal.float(), *rest), "cpu"),
 ]
 
 

@@ -116,10 +116,12 @@ typedef struct {
     ll_target target;
     bool plain;    /* the unfused scalar lowering, which is the oracle for the fast one */
     int num_warps; /* a hint, or 0 */
-    /* CPU: where each site is. If given, the code carries those lines for debuggers and profilers, and is explained. */
+    /* Where each site is. If given, the code is explained, and a CPU's carries those lines for debuggers and profilers.
+     */
     const ll_place *places;
     uint32_t place_count;
     bool shares_memory; /* CPU: other processes may change what its atomics do, so each is as `atomic_system` */
+    bool keeps_stages;  /* the result has the IR after each pass */
 } ll_compile_options;
 
 enum {
@@ -135,11 +137,17 @@ typedef struct {
 } ll_memory_uses;
 
 typedef struct {
+    const char *pass, *ir;
+} ll_stage;
+
+typedef struct {
     ll_source source;
     const char *optimised_ir, *lowered_ir;
     const char *explanation; /* null, or lines of a site, the form that its code took and why, with tabs between */
     uint64_t private_slots;  /* CPU: a bit for each argument whose atomics are atomic only within this process */
     ll_memory_uses uses;
+    const ll_stage *stages;
+    uint32_t stage_count;
 } ll_compiled;
 
 ll_status ll_builder_compile(ll_builder *builder, const ll_compile_options *options, ll_compiled *compiled,

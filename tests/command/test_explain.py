@@ -59,6 +59,40 @@ def test_the_loaded_code_names_the_kernels_lines(program, tmp_path):
     assert {9, 10, 13, 14, 15} <= set(map(int, re.findall(re.escape(str(program)) + r":(\d+)", places)))
 
 
-def test_it_keeps_to_the_cpu_and_says_so():
-    done = lowland("explain", "-c", "import os; print(os.environ['LOWLAND_BACKEND'])", LOWLAND_BACKEND="cuda")
-    assert done.stdout == "cpu\n" and "LOWLAND_BACKEND=cuda is ignored" in done.stderr
+FOR_A_GPU = """
+import triton
+from triton.backends.compiler import GPUTarget
+import triton.language as tl
+
+@triton.jit
+def mixed(x, places, out, n):
+    i, p = tl.arange(0, 128), tl.arange(0, 64)
+    total = tl.zeros((128, 128), tl.float32)
+    for start in range(0, n, 64):
+        left = tl.load(x + tl.minimum(i, n - 1)[:, None] * n + (start + p)[None, :])
+        right = tl.load(x + (start + p)[:, None] * 128 + i[None, :])
+        total = tl.dot(left, right, total)
+    row = tl.load(x + tl.arange(0, 4096), tl.arange(0, 4096) < n)
+    picked = tl.load(x + tl.load(places + i))
+    thirds = tl.load(x + 3 * i)
+    top = tl.max(row, 0)
+    tl.store(out + i, tl.sum(total, 1) + picked + thirds + top)
+
+types = {"x": "*fp16", "places": "*i32", "out": "*fp32", "n": "i32"}
+aligned = {(0,): [["tt.divisibility", 16]]}
+triton.compile(triton.compiler.ASTSource(mixed, types, {}, aligned), GPUTarget("cuda", 90, 32), {"num_warps": 8})
+"""
+
+
+def test_code_for_a_gpu_is_explained(program):
+    program.write_text(FOR_A_GPU)
+    report = lowland("explain", program).stderr
+    said = dict(re.findall(r"^ +\d+  (\w+)[^\n]*\n((?: {11}.*\n)+)", report, re.MULTILINE))
+    assert " on sm_90" in report
+    assert re.search(r"ahead +a pipeline of \d stages", said["for"])
+    assert re.search(r"ahead .* by the copy engine", said["left"])
+    assert re.search(r"tensor +product of f16 by wgmma", said["total"])
+    assert re.search(r"vector +load of 16 bytes a thread; tested at run time for edges\n", said["row"])
+    assert re.search(r"gather .* depend on a tile of data", said["picked"])
+    assert re.search(r"strided .* no axis", said["thirds"])
+    assert re.search(r"vector +`reduce` .* shuffles", said["top"])

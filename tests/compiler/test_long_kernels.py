@@ -51,7 +51,7 @@ def test_a_very_long_chain_needs_no_deep_stack():
 def test_an_advancing_pointer_reads_every_row():
     x = np.arange(300 * 64, dtype=np.int32).reshape(300, 64)
     want = x.sum(0)
-    advances[(1,)](x, 300)
+    assert "boundary" in advances[(1,)](x, 300).asm["lowered"]
     assert np.array_equal(x[0], want)
 
 

@@ -226,7 +226,11 @@ def test_dumping_and_the_plain_lowering(monkeypatch, tmp_path):
     monkeypatch.setenv("LOWLAND_DUMP", str(tmp_path))
     monkeypatch.setenv("LOWLAND_LOWERING", "plain")
     kernel = triton.jit(put.fn)[(1,)](torch.zeros(1), 2)
-    assert {path.suffix[1:]: path.read_text() for path in tmp_path.iterdir()} == kernel.asm
+    dumped = {path.suffix[1:]: path.read_text() for path in sorted(tmp_path.iterdir())}
+    passes = {name[3:]: text for name, text in dumped.items() if name[0].isdigit()}
+    assert {name: dumped[name] for name in kernel.asm} == kernel.asm
+    assert passes["describe-tiles"] == kernel.asm["optimised"] and "lower-to-loops" in passes
+    assert "simplify-variables" not in passes
     assert kernel.options.lowering == "plain"
 
 

@@ -21,10 +21,12 @@ class Builder:
         products: str = "",
         places: tuple[tuple[bytes, int], ...] = (),
         shares_memory: bool = False,
+        keeps_stages: bool = False,
         /,
     ) -> tuple[str, str, str, int, int]:
         """Gives the source, the optimised IR, the lowered IR, and the bytes of scratch and of shared memory."""
     def memory_uses(self) -> tuple[bytes, int]:
         """Gives the USE_ bits of each slot, and those of addresses that come from no argument."""
     def private_slots(self) -> int: ...
+    def stages(self) -> tuple[tuple[str, str], ...]: ...
     def explanation(self) -> str: ...

@@ -1,4 +1,4 @@
-"""Run a program as `lowland run` does, and say what each line of its kernels became on the CPU, and why."""
+"""Run a program as `lowland run` does, and say what each line of its kernels became, and why."""
 
 import os
 import sys
@@ -14,7 +14,6 @@ def main(arguments: list[str]) -> int:
         )
         return 0 if arguments else 2
     os.environ["LOWLAND_EXPLAIN"] = "1"
-    run.keep_to_cpu("lowland explain")
     # pytest would keep the explanations of passing tests to itself.
     os.environ["PYTEST_ADDOPTS"] = os.environ.get("PYTEST_ADDOPTS", "") + " --capture=no"
     return run.main(arguments)

@@ -34,7 +34,7 @@ def without_isolation(arguments: list[str]) -> tuple[list[str], bool]:
 
 
 def keep_to_cpu(program: str) -> None:
-    """For the commands that look into kernels, which they can do only on the CPU back end."""
+    """For a command that looks into kernels in a way that only the CPU back end allows."""
     if os.environ.get("LOWLAND_BACKEND", "").strip().lower() == "cuda":
         print(f"{program}: it works on the CPU back end, so LOWLAND_BACKEND=cuda is ignored", file=sys.stderr)
     os.environ["LOWLAND_BACKEND"] = "cpu"

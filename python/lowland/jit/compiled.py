@@ -61,6 +61,12 @@ def _specialisation(function: JITFunction[Any], arguments: dict[str, Any]) -> ty
     return types.SimpleNamespace(fn=function, name=function.__name__, signature=signature, constants=constants)
 
 
+def _dump_folder() -> str:
+    """LOWLAND_DUMP=1 prints each stage to standard error; any other value names a folder for them."""
+    folder = text_of("LOWLAND_DUMP")
+    return "" if not folder or as_switch(folder) is False else folder
+
+
 class CompiledKernel(launcher.Kernel):
     """What a launch or `warmup` returns. `asm` holds its IR and its generated source."""
 
@@ -121,7 +127,8 @@ class CompiledKernel(launcher.Kernel):
     def _generate(self) -> None:
         options, target = self.options, self.target
         self.asm = {"ttir": self._builder.text()}
-        has_lines = not target.cuda_arch and (target.has_lines or explaining.wants_lines())
+        explains = is_switched_on("LOWLAND_EXPLAIN")
+        has_lines = explains if target.cuda_arch else target.has_lines or explaining.wants_lines()
         places = explaining.places_of(self._sites, Site(self.function.source, self.function.tree)) if has_lines else ()
         try:
             source, optimised, lowered, scratch, shared = self._builder.compile(
@@ -131,13 +138,14 @@ class CompiledKernel(launcher.Kernel):
                 self._products,
                 places,
                 target.shares_memory,
+                bool(_dump_folder()),
             )
         except (ValueError, NotImplementedError) as error:
             self._dump(self.asm["ttir"])
             raise self._located(error) from error
         self.asm |= {"optimised": optimised, "lowered": lowered, "cu" if target.cuda_arch else "c": source}
         self._dump(source)
-        if is_switched_on("LOWLAND_EXPLAIN"):
+        if explains:
             explaining.print_explanation(self._title(), places, self._builder.explanation())
         # Ascend's names for the stages after the first.
         self.asm |= {"ttadapter": lowered, "npubin": source} if target.npu else {}
@@ -156,7 +164,7 @@ class CompiledKernel(launcher.Kernel):
 
     def _title(self) -> str:
         arguments = ", ".join(f"{name}={self.constants.get(name, kind)}" for name, kind in self.src.signature.items())
-        where = "a GPU, where it is not explained" if self.target.cuda_arch else self._products or cpu.isa()
+        where = f"sm_{self.target.cuda_arch}" if self.target.cuda_arch else self._products or cpu.isa()
         return f"{self.name}({arguments}) on {where}"
 
     def _located(self, error: Exception) -> CompilationError:
@@ -166,11 +174,10 @@ class CompiledKernel(launcher.Kernel):
         return source.error(node, repr(error), kind)
 
     def _dump(self, identity: str) -> None:
-        """LOWLAND_DUMP=1 prints each stage to standard error; any other value names a folder for them."""
-        folder = text_of("LOWLAND_DUMP")
-        if not folder or as_switch(folder) is False:
+        if not (folder := _dump_folder()):
             return
-        for stage, text in self.asm.items():
+        passes = {f"{number:02}-{name}": text for number, (name, text) in enumerate(self._builder.stages(), 1)}
+        for stage, text in ({"ttir": self.asm["ttir"]} | passes | self.asm).items():
             name = f"{self.function.__name__}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}.{stage}"
             if as_switch(folder):
                 print(f"==== {name} ====\n{text}", file=sys.stderr)

@@ -11,8 +11,8 @@ from lowland.language.session import Site
 from lowland.settings import is_switched_on
 
 # Slowest first. A line shows the last two only if it has nothing else.
-_FORMS = ["scalar", "gather", "scatter", "strided", "vector", "index", "once"]
-_LANES_ALONE = re.compile(r"\d+ lanes")
+_FORMS = ["scalar", "gather", "scatter", "strided", "memory", "tensor", "ahead", "vector", "index", "once"]
+_LANES_ALONE = re.compile(r"\d+ lanes|in registers")
 
 
 def _is_traced() -> bool:

@@ -1,7 +1,7 @@
 /* lowland._core.check: instruments what a builder holds, and runs it under the checker. */
 #include "binding/compiler/builder.h"
-#include "compiler/builder/builder.h"
-#include "compiler/check/check.h"
+#include "compiler/frontend/builder.h"
+#include "compiler/passes/check/check.h"
 #include "runtime/check/check.h"
 
 #define AS_NAME(id, name) name,

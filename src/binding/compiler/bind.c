@@ -1,5 +1,5 @@
 #include "binding/compiler/builder.h"
-#include "compiler/builder/dialect.h"
+#include "compiler/frontend/dialect.h"
 #include "runtime/errand.h"
 
 enum { MAX_OPERANDS = 256 }; /* of one operation, with the items of its lists */
@@ -210,11 +210,11 @@ static int compile_interruptibly(BuilderObject *self, ll_compile_options options
 }
 
 static PyObject *compile(BuilderObject *self, PyObject *arguments) {
-    int cuda_arch, plain, num_warps, shares_memory = false;
+    int cuda_arch, plain, num_warps, shares_memory = false, keeps_stages = false;
     const char *products = "";
     PyObject *sites = NULL;
-    if (!PyArg_ParseTuple(arguments, "ipi|sO!p", &cuda_arch, &plain, &num_warps, &products, &PyTuple_Type, &sites,
-                          &shares_memory))
+    if (!PyArg_ParseTuple(arguments, "ipi|sO!pp", &cuda_arch, &plain, &num_warps, &products, &PyTuple_Type, &sites,
+                          &shares_memory, &keeps_stages))
         return NULL;
     ll_target target =
         cuda_arch ? (ll_target){LL_BACKEND_CUDA, .cuda_arch = cuda_arch} : (ll_target){LL_BACKEND_CPU, ll_cpu_isa()};
@@ -222,8 +222,8 @@ static PyObject *compile(BuilderObject *self, PyObject *arguments) {
         if (!strcmp(products, ll_products_name(level))) target.products = level;
     ll_place *places = sites ? read_places(sites) : NULL;
     if (sites && !places) return NULL;
-    ll_compile_options options = {target,       plain, num_warps, places, sites ? (uint32_t)PyTuple_GET_SIZE(sites) : 0,
-                                  shares_memory};
+    ll_compile_options options = {
+        target, plain, num_warps, places, sites ? (uint32_t)PyTuple_GET_SIZE(sites) : 0, shares_memory, keeps_stages};
     if (compile_interruptibly(self, options, sites) < 0) return NULL;
     const ll_compiled *made = &self->compiled;
     return Py_BuildValue("sssnn", made->source.text, made->optimised_ir, made->lowered_ir,
@@ -232,6 +232,18 @@ static PyObject *compile(BuilderObject *self, PyObject *arguments) {
 
 static PyObject *explanation(BuilderObject *self, PyObject *Py_UNUSED(none)) {
     return PyUnicode_FromString(self->compiled.explanation ? self->compiled.explanation : "");
+}
+
+static PyObject *stages(BuilderObject *self, PyObject *Py_UNUSED(none)) {
+    PyObject *all = PyTuple_New(self->compiled.stage_count);
+    for (uint32_t index = 0; all && index < self->compiled.stage_count; index++) {
+        PyObject *stage = Py_BuildValue("ss", self->compiled.stages[index].pass, self->compiled.stages[index].ir);
+        if (stage)
+            PyTuple_SET_ITEM(all, index, stage);
+        else
+            Py_CLEAR(all);
+    }
+    return all;
 }
 
 static PyObject *private_slots(BuilderObject *self, PyObject *Py_UNUSED(none)) {
@@ -274,6 +286,7 @@ static PyMethodDef methods[] = {
     {"memory_uses", (PyCFunction)memory_uses, METH_NOARGS, "Of the last compile: see ll_memory_uses."},
     {"private_slots", (PyCFunction)private_slots, METH_NOARGS, "Of the last compile, a bit each."},
     {"rewind", (PyCFunction)rewind_to, METH_VARARGS, "Forget what was built from a mark on."},
+    {"stages", (PyCFunction)stages, METH_NOARGS, "Of the last compile, if it kept them: each pass and its IR."},
     {"text", (PyCFunction)text, METH_NOARGS, "The kernel's IR."},
     {"compile", (PyCFunction)compile, METH_VARARGS, "Generate source for a GPU's arch, or with 0 for this CPU."},
     {NULL},

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "compiler/emit/library.h"
 #include "compiler/ir/numbers.h"
 
 #define SAY(...) arena_printf(emitter->arena, __VA_ARGS__)
@@ -14,11 +15,15 @@
 void emitter_start(Emitter *emitter, const Function *function, const Dialect *dialect) {
     Arena *arena = &function->context->arena;
     *emitter = (Emitter){function, dialect, arena, .helpers = {arena}, .body = {arena}};
-    text_printf(&emitter->helpers,
-                "typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;\n"
-                "typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;\n"
-                "typedef unsigned long long u64; typedef float f32; typedef double f64;\n"
-                "typedef u8 i1, f8e4m3, f8e5m2, f8e4m3b15; typedef u16 f16, bf16;\n");
+}
+
+const char *finish_source(Emitter *emitter, const char *library) {
+    static const char types[] = "typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;\n"
+                                "typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;\n"
+                                "typedef unsigned long long u64; typedef float f32; typedef double f64;\n"
+                                "typedef u8 i1, f8e4m3, f8e5m2, f8e4m3b15; typedef u16 f16, bf16;\n";
+    const char *own = SAY("%s\n%s", text_string(&emitter->helpers), text_string(&emitter->body));
+    return SAY("%s%s\n\n%s%s", types, emitter->dialect->prelude, helpers_used_by(emitter->arena, library, own), own);
 }
 
 const char *line_marker(const Emitter *emitter) {
@@ -45,9 +50,14 @@ void emit_line(Emitter *emitter, const char *format, ...) {
     if (length && line[length - 1] == '{') emitter->depth++;
 }
 
-bool emitter_needs(Emitter *emitter, const char *name) {
+bool emitter_has(const Emitter *emitter, const char *name) {
     for (size_t index = 0; index < emitter->defined_count; index++)
-        if (!strcmp(emitter->defined[index], name)) return false;
+        if (!strcmp(emitter->defined[index], name)) return true;
+    return false;
+}
+
+bool emitter_needs(Emitter *emitter, const char *name) {
+    if (emitter_has(emitter, name)) return false;
     emitter->defined = arena_grow(emitter->arena, emitter->defined, &emitter->defined_capacity,
                                   emitter->defined_count + 1, sizeof *emitter->defined);
     emitter->defined[emitter->defined_count++] = SAY("%s", name);
@@ -61,8 +71,8 @@ static const char *reinterpret(Emitter *emitter, ll_dtype from, ll_dtype to, con
     bool both_bits = from != LL_F32 && from != LL_F64 && to != LL_F32 && to != LL_F64;
     if (both_bits) return SAY("(%s)%s", target, operand);
     if (emitter_needs(emitter, name))
-        text_printf(&emitter->helpers, "%s %s %s(%s x) { union { %s from; %s to; } both = {x}; return both.to; }\n",
-                    emitter->dialect->function_prefix, target, name, source, source, target);
+        text_printf(&emitter->helpers, "INLINE %s %s(%s x) { union { %s from; %s to; } both = {x}; return both.to; }\n",
+                    target, name, source, source, target);
     return SAY("%s(%s)", name, operand);
 }
 

@@ -7,7 +7,7 @@
 typedef struct Emitter Emitter;
 
 typedef struct {
-    const char *function_prefix; /* of a helper, such as "static inline" */
+    const char *prelude; /* defines INLINE, which starts a helper */
     /* Asked first about each instruction: prints it and returns the last instruction that it printed, or returns 0. */
     Value (*statement)(Emitter *emitter, Value value);
     /* Asked first about each pure operation: its expression over `operands`, or null. It must spell program_id,
@@ -28,8 +28,9 @@ struct Emitter {
     size_t defined_count, defined_capacity;
 };
 
-/* Starts `helpers` with the scalar type names. */
 void emitter_start(Emitter *emitter, const Function *function, const Dialect *dialect);
+/* The scalar types, what is needed of a file of library.h, the helpers and the body. */
+const char *finish_source(Emitter *emitter, const char *library);
 /* Declares the variables, then prints all instructions. `return` jumps to the label `done`, which the caller places.
  * The dialect prints atomic, cas, barrier, assert and print. */
 void emit_function_body(Emitter *emitter);
@@ -47,6 +48,7 @@ const char *line_marker(const Emitter *emitter);
 void define_helper(Emitter *emitter, const char *text);
 /* True the first time for each name: the caller then appends that helper's definition to `helpers`. */
 bool emitter_needs(Emitter *emitter, const char *name);
+bool emitter_has(const Emitter *emitter, const char *name);
 const char *c_type(const Type *type);
 /* C's symbol for a binary operation, or null. */
 const char *c_operator(Op op);

@@ -261,6 +261,7 @@ static const Type *implied_type(Checking at) {
         EXPECT(stated_type(at)->rank <= 1, "a result of rank 0 or 1");
         return inst->type;
     case OP_PRINT:
+    case OP_NOTE:
     case OP_TARGET_DO:
     case OP_CALL:
         EXPECT(inst->string, "a string");

@@ -37,7 +37,7 @@ enum { ANY_COUNT = -1 };
     X(ADD,          "add",          2,         "",   MAP | COMMUTES | ASSOCIATES) \
     X(SUB,          "sub",          2,         "",   MAP) \
     X(MUL,          "mul",          2,         "",   MAP | COMMUTES | ASSOCIATES) \
-    X(DIV,          "div",          2,         "",   MAP)                     /* integers truncate; x / 0 is 0 */ \
+    X(DIV,          "div",          2,         "f",  MAP)                     /* integers truncate; x / 0 is 0. How a GPU may approximate it. */ \
     X(REM,          "rem",          2,         "",   MAP)                     /* has the dividend's sign; for integers x % 0 is x */ \
     X(NEG,          "neg",          1,         "",   MAP) \
     X(ABS,          "abs",          1,         "",   MAP) \
@@ -61,7 +61,7 @@ enum { ANY_COUNT = -1 };
     X(CAST_RTZ,     "cast_rtz",     1,         "",   MAP)                     /* to a narrower float, toward zero */ \
     X(BITCAST,      "bitcast",      1,         "",   MAP)                     /* same size, not bool; a pointer is 8 bytes */ \
     X(ADDPTR,       "addptr",       2,         "",   MAP)                     /* pointer, i64 count of elements */ \
-    X(MATH,         "math",         ANY_COUNT, "m",  MAP)                     /* floats */ \
+    X(MATH,         "math",         ANY_COUNT, "mf", MAP)                     /* floats; the same flag */ \
     /* Memory. A lane whose mask is false touches none. Pointers to bool are not accessed: bitcast them to i8. */ \
     X(LOAD,         "load",         3,         "n",  ELEMENTWISE | TYPED)     /* pointer, mask, other; 1 if volatile */ \
     X(STORE,        "store",        3,         "",   ELEMENTWISE | EFFECT | WRITES)         /* pointer, mask, value */ \
@@ -107,6 +107,7 @@ enum { ANY_COUNT = -1 };
     X(HOLD,         "hold",         1,         "",   EFFECT)                  /* an address, whose lock takes the place of the one held; 0 for none */ \
     X(CALL,         "call",         ANY_COUNT, "s",  EFFECT | WRITES)         /* a helper that the back end defines */ \
     X(REPEAT,       "repeat",       0,         "nn", OPENS | EFFECT | TYPED)  /* a loop of so many steps in order; how many to unroll, 0 for all */ \
+    X(NOTE,         "note",         0,         "s",  EFFECT)                  /* for `lowland explain`: a form, a tab and the reason. It leaves no code. */ \
     X(BOUNDARY,     "boundary",     0,         "",   EFFECT)                  /* ends the C compiler's basic block */ \
     X(OPAQUE,       "opaque",       1,         "",   TYPED)                   /* its operand, an i32, but the C compiler moves nothing that uses it out of a loop */ \
     /* Text in the target's language, where $0 to $9 stand for the operands */ \

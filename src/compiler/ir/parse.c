@@ -121,7 +121,7 @@ static void parse_immediate(Parser *parser, Inst *inst, int position) {
     case 'o': inst->imm[position] = parse_row(parser, op_info, OP_COUNT, "an operation"); break;
     case 'm': inst->imm[position] = parse_row(parser, math_info, MATH_COUNT, "a maths function"); break;
     case 'a': inst->imm[position] = parse_row(parser, atomic_info, ATOMIC_COUNT, "a kind of atomic"); break;
-    case 'f': inst->imm[position] = take(parser, '1') ? 1 : take(parser, '2') ? 2 : 0; break;
+    case 'f': inst->imm[position] = isdigit((unsigned char)peek(parser)) ? parse_integer(parser, 10) : 0; break;
     case 's': inst->string = parse_string(parser); break;
     case 'l': {
         int32_t *list = ARENA_NEW(parser->arena, int32_t, IR_MAX_RANK);

@@ -55,7 +55,7 @@ static Value retry_until_swapped(Function *function, const Inst *atomic) {
     return ir_unary(function, OP_GET, seen);
 }
 
-Function *expand_atomics(const Function *function) {
+const Function *expand_atomics(const Function *function) {
     Rewrite rewrite = rewrite_start(function);
     for (Value value = 1; value < function->count; value++) {
         Inst inst = rewrite_inst(&rewrite, value);

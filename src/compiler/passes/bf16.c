@@ -11,7 +11,7 @@ static Value rounded_bits(Function *function, Value single) {
 
 static bool is_cast_to_bf16(const Inst *inst) { return inst->op == OP_CAST && inst->type->dtype == LL_BF16; }
 
-Function *expand_bf16_casts(const Function *function) {
+const Function *expand_bf16_casts(const Function *function) {
     Rewrite rewrite = rewrite_start(function);
     Function *new = rewrite.new;
     for (Value value = 1; value < function->count; value++) {

@@ -17,7 +17,7 @@ static Value decided(Function *function, const Inst *inst, Fact left, Fact right
     }
 }
 
-Function *decide_comparisons(const Function *function) {
+const Function *decide_comparisons(const Function *function) {
     Facts facts = {function};
     Rewrite rewrite = rewrite_start(function);
     for (Value value = 1; value < function->count; value++) {

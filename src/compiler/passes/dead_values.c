@@ -6,6 +6,7 @@ static bool needed_for_itself(const Function *function, const bool *live, const 
     case OP_ACCUMULATE: return live[inst->operands[0]];
     case OP_YIELD: return live[inst->region];
     case OP_LOAD: return inst->imm[0];
+    case OP_NOTE: return live[inst->region] || !inst->region;
     case OP_LOOP: return true; /* it may never end */
     case OP_STORE: return !ir_is_constant(function, inst->operands[1], 0);
     case OP_LEAVE: return live[inst->operands[0]];
@@ -13,7 +14,7 @@ static bool needed_for_itself(const Function *function, const bool *live, const 
     }
 }
 
-Function *remove_dead_values(const Function *function) {
+const Function *remove_dead_values(const Function *function) {
     Arena *arena = &function->context->arena;
     bool *live = ARENA_NEW(arena, bool, function->count);
     Value *closes = ARENA_NEW(arena, Value, function->count);

@@ -6,7 +6,7 @@ static bool is_bare_dot(const Function *function, const uint32_t *uses, Value va
            ir_is_constant(function, inst->operands[2], 0);
 }
 
-Function *add_inside_dots(const Function *function) {
+const Function *add_inside_dots(const Function *function) {
     uint32_t *uses = ARENA_NEW(&function->context->arena, uint32_t, function->count);
     for (Value value = 1; value < function->count; value++)
         for (uint32_t slot = 0; slot < ir_inst(function, value)->operand_count; slot++)

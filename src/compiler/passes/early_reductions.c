@@ -44,7 +44,7 @@ static Value reduced(Function *function, const Inst *reduce, Value tile) {
     return IR(function, OP_REDUCE, OPERANDS(tile), .imm = {op, reduce->imm[1]});
 }
 
-Function *reduce_inside_loops(const Function *function) {
+const Function *reduce_inside_loops(const Function *function) {
     Arena *arena = &function->context->arena;
     Value *users = ARENA_NEW(arena, Value, function->count);
     uint32_t *uses = ARENA_NEW(arena, uint32_t, function->count);

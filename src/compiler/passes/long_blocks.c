@@ -2,7 +2,7 @@
 
 enum { MAX_BLOCK_LENGTH = 1024 };
 
-Function *break_long_blocks(const Function *function) {
+const Function *break_long_blocks(const Function *function) {
     Rewrite rewrite = rewrite_start(function);
     for (Value value = 1, start = 0; value < function->count; value++) {
         Inst inst = rewrite_inst(&rewrite, value);

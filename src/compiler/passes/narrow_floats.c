@@ -113,7 +113,7 @@ static Value widened(Function *function, Inst inst) {
     return result && type_is_narrow_float(result) ? cast_through_f32(function, value, result->dtype) : value;
 }
 
-Function *widen_narrow_floats(const Function *function) {
+const Function *widen_narrow_floats(const Function *function) {
     Rewrite rewrite = rewrite_start(function);
     for (Value value = 1; value < function->count; value++)
         rewrite.map[value] = widened(rewrite.new, rewrite_inst(&rewrite, value));

@@ -79,7 +79,7 @@ static Value offset_of(Pass *pass, const Value *offsets, Value value) {
                      pass->rewrite.map[ir_splat_source(old, inst->operands[1 - slot])]);
 }
 
-Function *simplify_variables(const Function *function) {
+const Function *simplify_variables(const Function *function) {
     Arena *arena = &function->context->arena;
     Pass pass = {rewrite_start(function), ARENA_NEW(arena, Variable, function->count)};
     while (refine(&pass)) continue;

@@ -1,9 +1,9 @@
-/* The run time of `lowland check`: one launch of an instrumented kernel (see compiler/check/contract.h). */
+/* The run time of `lowland check`: one launch of an instrumented kernel (see compiler/passes/check/contract.h). */
 #pragma once
 
 #include <stddef.h>
 
-#include "compiler/check/contract.h"
+#include "compiler/passes/check/contract.h"
 #include "lowland/error.h"
 
 typedef struct {

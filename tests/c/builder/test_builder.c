@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "check.h"
-#include "compiler/builder/operations.h"
+#include "compiler/frontend/operations.h"
 #include "lowland/compiler.h"
 #include "lowland/runtime.h"
 #include "runtime/fixture.h"

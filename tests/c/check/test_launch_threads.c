@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "check.h"
-#include "compiler/check/check.h"
-#include "compiler/compile.h"
+#include "compiler/passes/check/check.h"
+#include "compiler/pipeline.h"
 #include "lowland/runtime.h"
 #include "runtime/check/check.h"
 #include "runtime/fixture.h"

@@ -1,23 +1,30 @@
 /* Runs each file of passes/: parse, run the named pass, drop dead values, print, and compare with the text after
- * "; expect:", or with the input if there is none. Then damages each file at random: no text may crash the compiler. */
+ * "; expect:", or with the input if there is none. Every pass must have a file. Then damages each file of tile IR
+ * at random: no text may crash the compiler. */
 #include <glob.h>
 #include <string.h>
 
 #include "check.h"
-#include "compiler/compile.h"
-#include "compiler/passes/passes.h"
+#include "compiler/pipeline.h"
+#include "compiler/target/cuda/lower/lowering.h"
 
-enum { MOST_BYTES = 8192, DAMAGED_COPIES = 4000 };
+enum { MOST_BYTES = 16384, DAMAGED_COPIES = 4000 };
 
 static const char marker[] = "; expect:\n";
 
-static Function *run_named_pass(const Function *function, const char *text) {
-    if (strstr(text, "pass: simplify-variables")) return simplify_variables(function);
-    if (strstr(text, "pass: add-inside-dots")) return add_inside_dots(function);
-    if (strstr(text, "pass: reduce-inside-loops")) return reduce_inside_loops(function);
-    if (strstr(text, "pass: widen-narrow-floats")) return widen_narrow_floats(function);
-    CHECK(strstr(text, "pass: remove-dead-values"));
-    return remove_dead_values(function);
+static uint64_t tested_rows;
+
+static const Function *run_named_pass(const Function *function, const char *text) {
+    Arena *arena = &function->context->arena;
+    bool for_gpu = strstr(text, "; for a GPU");
+    CompileOptions options = {{for_gpu ? LL_BACKEND_CUDA : LL_BACKEND_CPU, LL_ISA_AVX2, .cuda_arch = 90}};
+    Compilation compilation = {&options, .threads = &(Lowering){.arena = arena}};
+    uint64_t rows = 0;
+    for (size_t row = 0; pass_name(row); row++)
+        rows |= (uint64_t)(strstr(text, arena_printf(arena, "; pass: %s\n", pass_name(row))) != NULL) << row;
+    CHECK(rows);
+    tested_rows |= rows;
+    return run_pass((size_t)__builtin_ctzll(rows), function, &compilation);
 }
 
 static ll_status check_pass(Context *context, const char *input, const char *expected, ll_error *error) {
@@ -31,6 +38,7 @@ static ll_status check_pass(Context *context, const char *input, const char *exp
 static ll_status compile_text(Context *context, const char *text, uint64_t choice, ll_error *error) {
     IR_GUARD(context, error);
     CompileOptions options = {{LL_BACKEND_CPU, (ll_isa)(choice % 3)}, .plain = choice % 7 == 0};
+    if (choice % 5 == 0) options.target = (ll_target){LL_BACKEND_CUDA, .cuda_arch = 90};
     CHECK(strstr(compile_function(ir_parse(context, "test", text), &options).source.text, "kernel_test("));
     return LL_OK;
 }
@@ -74,8 +82,10 @@ int main(void) {
         ll_error error = {0};
         CHECK_OK(check_pass(&context, text, expected, &error), &error);
         arena_free(&context.arena);
-        compile_damaged_copies(text, index);
+        if (!strstr(text, "; in lowered code")) compile_damaged_copies(text, index);
     }
     globfree(&files);
+    for (size_t row = 0; pass_name(row); row++)
+        if (!(tested_rows >> row & 1)) return printf("%s has no test\n", pass_name(row)), 1;
     return 0;
 }

@@ -1,6 +1,6 @@
 /* Whatever the shape, a layout holds each element once for each set of values of the unused thread bits. */
 #include "check.h"
-#include "compiler/cuda/plan/layout.h"
+#include "compiler/target/cuda/plan/layout.h"
 
 static int32_t index_of(const AxisLayout *axis, int thread, int32_t slot) {
     int32_t index = 0;

@@ -71,7 +71,7 @@ BINARY(pow) BINARY(hypot) BINARY(atan2) BINARY(remainder) BINARY(fmod) BINARY(fm
 static inline float f16_to_f32(u16 x) { return reinterpreted<_Float16>(x); }
 static inline u16 f32_to_f16(float x) { return reinterpreted<u16>((_Float16)x); }
 static inline float widen_bf16(u16 x) { return reinterpreted<float>((u32)x << 16); }
-/* A template, so that a kernel for an older GPU can define its own. */
+/* A template, so that a kernel can define its own. */
 template <class = void> static u16 f32_to_bf16(float x) {
     u32 bits = reinterpreted<u32>(x);
     return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;

@@ -42,11 +42,12 @@ static bool write_host_source(const char *path, const char *text) {
     const char *entry = strstr(text, "__launch_bounds__(");
     FILE *file = entry ? fopen(path, "w") : NULL;
     if (!file) return false;
-    for (const char *line = text; *line;) {
-        size_t length = strcspn(line, "\n");
-        bool is_assembly = memmem(line, length, " asm(", 5) || memmem(line, length, " asm volatile(", 14);
-        fprintf(file, "%.*s\n", is_assembly ? 0 : (int)length, line);
-        line += length + (line[length] != 0);
+    for (const char *helper = text; *helper;) { /* blank lines part them */
+        const char *end = strstr(helper, "\n\n");
+        size_t length = end ? (size_t)(end - helper) + 2 : strlen(helper);
+        if (!memmem(helper, length, " asm(", 5) && !memmem(helper, length, " asm volatile(", 14))
+            fwrite(helper, 1, length, file);
+        helper += length;
     }
     entry = strchr(entry, ')') + 2;
     fprintf(file, "EMULATED_ENTRY(%.*s)\n", (int)strcspn(entry, "("), entry);

@@ -1,0 +1,148 @@
+#include "compiler/emit/c/explain.h"
+
+#include <string.h>
+
+#include "compiler/emit/c/routines/routines.h"
+#include "compiler/emit/c/vector/loop.h"
+
+typedef struct {
+    Emitter *emitter;
+    const Function *function;
+    ll_target target;
+    const Lane *lanes;
+    bool plain;
+    Text text;
+} Explainer;
+
+#define SAY(...) arena_printf(self->emitter->arena, __VA_ARGS__)
+
+static void note(Explainer *self, const Inst *inst, const char *form, const char *why) {
+    if (why) text_printf(&self->text, "%u\t%s\t%s\n", inst->site, form, why);
+}
+
+static const char *name_of(const Inst *inst) {
+    return inst->op == OP_MATH ? math_info[inst->imm[0]].text : op_info[inst->op].text;
+}
+
+/* Finds the first step on the way to an address that spoils its even spacing. */
+static const char *why_varied(Explainer *self, Value value) {
+    const Inst *inst = ir_inst(self->function, value);
+    if (inst->op == OP_LOAD) return "its addresses depend on a tile of data";
+    for (uint32_t slot = 0; slot < inst->operand_count; slot++)
+        if (self->lanes[inst->operands[slot]].kind == VARIED) return why_varied(self, inst->operands[slot]);
+    bool divides = inst->op == OP_DIV || inst->op == OP_REM || inst->op == OP_SHR || inst->op == OP_AND;
+    if (divides && constant_period(self->function, inst))
+        return SAY("its index has a period of %lld, too short for a vector",
+                   (long long)constant_period(self->function, inst));
+    return SAY("`%s` leaves its indices unevenly spaced", name_of(inst));
+}
+
+static void explain_access(Explainer *self, const Inst *inst, int width) {
+    Value address = inst->operands[0], mask = inst->operands[1];
+    const Inst *choice = ir_inst(self->function, address);
+    /* An access that may overlap another has a copy to turn to. */
+    if (choice->op == OP_SELECT && self->lanes[choice->operands[1]].in_scratch) address = choice->operands[2];
+    const Lane *lane = &self->lanes[address];
+    int size = type_size(ir_type_of(self->function, inst->operands[2]));
+    const char *verb = name_of(inst), *masking = ir_is_constant(self->function, mask, 1) ? ""
+                                                 : self->lanes[mask].kind == SAME        ? "; its mask is a loop bound"
+                                                                                         : "; masked lane by lane";
+    if (lane->kind == VARIED)
+        note(self, inst, inst->op == OP_LOAD ? "gather" : "scatter",
+             SAY("%s: %s%s", verb, why_varied(self, address), masking));
+    else if (lane->in_scratch)
+        return;
+    else if (lane->step_at_run_time)
+        note(self, inst, "strided",
+             SAY("%s: its step is known only at run time, and it is contiguous if that is 1%s", verb, masking));
+    else if (lane->step == size)
+        note(self, inst, "vector", SAY("contiguous %s of %d lanes%s", verb, width, masking));
+    else
+        note(self, inst, "strided",
+             SAY("%s: the innermost loop steps by %lld elements%s", verb, (long long)lane->step / size, masking));
+}
+
+static void explain_in_vector_loop(Explainer *self, Value value, Value loop) {
+    const Inst *inst = ir_inst(self->function, value);
+    const Lane *lane = &self->lanes[value];
+    Vectors vectors = choose_vectors(self->emitter, self->target.isa, self->lanes[loop].widest,
+                                     (int)ir_inst(self->function, loop)->imm[0]);
+    if (inst->op == OP_HOLD)
+        note(self, inst, "vector", "atomic, under one lock for each page");
+    else if (lane->kind != VARIED)
+        note(self, inst, "index",
+             inst->op == OP_LOAD ? "one load for the whole row" : "folded into addresses and loop bounds");
+    else if (inst->op == OP_LOAD || inst->op == OP_STORE)
+        explain_access(self, inst, vectors.lanes);
+    else if (op_is(inst->op, PURE) && !vector_operation(&vectors, inst, (const char *[]){"a", "b", "c"}))
+        note(self, inst, "scalar",
+             SAY("`%s` on %s has no vector form here, and goes lane by lane", name_of(inst), c_type(inst->type)));
+    else
+        note(self, inst, "vector", SAY("%d lanes", vectors.lanes));
+}
+
+static const char *why_scalar(Explainer *self, const Inst *loop) {
+    if (self->plain) return "the plain lowering was asked for";
+    if (loop->op == OP_LANES) return "the atomic's addresses are not contiguous, so two may be the same";
+    if (!strcmp(loop->string, "scan") || !strcmp(loop->string, "fold"))
+        return "a function of the user's runs in order along its axis, and no other axis fills a vector";
+    static const char *const in_order[] = {"atomic", "cas", "histogram", "print"};
+    for (size_t index = 0; index < sizeof in_order / sizeof *in_order; index++)
+        if (!strcmp(loop->string, in_order[index])) return SAY("`%s` takes its elements in order", loop->string);
+    /* A longer one only measures an index for a test of overlap. */
+    return ir_inst(self->function, loop->operands[1])->imm[0] < 4 ? "the innermost axis has fewer than 4 elements"
+                                                                  : NULL;
+}
+
+static void explain_call(Explainer *self, const Inst *call) {
+    static const char *const engines[] = {[ENGINE_VECTORS] = "in register tiles",
+                                          [ENGINE_COLUMNS] = "as sums along the columns of the right factor",
+                                          [ENGINE_WORDS] = "in register tiles, two products a lane",
+                                          [ENGINE_MATRICES] = "on AMX tiles"};
+    const Routine *routine = &(Routine){self->emitter, self->target, call};
+    if (!strcmp(call->string, "dot"))
+        note(self, call, "vector",
+             SAY("product of %s %s", ll_dtype_name(routine_type(routine, DOT_LEFT)->dtype),
+                 engines[routine_constant(routine, DOT_ENGINE)]));
+    else if (!strcmp(call->string, "sort"))
+        note(self, call, "scalar",
+             self->plain ? "the plain lowering was asked for"
+                         : "a merge sort, since the padded tile is too large for a network");
+    else
+        note(self, call, "vector",
+             !strcmp(call->string, "transpose") ? "transposed in registers" : "a sorting network");
+}
+
+static bool is_tile_loop(const Inst *inst) { return inst->op == OP_LANES || (inst->op == OP_FOR && inst->string); }
+
+static bool is_innermost(const Function *function, Value loop) {
+    for (Value value = loop + 1; value < ir_inst(function, loop)->end; value++)
+        if (is_tile_loop(ir_inst(function, value)) || ir_inst(function, value)->op == OP_CALL) return false;
+    return true;
+}
+
+const char *explain(Emitter *emitter, ll_target target, const Lane *lanes, bool plain) {
+    const Function *function = emitter->function;
+    Explainer *self = &(Explainer){emitter, function, target, lanes, plain, {emitter->arena}};
+    Value loop = 0;
+    for (Value value = 1; value < function->count; value++) {
+        const Inst *inst = ir_inst(function, value), *opener = ir_inst(function, loop);
+        if (loop && value == opener->end)
+            loop = 0;
+        else if (is_tile_loop(inst) && is_innermost(function, value))
+            loop = value;
+        else if (inst->op == OP_CALL)
+            explain_call(self, inst);
+        else if (inst->op == OP_CONST || inst->op == OP_END || inst->op == OP_SCRATCH)
+            continue;
+        else if (!loop)
+            note(self, inst, "once", "outside the loops over elements");
+        else if (opener->op == OP_FOR || lanes[loop].is_scalar)
+            note(self, inst, "scalar", why_scalar(self, opener));
+        else if (!opener->imm[1])
+            explain_in_vector_loop(self, value, loop);
+        else if (inst->op == OP_LOAD && !lanes[inst->operands[0]].in_scratch)
+            note(self, inst, "index", "read where it lies, or copied first if a test at run time fails");
+    }
+    return text_string(&self->text);
+}

@@ -1,0 +1,223 @@
+/* Walks the tile IR in order. Scalars and control flow are copied; each sink becomes a loop nest. */
+#include "compiler/passes/passes.h"
+#include "compiler/target/cpu/lower/lowering.h"
+
+/* Reads a guarded load from its copy where one had to be made, and otherwise from memory. */
+static Value guarded_element(Lowering *lowering, Value value, const Value *index) {
+    const Inst *load = ir_inst(lowering->tiles, value);
+    Value operands[3];
+    for (int slot = 0; slot < 3; slot++) operands[slot] = element_at(&lowering->elements, load->operands[slot], index);
+    Value copy = buffer_address(lowering, lowering->buffers[value], index);
+    Value address = ir_select(lowering->out, lowering->scalars[value], copy, operands[0]);
+    uint32_t user_site = lowering->out->site;
+    lowering->out->site = load->site;
+    Value element = IR(lowering->out, OP_LOAD, OPERANDS(address, operands[1], operands[2]));
+    lowering->out->site = user_site;
+    return element;
+}
+
+static Value kept_element(Elements *elements, Value value, const Value *index) {
+    Lowering *lowering = (Lowering *)elements;
+    const TilePlan *plan = &lowering->plans[value];
+    const Inst *inst = ir_inst(lowering->tiles, value);
+    if (!is_tile(inst->type)) return inst->op == OP_CONST ? 0 : lowering->scalars[value];
+    if (plan->kept && plan->filled_at != lowering->position)
+        return buffer_read(lowering, lowering->buffers[value], index);
+    if (!plan->kept && !plan->guarded_by) return 0;
+    Value element =
+        plan->guarded_by ? guarded_element(lowering, value, index) : element_computed(elements, value, index);
+    if (plan->kept) buffer_write(lowering, lowering->buffers[value], index, element);
+    return element;
+}
+
+const Buffer *result_buffer(Lowering *lowering, int inner_axis) {
+    Value value = lowering->position;
+    const TilePlan *plan = &lowering->plans[value];
+    if (plan->home) return lowering->buffers[value] = lowering->buffers[plan->home];
+    return lowering->buffers[value] =
+               new_buffer(lowering, ir_type_of(lowering->tiles, value), inner_axis, value, plan->live_until);
+}
+
+/* Under the lock, a plain load and store will do. */
+static Value locked_update(Lowering *lowering, const Inst *atomic, const Value *index) {
+    Function *out = lowering->out;
+    Value operands[3];
+    for (int slot = 0; slot < 3; slot++)
+        operands[slot] = element_at(&lowering->elements, atomic->operands[slot], index);
+    ir_unary(out, OP_HOLD, operands[0]);
+    Value old = IR(out, OP_LOAD, OPERANDS(operands[0], operands[1], ir_int(out, ir_type_of(out, operands[2]), 0)));
+    IR(out, OP_STORE,
+       OPERANDS(operands[0], operands[1], atomic_result(out, (AtomicKind)atomic->imm[0], old, operands[2])));
+    return old;
+}
+
+static void lower_atomic(Lowering *lowering, const Inst *atomic) {
+    Value value = lowering->position;
+    const Buffer *old = result_buffer(lowering, inner_axis_of(lowering, value));
+    bool by_lock = lowering->uses_locks && is_lockable(atomic);
+    Nest nest = by_lock ? open_nest(lowering, atomic->type, old->inner_axis, VECTORISED)
+                        : open_outer_loops(lowering, atomic->type, -1);
+    Value element = by_lock ? locked_update(lowering, atomic, nest.index)
+                            : element_computed(&lowering->elements, value, nest.index);
+    if (lowering->plans[value].uses) buffer_write(lowering, old, nest.index, element);
+    close_loops(lowering, &nest, 0);
+    if (by_lock) ir_unary(lowering->out, OP_HOLD, ir_i64(lowering->out, 0));
+}
+
+static void lower_assert(Lowering *lowering, Value condition) {
+    const Type *type = ir_type_of(lowering->tiles, condition);
+    Value holds = new_accumulator(lowering, OP_AND, type);
+    Nest nest = open_nest(lowering, type, inner_axis_of(lowering, condition), VECTORISED);
+    IR(lowering->out, OP_ACCUMULATE, OPERANDS(holds, element_at(&lowering->elements, condition, nest.index)),
+       .imm = {OP_AND});
+    close_loops(lowering, &nest, 0);
+    ir_unary(lowering->out, OP_ASSERT, ir_unary(lowering->out, OP_GET, holds));
+}
+
+/* A lowered print takes an element's index and then the element. */
+static void lower_print(Lowering *lowering, const Inst *print) {
+    if (!print->operand_count) ir_add(lowering->out, *print);
+    for (uint32_t slot = 0; slot < print->operand_count; slot++) {
+        const Type *type = ir_type_of(lowering->tiles, print->operands[slot]);
+        Nest nest = open_outer_loops(lowering, type, -1);
+        Value operands[IR_MAX_RANK + 1];
+        for (int axis = 0; axis < type->rank; axis++) operands[axis] = nest.index[axis];
+        operands[type->rank] = element_at(&lowering->elements, print->operands[slot], nest.index);
+        const char *label = print->string;
+        if (print->operand_count > 1)
+            label = arena_printf(&lowering->out->context->arena, "%s(operand %u) ", label, slot);
+        IR(lowering->out, OP_PRINT, .operands = operands, .operand_count = (uint32_t)type->rank + 1,
+           .imm = {print->imm[0]}, .string = label);
+        close_loops(lowering, &nest, 0);
+    }
+}
+
+static void copy_variable(Lowering *lowering, const Buffer *variable) {
+    const Buffer *copy = result_buffer(lowering, variable->inner_axis);
+    if (copy == variable) return;
+    Nest nest = open_nest(lowering, copy->type, copy->inner_axis, VECTORISED);
+    buffer_write(lowering, copy, nest.index, buffer_read(lowering, variable, nest.index));
+    close_loops(lowering, &nest, 0);
+}
+
+static void lower_tile(Lowering *lowering, const Inst *inst) {
+    Value value = lowering->position;
+    const TilePlan *plan = &lowering->plans[value];
+    switch (inst->op) {
+    case OP_VAR: break;
+    case OP_GET: copy_variable(lowering, lowering->buffers[inst->operands[0]]); break;
+    case OP_ATOMIC:
+    case OP_CAS: lower_atomic(lowering, inst); break;
+    default:
+        if (plan->transposed) {
+            lower_transposed(lowering);
+            break;
+        }
+        if (plan->kept || plan->guarded_by) result_buffer(lowering, inner_axis_of(lowering, value));
+        if (plan->kept && plan->filled_at == value) fill_buffer(lowering, lowering->buffers[value], value);
+    }
+}
+
+static Value lower_scalar(Lowering *lowering, const Inst *inst) {
+    if (op_is(inst->op, ELEMENTWISE) || (inst->op >= OP_IOTA && inst->op <= OP_TAKE)) {
+        Nest nest = open_outer_loops(lowering, inst->type, -1);
+        return element_computed(&lowering->elements, lowering->position, nest.index);
+    }
+    if (inst->op >= OP_UNKNOWN)
+        ir_fail(lowering->out, LL_BAD_KERNEL, "'%s' belongs to lowered code", op_info[inst->op].text);
+    Inst copy = *inst;
+    Value operands[3];
+    for (uint32_t slot = 0; slot < inst->operand_count; slot++)
+        operands[slot] = lowering->scalars[inst->operands[slot]];
+    copy.operands = operands;
+    if (inst->type) copy.type = ir_element_type(lowering->out, inst->type);
+    return ir_add(lowering->out, copy);
+}
+
+static void lower_inst(Lowering *lowering) {
+    Value value = lowering->position;
+    const Inst *inst = ir_inst(lowering->tiles, value);
+    switch (inst->op) {
+    case OP_STORE: lower_stores(lowering); break;
+    case OP_ASSERT: lower_assert(lowering, inst->operands[0]); break;
+    case OP_PRINT: lower_print(lowering, inst); break;
+    case OP_HOST: lower_host_call(lowering); break;
+    case OP_REDUCE: lower_reduce(lowering); break;
+    case OP_DOT: lower_dot(lowering); break;
+    case OP_SORT: lower_sort(lowering); break;
+    case OP_HISTOGRAM: lower_histogram(lowering); break;
+    case OP_FOLD:
+    case OP_SCAN: lower_fold_or_scan(lowering); return;
+    case OP_RESULT: lowering->buffers[value] = lowering->results[inst->operands[0]][inst->imm[0]]; break;
+    case OP_ARGUMENT:
+    case OP_YIELD: return;
+    default:
+        if (is_tile(inst->type)) {
+            lower_tile(lowering, inst);
+        } else if (inst->op == OP_SET && is_tile(ir_type_of(lowering->tiles, inst->operands[0]))) {
+            const Buffer *variable = lowering->buffers[inst->operands[0]];
+            if (lowering->buffers[inst->operands[1]] != variable) fill_buffer(lowering, variable, inst->operands[1]);
+        } else {
+            lowering->scalars[value] = lower_scalar(lowering, inst);
+        }
+        return;
+    }
+    /* The operations on whole tiles leave even one element in a buffer. */
+    if (lowering->buffers[value] && !is_tile(inst->type))
+        lowering->scalars[value] =
+            buffer_read(lowering, lowering->buffers[value], open_outer_loops(lowering, inst->type, -1).index);
+}
+
+void lower_range(Lowering *lowering, Value first, Value end) {
+    for (Value value = first; value < end; value++) {
+        const Inst *inst = ir_inst(lowering->tiles, value);
+        lowering->position = value;
+        lowering->out->site = inst->site;
+        if (inst->op == OP_FOR) start_panels(lowering);
+        lower_inst(lowering);
+        if (inst->op == OP_END) finish_panels(lowering);
+        if (inst->op == OP_FOLD || inst->op == OP_SCAN) value = inst->end;
+    }
+}
+
+static bool may_wait_for_others(const Function *function) {
+    for (Value value = 1; value < function->count; value++)
+        if (ir_inst(function, value)->op == OP_LOOP) return true;
+    return false;
+}
+
+const Function *lower_to_loops(const Function *function, Compilation *compilation) {
+    const CompileOptions *options = compilation->options;
+    Compiled *compiled = &compilation->result;
+    compiled->source.in_any_order = !may_wait_for_others(function);
+    compiled->private_slots = options->plain || options->shares_memory ? 0 : find_lockable_slots(function);
+    Arena *arena = &function->context->arena;
+    Function *out = ir_function(function->context, function->name);
+    Facts tile_facts = {function};
+    Lowering lowering = {
+        .elements = {function, out, kept_element},
+        .tiles = function,
+        .out = out,
+        .plans = plan_tiles(function, &tile_facts, options->plain),
+        .facts = {out},
+        .ranges = {function, out, &tile_facts, measure_tile, &lowering},
+        .plain = options->plain,
+        .uses_locks = compiled->private_slots != 0,
+        .target = options->target,
+        .scalars = ARENA_NEW(arena, Value, function->count),
+        .buffers = ARENA_NEW(arena, const Buffer *, function->count),
+        .results = ARENA_NEW(arena, const Buffer **, function->count),
+    };
+    compiled->source.zeroed_bytes = plan_panels(&lowering);
+    for (Value value = 1; value < function->count; value++) {
+        const Inst *inst = ir_inst(function, value);
+        const TilePlan *plan = &lowering.plans[value];
+        if (inst->op == OP_VAR && is_tile(inst->type))
+            lowering.buffers[value] =
+                new_buffer(&lowering, inst->type, inner_axis_of(&lowering, value), plan->live_from, plan->live_until);
+    }
+    lower_range(&lowering, 1, function->count);
+    out->param_count = function->param_count;
+    compiled->source.scratch_bytes = lowering.scratch_bytes;
+    return out;
+}

@@ -1,0 +1,50 @@
+/* Plans and lowers a kernel, with less ambition each time that it does not fit in shared memory. */
+#include <string.h>
+
+#include "compiler/target/cuda/lower/lowering.h"
+
+enum { OLDEST_ARCH_TO_START_EARLY = 90 };
+
+static void lower_once(Lowering *lowering, Plan *plan) {
+    const Function *tiles = plan->tiles;
+    Arena *arena = &tiles->context->arena;
+    Function *code = ir_function(tiles->context, tiles->name);
+    code->param_count = tiles->param_count;
+    *lowering = (Lowering){{tiles, code, home_element},
+                           plan,
+                           tiles,
+                           code,
+                           arena,
+                           {code},
+                           .scalars = ARENA_NEW(arena, Value, tiles->count),
+                           .homes = ARENA_NEW(arena, Home, tiles->count),
+                           .definitions = {arena}};
+    lowering->thread = IR(code, OP_TARGET, .type = scalar_type(lowering, LL_I32), .string = "threadIdx.x");
+    lowering->warp_start =
+        TARGET_READ(lowering, scalar_type(lowering, LL_I32), "__shfl_sync(~0U, $0, 0)", lowering->thread);
+    order_programs(lowering);
+    make_arrivals(lowering);
+    if (plan->arch >= OLDEST_ARCH_TO_START_EARLY) target_line(lowering, "await_earlier_kernels()");
+    cuda_lower_range(lowering, 1, tiles->count);
+}
+
+const Function *lower_to_threads(const Function *tiles, Compilation *compilation) {
+    Plan *plan = ARENA_NEW(&tiles->context->arena, Plan, 1);
+    Lowering *lowering = compilation->threads = ARENA_NEW(&tiles->context->arena, Lowering, 1);
+    Ambition ambition = STREAMED_LOADS;
+    do {
+        *plan = plan_function(tiles, compilation->options, ambition--);
+        do lower_once(lowering, plan);
+        while (lowering->replan);
+    } while (!allocate_buffers(lowering) || (plan->ambition == STREAMED_LOADS && lowering->scratch_bytes));
+    place_barriers(lowering);
+    ll_source *source = &compilation->result.source;
+    source->scratch_bytes = lowering->scratch_bytes;
+    source->threads = plan->threads;
+    source->shared_bytes = lowering->shared_bytes;
+    source->reports = lowering->reports;
+    source->starts_early = plan->arch >= OLDEST_ARCH_TO_START_EARLY;
+    source->tile_map_count = plan->tile_map_count;
+    memcpy(source->tile_maps, plan->tile_maps, sizeof plan->tile_maps);
+    return lowering->code;
+}

@@ -1,0 +1,57 @@
+/* Hopper's copy engine brings a whole tile to its stage, at one thread's word. A kernel never says that its tile is a
+ * plain rectangle of memory, so each trip tests that. */
+#include "compiler/target/cuda/lower/lowering.h"
+
+enum { UNIT_BITS = 4, POSITION_BITS = 31 };
+
+void make_arrivals(Lowering *lowering) {
+    Value zero = ir_i32(lowering->code, 0), region = lowering->code->region;
+    for (Value loop = 1; loop < lowering->tiles->count; loop++) {
+        const Pipeline *pipeline = lowering->plan->values[loop].pipeline;
+        if (!pipeline || !pipeline->in_bulk) continue;
+        Arrivals *arrivals = ARENA_NEW(lowering->arena, Arrivals, 1);
+        *arrivals = (Arrivals){new_flat_buffer(lowering, scalar_type(lowering, LL_U64), pipeline->stages),
+                               var_new(lowering, zero), var_new(lowering, zero)};
+        arrivals->barriers->is_reserved = true;
+        lowering->homes[loop].arrivals = arrivals;
+        begin_step(lowering);
+        note_access(lowering, arrivals->barriers, true);
+        only_if(lowering, is_owner(lowering, 0));
+        TARGET_DO(lowering, SAY(lowering, "make_arrival(%s + 8 * $0)", arrivals->barriers->name),
+                  open_repeat(lowering, pipeline->stages, 0));
+        close_to(lowering, region);
+    }
+}
+
+BulkCopy test_bulk_copy(Lowering *lowering, const Stream *stream) {
+    Function *code = lowering->code;
+    const Inst *load = ir_inst(lowering->tiles, stream->load);
+    const Type *wide = scalar_type(lowering, LL_I64);
+    elements_forget(&lowering->elements);
+    Box box = open_box(code, &lowering->facts, load->type->rank, load->type->shape);
+    Form addresses = form_of(&box, element_at(&lowering->elements, load->operands[0], box.index));
+    Value possible = true_everywhere(&box, element_at(&lowering->elements, load->operands[1], box.index));
+    if (!addresses.holds) return (BulkCopy){ir_bool(code, false), ir_i32(code, 0)};
+    uint32_t pointer = lowering->plan->tile_maps[stream->map - 1].pointer;
+    Value base = TARGET_READ(lowering, wide, "launch.arguments[$0]", ir_i32(code, pointer));
+    Value stride = TARGET_READ(lowering, wide, "maps.strides[$0]", ir_i32(code, stream->map - 1));
+    Value offset = ir_binary(code, OP_SUB, ir_bitcast(code, addresses.first, LL_I64), base);
+    int64_t reachable = ((INT64_C(1) << POSITION_BITS) - 1) << UNIT_BITS;
+    Value tests[] = {
+        addresses.holds,
+        with_constant(lowering, OP_EQ, step_along(&box, addresses, stream->panels.inner), type_size(load->type)),
+        ir_binary(code, OP_EQ, step_along(&box, addresses, 1 - stream->panels.inner), stride),
+        with_constant(lowering, OP_NE, stride, -1),
+        with_constant(lowering, OP_EQ, with_constant(lowering, OP_AND, offset, ~reachable), 0)};
+    for (size_t index = 0; index < sizeof tests / sizeof *tests; index++)
+        possible = both_true(lowering, possible, tests[index]);
+    return (BulkCopy){possible, ir_cast(code, with_constant(lowering, OP_SHR, offset, UNIT_BITS), LL_I32)};
+}
+
+void issue_bulk_copy(Lowering *lowering, const Stream *stream, BulkCopy copy, const Arrivals *arrivals, Value stage) {
+    const Buffer *ring = lowering->homes[stream->load].buffer;
+    TARGET_DO(lowering,
+              SAY(lowering, "copy_tile(%s + $0, maps.maps[%d], $1, %s + 8 * $2)", ring->name, stream->map - 1,
+                  arrivals->barriers->name),
+              ring->shift, copy.position, stage);
+}

@@ -87,6 +87,7 @@ void lower_stores(Lowering *lowering) {
     bool is_otherwise = try_storing_turned(lowering, count == 1);
     for (Value load = lowering->plans[last].next_guarded; load; load = lowering->plans[load].next_guarded) {
         lowering->scalars[load] = may_overlap(lowering, load, stores, count);
+        if (ir_is_constant(out, lowering->scalars[load], 0)) continue;
         ir_unary(out, OP_IF, lowering->scalars[load]);
         copy_load(lowering, lowering->buffers[load], load);
         IR(out, OP_END);

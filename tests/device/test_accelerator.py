@@ -23,10 +23,10 @@ def test_without_a_gpu_npu_is_the_accelerator_from_the_start(run_program, visibl
         import torch
         for module in (torch.accelerator, torch.npu):
             print(module.is_available(), module.device_count())
-        print(torch.accelerator.current_accelerator(), torch.npu.is_initialized())
+        print(torch.accelerator.current_accelerator(check_available=True), torch.npu.is_initialized())
     """
     printed = run_program(source, ASCEND_RT_VISIBLE_DEVICES=visible)
-    assert printed.splitlines() == [f"{count > 0} {count}"] * 2 + ["npu False"]
+    assert printed.splitlines() == [f"{count > 0} {count}"] * 2 + [f"{'npu' if count else None} False"]
 
 
 def test_a_program_for_the_cpu_keeps_its_results_and_may_fork(run_program):

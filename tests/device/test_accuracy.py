@@ -65,6 +65,7 @@ SUMS = {
     "mv": lambda x: x.view(-1, 2).T @ x[:1024],
     "addbmm": lambda x: torch.addbmm(x[:1], x.view(-1, 1, 1), x.view(-1, 1, 1)),
     "log_softmax": lambda x: x.log_softmax(0),
+    "log_softmax out": lambda x: torch.log_softmax(x, 0, out=x.new_empty(0)),
     "nll_loss": lambda x: F.nll_loss(x[:, None], first(x), x[:1]),
     "nll_loss2d": lambda x: F.nll_loss(x.view(1, 1, -1, 1), first(x, 1, COUNT, 1), x[:1]),
     "avg_pool2d": lambda x: F.avg_pool2d(x.view(1, 1, 32, 64), (32, 64)),

@@ -93,10 +93,17 @@ def test_streams_and_events_order_work():
     assert isinstance(end, torch.npu.Event) and end.query() and start.elapsed_time(end) > 0
 
 
-@pytest.mark.parametrize("listed, count", [("3", 1), ("0,2,5", 3), ("", 0), ("1,0", 0), ("0,1;2", 2), ("0,99,1", 1)])
+@pytest.mark.parametrize("listed, count", [("3", 1), ("0,2,5", 3), ("", 0), ("1,0", 0), (" 0, 1,\r", 2), ("-1", 0)])
 def test_visible_devices(listed, count, monkeypatch):
     monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", listed)
     assert device_count() == count
+
+
+@pytest.mark.parametrize("listed", ["0,1;2", "0,99", "all", "0-3", "0,,1"])
+def test_a_list_of_devices_that_is_none_is_refused(listed, monkeypatch):
+    monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", listed)
+    with pytest.raises(ValueError, match="ASCEND_RT_VISIBLE_DEVICES"):
+        device_count()
 
 
 def test_the_reported_chip(monkeypatch):

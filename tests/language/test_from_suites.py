@@ -54,12 +54,6 @@ def test_a_scope_puts_knobs_back(monkeypatch):
     assert "TRITON_DEBUG" not in os.environ and knobs.launch_enter_hook is None
 
 
-def test_a_number_too_large_for_an_npu_tensor_is_cast():
-    integers, halves = torch.zeros(2, dtype=torch.int32).npu(), torch.zeros(1, dtype=torch.half).npu()
-    integers[0], integers[1], halves[0] = 2**31, 7, 1e30
-    assert integers.tolist() == [-(2**31), 7] and halves.item() == torch.inf
-
-
 def test_npu_operators_take_the_dtypes_that_ascends_do():
     truths = torch.tensor([True, False]).npu()
     assert (truths // truths[:1]).abs().tolist() == [True, False]

@@ -24,12 +24,12 @@ _WIDENED_ON = {
         _adaptive_avg_pool3d _adaptive_avg_pool3d_backward _embedding_bag_backward _log_softmax _trilinear
         _upsample_bicubic2d_aa _upsample_bilinear2d_aa avg_pool2d_backward avg_pool3d avg_pool3d_backward
         batch_norm_backward binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits col2im
-        div.Tensor_mode div.out_mode div_.Tensor_mode embedding_dense_backward huber_loss huber_loss_backward logit
-        mse_loss_backward multi_margin_loss multi_margin_loss_backward multilabel_margin_loss_backward
-        multilabel_margin_loss_forward native_batch_norm_backward native_layer_norm_backward nll_loss2d_forward
-        nll_loss_forward polygamma prod reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward
-        rrelu_with_noise rsqrt soft_margin_loss soft_margin_loss_backward special_i0e special_xlog1py trace
-        upsample_bicubic2d upsample_trilinear3d xlogy
+        div.Tensor_mode div.out_mode div_.Tensor_mode embedding_dense_backward huber_loss huber_loss_backward
+        log_softmax.int_out logit mse_loss_backward multi_margin_loss multi_margin_loss_backward
+        multilabel_margin_loss_backward multilabel_margin_loss_forward native_batch_norm_backward
+        native_layer_norm_backward nll_loss2d_forward nll_loss_forward polygamma prod reflection_pad1d_backward
+        reflection_pad2d_backward reflection_pad3d_backward rrelu_with_noise rsqrt soft_margin_loss
+        soft_margin_loss_backward special_i0e special_xlog1py trace upsample_bicubic2d upsample_trilinear3d xlogy
     """,
     "cuda": """
         cumprod cumsum scatter_add upsample_bilinear2d_backward upsample_linear1d_backward upsample_trilinear3d_backward

@@ -10,6 +10,8 @@ from pathlib import PurePath
 from types import CodeType, FrameType
 from typing import Any
 
+from lowland.settings import is_switched_on
+
 _NPU, _CUDA = (re.compile(rf"(.*=)?{name}(:\d*)?") for name in ("npu", "cuda"))
 _LOWLAND = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _IMPORT_MACHINERY = "importlib", "torch_npu", "lowland.device"
@@ -40,7 +42,7 @@ def _words(code: CodeType) -> Iterator[str]:
 
 def program_asks() -> bool:
     """By a setting, or by naming npu and not cuda, on its command line or in the files that are importing PyTorch."""
-    if "1" in (os.environ.get("TORCH_DEVICE_BACKEND_AUTOLOAD"), os.environ.get("TORCH_TRANSFER_TO_NPU")):
+    if os.environ.get("TORCH_DEVICE_BACKEND_AUTOLOAD") == "1" or is_switched_on("TORCH_TRANSFER_TO_NPU"):
         return True
     own = [frame.f_code for frame in _frames() if not _is_library(frame.f_code)]
     for words in (sys.argv[1:], {word for code in own for word in _words(code)}):

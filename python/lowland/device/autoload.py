@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 
-from lowland.device import asking, register
+from lowland.device import asking, device_count, register
 
 
 def _lowland_is_importing_torch() -> bool:
@@ -32,10 +32,10 @@ def _register_unasked() -> bool:
     from lowland.device import registration
 
     try:
-        if not _machine_has_gpu() or asking.program_asks():
+        if device_count() and (not _machine_has_gpu() or asking.program_asks()):
             registration.register(retry=False)
             return True
-    except RuntimeError as error:
+    except (RuntimeError, ValueError) as error:
         warnings.warn(f"the npu device is not available: {error}", stacklevel=2)
     registration.offer()
     return False

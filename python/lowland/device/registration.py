@@ -57,8 +57,9 @@ def register(retry: bool = True) -> None:
             return
         if (taken := torch._C._get_privateuse1_backend_name()) != "privateuseone":
             raise RuntimeError(f"PyTorch has room for one outside device, and {taken!r} has taken it")
+        count = settings.device_count()
         shim.load(retry)
-        shim.install(settings.device_count(), startup.start, _wait_for_collectives)
+        shim.install(count, startup.start, _wait_for_collectives)
         operators.register()
         autocast.register()
         engine.install()

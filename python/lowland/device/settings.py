@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 from typing import Literal, NamedTuple
 
 from lowland._core import cuda
@@ -34,14 +33,13 @@ def device_count() -> int:
     listed = os.environ.get("ASCEND_RT_VISIBLE_DEVICES")
     if listed is None:
         return DEFAULT_DEVICE_COUNT
-    ids: list[int] = []
-    for field in re.split(r"[^\d,]", listed, maxsplit=1, flags=re.ASCII)[0].split(","):
-        if not field or int(field) >= MAX_DEVICE_COUNT:
-            break
-        if ids and int(field) <= ids[-1]:
-            return 0  # Ascend's runtime takes only an ascending list
-        ids.append(int(field))
-    return len(ids)
+    if listed.strip() in ("", "-1"):
+        return 0
+    fields = [field.strip() for field in listed.strip().removesuffix(",").split(",")]
+    if not all(field.isdecimal() and int(field) < MAX_DEVICE_COUNT for field in fields):
+        raise ValueError(f"ASCEND_RT_VISIBLE_DEVICES is {listed!r}; expected ids below {MAX_DEVICE_COUNT}, such as 0,1")
+    ids = list(map(int, fields))
+    return len(ids) if ids == sorted(set(ids)) else 0  # Ascend's runtime takes only an ascending list
 
 
 class Soc(NamedTuple):

@@ -1,7 +1,5 @@
 """lowland under the name of Huawei's PyTorch adapter."""
 
-import os as _os
-
 import torch as _torch
 
 import lowland.device.autoload as _autoload
@@ -9,6 +7,7 @@ import lowland.distributed as _hccl
 import lowland.ops.library as _library
 from lowland.device.formats import Format as Format
 from lowland.ops.dtype_codes import ACL_CODES as _ACL_CODES
+from lowland.settings import is_switched_on as _is_switched_on
 from torch_npu import _C as _C
 from torch_npu import distributed as distributed
 from torch_npu import profiler as profiler
@@ -30,5 +29,5 @@ def __getattr__(name: str) -> object:
     raise AttributeError(f"module 'torch_npu' has no attribute {name!r}", name=name)
 
 
-if _os.environ.get("TORCH_TRANSFER_TO_NPU") == "1":
+if _is_switched_on("TORCH_TRANSFER_TO_NPU"):
     import torch_npu.contrib.transfer_to_npu

@@ -108,8 +108,9 @@ class AsFunction(torch.autograd.Function):
 TRACERS = {
     "make_fx": lambda function, x: make_fx(function)(x),
     "pre_dispatch": lambda function, x: make_fx(function, pre_dispatch=True)(x),
-    "jit.trace": lambda function, x: torch.jit.trace(function, x, check_trace=False),
 }
+if hasattr(torch.jit, "trace"):  # until PyTorch 2.16
+    TRACERS["jit.trace"] = lambda function, x: torch.jit.trace(function, x, check_trace=False)
 
 
 @pytest.mark.parametrize("device", ["cpu", "npu"])

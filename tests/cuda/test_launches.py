@@ -95,8 +95,7 @@ def test_compiled_functions_run_around_kernels(real_gpu):
         return y.sin()
 
     x = torch.arange(16.0, device="cuda")
-    with pytest.warns(UserWarning, match="needs upstream Triton"):
-        torch.testing.assert_close(torch.compile(work)(x), (x.flip(0) * 2 + 1).sin())
+    torch.testing.assert_close(torch.compile(work, fullgraph=True)(x), (x.flip(0) * 2 + 1).sin())
 
 
 def test_launches_that_start_early_see_earlier_work(real_gpu):

@@ -3,7 +3,6 @@
 import re
 
 import pytest
-import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
@@ -96,12 +95,3 @@ def test_copying_ahead_pushes_no_tile_out_of_shared_memory(monkeypatch):
 def test_two_blocks_of_attention_fit_on_a_multiprocessor():
     assert "__launch_bounds__(256, 2)" in body(paged_attention, "*fp16 *fp16 *fp16 *i64 *fp32 i32", 128, 64, 128)
     assert "__launch_bounds__(256)" in body(paged_attention, "*fp16 *fp16 *fp16 *i64 *fp32 i32", 128, 128, 128)
-
-
-def test_inductor_is_not_asked_for_cuda_code():
-    with torch._subclasses.FakeTensorMode():
-        example = torch.empty(4, device="cuda")
-    module = torch.fx.symbolic_trace(lambda x: x + 1)
-    next(iter(module.graph.nodes)).meta["example_value"] = example
-    with pytest.warns(UserWarning, match="needs upstream Triton"):
-        assert torch._TorchCompileInductorWrapper(None, None, None)(module, [example])(2) == 3

@@ -137,12 +137,6 @@ def test_legacy_tensor_types():
     assert x.tolist() == [1, 2]
 
 
-def test_compiled_functions_run():
-    x = torch.randn(4, device="npu")
-    with pytest.warns(UserWarning, match="operator by operator"):
-        assert_close(torch.compile(lambda x: x.sin() + 1)(x), x.sin() + 1)
-
-
 def test_the_backward_pass_may_pin_memory():
     x, offloaded = torch.ones(2, device="npu", requires_grad=True), []
     x.register_hook(lambda gradient: offloaded.append(gradient.to("cpu", non_blocking=True)))

@@ -66,7 +66,7 @@ class OutOfResources(TritonError):
 
 
 class PTXASError(TritonError):
-    """Never raised here; libraries catch it."""
+    """Tuners pass over a configuration that raises it."""
 
 
 class InterpreterError(TritonError):

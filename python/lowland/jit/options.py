@@ -35,6 +35,10 @@ _IGNORED |= {
 }
 
 
+def option_names() -> list[str]:
+    return [*_OBEYED, *sorted(_IGNORED)]
+
+
 def option_number(name: str) -> int | None:
     """What stands for the option in a specialisation's key, or None if it has no effect."""
     if name in _OBEYED:

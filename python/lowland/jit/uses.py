@@ -15,6 +15,7 @@ class Uses(NamedTuple):
     read: tuple[int, ...]
     written: tuple[int, ...]
     writes_elsewhere: bool  # through an address that was loaded or made from an integer, and may lie in any tensor
+    reads_elsewhere: bool
 
     @classmethod
     def of(cls, builder: compiler.Builder, slots: list[Slot]) -> Uses:
@@ -28,4 +29,5 @@ class Uses(NamedTuple):
             having(compiler.USE_READS),
             having(compiler.USE_WRITES),
             bool(elsewhere & compiler.USE_WRITES),
+            bool(elsewhere & compiler.USE_READS),
         )

@@ -1,5 +1,6 @@
 """Triton's names, served by lowland."""
 
+from lowland.inductor import install as _install
 from lowland.jit import JITFunction, KernelInterface, constexpr_function, jit
 from lowland.jit.ahead import compile
 from lowland.jit.errors import CompilationError, InterpreterError, OutOfResources, TritonError
@@ -11,3 +12,5 @@ from lowland.tuning import Config, autotune, heuristics
 from . import backends, compiler, errors, knobs, language, runtime, testing, tools
 
 __version__ = "3.5.0"
+
+_install()

@@ -1,4 +1,3 @@
-from . import compiler
+from lowland.jit.host.backends import Backend, backends
 
-# PyTorch reads this to learn where it may generate Triton of its own, which is nowhere.
-backends = {}
+from . import compiler

@@ -1,1 +1,2 @@
 from lowland.jit.ahead import GPUTarget
+from lowland.jit.host.backends import BaseBackend

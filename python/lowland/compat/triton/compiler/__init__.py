@@ -1,3 +1,3 @@
 from . import compiler, errors
-from .compiler import ASTSource, CompiledKernel, compile
+from .compiler import ASTSource, CompiledKernel, compile, make_backend
 from .errors import CompilationError

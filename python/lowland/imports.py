@@ -1,0 +1,40 @@
+"""Runs a function once a module has been imported, without importing it."""
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+_waiting: dict[str, list[Callable[[Any], None]]] = {}
+
+
+class _WatchedSpec(ModuleSpec):
+    """Python clears `_initializing` when the module's code has run, so this also serves an import that has begun."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "_initializing" and not value and self.name in sys.modules:
+            for then in _waiting.pop(self.name, ()):
+                then(sys.modules[self.name])
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target) if name in _waiting else None
+        if spec:
+            spec.__class__ = _WatchedSpec
+        return spec
+
+
+def after_import(name: str, then: Callable[[Any], None]) -> None:
+    """`then` is given the module."""
+    module = sys.modules.get(name)
+    if module and not getattr(module.__spec__, "_initializing", False):
+        return then(module)
+    _waiting.setdefault(name, []).append(then)
+    if module:
+        module.__spec__.__class__ = _WatchedSpec
+    elif _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)

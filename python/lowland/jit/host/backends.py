@@ -1,0 +1,56 @@
+"""triton.backends: one entry for each kind of device, of which exactly one is active."""
+
+import hashlib
+import types
+from typing import Any, NamedTuple
+
+from lowland.jit.ahead import GPUTarget
+from lowland.jit.host.driver import Driver
+from lowland.jit.host.helpers import triton_key
+from lowland.jit.options import option_names
+
+
+class BaseBackend:
+    """What `make_backend` gives. Libraries key their caches by its hash."""
+
+    def __init__(self, target: GPUTarget) -> None:
+        self.target = target
+
+    def hash(self) -> str:
+        return hashlib.sha256(f"{triton_key()} {self.target}".encode()).hexdigest()
+
+    def parse_options(self, options: dict[str, Any]) -> types.SimpleNamespace:
+        """An option that is not given is None, since lowland chooses it for each kernel."""
+        return types.SimpleNamespace(**{name: options.get(name) for name in option_names()})
+
+
+def make_backend(target: GPUTarget) -> BaseBackend:
+    return BaseBackend(target)
+
+
+def _accelerator() -> str:
+    import torch
+
+    if hasattr(torch, "npu") and torch.npu.is_available():
+        return "npu"
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+class _Kind(type):
+    """One driver serves every device, so PyTorch has no need to swap it for another."""
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, Driver)
+
+
+class Backend(NamedTuple):
+    compiler: type[BaseBackend]
+    driver: type
+
+
+def _backend(kind: str) -> Backend:
+    members = {"is_active": staticmethod(lambda: _accelerator() == kind)}
+    return Backend(BaseBackend, _Kind(f"{kind.upper()}Driver", (Driver,), members))
+
+
+backends = {"ascend": _backend("npu"), "nvidia": _backend("cuda"), "cpu": _backend("cpu")}

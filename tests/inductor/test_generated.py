@@ -115,3 +115,32 @@ def test_without_lowlands_triton_a_graph_runs_as_it_is(run_program):
         print(sum("operator by operator" in str(each.message) for each in caught))
     """
     assert run_program(program, plain=True).split() == ["2.0", "1"]
+
+
+def test_an_axis_of_one_element_is_added_once():
+    x, at = torch.ones(1, device="npu"), torch.zeros(1, dtype=torch.int64, device="npu")
+    assert compiled(lambda x: x.index_add(0, at, x * 2))(x).item() == 3
+
+
+@torch.library.custom_op("lowland_tests::in_columns", mutates_args=())
+def in_columns(x: torch.Tensor) -> torch.Tensor:
+    return x.t().contiguous().t()
+
+
+in_columns.register_fake(lambda x: torch.empty_like(x))
+
+
+def test_results_are_read_by_their_own_strides():
+    def work(image, weight, x):
+        features = F.conv2d(image, weight).relu()
+        return features, torch.view_as_real(torch.fft.rfft(image, dim=1)) + 1, in_columns(x) + 1
+
+    image = torch.randn(2, 4, 9, 9, device="npu").to(memory_format=torch.channels_last)
+    inputs = image, torch.randn(8, 4, 3, 3, device="npu"), torch.randn(3, 5, device="npu")
+    assert_close(compiled(work)(*inputs), work(*inputs), rtol=1e-2, atol=1e-2)
+
+
+def test_a_dtype_that_triton_cannot_name():
+    x = torch.arange(120, 130, dtype=torch.uint8, device="npu")
+    scales = compiled(lambda x: (x + 1).view(torch.float8_e8m0fnu))(x)
+    assert torch.equal(scales.view(torch.uint8), x + 1)

@@ -172,3 +172,16 @@ def test_under_autocast():
     with torch.autocast("npu"):
         assert_close(torch.compile(around(plain), fullgraph=True)(x), expected(x))
         assert_close(torch.compile(Model(), fullgraph=True, backend="aot_eager")(x), expected(x))
+
+
+def test_a_tuple_ends_the_graph():
+    @triton.jit
+    def fill(target, values):
+        tl.store(target, values[0] + values[1])
+
+    def work(x):
+        y = x + 1
+        fill[(1,)](y, (2, 3))
+        return y * 2
+
+    assert torch.compile(work)(torch.zeros(1, device="npu")).item() == 10

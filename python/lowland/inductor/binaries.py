@@ -8,6 +8,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
+import torch
+
 from lowland._core import launcher
 from lowland.inductor import references
 from lowland.jit import tracers
@@ -17,6 +19,8 @@ from lowland.jit.errors import CompileTimeAssertionFailure, PTXASError
 from lowland.jit.function import JITFunction
 from lowland.jit.options import Options
 from lowland.jit.places import Place
+
+_NAMELESS = torch.float8_e8m0fnu, torch.float4_e2m1fn_x2
 
 
 class _Loads(threading.local):
@@ -100,6 +104,13 @@ class _Signature(launcher.Launcher):
         return kernel
 
 
+def _launch_on_bytes(launch: Callable[..., Any], *values: Any, **keywords: Any) -> None:
+    """Inductor declares a tensor as bytes where Triton has no name for its dtype."""
+    launch(
+        *(each.view(torch.uint8) if getattr(each, "dtype", None) in _NAMELESS else each for each in values), **keywords
+    )
+
+
 class _GeneratedBinary(_Binary):
     """Inductor writes for upstream Triton, so its kernels get that dialect on every device."""
 
@@ -112,6 +123,8 @@ class _GeneratedBinary(_Binary):
         )
         super().__init__(source, kernel)
         self.launch = _Signature(self).run
+        if "*u8" in source.signature.values():
+            self.launch = functools.partial(_launch_on_bytes, self.launch)
 
     def loaded(self) -> CompiledKernel:
         with self._lock:
@@ -132,7 +145,12 @@ def _compile(source: ASTSource, target: GPUTarget, options: dict[str, Any]) -> _
     return _GeneratedBinary(source, chosen, options)
 
 
+def _refuse_saving(*arguments: Any, **keywords: Any) -> None:
+    raise NotImplementedError("AOTInductor and cpp_wrapper cannot launch kernels that lowland has compiled")
+
+
 def compile_with_lowland(heuristics: Any) -> None:
+    heuristics.CachingAutotuner.save_gpu_kernel = heuristics.CachingAutotuner.save_cpu_kernel = _refuse_saving
     heuristics.triton = types.SimpleNamespace(**vars(heuristics.triton) | {"compile": _compile})
     heuristics.StaticTritonCompileResult.can_statically_launch = staticmethod(lambda *arguments, **keywords: None)
     original = heuristics.user_autotune

@@ -14,9 +14,9 @@ _CONSTRAINTS = "RSPLIT_SIZE", "combo_grid_meta", "min_xblock", "min_rblock", "tm
 
 
 def _sizes(kind: str, hints: dict[str, int], is_inner: bool, names: set[str]) -> dict[str, int] | None:
-    """Hints are lengths rounded up to a power of two."""
+    """Hints are lengths rounded up to a power of two. No block may exceed one: an axis of length 1 has no mask."""
     if kind == "POINTWISE" and names == {"XBLOCK"}:
-        return {"XBLOCK": 4096}
+        return {"XBLOCK": min(hints["x"], 4096)}
     if kind == "POINTWISE" and names == {"XBLOCK", "YBLOCK"}:
         columns = min(hints["x"], 64)
         return {"XBLOCK": columns, "YBLOCK": min(hints["y"], 4096 // columns, 1024)}

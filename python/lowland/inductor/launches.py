@@ -141,12 +141,12 @@ def _vet(kind: Any, wrap: Any, check: Any) -> None:
 
 def _check_in_dynamo(kernel: Any, variables: Mapping[str, Any]) -> None:
     """At an error Dynamo ends its graph, and the launch runs as it would without one."""
-    values = {}
+    values, constexprs = {}, {each.name for each in jit_function_in(kernel).params if each.is_constexpr}
     for name, variable in variables.items():
         if variable.is_python_constant():
-            values[name] = variable.as_python_constant()
-            if not _can_be_written_out(values[name]):
-                raise NotImplementedError(f"`{name}` is {values[name]!r}, which generated code cannot hold")
+            value = values[name] = variable.as_python_constant()
+            if not (_can_be_written_out(value) if name in constexprs else isinstance(value, int | float | None)):
+                raise NotImplementedError(f"`{name}` is {value!r}, which generated code cannot hold")
         elif isinstance(proxy := variable.as_proxy(), torch.fx.Proxy) and "example_value" in proxy.node.meta:
             values[name] = proxy.node.meta["example_value"]
         else:

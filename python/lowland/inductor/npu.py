@@ -44,6 +44,7 @@ def add_interface(module: Any) -> None:
         memory_allocated = forwarded("memory_allocated")
         get_raw_stream = staticmethod(raw_stream)
         is_gpu = is_triton_capable = is_bf16_supported = staticmethod(lambda *arguments, **keywords: True)
+        exposes_streams = is_gpu  # or else generated code would not set the current device
 
         @staticmethod
         def exchange_device(index: int) -> int:
@@ -147,3 +148,15 @@ def pass_through_autocast(package: Any) -> None:
     for operator in ops._higher_order_ops.values():
         if key not in operator.py_kernels:
             operator.fallthrough(key)
+
+
+def key_by_backend(codecache: Any) -> None:
+    """A graph for `npu` is compiled for what backs it, which its tensors do not show."""
+    original = codecache.FxGraphHashDetails.__init__
+
+    @functools.wraps(original)
+    def initialise(details: Any, *arguments: Any, **keywords: Any) -> None:
+        original(details, *arguments, **keywords)
+        details.npu_backend = device.backend() if device.shim.started() else None
+
+    codecache.FxGraphHashDetails.__init__ = initialise

@@ -46,8 +46,8 @@ typedef struct {
      * LL_INTERRUPTED. The call may come in a handler of SIGVTALRM, but only one that interrupted a kernel's own code,
      * so it may do anything. */
     bool (*interrupted)(void);
-    /* With this, the library handles SIGSEGV and SIGBUS in kernels. After an unsafe fault it calls this in the handler,
-     * and then lets the signal end the process. */
+    /* With this, the library handles SIGSEGV and SIGBUS in kernels, and may delay SIGABRT beside one. After an unsafe
+     * fault it calls this in the handler, and then lets the signal end the process. */
     void (*last_words)(const ll_launch *launch, const ll_fault *fault);
 } ll_supervisor;
 

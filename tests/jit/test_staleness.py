@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 import triton
 import triton.language as tl
 
@@ -135,6 +136,28 @@ def test_a_function_of_its_arguments_alone_runs_only_while_compiling(capsys):
     for _ in range(3):
         kernel[(1,)](out)
     assert (out[0], capsys.readouterr().out) == (8, "called\n")
+
+
+def test_tuning_and_replays_under_torch_compile():
+    table = {"step": 1}
+
+    @triton.constexpr_function
+    def step():
+        return table["step"]
+
+    @triton.autotune([triton.Config({"N": 4}), triton.Config({"N": 8})], key=[], cache_results=False)
+    @triton.jit
+    def kernel(x, N: tl.constexpr):
+        tl.store(x, tl.load(x) + step())
+
+    @torch.compile(backend="eager")
+    def work(x):
+        y = x + 1
+        kernel[(1,)](y)
+        return y * 2
+
+    first, table["step"] = work(torch.zeros(1)).item(), 5
+    assert (first, work(torch.zeros(1)).item()) == (4, 12)
 
 
 def test_what_is_too_large_to_watch_is_refused():

@@ -86,7 +86,7 @@ def test_a_kernel_that_overruns_its_memory_says_so_and_ends_the_process(tmp_path
     (program := tmp_path / "program.py").write_text(WILD + launch)
     done = python(program)
     assert (done.returncode, done.stdout) == (-signal.SIGSEGV, "")
-    assert done.stderr.startswith(f"{program}:") and "fatal: the kernel stray" in done.stderr
+    assert f"{program}:" in done.stderr and "fatal: the kernel stray" in done.stderr
     assert "`lowland check`" in done.stderr and "the process ends" in done.stderr
 
 

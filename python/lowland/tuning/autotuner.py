@@ -270,6 +270,8 @@ class Autotuner(KernelInterface):
             except self._disqualifying_errors as error:
                 failures[config] = error
                 return None
+            if not rehearsal.has_run:  # making the copies and touching their pages must count against no one
+                self._try(config, args, kwargs)
             return functools.partial(self._try, config, args, kwargs)
 
         # Options that the hardware ignores make configurations twins, and the first stands for the rest.

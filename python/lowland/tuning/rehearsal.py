@@ -111,6 +111,10 @@ class Rehearsal:
         finally:
             function._rehearsal = outer
 
+    @property
+    def has_run(self) -> bool:
+        return self._last is not None
+
     def prepare(self) -> None:
         """Does the next trial's copying now, outside the time that is measured."""
         for copy in self._copies.values():

@@ -154,11 +154,13 @@ static void run_shared(CpuProgram *program, Run *run, Range range, void *scratch
         first += count / job.slice_count + (index < count % job.slice_count);
         job.slices[index].end = first;
     }
+    shared_launches++;
     if (threads == 1)
         take_part(&job, 0);
     else if (!usable.on_torch_team || !torch_team_try_run(take_part, &job, run))
         run_on_pool(&job, scratch);
     spares_await(&job.spares, run);
+    shared_launches--;
     if (remembers) history_close(job.history);
     *busy_ns += job.busy_ns;
 }

@@ -20,7 +20,7 @@
 #include "runtime/cpu/ticks.h"
 #include "runtime/supervisor.h"
 
-enum { NEIGHBOURHOOD_BYTES = 1 << 20, GRACE_NS = 100000000, ROOM_BELOW_FRAME = 1024 };
+enum { NEIGHBOURHOOD_BYTES = 1 << 20, GRACE_NS = 500000000, ROOM_BELOW_FRAME = 1024 };
 
 typedef struct {
     sigjmp_buf exit;
@@ -30,6 +30,7 @@ typedef struct {
 
 /* The thread's Frame, while it is in a kernel. Not _Thread_local: a loaded library's would lie on the heap. */
 static pthread_key_t frame_key;
+atomic_int shared_launches;
 static struct sigaction before[NSIG];
 static Segment maths[2]; /* of libm and libmvec, which hold no locks either */
 
@@ -192,15 +193,19 @@ static ll_fault describe_fault(const Frame *frame, const siginfo_t *info, const 
     return fault;
 }
 
+/* A kernel on another thread may have spoilt what this one uses, and be about to say so. */
+static void on_other_crash(int number, siginfo_t *info, void *context) {
+    if (shared_launches > 0) nanosleep(&(struct timespec){0, GRACE_NS}, NULL);
+    pass_on(number, info, context);
+}
+
 static void on_fault(int number, siginfo_t *info, void *context) {
     Frame *frame = pthread_getspecific(frame_key);
     bool was_sent = info->si_code <= 0;
     /* A later handler, such as Python's faulthandler, has stepped aside and sent it on. The fault will come again. */
     if (frame && was_sent && info->si_code == SI_TKILL) return;
     if (!frame || was_sent) {
-        /* A kernel in another thread may have spoilt what this one uses, and be about to say so. */
-        if (!was_sent && !has_handler(&before[number])) nanosleep(&(struct timespec){0, GRACE_NS}, NULL);
-        pass_on(number, info, context);
+        on_other_crash(number, info, context);
         return;
     }
     Run *run = frame->run;
@@ -235,7 +240,11 @@ void run_take_signals(void) {
         maths[1] = code_of_library("libmvec.so.1", "_ZGVbN2v_sin");
         maths[0] = code_of_library("libm.so.6", "fmod");
     }
-    if (supervisor.last_words) take(SIGSEGV, on_fault, SA_ONSTACK), take(SIGBUS, on_fault, SA_ONSTACK);
+    if (supervisor.last_words) {
+        take(SIGSEGV, on_fault, SA_ONSTACK);
+        take(SIGBUS, on_fault, SA_ONSTACK);
+        take(SIGABRT, on_other_crash, SA_ONSTACK);
+    }
     if (supervisor.interrupted) take(TICK_SIGNAL, on_tick, SA_RESTART), ticks_enable(on_tick);
     pthread_mutex_unlock(&lock);
 }

@@ -35,6 +35,9 @@ typedef struct {
     atomic_bool has_faulted;
 } Run;
 
+/* How many launches are running on several threads. */
+extern atomic_int shared_launches;
+
 /* Calls the entry point. False if the launch is over for this thread. */
 bool run_programs(Run *run, int64_t first, int64_t end, void *scratch);
 

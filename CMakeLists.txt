@@ -30,7 +30,7 @@ include(cmake/libraries.cmake)
 
 add_library(lowland STATIC)
 target_include_directories(lowland PUBLIC include src)
-target_link_libraries(lowland PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(lowland PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m rt)
 
 # Each folder of src/ adds its own sources to the library, or its own targets beside it.
 file(GLOB parts CONFIGURE_DEPENDS src/*/CMakeLists.txt)

@@ -136,7 +136,7 @@ static char **environment_with(char *first) {
 
 /* False if interrupted, once the compiler and its children are dead. */
 static bool await_compiler(pid_t child, int *outcome) {
-    struct pollfd ending = {(int)syscall(SYS_pidfd_open, child, 0), POLLIN};
+    struct pollfd ending = {(int)syscall(__NR_pidfd_open, child, 0), POLLIN};
     bool is_wanted = true;
     for (uint64_t asked_ns = monotonic_ns(); is_wanted && waitpid(child, outcome, WNOHANG) == 0;) {
         poll(&ending, 1, ending.fd < 0 ? 1 : ASKING_PERIOD_MS); /* older systems have no such descriptor */

@@ -38,6 +38,8 @@ static const Pass passes[] = {
     {"expand-atomics",      CPU,      expand_atomics},
     {"expand-bf16-casts",   CPU,      expand_bf16_casts},
     {"remove-dead-values",  CPU,      remove_dead_values},
+    {"vectorise",           FAST_CPU, .run_with = vectorise},
+    {"remove-dead-values",  FAST_CPU, remove_dead_values},
     {"break-long-blocks",   CPU,      break_long_blocks},
     /* For the GPU */
     {"narrow-factors",      GPU,      narrow_factors},

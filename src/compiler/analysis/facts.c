@@ -49,7 +49,7 @@ static Interval counter_interval(Interval start, Interval stop, Fact step) {
 
 static Interval derive_interval(const Inst *inst, const Fact *of) {
     if (inst->op == OP_CONST) return (Interval){inst->imm[0], inst->imm[0]};
-    if (inst->op == OP_LANES || inst->op == OP_REPEAT) return (Interval){0, inst->imm[0] - 1};
+    if (inst->op == OP_LANES || inst->op == OP_RUNS || inst->op == OP_REPEAT) return (Interval){0, inst->imm[0] - 1};
     Fact second = of[inst->operand_count > 1];
     if (!of[0].bounded || !second.bounded) return unbounded;
     Interval left = {of[0].low, of[0].high}, right = {second.low, second.high};

@@ -233,7 +233,7 @@ void emit_statement(Emitter *emitter, Value value) {
         emit_line(emitter, "%s*(%s *)%s = %s;", strcmp(operands[1], "1") ? SAY("if (%s) ", operands[1]) : "",
                   c_type(ir_type_of(emitter->function, inst->operands[2])), operands[0], operands[2]);
         break;
-    case OP_IF: emit_line(emitter, "if (%s) {", operands[0]); break;
+    case OP_IF: emit_line(emitter, inst->imm[0] ? "if (SELDOM(%s)) {" : "if (%s) {", operands[0]); break;
     case OP_ELSE: emit_line(emitter, "} else {"); break;
     case OP_FOR: emit_for(emitter, value, operands); break;
     case OP_LANES:

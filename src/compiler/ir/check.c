@@ -220,6 +220,7 @@ static const Type *implied_type(Checking at) {
     case OP_SCRATCH: return ir_element_type(function, stated_type(at));
     case OP_PROGRAM_ID:
     case OP_NUM_PROGRAMS: EXPECT(inst->imm[0] >= 0 && inst->imm[0] < 3, "axis 0, 1 or 2"); /* fall through */
+    case OP_RUNS:
     case OP_LANES: return ir_scalar_type(function, LL_I32);
     case OP_IOTA: return ir_type(function, LL_I32, 0, 1, stated_type(at)->shape);
     case OP_BROADCAST:
@@ -247,6 +248,12 @@ static const Type *implied_type(Checking at) {
     case OP_ARGUMENT:
     case OP_YIELD:
     case OP_RESULT: return check_combining_part(at);
+    case OP_RAMP:
+        EXPECT(ir_inst(function, function->region)->op == OP_VECTORS, "open 'vectors'");
+        EXPECT(!type_is_float(operand(at, 0)) && is_dtype(operand(at, 1), LL_I64),
+               "an integer or a pointer, and an i64");
+        return operand(at, 0);
+    case OP_VECTORS: EXPECT(operand(at, 0) == ir_scalar_type(function, LL_I64), "an i64"); return NULL;
     case OP_VAR: return stated_type(at);
     case OP_GET: return variable_type(at);
     case OP_RUNNING:

@@ -85,7 +85,7 @@ enum { ANY_COUNT = -1 };
     X(GET,          "get",          1,         "",   TYPED) \
     X(SET,          "set",          2,         "",   EFFECT) \
     /* Control flow, on scalars */ \
-    X(IF,           "if",           1,         "",   OPENS | EFFECT) \
+    X(IF,           "if",           1,         "f",  OPENS | EFFECT)          /* 1 if seldom taken */ \
     X(ELSE,         "else",         0,         "",   OPENS | EFFECT)          /* closes the region of an `if` */ \
     X(FOR,          "for",          3,         "",   OPENS | EFFECT | TYPED)  /* as range(start, stop, step); its value is the counter; a step of 0 runs nothing */ \
     X(LOOP,         "loop",         0,         "",   OPENS | EFFECT)          /* until left */ \
@@ -102,6 +102,10 @@ enum { ANY_COUNT = -1 };
     X(UNKNOWN,      "unknown",      ANY_COUNT, "",   TYPED)                   /* stands for any value while the analysis asks; never printed */ \
     X(SCRATCH,      "scratch",      0,         "n",  PURE | TYPED)            /* a pointer into the program's own memory, at this byte */ \
     X(LANES,        "lanes",        0,         "nn", OPENS | EFFECT | TYPED)  /* a loop of so many independent steps; 1 if seldom run */ \
+    /* Vectorised: a value from outside `vectors` is the same in all its steps, and one from inside is a vector */ \
+    X(RUNS,         "runs",         0,         "n",  OPENS | EFFECT | TYPED)  /* so many steps, in runs; gives where this one starts. It ends with `vectors`, which says how long it is. */ \
+    X(VECTORS,      "vectors",      1,         "nn", OPENS | EFFECT)          /* an i64 count of independent steps, at least 1; the most that it can be; 1 if seldom run */ \
+    X(RAMP,         "ramp",         2,         "",   PURE | TYPED)            /* a value in the first step, and the i64 that each step adds to it; for a pointer, in bytes */ \
     X(ACCUMULATE,   "accumulate",   2,         "o",  EFFECT)                  /* variable, value: combines them, in any order */ \
     X(RUNNING,      "running",      2,         "o",  EFFECT | TYPED)          /* the same, and gives the total so far */ \
     X(HOLD,         "hold",         1,         "",   EFFECT)                  /* an address, whose lock takes the place of the one held; 0 for none */ \

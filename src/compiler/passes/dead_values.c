@@ -6,6 +6,7 @@ static bool needed_for_itself(const Function *function, const bool *live, const 
     case OP_ACCUMULATE: return live[inst->operands[0]];
     case OP_YIELD: return live[inst->region];
     case OP_LOAD: return inst->imm[0];
+    case OP_VECTORS: return ir_inst(function, inst->region)->op == OP_RUNS && live[inst->region];
     case OP_NOTE: return live[inst->region] || !inst->region;
     case OP_LOOP: return true; /* it may never end */
     case OP_STORE: return !ir_is_constant(function, inst->operands[1], 0);

@@ -7,7 +7,8 @@ const Function *break_long_blocks(const Function *function) {
     for (Value value = 1, start = 0; value < function->count; value++) {
         Inst inst = rewrite_inst(&rewrite, value);
         if (inst.op == OP_IF || inst.op == OP_LOOP) start = value;
-        if (value - start > MAX_BLOCK_LENGTH && ir_inst(rewrite.new, rewrite.new->region)->op != OP_LANES) {
+        Op around = ir_inst(rewrite.new, rewrite.new->region)->op;
+        if (value - start > MAX_BLOCK_LENGTH && around != OP_RUNS && around != OP_VECTORS) {
             IR(rewrite.new, OP_BOUNDARY);
             start = value;
         }

@@ -15,7 +15,7 @@ typedef struct {
     uint64_t seed;
 } Maker;
 
-static struct { int forms, masks, ranges, failed_tests; } seen;
+static struct { int forms, masks, ranges, failed_tests, cuts; } seen;
 
 static int pick(Maker *maker, int count) { return (int)(next_random(&maker->seed) % (uint64_t)count); }
 
@@ -105,6 +105,8 @@ static ll_status check_seed(Context *context, uint64_t seed, ll_error *error) {
     IR_GUARD(context, error);
     Maker *maker = &(Maker){ir_function(context, "tiles"), .seed = seed};
     int32_t shape[] = {1 + pick(maker, 3), 2 << pick(maker, 3)};
+    bool may_be_cut = seed % 3 == 0;
+    if (may_be_cut) shape[0] = 2 + pick(maker, 20), shape[1] = 1;
     maker->shape = ir_type(maker->tiles, LL_I32, 0, 2, shape);
     Value tile = ir_cast(maker->tiles, draw_index(maker, draw_dtype(maker), 1 + pick(maker, 3)), LL_I64);
     Value mask = draw_mask(maker, pick(maker, 3));
@@ -112,18 +114,25 @@ static ll_status check_seed(Context *context, uint64_t seed, ll_error *error) {
     Elements elements = {maker->tiles, code, nothing_kept};
     Facts facts = {code}, tile_facts = {maker->tiles};
     Range range = range_of(&(Ranges){maker->tiles, code, &tile_facts, scalars_only, &elements}, tile);
-    Box box = open_box(code, &facts, 2, shape);
+    Box box = open_box(code, &facts, may_be_cut ? 1 : 2, shape);
+    if (may_be_cut) box.index[1] = ir_i32(code, 0), box.length = ir_i64(code, shape[0]);
     box.clamps_bite = pick(maker, 2);
     Value element = element_at(&elements, tile, box.index), truth = element_at(&elements, mask, box.index);
     Form form = form_of(&box, element), uniform = form_of(&box, truth);
     Value everywhere = true_everywhere(&box, truth), steps[2] = {0};
-    for (int axis = 0; axis < 2 && form.holds; axis++) steps[axis] = step_along(&box, form, axis);
+    for (int axis = 0; axis < box.rank && form.holds; axis++) steps[axis] = step_along(&box, form, axis);
     for (int draw = 0; draw < DRAWS; draw++) {
         int64_t arguments[PARAMS];
         for (int slot = 0; slot < PARAMS; slot++) arguments[slot] = draw_number(maker) & (slot ? -1 : -ALIGNMENT);
         for (int64_t at = 0; at < maker->shape->count; at++) {
             int64_t index[] = {at / shape[1], at % shape[1]};
             const uint64_t *is = (const uint64_t *)evaluate(&box, constants, arguments, index);
+            bool is_past_the_cut = may_be_cut && (uint64_t)at >= is[box.length];
+            if (is_past_the_cut) {
+                CHECK(at || !is[form.holds] || !is[uniform.holds]);
+                seen.cuts++;
+                break;
+            }
             if ((is[form.holds] && is[element] != is[form.first] + index[0] * is[steps[0]] + index[1] * is[steps[1]]) ||
                 (is[uniform.holds] && is[truth] != is[uniform.first]) || (is[everywhere] && !is[truth]) ||
                 (is[range.holds] && is[element] - is[range.low] > is[range.span]))
@@ -151,6 +160,7 @@ int main(void) {
         arena_free(&context.arena);
     }
     printf("%d forms, %d masks, %d ranges, %d failed tests\n", seen.forms, seen.masks, seen.ranges, seen.failed_tests);
-    CHECK(seen.forms > SEEDS && seen.masks > SEEDS && seen.ranges > SEEDS && seen.failed_tests > SEEDS / 4);
+    CHECK(seen.forms > SEEDS && seen.masks > SEEDS && seen.ranges > SEEDS && seen.failed_tests > SEEDS / 4 &&
+          seen.cuts > SEEDS / 10);
     return 0;
 }

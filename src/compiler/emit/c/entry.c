@@ -119,10 +119,8 @@ static Value statement(Emitter *emitter, Value value) {
     CpuEmitter *cpu = (CpuEmitter *)emitter;
     const Inst *inst = ir_inst(emitter->function, value);
     switch (inst->op) {
-    case OP_LANES:
-        if (cpu->lanes[value].is_scalar) return 0;
-        emit_lanes(emitter, cpu->target.isa, cpu->lanes, &cpu->streams, value);
-        return inst->end;
+    case OP_RUNS:
+    case OP_VECTORS: emit_vector_loop(emitter, cpu->target.isa, cpu->lanes, &cpu->streams, value); return inst->end;
     case OP_LOOP:
         if (!cpu->may_wait || !is_polling_loop(emitter->function, value)) return 0;
         emit_polling_loop(emitter, value);
@@ -160,7 +158,7 @@ void emit_c(const Function *function, Compilation *compilation) {
                                     expression};
     ll_target target = options->plain ? (ll_target){LL_BACKEND_CPU} : options->target;
     const char *name = compiled->source.name = entry_name(function);
-    CpuEmitter cpu = {.target = target, .lanes = classify_lanes(function, isa_vector_bytes(target.isa) / 4)};
+    CpuEmitter cpu = {.target = target, .lanes = read_lanes(function)};
     cpu.may_wait = !compiled->source.in_any_order;
     cpu.streams = find_streams(function, cpu.lanes);
     Emitter *emitter = &cpu.emitter;

@@ -4,6 +4,7 @@
 
 #include "compiler/emit/c/routines/routines.h"
 #include "compiler/emit/c/vector/loop.h"
+#include "compiler/target/cpu/cpu.h"
 
 typedef struct {
     Emitter *emitter;
@@ -39,9 +40,6 @@ static const char *why_varied(Explainer *self, Value value) {
 
 static void explain_access(Explainer *self, const Inst *inst, int width) {
     Value address = inst->operands[0], mask = inst->operands[1];
-    const Inst *choice = ir_inst(self->function, address);
-    /* An access that may overlap another has a copy to turn to. */
-    if (choice->op == OP_SELECT && self->lanes[choice->operands[1]].in_scratch) address = choice->operands[2];
     const Lane *lane = &self->lanes[address];
     int size = type_size(ir_type_of(self->function, inst->operands[2]));
     const char *verb = name_of(inst), *masking = ir_is_constant(self->function, mask, 1) ? ""
@@ -67,11 +65,8 @@ static void explain_in_vector_loop(Explainer *self, Value value, Value loop) {
     const Lane *lane = &self->lanes[value];
     Vectors vectors = choose_vectors(self->emitter, self->target.isa, self->lanes[loop].widest,
                                      (int)ir_inst(self->function, loop)->imm[0]);
-    if (inst->op == OP_HOLD)
-        note(self, inst, "vector", "atomic, under one lock for each page");
-    else if (lane->kind != VARIED)
-        note(self, inst, "index",
-             inst->op == OP_LOAD ? "one load for the whole row" : "folded into addresses and loop bounds");
+    if (lane->kind != VARIED)
+        note(self, inst, "index", "folded into addresses and loop bounds");
     else if (inst->op == OP_LOAD || inst->op == OP_STORE)
         explain_access(self, inst, vectors.lanes);
     else if (op_is(inst->op, PURE) && !vector_operation(&vectors, inst, (const char *[]){"a", "b", "c"}))
@@ -83,7 +78,8 @@ static void explain_in_vector_loop(Explainer *self, Value value, Value loop) {
 
 static const char *why_scalar(Explainer *self, const Inst *loop) {
     if (self->plain) return "the plain lowering was asked for";
-    if (loop->op == OP_LANES) return "the atomic's addresses are not contiguous, so two may be the same";
+    if (loop->op == OP_LANES) /* one that is seldom run only stands in where an index wraps */
+        return loop->imm[1] ? NULL : "the atomic's addresses are not contiguous, so two may be the same";
     if (!strcmp(loop->string, "scan") || !strcmp(loop->string, "fold"))
         return "a function of the user's runs in order along its axis, and no other axis fills a vector";
     static const char *const in_order[] = {"atomic", "cas", "histogram", "print"};
@@ -113,7 +109,9 @@ static void explain_call(Explainer *self, const Inst *call) {
              !strcmp(call->string, "transpose") ? "transposed in registers" : "a sorting network");
 }
 
-static bool is_tile_loop(const Inst *inst) { return inst->op == OP_LANES || (inst->op == OP_FOR && inst->string); }
+static bool is_tile_loop(const Inst *inst) {
+    return inst->op == OP_LANES || inst->op == OP_VECTORS || (inst->op == OP_FOR && inst->string);
+}
 
 static bool is_innermost(const Function *function, Value loop) {
     for (Value value = loop + 1; value < ir_inst(function, loop)->end; value++)
@@ -135,9 +133,13 @@ const char *explain(Emitter *emitter, ll_target target, const Lane *lanes, bool 
             explain_call(self, inst);
         else if (inst->op == OP_CONST || inst->op == OP_END || inst->op == OP_SCRATCH)
             continue;
+        else if (inst->op == OP_HOLD && ir_inst(function, inst->region)->op == OP_RUNS)
+            note(self, inst, "vector", "atomic, under one lock for each page");
+        else if (!loop && ir_inst(function, inst->region)->op == OP_RUNS)
+            note(self, inst, "index", "folded into addresses and loop bounds");
         else if (!loop)
             note(self, inst, "once", "outside the loops over elements");
-        else if (opener->op == OP_FOR || lanes[loop].is_scalar)
+        else if (opener->op != OP_VECTORS)
             note(self, inst, "scalar", why_scalar(self, opener));
         else if (!opener->imm[1])
             explain_in_vector_loop(self, value, loop);

@@ -20,7 +20,7 @@ static ll_dtype dtype_of(const Loop *loop, Value value) { return type_storage(ir
 static const char *type_of(const Loop *loop, Value value) { return vector_type(&loop->vectors, dtype_of(loop, value)); }
 static const char *scalar(const Loop *loop, Value value) { return scalar_name(loop->vectors.emitter, value); }
 static const char *step_of(const Loop *loop, Value value) {
-    return step_text(loop->vectors.emitter, loop->lanes, value);
+    return loop->lanes[value].kind == SAME ? "0LL" : scalar(loop, ir_inst(loop->function, value)->operands[1]);
 }
 
 static const char *name_of(const Loop *loop, Value value) {
@@ -35,8 +35,8 @@ static const char *vector(const Loop *loop, Value value) {
 /* A value that is not varied, in the first lane of this vector. */
 static const char *first_lane(const Loop *loop, Value value) {
     if (loop->lanes[value].kind == SAME) return scalar(loop, value);
-    return SAY("v%u + %s * %s", value, loop->copy ? SAY("(k + %d)", loop->copy * loop->vectors.lanes) : "k",
-               step_of(loop, value));
+    return SAY("%s + %s * %s", scalar(loop, ir_inst(loop->function, value)->operands[0]),
+               loop->copy ? SAY("(k + %d)", loop->copy * loop->vectors.lanes) : "k", step_of(loop, value));
 }
 
 static Access access_of(const Loop *loop, const Inst *inst) {
@@ -212,7 +212,7 @@ static Value common_mask(const Loop *loop) {
     Value mask = 0;
     for (Value value = loop->loop + 1; value < loop->end; value++) {
         const Inst *inst = ir_inst(loop->function, value);
-        if (!op_is(inst->op, EFFECT) || inst->op == OP_HOLD) continue;
+        if (!op_is(inst->op, EFFECT)) continue;
         if (inst->op != OP_STORE || loop->lanes[inst->operands[1]].kind != SAME || (mask && mask != inst->operands[1]))
             return 0;
         mask = inst->operands[1];
@@ -252,43 +252,36 @@ static int choose_copies(const Loop *loop, int trips) {
     return size <= 8 && !functions ? 4 : 2;
 }
 
-void emit_lanes(Emitter *emitter, ll_isa isa, const Lane *lanes, const Streams *streams, Value opener) {
-    const Inst *inst = ir_inst(emitter->function, opener);
+void emit_vector_loop(Emitter *emitter, ll_isa isa, const Lane *lanes, const Streams *streams, Value opener) {
+    const Function *function = emitter->function;
+    Value inner = opener;
+    while (ir_inst(function, inner)->op != OP_VECTORS) inner++;
+    const Inst *inst = ir_inst(function, inner);
     int length = (int)inst->imm[0];
-    Lane facts = lanes[opener];
-    Loop state = {choose_vectors(emitter, isa, facts.widest, length),
-                  emitter->function,
-                  lanes,
-                  streams,
-                  opener,
-                  inst->end,
-                  1},
+    bool has_runs = inner != opener;
+    Loop state =
+             {choose_vectors(emitter, isa, lanes[inner].widest, length), function, lanes, streams, inner, inst->end, 1},
          *loop = &state;
     int width = loop->vectors.lanes;
     if (!inst->imm[1]) loop->copies = choose_copies(loop, length / width);
     loop->true_mask = common_mask(loop);
     LINE("{");
     for_accumulators(loop, start_partials);
-    if (facts.has_runs) {
+    if (has_runs) {
         LINE("for (i64 start = 0, run; start < %d; start += run) {", length);
-        LINE("i32 v%u = start; run = %d - start;", opener, length);
-    } else {
-        LINE("i32 v%u = 0; i64 run = %d;", opener, length);
+        LINE("i32 v%u = start;", opener);
     }
-    emit_run_start(emitter, lanes, opener);
-    emit_stream_updates(emitter, streams, lanes, opener);
-    /* With one run, a wrapping index is left to scalar code, so that the vector loop has a fixed length. */
-    bool falls_back = !facts.has_runs && facts.has_wrap_tests;
-    if (falls_back) {
-        LINE("if (SELDOM(run == 1)) {");
-        for (Value value = opener; value <= inst->end; value++) emit_statement(emitter, value);
-        LINE("} else {");
-        LINE("const i64 run = %d;", length);
+    for (Value value = opener + 1; value < inner; value++) {
+        emitter->site = ir_inst(function, value)->site;
+        if (!emitter->dialect->statement(emitter, value)) emit_statement(emitter, value);
     }
-    bool has_edge = facts.has_runs || length % (width * loop->copies);
+    emitter->site = inst->site;
+    LINE(has_runs ? "run = %s;" : "const i64 start = 0, run = %s;", scalar(loop, inst->operands[0]));
+    emit_stream_updates(emitter, streams, lanes, inner);
+    bool has_edge = has_runs || length % (width * loop->copies);
     /* The edge's code takes whole vectors too, only more slowly. */
     emit_run(loop, length >= width && !(has_edge && inst->imm[1]), has_edge);
-    if (falls_back || facts.has_runs) LINE("}");
+    if (has_runs) LINE("}");
     for_accumulators(loop, finish_partials);
     LINE("}");
 }

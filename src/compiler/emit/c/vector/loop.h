@@ -1,8 +1,8 @@
-/* Prints a `lanes` loop as vector code. Value N is vN at the start of a run, sN its step, and xN a vector of it. */
+/* Prints a `vectors` loop. Value N is the vector xN, and k counts the steps of the run. */
 #pragma once
 
+#include "compiler/emit/c/vector/lanes.h"
 #include "compiler/emit/c/vector/vectors.h"
-#include "compiler/target/cpu/lanes.h"
 
 enum { MAX_STREAMS = 4 };
 
@@ -20,9 +20,5 @@ void emit_prefetches(Emitter *emitter, const Streams *streams, const Lane *lanes
 
 /* loop.c */
 Vectors choose_vectors(Emitter *emitter, ll_isa isa, int widest, int length);
-void emit_lanes(Emitter *emitter, ll_isa isa, const Lane *lanes, const Streams *streams, Value loop);
-
-/* runs.c: computes the values that are not varied at the start of a run, and shortens `run` to where they hold. */
-void emit_run_start(Emitter *emitter, const Lane *lanes, Value loop);
-/* An i64. */
-const char *step_text(Emitter *emitter, const Lane *lanes, Value value);
+/* From a `vectors`, or from the `runs` around it. */
+void emit_vector_loop(Emitter *emitter, ll_isa isa, const Lane *lanes, const Streams *streams, Value opener);

@@ -6,7 +6,7 @@
 enum { MIN_LOOP_LENGTH = 256, LINE_BYTES = 64 };
 
 static bool is_long(const Function *function, Value loop) {
-    return ir_inst(function, loop)->op == OP_LANES && ir_inst(function, loop)->imm[0] >= MIN_LOOP_LENGTH &&
+    return ir_inst(function, loop)->op == OP_VECTORS && ir_inst(function, loop)->imm[0] >= MIN_LOOP_LENGTH &&
            !ir_inst(function, loop)->imm[1];
 }
 
@@ -59,9 +59,9 @@ void emit_stream_updates(Emitter *emitter, const Streams *streams, const Lane *l
         const Inst *access = ir_inst(emitter->function, streams->accesses[stream]);
         if (access->region != loop) continue;
         Value address = access->operands[0], mask = access->operands[1];
-        emit_line(emitter, "if (%s) stream%d = v%u + run * %d;",
-                  lanes[mask].kind == SAME ? scalar_name(emitter, mask) : "1", stream, address,
-                  (int)lanes[address].step);
+        emit_line(emitter, "if (%s) stream%d = %s + run * %d;",
+                  lanes[mask].kind == SAME ? scalar_name(emitter, mask) : "1", stream,
+                  scalar_name(emitter, ir_inst(emitter->function, address)->operands[0]), (int)lanes[address].step);
     }
 }
 
@@ -69,7 +69,7 @@ void emit_prefetches(Emitter *emitter, const Streams *streams, const Lane *lanes
     for (int stream = 0; loop == streams->fetcher && stream < streams->count; stream++) {
         int size = (int)lanes[ir_inst(emitter->function, streams->accesses[stream])->operands[0]].step;
         for (int byte = 0; byte < elements * size; byte += LINE_BYTES)
-            emit_line(emitter, "__builtin_prefetch((void *)(stream%d + (v%u + k) * %d + %d), 0, 2);", stream, loop,
-                      size, byte);
+            emit_line(emitter, "__builtin_prefetch((void *)(stream%d + (start + k) * %d + %d), 0, 2);", stream, size,
+                      byte);
     }
 }

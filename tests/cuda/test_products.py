@@ -323,7 +323,7 @@ def test_tiles_that_are_plain_rectangles_in_some_trips(gpu, first, stride, jump,
 
 @triton.jit
 def edges(a, b, out, m, n, k, first, HOW: tl.constexpr):
-    i, j, p = first + tl.arange(0, 128), first + tl.arange(0, 128), tl.arange(0, 32)
+    i, j, p = first + tl.arange(0, 128), first + tl.arange(0, 128), tl.arange(0, 64)
     if HOW == "where":
         rows, columns = tl.where(i < m, i, 0), tl.where(j >= n, 3, j)
     elif HOW == "minimum":
@@ -331,17 +331,17 @@ def edges(a, b, out, m, n, k, first, HOW: tl.constexpr):
     else:
         rows, columns = i % m, j % n
     total = tl.zeros((128, 128), tl.float32)
-    for start in range(0, k, 32):
+    for start in range(0, k, 64):
         left = tl.load(a + rows[:, None] * k + (start + p)[None, :])
         total = tl.dot(left, tl.load(b + (start + p)[:, None] * n + columns[None, :]), total)
     tl.store(out + (i - first)[:, None] * 128 + (j - first)[None, :], total)
 
 
-@pytest.mark.parametrize("how", ["where", "minimum", "remainder"])
-def test_indices_kept_in_range_at_an_edge(gpu, how):
+@pytest.mark.parametrize(("how", "warps"), [("where", 8), ("minimum", 4), ("remainder", 4)])
+def test_indices_kept_in_range_at_an_edge(gpu, how, warps):
     for m, n, first in [(256, 256, 128), (208, 256, 128), (256, 208, 128), (48, 80, 0), (176, 144, 16)]:
-        a, b = factor(m, 128, torch.float16, False), factor(128, n, torch.float16, False)
-        compiled = gpu.agree(edges, (1,), a, b, torch.ones(128, 128), m, n, 128, first, how, num_warps=8)
+        a, b = factor(m, 320, torch.float16, False), factor(320, n, torch.float16, False)
+        compiled = gpu.agree(edges, (1,), a, b, torch.ones(128, 128), m, n, 320, first, how, num_warps=warps)
         assert len(set(re.findall(r"copy_tile\((m\d+)", compiled.source))) == (2 if "wgmma" in compiled.source else 0)
 
 

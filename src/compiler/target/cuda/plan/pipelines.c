@@ -3,7 +3,7 @@
 #include "compiler/target/cuda/plan/products.h"
 
 enum { MAX_STAGES = 4, ENOUGH_STAGES = 3, FEW_SUMS = 64, SPARE_BYTES = 4096, MAX_BULK_ROWS = 256 };
-enum { OLDEST_ARCH_TO_COPY = 80, SMALLEST_COPY_BYTES = 4 };
+enum { OLDEST_ARCH_TO_COPY = 80, SMALLEST_COPY_BYTES = 4, SMALL_STAGE_BYTES = 16384 };
 
 static bool is_write(const Inst *inst) { return inst->op == OP_STORE || inst->op == OP_ATOMIC; }
 
@@ -209,6 +209,14 @@ static bool plan_bulk_copy(Plan *plan, Stream *stream) {
     return true;
 }
 
+static size_t regular_bytes(const Plan *plan, const Pipeline *pipeline) {
+    size_t bytes = 0;
+    for (const Stream *stream = pipeline->streams; stream; stream = stream->next)
+        if (stream->panels.rows && find_row_stride(plan, stream->load, &(ll_cuda_tile_map){0}))
+            bytes += stream->stage_bytes;
+    return bytes;
+}
+
 static void plan_pipeline(Plan *plan, Value loop) {
     Pipeline pipeline = draft_pipeline(plan, loop, true), fuller = draft_pipeline(plan, loop, false);
     if (plan->ambition == STREAMED_LOADS && (fuller.stages >= pipeline.stages || fuller.stages >= ENOUGH_STAGES))
@@ -228,8 +236,9 @@ static void plan_pipeline(Plan *plan, Value loop) {
         pipeline.ahead--;         /* the product still reads the stage of the trip before */
         pipeline.feeding_dot = 0; /* the next product would hold the copies up until that one had ended */
     }
-    /* Several small blocks share a multiprocessor, and for them testing each tile costs more than it saves. */
-    bool in_bulk = by_groups && plan->threads > 4 * WARP_SIZE && !writes(plan->tiles, loop);
+    /* Several small blocks share a multiprocessor, and for them testing each tile pays only if it saves many copies. */
+    bool pays = plan->threads > 4 * WARP_SIZE || (in_flight && regular_bytes(plan, &pipeline) > SMALL_STAGE_BYTES);
+    bool in_bulk = by_groups && pays && !writes(plan->tiles, loop);
     for (Stream *stream = pipeline.streams; stream; stream = stream->next) {
         Placement *placement = &plan->values[stream->load];
         placement->stream = stream;

@@ -55,6 +55,20 @@ def test_an_advancing_pointer_reads_every_row():
     assert np.array_equal(x[0], want)
 
 
+def test_a_long_chain_of_scalars():
+    @triton.jit
+    def kernel(x):
+        value = tl.load(x)
+        for trip in tl.static_range(500):
+            value = value * 3 ^ trip
+        tl.store(x, value)
+
+    x, want = np.ones(1, np.uint32), 1
+    for trip in range(500):
+        want = (want * 3 ^ trip) % 2**32
+    assert "opaque" in kernel[(1,)](x).asm["lowered"] and x[0] == want
+
+
 def test_many_pointers_that_overlap_the_result():
     @triton.jit
     def kernel(sources, out):

@@ -113,7 +113,7 @@ enum { ANY_COUNT = -1 };
     X(REPEAT,       "repeat",       0,         "nn", OPENS | EFFECT | TYPED)  /* a loop of so many steps in order; how many to unroll, 0 for all */ \
     X(NOTE,         "note",         0,         "s",  EFFECT)                  /* for `lowland explain`: a form, a tab and the reason. It leaves no code. */ \
     X(BOUNDARY,     "boundary",     0,         "",   EFFECT)                  /* ends the C compiler's basic block */ \
-    X(OPAQUE,       "opaque",       1,         "",   TYPED)                   /* its operand, an i32, but the C compiler moves nothing that uses it out of a loop */ \
+    X(OPAQUE,       "opaque",       1,         "",   TYPED)                   /* its operand, by a way that the C compiler cannot see through; on a GPU, an i32 */ \
     /* Text in the target's language, where $0 to $9 stand for the operands */ \
     X(TARGET,       "target",       ANY_COUNT, "ns", PURE | TYPED)            /* an expression; a number that tells it from others */ \
     X(TARGET_READ,  "target_read",  ANY_COUNT, "s",  TYPED)                   /* an expression that reads something mutable */ \

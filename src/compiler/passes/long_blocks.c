@@ -1,9 +1,11 @@
+#include "compiler/analysis/facts.h"
 #include "compiler/passes/passes.h"
 
 enum { MAX_BLOCK_LENGTH = 1024 };
 
 const Function *break_long_blocks(const Function *function) {
     Rewrite rewrite = rewrite_start(function);
+    Facts facts = {function};
     for (Value value = 1, start = 0; value < function->count; value++) {
         Inst inst = rewrite_inst(&rewrite, value);
         if (inst.op == OP_IF || inst.op == OP_LOOP) start = value;
@@ -13,6 +15,8 @@ const Function *break_long_blocks(const Function *function) {
             start = value;
         }
         rewrite.map[value] = ir_add(rewrite.new, inst);
+        if (around != OP_VECTORS && fact_of(&facts, value).is_cut)
+            rewrite.map[value] = IR(rewrite.new, OP_OPAQUE, .type = inst.type, OPERANDS(rewrite.map[value]));
     }
     return rewrite.new;
 }

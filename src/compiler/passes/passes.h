@@ -54,8 +54,8 @@ Value atomic_result(Function *function, AtomicKind kind, Value old, Value operan
 /* Drops the comparisons, clamps and remainders that constant bounds decide, such as the masks of constant sizes. */
 const Function *decide_comparisons(const Function *function);
 
-/* In lowered code: puts boundaries in long stretches with no branch, on which C compilers take quadratic time. Short
- * loops do not count as branches, since they are unrolled. */
+/* In lowered code: breaks up long stretches with no branch, and long chains of scalars, on which C compilers take
+ * quadratic time. Short loops do not count as branches, since they are unrolled. */
 const Function *break_long_blocks(const Function *function);
 
 /* For writing passes. */

@@ -44,6 +44,7 @@ static const char *expression(Emitter *emitter, const Inst *inst, const char *co
     case OP_PROGRAM_ID: return SAY("id%d", number);
     case OP_NUM_PROGRAMS: return SAY("grid[%d]", number);
     case OP_SCRATCH: return SAY("(i64)scratch + %lld", (long long)inst->imm[0]);
+    case OP_OPAQUE: return SAY("({ volatile %s kept = %s; kept; })", type, operands[0]);
     case OP_FMA: return call_libm(emitter, "fma", inst, operands);
     case OP_REM: return type_is_float(inst->type) ? call_libm(emitter, "fmod", inst, operands) : NULL;
     case OP_MULHI:

@@ -40,7 +40,13 @@ static const char *why_varied(Explainer *self, Value value) {
 
 static void explain_access(Explainer *self, const Inst *inst, int width) {
     Value address = inst->operands[0], mask = inst->operands[1];
-    const Lane *lane = &self->lanes[address];
+    Lane seen = self->lanes[address], *lane = &seen;
+    if (lane->step_at_run_time) { /* an access that may overlap another has a copy to turn to */
+        const Inst *ramp = ir_inst(self->function, address), *first = ir_inst(self->function, ramp->operands[0]);
+        const Inst *step = ir_inst(self->function, ramp->operands[1]);
+        if (first->op == OP_SELECT && self->lanes[first->operands[1]].in_scratch && step->op == OP_SELECT)
+            lane->step_at_run_time = !ir_constant(self->function, step->operands[2], &lane->step);
+    }
     int size = type_size(ir_type_of(self->function, inst->operands[2]));
     const char *verb = name_of(inst), *masking = ir_is_constant(self->function, mask, 1) ? ""
                                                  : self->lanes[mask].kind == SAME        ? "; its mask is a loop bound"

@@ -117,6 +117,8 @@ if hasattr(torch.jit, "trace"):  # until PyTorch 2.16
 @pytest.mark.parametrize("tracer", TRACERS)
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_a_tracer_records_a_launch_or_raises(tracer, device):
+    if tracer == "jit.trace" and not hasattr(torch.jit, "trace"):
+        pytest.skip("this PyTorch has no torch.jit.trace")
     x = torch.ones(4, device=device)
     launching(x)
     with pytest.raises(NotImplementedError, match="cannot see the launch of double"):

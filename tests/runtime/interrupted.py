@@ -168,7 +168,12 @@ def compiling_on_another_thread():
     """The program then exits."""
     thread = threading.Thread(target=long_for_the_compiler[(0,)], args=(np.zeros(1, "f"), 2000), daemon=True)
     thread.start()
-    return interrupt(thread.join, lambda: any(Path(os.environ["TMPDIR"]).glob("*/log")))
+
+    def wait():
+        while thread.is_alive():  # join() misses a signal that the system hands to another thread
+            time.sleep(0.05)
+
+    return interrupt(wait, lambda: any(Path(os.environ["TMPDIR"]).glob("*/log")))
 
 
 def under_the_checker():

@@ -58,7 +58,9 @@ int64_t choose_attention(const at::Tensor &query, const at::Tensor &key, const a
         return at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout, causal, scale, grouped);
     bool plain = true;
     auto on_backing = [&](const at::Tensor &npu) {
-        plain = plain && has_plain_memory(npu, NPU);
+        // A tracer's tensors claim npu memory that may not be touched.
+        constexpr c10::DispatchKeySet WRAPPERS({c10::DispatchKey::Python, c10::DispatchKey::Functionalize});
+        plain = plain && has_plain_memory(npu, NPU) && !npu.key_set().has_any(WRAPPERS);
         if (!plain) return npu;
         at::Tensor backed = as_backing(npu);
         if (npu.requires_grad() && c10::GradMode::is_enabled()) backed.set_requires_grad(true);

@@ -144,3 +144,12 @@ def test_a_dtype_that_triton_cannot_name():
     x = torch.arange(120, 130, dtype=torch.uint8, device="npu")
     scales = compiled(lambda x: (x + 1).view(torch.float8_e8m0fnu))(x)
     assert torch.equal(scales.view(torch.uint8), x + 1)
+
+
+def test_attention_with_its_gradient():
+    def attend(x):
+        return F.scaled_dot_product_attention(x, x, x, is_causal=True)
+
+    x = torch.randn(2, 2, 16, 8, device="npu", requires_grad=True)
+    results = compiled(attend)(x), attend(x)
+    assert_close(*([each, torch.autograd.grad(each.sum(), x)] for each in results), rtol=1e-3, atol=1e-3)

@@ -32,7 +32,7 @@ import functools, soak, torch
 
 def serve_and_leak(*arguments, kept=[], serve_one=soak.serve_one):
     serve_one(*arguments)
-    kept.append(b"x" * 100_000)
+    kept.append(b"x" * 1_000_000)  # more than free lists left by the warm-up can hide
 
 soak.SAMPLES, soak.serve_one = 6, serve_and_leak
 torch.multiprocessing.spawn = functools.partial(torch.multiprocessing.start_processes, start_method="fork")

@@ -40,8 +40,10 @@ def step_of(model: Any, example: torch.Tensor, train: bool) -> Callable[[], list
         with torch.set_grad_enabled(train):
             results = [model(example).last_hidden_state]
             if train:
-                gradients = torch.autograd.grad(results[0].sin().mean(), list(model.parameters()), allow_unused=True)
-                results.append(torch.cat([each.flatten() for each in gradients if each is not None]))
+                gradients = torch.autograd.grad(
+                    results[0].sin().mean(), list(model.parameters()), materialize_grads=True
+                )
+                results.append(torch.cat([each.flatten() for each in gradients]))
         if example.device.type != "cpu":
             torch.get_device_module(example.device).synchronize()
         return results

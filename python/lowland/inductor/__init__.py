@@ -21,7 +21,7 @@ _CHANGES = {
     "torch._inductor.codegen.triton": "npu:add_scheduling",
     "torch._inductor.codegen.wrapper": "references:refer_to_kernels",
     "torch._inductor.heuristics.registry": "templates:use_backing_products",
-    "torch._inductor.ir": "blocks:keep_scans_whole layouts:enforce_strides",
+    "torch._inductor.ir": "blocks:keep_scans_whole layouts:enforce_strides products:route_products",
     "torch._inductor.kernel.flex.flex_decoding": "templates:split_decoding_by_threads",
     "torch._inductor.runtime.benchmarking": "npu:add_timer",
     "torch._inductor.runtime.triton_helpers": "helpers:replace_reductions",

@@ -143,7 +143,7 @@ def add_timer(benchmarking: Any) -> None:
 
 def pass_through_autocast(package: Any) -> None:
     """Higher-order operators, of which a launch in a graph is one, do so for PyTorch's own devices only."""
-    key, ops = torch._C.DispatchKey.AutocastPrivateUse1, torch._ops
+    key, ops = torch._C._dispatch_key_parse("AutocastPrivateUse1"), torch._ops
     ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(key)
     for operator in ops._higher_order_ops.values():
         if key not in operator.py_kernels:

@@ -60,13 +60,13 @@ def split_decoding_by_threads(decoding: Any) -> None:
 
 
 def autocast_flex_attention(module: Any) -> None:
-    keys, operator = torch._C.DispatchKey, module.flex_attention
-    if keys.AutocastCUDA not in operator.py_kernels or keys.AutocastPrivateUse1 in operator.py_kernels:
+    key, operator = torch._C._dispatch_key_parse("AutocastPrivateUse1"), module.flex_attention
+    if torch._C.DispatchKey.AutocastCUDA not in operator.py_kernels or key in operator.py_kernels:
         return
 
-    @operator.py_impl(keys.AutocastPrivateUse1)
+    @operator.py_impl(key)
     def with_casts(*arguments: Any, **keywords: Any) -> Any:
         dtype = torch.get_autocast_dtype("npu")
-        with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(keys.AutocastPrivateUse1)):
+        with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(key)):
             cast = [each if each.dtype == torch.float64 else each.to(dtype) for each in arguments[:3]]
             return operator(*cast, *arguments[3:], **keywords)

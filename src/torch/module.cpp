@@ -56,6 +56,15 @@ bool is_npu_tensor(PyObject *object) {
     return THPVariable_Unpack(object).key_set().has_backend(c10::BackendComponent::PrivateUse1Bit);
 }
 
+// The launcher calls this for every tensor of a launch.
+bool outgrows_storage(PyObject *object) {
+    if (!PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject *>(THPVariableClass))) return false;
+    const at::Tensor &tensor = THPVariable_Unpack(object);
+    const Storage &storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
+    return storage && !tensor.key_set().has(c10::DispatchKey::Python) &&
+           has_plain_memory(tensor, storage.device_type()) && !fits_storage(tensor);
+}
+
 // The next four are on the path of every torch_npu operator, where pybind11 would cost more than they do.
 PyObject *python_is_npu(PyObject *, PyObject *object) { return PyBool_FromLong(is_npu_tensor(object)); }
 
@@ -92,6 +101,7 @@ PyMethodDef quick_functions[] = {
 
 void bind(py::module_ &module) {
     if (PyModule_AddFunctions(module.ptr(), quick_functions) < 0) throw py::error_already_set();
+    module.attr("storage_test") = py::capsule(reinterpret_cast<void *>(outgrows_storage), "outgrows_storage");
     module.def("install", install);
     module.def("start", start);
     module.def(

@@ -59,10 +59,10 @@ def test_an_integer_too_large_for_a_float():
         put[(1,)](np.zeros(1), 70_000)
 
 
-def freed_view(device, dtype):
+def freed_view(device, dtype, left=0):
     whole = torch.ones(4096, device=device, dtype=dtype)
     view = whole[64:68]
-    whole.untyped_storage().resize_(0)
+    whole.untyped_storage().resize_(left)
     return view
 
 
@@ -76,10 +76,12 @@ def fake_view():
     [
         lambda: freed_view("cpu", torch.float64),
         lambda: freed_view("npu", torch.int8),
+        lambda: freed_view("npu", torch.int8, left=67),
+        lambda: freed_view("cpu", torch.float32, left=8),
         lambda: triton.reinterpret(freed_view("cpu", torch.int16), tl.float16),
         fake_view,
     ],
-    ids=["freed", "freed on npu", "reinterpreted", "fake"],
+    ids=["freed", "freed on npu", "cut short on npu", "cut short", "reinterpreted", "fake"],
 )
 @pytest.mark.filterwarnings("ignore:Accessing the data pointer")
 def test_a_view_of_a_tensor_without_memory(make):

@@ -18,8 +18,8 @@ from lowland.check.findings import WARNING, Line, definition_of, line_of
 from lowland.check.fit import Fit
 from lowland.check.memory import Allocations
 from lowland.check.watch import Settings, Watch
-from lowland.jit.audience import asks_for_ascend
 from lowland.jit.compiled import CompiledKernel, Target
+from lowland.jit.dialect_choice import asks_for_ascend
 from lowland.jit.extents import EVERYWHERE, Reach, Span, reach_of
 from lowland.jit.function import JITFunction
 from lowland.jit.options import Options

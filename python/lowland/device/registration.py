@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from lowland._core import launcher
 from lowland.device import autocast, engine, npu, operators, patches, settings, shim, startup
 
 _lock = threading.RLock()
@@ -60,6 +61,7 @@ def register(retry: bool = True) -> None:
         count = settings.device_count()
         shim.load(retry)
         shim.install(count, startup.start, _wait_for_collectives)
+        launcher.test_storages(shim.storage_test)
         operators.register()
         autocast.register()
         engine.install()

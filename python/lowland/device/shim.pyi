@@ -5,6 +5,8 @@ import torch
 
 _T = TypeVar("_T")
 
+storage_test: object  # for `launcher.test_storages`
+
 def load(retry: bool = True) -> None:
     """Builds the shim if need be. Without `retry`, a build that has failed before fails at once."""
 

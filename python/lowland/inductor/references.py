@@ -7,7 +7,7 @@ import sys
 import weakref
 from typing import Any
 
-from lowland.jit.audience import asks_for_ascend
+from lowland.jit.dialect_choice import asks_for_ascend
 from lowland.jit.function import JITFunction
 from lowland.tuning.layers import jit_function_in
 

@@ -165,8 +165,16 @@ def tensors_in(value: Any) -> Iterator[Any]:
 
 
 def is_hollow(tensor: Any) -> bool:
-    """Whether it has elements but no memory: it is fake, a tracer's wrapper or freed, or a view of such a one."""
-    return bool(tensor.numel()) and tensor.data_ptr() in (0, tensor.storage_offset() * tensor.element_size())
+    """Whether it has elements without memory: it is fake, a tracer's wrapper, freed or cut short, or a view of one."""
+    if not tensor.numel():
+        return False
+    first = tensor.storage_offset()
+    if tensor.data_ptr() in (0, first * tensor.element_size()):
+        return True
+    if not hasattr(tensor, "untyped_storage"):
+        return False
+    last = first + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return (last + 1) * tensor.element_size() > tensor.untyped_storage().nbytes()
 
 
 def place_of(arguments: Sequence[Any]) -> Place:

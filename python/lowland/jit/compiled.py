@@ -16,7 +16,7 @@ from lowland import language as tl
 from lowland._core import cpu, cuda, launcher
 from lowland.jit import explaining, faults, sharing
 from lowland.jit.arguments import is_hollow, tensors_in
-from lowland.jit.audience import dialect_on_npu
+from lowland.jit.dialect_choice import dialect_on_npu
 from lowland.jit.environment import check_environment
 from lowland.jit.errors import CompilationError, KernelAssertionError, KernelFaultError, UnsupportedLanguageConstruct
 from lowland.jit.options import Options
@@ -121,7 +121,7 @@ class CompiledKernel(launcher.Kernel):
             if any(map(is_hollow, tensors_in(values[index]))):
                 raise ValueError(
                     f"{source.filename}:{source.first_line}: {self.name} uses `{self.function.params[index].name}`, "
-                    "a tensor that has elements but no memory: it is fake, wraps another, or has been freed"
+                    "a tensor that has elements but no memory: it is fake, wraps another, or was freed or cut short"
                 )
 
     def _generate(self) -> None:

@@ -1,6 +1,6 @@
 #include "binding/compiler/builder.h"
 #include "compiler/frontend/dialect.h"
-#include "runtime/errand.h"
+#include "runtime/interruptible.h"
 
 enum { MAX_OPERANDS = 256 }; /* of one operation, with the items of its lists */
 
@@ -195,7 +195,7 @@ static int compile_interruptibly(BuilderObject *self, ll_compile_options options
     *job = (Compilation){built, options};
     self->compiled = (ll_compiled){0};
     PyThreadState *thread = PyEval_SaveThread();
-    bool is_done = errand_run(compile_now, discard, job);
+    bool is_done = run_interruptibly(compile_now, discard, job);
     PyEval_RestoreThread(thread);
     if (!is_done) return Py_XINCREF(sites), -1; /* for good: the places point into it */
     job->builder = self->builder;

@@ -5,6 +5,7 @@ Tracers tracers;
 Names names;
 PyObject *absent, *observer, *checker;
 uint64_t checker_number;
+bool (*outgrows_storage)(PyObject *tensor);
 
 static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Hooks given;
@@ -18,6 +19,13 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 static PyObject *observe(PyObject *Py_UNUSED(module), PyObject *function) {
     Py_XSETREF(observer, function == Py_None ? NULL : Py_NewRef(function));
+    Py_RETURN_NONE;
+}
+
+static PyObject *test_storages(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    void *test = PyCapsule_GetPointer(capsule, "outgrows_storage");
+    if (!test) return NULL;
+    outgrows_storage = (bool (*)(PyObject *))test;
     Py_RETURN_NONE;
 }
 
@@ -41,6 +49,7 @@ static PyObject *watch_tracers(PyObject *Py_UNUSED(module), PyObject *arguments)
 static PyMethodDef functions[] = {
     {"watch_tracers", watch_tracers, METH_VARARGS, "Say how to notice a tracer: see Tracers in launcher.h."},
     {"set_checker", set_checker, METH_VARARGS, "Set `checker` and `checker_number` of launcher.h; 0 clears both."},
+    {"test_storages", test_storages, METH_O, "Set `outgrows_storage` of launcher.h from a capsule."},
     {"observe", observe, METH_O, "Set or clear the profiler: see `observer` in launcher.h."},
     {"configure", configure, METH_VARARGS, "Say how to read arguments: see Hooks in launcher.h."},
     {NULL},

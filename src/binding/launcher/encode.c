@@ -221,6 +221,7 @@ static int encode_tensor(Encoding *encoding, PyObject *tensor, Parameter paramet
         encoding->has_several_places = true;
     }
     if (address && address < lowest_trusted_address && note_low_address(encoding, tensor, address) < 0) return -1;
+    if (outgrows_storage && outgrows_storage(tensor)) encoding->has_hollow_tensor = true;
     bool is_aligned = counts_as_aligned(address, parameter);
     if (add_slot(encoding, address, is_aligned) < 0 || encode_tag(encoding, TAG_TENSOR, PyLong_AsLong(dtype)) < 0)
         return -1;

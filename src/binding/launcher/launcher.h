@@ -28,6 +28,8 @@ extern PyObject *observer;
  * filed under `checker_number`, which is 0 without one, so a checker never meets a kernel that was made for another. */
 extern PyObject *checker;
 extern uint64_t checker_number;
+/* Whether a PyTorch tensor reaches past its storage. Null until the shim is loaded: asking Python is too slow. */
+extern bool (*outgrows_storage)(PyObject *tensor);
 
 /* Null until PyTorch is in use. A tracer may be at work if `is_tracing()`, or unless `globals[flag]` is False. */
 typedef struct {

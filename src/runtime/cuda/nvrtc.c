@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "runtime/errand.h"
+#include "runtime/interruptible.h"
 
 enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13, MAX_FOLDERS = 64, NVRTC_INVALID_OPTION = 5 };
 
@@ -187,7 +187,7 @@ static ll_status produce(void *context, Bytes *cubin, ll_error *error) {
         free(job);
         return ll_fail(error, LL_NO_MEMORY, "NVRTC is out of memory");
     }
-    if (!errand_run(work, discard, job)) return ll_fail(error, LL_INTERRUPTED, "the compile was interrupted");
+    if (!run_interruptibly(work, discard, job)) return ll_fail(error, LL_INTERRUPTED, "the compile was interrupted");
     ll_status status = job->error.status;
     if (status != LL_OK && error) *error = job->error;
     *cubin = job->cubin;

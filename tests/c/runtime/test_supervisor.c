@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "fixture.h"
-#include "runtime/errand.h"
+#include "runtime/interruptible.h"
 
 static atomic_int questions_until_yes;
 
@@ -59,14 +59,14 @@ static void work(void *unused) {
 
 static void discard(void *unused) { (void)unused, stage = 2; }
 
-static void test_an_abandoned_errand_cleans_up_after_itself(void) {
+static void test_an_abandoned_task_cleans_up_after_itself(void) {
     questions_until_yes = 1;
-    CHECK(!errand_run(work, discard, NULL));
+    CHECK(!run_interruptibly(work, discard, NULL));
     stage = 1;
     while (stage != 2) usleep(1000);
     stage = 1;
     questions_until_yes = 1 << 30;
-    CHECK(errand_run(work, discard, NULL) && stage == 1);
+    CHECK(run_interruptibly(work, discard, NULL) && stage == 1);
 }
 
 int main(void) {
@@ -76,7 +76,7 @@ int main(void) {
         test_an_endless_kernel_is_left_on_every_thread,
         test_a_fault_is_reported_and_the_kernel_runs_again,
         test_a_store_that_runs_off_its_memory_ends_the_process,
-        test_an_abandoned_errand_cleans_up_after_itself,
+        test_an_abandoned_task_cleans_up_after_itself,
     };
     for (size_t index = 0; index < sizeof tests / sizeof *tests; index++) {
         questions_until_yes = 1 << 30;

@@ -1,4 +1,4 @@
-#include "runtime/errand.h"
+#include "runtime/interruptible.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -19,19 +19,19 @@ typedef struct {
     void *context;
     atomic_bool one_has_left;
     sem_t done;
-} Errand;
+} Task;
 
 static atomic_int abandoned;
 
 static void *carry_out(void *shared) {
-    Errand *errand = shared;
-    errand->work(errand->context);
-    if (!atomic_exchange(&errand->one_has_left, true)) {
-        sem_post(&errand->done);
+    Task *task = shared;
+    task->work(task->context);
+    if (!atomic_exchange(&task->one_has_left, true)) {
+        sem_post(&task->done);
         return NULL;
     }
-    errand->discard(errand->context);
-    free(errand);
+    task->discard(task->context);
+    free(task);
     abandoned--;
     return NULL;
 }
@@ -43,31 +43,31 @@ static void skip_destructors(int status, void *process) {
     _exit(status);
 }
 
-static bool is_done_soon(Errand *errand) {
+static bool is_done_soon(Task *task) {
     struct timespec until;
     clock_gettime(CLOCK_REALTIME, &until);
     until.tv_nsec += 1000000L * ASKING_PERIOD_MS;
     until = (struct timespec){until.tv_sec + until.tv_nsec / 1000000000, until.tv_nsec % 1000000000};
-    return sem_timedwait(&errand->done, &until) == 0;
+    return sem_timedwait(&task->done, &until) == 0;
 }
 
-bool errand_run(void (*work)(void *context), void (*discard)(void *context), void *context) {
-    Errand *errand = supervisor.interrupted ? malloc(sizeof *errand) : NULL;
-    if (errand) *errand = (Errand){work, discard, context};
-    if (!errand || sem_init(&errand->done, 0, 0) != 0 || !start_quiet_thread(carry_out, errand, STACK_BYTES)) {
-        free(errand);
+bool run_interruptibly(void (*work)(void *context), void (*discard)(void *context), void *context) {
+    Task *task = supervisor.interrupted ? malloc(sizeof *task) : NULL;
+    if (task) *task = (Task){work, discard, context};
+    if (!task || sem_init(&task->done, 0, 0) != 0 || !start_quiet_thread(carry_out, task, STACK_BYTES)) {
+        free(task);
         work(context);
         return true;
     }
     bool is_done = false;
-    while (!(is_done = is_done_soon(errand)) && !is_interrupted()) continue;
-    if (!is_done && !atomic_exchange(&errand->one_has_left, true)) {
+    while (!(is_done = is_done_soon(task)) && !is_interrupted()) continue;
+    if (!is_done && !atomic_exchange(&task->one_has_left, true)) {
         abandoned++;
         on_exit(skip_destructors, (void *)(intptr_t)getpid());
         return false;
     }
-    while (!is_done && sem_wait(&errand->done) != 0 && errno == EINTR) continue;
-    free(errand);
+    while (!is_done && sem_wait(&task->done) != 0 && errno == EINTR) continue;
+    free(task);
     if (!is_done) discard(context);
     return is_done;
 }

@@ -5,4 +5,4 @@
 
 /* True once `work` has returned. False if the caller was interrupted first: `work` then goes on, and `discard` is
  * called on its thread afterwards, so `context` must not be on the caller's stack. */
-bool errand_run(void (*work)(void *context), void (*discard)(void *context), void *context);
+bool run_interruptibly(void (*work)(void *context), void (*discard)(void *context), void *context);

@@ -30,6 +30,17 @@ def tile(dtype):
         (lambda: tl.sum(tile(tl.float16), dtype=tl.float32), tl.float32, tl.float32),
         (lambda: tl.max(tile(tl.int16)), tl.int32, tl.int32),
         (lambda: libdevice.ilogb(tile(tl.float32)), tl.int32, tl.float32),
+        (lambda: tl.maximum(tile(tl.float16), 0.0), tl.float16, tl.float32),
+        (lambda: tl.minimum(100, tile(tl.int8)), tl.int8, tl.int32),
+        (lambda: tl.maximum(tile(tl.bfloat16), tile(tl.bfloat16)), tl.bfloat16, tl.float32),
+        (lambda: tl.clamp(0.5, 0.1, tile(tl.float16)), tl.float16, tl.float32),
+        (lambda: tl.fma(2.0, 3.0, tile(tl.bfloat16)), tl.bfloat16, tl.float32),
+        (lambda: tl.fdiv(tile(tl.float16), tile(tl.float16)), tl.float32, tl.float16),
+        (lambda: tl.cumsum(tile(tl.bfloat16)), tl.bfloat16, tl.float32),
+        (lambda: tl.cumprod(tile(tl.bfloat16)), tl.bfloat16, tl.float32),
+        (lambda: tl.cumprod(tile(tl.uint8)), tl.uint32, tl.uint8),
+        (lambda: tl.max(tile(tl.bfloat16), 0, return_indices=True)[0], tl.bfloat16, tl.float32),
+        (lambda: tl.topk(tile(tl.float16), 2), tl.float32, tl.float32),
     ],
 )
 def test_types(traced, function, upstream, ascend):

@@ -38,8 +38,11 @@ def operand(given):
         (operator.truediv, tl.int64, tl.int64, tl.float32),
         (operator.mod, tl.float16, tl.float16, tl.float32),
         (operator.lt, tl.int8, 1000, tl.int1),
-        (tl.maximum, tl.float16, 0.0, tl.float32),
-        (tl.maximum, tl.bfloat16, tl.bfloat16, tl.float32),
+        (operator.truediv, tl.float8e5, tl.int8, tl.float32),
+        (tl.maximum, tl.int8, 1000, tl.int32),
+        (tl.maximum, tl.uint8, -1, tl.int32),
+        (tl.minimum, tl.int8, 0.5, tl.float32),
+        (tl.fdiv, tl.int32, tl.float16, tl.float32),
         (lambda a, b: tl.where(a > 0, a, b), tl.float16, 0.0, tl.float16),
     ],
 )

@@ -10,7 +10,7 @@ from lowland.language.blocks import (
     tensor_descriptor,
 )
 from lowland.language.constant import constexpr, constexpr_type
-from lowland.language.debugging import device_assert, device_print, static_assert, static_print
+from lowland.language.debugging import device_assert, device_print, expect_zero, static_assert, static_print
 from lowland.language.dtypes import (
     bfloat16,
     block_type,
@@ -52,7 +52,7 @@ from lowland.language.elementwise import (
     swizzle2d,
     where,
 )
-from lowland.language.extending import must_use_result
+from lowland.language.extending import aggregate_replace, must_use_result
 from lowland.language.hints import assume, max_constancy, max_contiguous, multiple_of
 from lowland.language.loops import condition, range, static_range
 from lowland.language.mapping import map_elementwise
@@ -81,9 +81,12 @@ from lowland.language.memory import (
     atomic_add,
     atomic_and,
     atomic_cas,
+    atomic_load,
     atomic_max,
     atomic_min,
     atomic_or,
+    atomic_poll,
+    atomic_store,
     atomic_xchg,
     atomic_xor,
     debug_barrier,

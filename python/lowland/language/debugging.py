@@ -34,6 +34,14 @@ def device_assert(cond: Any, msg: str = "", mask: Any = None) -> None:
 
 
 @builtin
+def expect_zero(x: Any, mask: Any) -> Any:
+    """Gives `x`, and asserts that it is zero where the mask is true."""
+    if current().debug:
+        device_assert(build("eq", x, 0), "expect_zero expected x == 0 where mask is true", mask)
+    return x
+
+
+@builtin
 def device_print(prefix: Any, *args: Any, hex: bool = False) -> None:
     if not isinstance(prefix, str):
         raise TypeError(f"the first thing to print must be a string, not {prefix!r}")

@@ -15,6 +15,11 @@ class Dialect(NamedTuple):
     tile_exchanges_in_order: bool
     int8_scales_are_exponents: bool
     ilogb_gives_a_float: bool
+    negates_by_subtracting: bool
+    numbers_keep_their_type: bool
+    widens_bf16: bool
+    fdiv_keeps_its_type: bool
+    cumprod_keeps_its_type: bool
     default_num_warps: int
     default_num_stages: int
 

@@ -76,7 +76,7 @@ def maximum(x: Any, y: Any, propagate_nan: PropagateNan = PropagateNan.NONE) -> 
 
 @builtin
 def clamp(x: Any, min: Any, max: Any, propagate_nan: PropagateNan = PropagateNan.NONE) -> tensor:
-    return minimum(maximum(x, min, propagate_nan), max, propagate_nan)
+    return build("clamp" + nan_suffix(propagate_nan), x, min, max)
 
 
 @method

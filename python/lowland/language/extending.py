@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from lowland.language.constant import constexpr, plain
 from lowland.language.session import current
@@ -55,19 +55,37 @@ def library_builtin(function: Callable[..., Any]) -> Callable[..., Any]:
 class Aggregate(Bundle):
     """The base of the classes that `aggregate` makes."""
 
+    _declared: ClassVar[dict[str, Any]] = {}  # each field's default, or Parameter.empty; those of the bases first
+
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, plain(value))
 
 
 def aggregate(cls: type) -> type:
     """Makes instances of a class, whose attributes are tensors and constants, values in kernels."""
+    declared: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        declared |= vars(base).get("_declared", {})
+    for name in inspect.get_annotations(cls):
+        declared[name] = vars(cls).get(name, declared.get(name, inspect.Parameter.empty))
+    fields = inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in declared])
 
     def fill_fields(self: Any, *args: Any, **kwargs: Any) -> None:
-        fields = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in cls.__annotations__]
-        for name, value in inspect.Signature(fields).bind(*args, **kwargs).arguments.items():
+        for name, value in (declared | fields.bind_partial(*args, **kwargs).arguments).items():
+            if value is inspect.Parameter.empty:
+                raise TypeError(f"{cls.__name__}() is missing a required argument: {name!r}")
             setattr(self, name, value)
 
     start = library_builtin(vars(cls).get("__init__", fill_fields))
-    return type(
-        cls.__name__, (Aggregate, cls), {"__init__": start, "__module__": cls.__module__, "__doc__": cls.__doc__}
-    )
+    members = {"__init__": start, "__module__": cls.__module__, "__doc__": cls.__doc__, "_declared": declared}
+    return type(cls.__name__, (cls,) if issubclass(cls, Aggregate) else (Aggregate, cls), members)
+
+
+def aggregate_replace(instance: Any, **changes: Any) -> Any:
+    """A new aggregate, with these fields changed."""
+    if not isinstance(instance, Aggregate):
+        raise TypeError(f"aggregate_replace() expects an aggregate instance, got {instance!r}")
+    for name in changes:
+        if name not in instance._declared:
+            raise TypeError(f"{type(instance).__name__} has no field {name!r}")
+    return type(instance)(**{name: getattr(instance, name) for name in instance._declared} | changes)

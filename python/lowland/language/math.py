@@ -59,13 +59,17 @@ def abs(x: Any) -> tensor:
 
 
 @builtin
-def fdiv(x: Any, y: Any, ieee_rounding: bool = False) -> tensor:
+def fdiv(x: Any, y: Any, ieee_rounding: bool = False, approx: bool = False) -> tensor:
+    if ieee_rounding and approx:
+        raise ValueError("approx and ieee_rounding cannot both be True")
     return build("fdiv", x, y)
 
 
 @builtin
 def div_rn(x: Any, y: Any) -> tensor:
-    return build("fdiv", x, y)
+    """Triton takes only fp32. libdevice has it too, so a narrower float is given back as it came."""
+    quotient = fdiv(x, y)
+    return quotient.to(build("promote", x, y).dtype) if isinstance(x, tensor) and x.dtype.is_floating() else quotient
 
 
 @builtin

@@ -4,6 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from lowland.language.blocks import block_pointer
+from lowland.language.dtypes import get_int_dtype, int1, pointer_type
+from lowland.language.reductions import reduce_or
+from lowland.language.shapes import full
 from lowland.language.values import build, builtin, check_choice, emit, method, tensor, to_tensor, writable
 
 
@@ -33,7 +36,7 @@ def load(
     care_padding: bool = True,
 ) -> tensor:
     """A masked-off lane touches no memory, and gives `other`, or 0."""
-    check_choice("the cache modifier", cache_modifier, ".ca", ".cg", ".cv")
+    check_choice("the cache modifier", cache_modifier, ".ca", ".cg", ".cs", ".cv")
     _check_eviction(eviction_policy)
     if isinstance(pointer, block_pointer):
         if mask is not None or other is not None:
@@ -88,6 +91,61 @@ atomic_and, atomic_or, atomic_xor = map(_atomic_function, ["and", "or", "xor"])
 def atomic_cas(pointer: Any, cmp: Any, val: Any, sem: str | None = None, scope: str | None = None) -> tensor:
     _check_ordering(sem, scope)
     return build("cas", writable(pointer), cmp, val)
+
+
+def _check_one_way(name: str, sem: str | None, strongest: str) -> None:
+    if sem and sem not in (strongest, "relaxed"):
+        raise ValueError(f"{name} only supports {strongest} and relaxed semantics")
+
+
+@method
+@builtin
+def atomic_load(pointer: Any, mask: Any = None, sem: str | None = None, scope: str | None = None) -> tensor:
+    """An atomic that sets no bit, so it is ordered with the others on every device."""
+    _check_one_way("atomic_load", sem, "acquire")
+    if not isinstance(pointer, tensor) or not pointer.dtype.is_ptr():
+        raise ValueError(f"atomic_load needs a pointer, but got {pointer!r}")
+    element = pointer.dtype.element_ty
+    words = writable(pointer).to(pointer_type(get_int_dtype(element.primitive_bitwidth, signed=False)))
+    return atomic_or(words, 0, mask, sem, scope).to(element, bitcast=True)
+
+
+@method
+@builtin
+def atomic_store(pointer: Any, val: Any, mask: Any = None, sem: str | None = None, scope: str | None = None) -> None:
+    _check_one_way("atomic_store", sem, "release")
+    atomic_xchg(pointer, val, mask, sem, scope)
+
+
+@method
+@builtin
+def atomic_poll(
+    pointer: Any, expected_value: Any, sem: str | None = None, scope: str | None = None, timeout_ns: Any = None
+) -> tensor:
+    """Waits until each element has been seen to hold the value. With a timeout of 0 it looks once."""
+    _check_one_way("atomic_poll", sem, "acquire")
+    if timeout_ns is not None and (isinstance(timeout_ns, tensor) or timeout_ns != 0):
+        raise NotImplementedError("a kernel has no clock here, so atomic_poll's timeout_ns can only be None or 0")
+
+    def look(mask: Any) -> tensor:
+        seen = atomic_load(pointer, mask, sem, scope)
+        if not seen.dtype.is_int():
+            raise ValueError(f"atomic_poll only supports integer elements, not {seen.dtype}")
+        return seen == to_tensor(expected_value).to(seen.dtype)
+
+    if timeout_ns is not None:
+        return look(None)
+    everywhere = full(to_tensor(pointer).shape, True, int1)
+    waiting = emit("var", everywhere)
+    loop = emit("loop")
+    before = build("get", waiting)
+    after = before & ~look(before)
+    emit("set", waiting, after)
+    emit("if", ~reduce_or(after))
+    emit("leave", loop)
+    emit("end")
+    emit("end")
+    return everywhere
 
 
 @builtin

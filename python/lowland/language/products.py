@@ -22,7 +22,7 @@ def dot(
     input_precision: str | None = None,
     allow_tf32: bool | None = None,
     max_num_imprecise_acc: int | None = None,
-    out_dtype: dtypes.dtype = float32,
+    out_dtype: dtypes.dtype | None = None,
 ) -> tensor:
     if input_precision is not None and allow_tf32 is not None:
         raise ValueError("Only one of input_precision and allow_tf32 can be specified")
@@ -32,7 +32,7 @@ def dot(
         input_precision = asked or usual if allow_tf32 is None or allow_tf32 else "ieee"
     if max_num_imprecise_acc is not None and isinstance(input, tensor) and input.dtype.is_fp8():
         input_precision = "ieee"
-    return build("dot", input, other, acc, out_dtype, input_precision)
+    return build("dot", input, other, acc, out_dtype or float32, input_precision)
 
 
 def _from_e2m1(nibbles: tensor) -> tensor:

@@ -5,6 +5,7 @@ from typing import Any
 
 from lowland.language import dtypes, math
 from lowland.language.elementwise import nan_suffix
+from lowland.language.session import current
 from lowland.language.shapes import checked_axis, expand_dims, ravel, reshape, slice_along
 from lowland.language.values import as_tuple, build, builtin, emit, method, static_int, tensor, to_tensor
 
@@ -58,7 +59,8 @@ def _extreme_functions(name: str) -> tuple[Callable[..., Any], Callable[..., ten
         value = _reduced(name + nan_suffix(propagate_nan), input, axis, keep_dims)
         if not return_indices:
             return value
-        return value if input.dtype.is_bf16() else value.to(input.dtype), position(input, axis, keep_dims=keep_dims)
+        stays_wide = input.dtype.is_bf16() and current().dialect.widens_bf16
+        return value if stays_wide else value.to(input.dtype), position(input, axis, keep_dims=keep_dims)
 
     extreme.__name__ = extreme.__qualname__ = name
     position.__name__ = position.__qualname__ = "arg" + name
@@ -106,8 +108,10 @@ def cumsum(input: Any, axis: int = 0, reverse: bool = False, dtype: dtypes.dtype
 
 @method
 @builtin
-def cumprod(input: Any, axis: int = 0, reverse: bool = False) -> tensor:
-    return build("cumprod", input, static_int(axis, "an axis"), bool(reverse))
+def cumprod(input: Any, axis: int = 0, reverse: bool = False, dtype: dtypes.dtype | None = None) -> tensor:
+    factors = input if dtype is None else to_tensor(input).to(dtype)
+    products = build("cumprod", factors, static_int(axis, "an axis"), bool(reverse))
+    return products if dtype is None else products.to(dtype)
 
 
 @method
@@ -133,7 +137,11 @@ def bitonic_merge(x: Any, dim: int | None = None, descending: bool = False) -> t
 @builtin
 def topk(x: tensor, k: int, dim: int | None = None, descending: bool = True) -> tensor:
     axis = checked_axis(-1 if dim is None else dim, len(x.shape))
-    return slice_along(sort(x, axis, descending), axis, 0, static_int(k, "topk's k"))
+    count = static_int(k, "topk's k")
+    best = slice_along(sort(x, axis, descending), axis, 0, count)
+    if count == x.shape[axis] > 1 or x.dtype.primitive_bitwidth >= 32:
+        return best
+    return best.to(dtypes.float32 if x.dtype.is_floating() else dtypes.int32)  # as `max` does
 
 
 @method

@@ -82,7 +82,11 @@ static void float_operands(Builder *builder, const char *name, const ll_operand 
 
 Value build_fdiv(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     Value pair[2];
-    float_operands(builder, "a float division", operands, 2, pair);
+    if (builder->rules->fdiv_keeps_its_type || (is_number(&operands[0]) && is_number(&operands[1])))
+        float_operands(builder, "a float division", operands, 2, pair);
+    else
+        promote(builder, operands, FOR_DIVISION, pair);
+    expect_float(builder, "a float division", pair[0]);
     return apply(builder, OP_DIV, pair);
 }
 
@@ -113,11 +117,12 @@ Value build_bitwise(Builder *builder, int op, const ll_operand *operands) {
 }
 
 Value build_compare(Builder *builder, int op, const ll_operand *operands) {
-    Value pair[2];
+    ll_operand sides[2] = {operands[0], operands[1]};
     for (int side = 0; side < 2; side++)
-        pair[side] = is_pointer(builder, &operands[side]) ? value_as(builder, &operands[side], (ll_element){LL_I64})
-                                                          : value_of(builder, &operands[side]);
-    promote_values(builder, pair, 2);
+        if (is_pointer(builder, &sides[side]))
+            sides[side] = as_operand(value_as(builder, &sides[side], (ll_element){LL_I64}));
+    Value pair[2];
+    promote_all(builder, sides, 2, pair);
     return apply(builder, op, pair);
 }
 
@@ -132,15 +137,31 @@ Value build_logical(Builder *builder, int op, const ll_operand *operands) {
     return apply(builder, op, pair);
 }
 
+static void choice_operands(Builder *builder, const ll_operand *operands, int count, Value *values) {
+    ll_operand widened[3];
+    for (int index = 0; index < count; index++) {
+        widened[index] = operands[index];
+        if (!is_number(&operands[index])) widened[index] = as_operand(widen_bf16(builder, operands[index].as.value));
+    }
+    promote_all(builder, widened, count, values);
+}
+
+static Value choose(Builder *builder, Op op, Value left, Value right) {
+    if (!type_is_float(type_of(builder, left))) op = op == OP_MIN || op == OP_MIN_NAN ? OP_MIN : OP_MAX;
+    return apply(builder, op, (Value[]){left, right});
+}
+
 Value build_choice(Builder *builder, int op, const ll_operand *operands) {
     Value pair[2];
-    for (int side = 0; side < 2; side++) {
-        pair[side] = value_of(builder, &operands[side]);
-        if (type_storage(type_of(builder, pair[side])) == LL_BF16) pair[side] = at_least_f32(builder, pair[side]);
-    }
-    promote_values(builder, pair, 2);
-    if (!type_is_float(type_of(builder, pair[0]))) op = op == OP_MIN || op == OP_MIN_NAN ? OP_MIN : OP_MAX;
-    return apply(builder, op, pair);
+    choice_operands(builder, operands, 2, pair);
+    return choose(builder, op, pair[0], pair[1]);
+}
+
+Value build_clamp(Builder *builder, int keeps_nan, const ll_operand *operands) {
+    Value values[3];
+    choice_operands(builder, operands, 3, values);
+    Value raised = choose(builder, keeps_nan ? OP_MAX_NAN : OP_MAX, values[0], values[1]);
+    return choose(builder, keeps_nan ? OP_MIN_NAN : OP_MIN, raised, values[2]);
 }
 
 Value build_umulhi(Builder *builder, NO_VARIANT, const ll_operand *operands) {
@@ -158,7 +179,8 @@ Value build_neg(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     Value value = value_of(builder, operands);
     const Type *type = type_of(builder, value);
     if (type->pointer_depth) reject(builder, "unexpected type %s for unary minus", element_text(builder, type));
-    /* Triton subtracts from zero, so the negative of 0.0 is 0.0. */
+    if (type_is_float(type) && !builder->rules->negates_by_subtracting)
+        return ir_unary(builder->function, OP_NEG, value);
     Value zero = stretch_to(builder, value_as(builder, &(ll_operand){LL_OPERAND_INT}, element_of(type)), type);
     return apply(builder, OP_SUB, (Value[]){zero, value});
 }
@@ -203,8 +225,7 @@ Value build_where(Builder *builder, NO_VARIANT, const ll_operand *operands) {
 
 Value build_fma(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     Value values[3];
-    for (int index = 0; index < 3; index++) values[index] = value_of(builder, &operands[index]);
-    promote_values(builder, values, 3);
+    promote_all(builder, operands, 3, values);
     const Type *type = type_of(builder, values[0]);
     if (!type_is_float(type)) return apply(builder, OP_ADD, (Value[]){apply(builder, OP_MUL, values), values[2]});
     return IR(builder->function, OP_FMA, .type = type, .operands = values, .operand_count = 3);

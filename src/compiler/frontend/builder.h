@@ -37,12 +37,15 @@ enum { FOR_ARITHMETIC, FOR_DIVISION };
 void promote(Builder *builder, const ll_operand *operands, int purpose, Value pair[2]);
 /* The same for values, where a number's type counts as much as a tile's. */
 void promote_values(Builder *builder, Value *values, int count);
+/* In one type and shape. Where the dialect says so, a number takes the tensors' type if that can hold it. */
+void promote_all(Builder *builder, const ll_operand *operands, int count, Value *values);
 
 /* Conversions (casts.c) */
 Value convert(Builder *builder, Value value, ll_element element);
 Value truth_of(Builder *builder, Value value);
 /* Gives a narrower float as fp32, and anything else as it is. */
 Value at_least_f32(Builder *builder, Value value);
+Value widen_bf16(Builder *builder, Value value); /* to fp32, where the dialect says so */
 static inline ll_element element_of(const Type *type) { return (ll_element){type->dtype, type->pointer_depth}; }
 
 /* Shapes (shapes.c) */

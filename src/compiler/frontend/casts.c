@@ -26,6 +26,11 @@ Value at_least_f32(Builder *builder, Value value) {
     return type_is_narrow_float(type_of(builder, value)) ? ir_cast(builder->function, value, LL_F32) : value;
 }
 
+Value widen_bf16(Builder *builder, Value value) {
+    bool widens = builder->rules->widens_bf16 && type_storage(type_of(builder, value)) == LL_BF16;
+    return widens ? at_least_f32(builder, value) : value;
+}
+
 static uint64_t largest(ll_dtype dtype) { return (uint64_t)integer_max(dtype); }
 
 static Value saturate_integer(Builder *builder, Value value, ll_dtype dtype) {

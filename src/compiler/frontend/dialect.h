@@ -13,6 +13,11 @@
     X(tile_exchanges_in_order,   false,    true)  /* programs swap or compare-and-swap tiles in their order */ \
     X(int8_scales_are_exponents, false,    true)  /* in dot_scaled; otherwise a scale is biased by 127 */ \
     X(ilogb_gives_a_float,       false,    true)  \
+    X(negates_by_subtracting,    false,    true)  /* so the negative of 0.0 is 0.0 */ \
+    X(numbers_keep_their_type,   false,    true)  /* in comparisons, minimum, maximum, clamp and fma */ \
+    X(widens_bf16,               false,    true)  /* in minimum, maximum, clamp and scans */ \
+    X(fdiv_keeps_its_type,       false,    true)  /* otherwise it gives at least fp32 */ \
+    X(cumprod_keeps_its_type,    false,    true)  /* otherwise narrow integers widen, as in a sum */ \
     X(default_num_warps,         4,        32)    \
     X(default_num_stages,        3,        1)
 // clang-format on

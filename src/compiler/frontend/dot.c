@@ -15,15 +15,26 @@ static bool tf32_will_do(Builder *builder, const char *precision) {
 
 static const Type *product_shape(Builder *builder, const Type *left, const Type *right) {
     int rank = left->rank;
-    if (rank != right->rank || rank < 2 || rank > 3)
-        reject(builder, "dot needs two tiles of rank 2 or two of rank 3, but got shapes %s and %s",
+    if (rank != right->rank || rank < 2)
+        reject(builder, "dot needs two tiles of one rank, at least 2, but got shapes %s and %s",
                shape_text(builder, left), shape_text(builder, right));
-    if (left->shape[rank - 1] != right->shape[rank - 2] || (rank == 3 && left->shape[0] != right->shape[0]))
+    if (left->shape[rank - 1] != right->shape[rank - 2] ||
+        memcmp(left->shape, right->shape, (size_t)(rank - 2) * sizeof *left->shape) != 0)
         reject(builder, "shapes %s and %s are not compatible for matmul", shape_text(builder, left),
                shape_text(builder, right));
-    int64_t lengths[3] = {left->shape[0], left->shape[1]};
+    int64_t *lengths = ARENA_NEW(&builder->context.arena, int64_t, rank);
+    for (int axis = 0; axis < rank; axis++) lengths[axis] = left->shape[axis];
     lengths[rank - 1] = right->shape[rank - 1];
     return tile_type(builder, left, rank, lengths);
+}
+
+/* The IR's product has at most one axis of batches. */
+static Value merge_batches(Builder *builder, Value value) {
+    const Type *type = type_of(builder, value);
+    if (type->rank <= 3) return value;
+    int64_t rows = type->shape[type->rank - 2], columns = type->shape[type->rank - 1];
+    return reshape_to(builder, value,
+                      tile_type(builder, type, 3, (int64_t[]){type->count / (rows * columns), rows, columns}));
 }
 
 static bool is_fp8(const Type *type) { return type_is_float(type) && type_size(type) == 1; }
@@ -56,9 +67,11 @@ Value build_dot(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     }
     start = stretch_to(builder, ir_cast(function, start, wide), shape);
     bool is_rough = tf32_will_do(builder, operands[4].as.string) && (factor == LL_F32 || is_fp8(type));
-    left = ir_cast(function, left, factor);
-    right = ir_cast(function, right, factor);
-    return ir_cast(
-        function,
-        IR(function, OP_DOT, .type = type_of(builder, start), OPERANDS(left, right, start), .imm = {is_rough}), result);
+    left = merge_batches(builder, ir_cast(function, left, factor));
+    right = merge_batches(builder, ir_cast(function, right, factor));
+    start = merge_batches(builder, start);
+    Value product =
+        IR(function, OP_DOT, .type = type_of(builder, start), OPERANDS(left, right, start), .imm = {is_rough});
+    if (shape->rank > 3) product = reshape_to(builder, product, shape);
+    return ir_cast(function, product, result);
 }

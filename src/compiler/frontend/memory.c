@@ -26,10 +26,16 @@ static Target target_of(Builder *builder, const char *action, const ll_operand *
     return (Target){pointer, {type->dtype, type->pointer_depth - 1}};
 }
 
+/* A number for a bool is compared with zero before it is narrowed to the byte. */
+static Value element_for(Builder *builder, const Target *target, const ll_operand *operand) {
+    if (!target->holds_bools) return value_as(builder, operand, target->element);
+    return convert(builder, value_as(builder, operand, (ll_element){LL_BOOL}), target->element);
+}
+
 Value build_load(Builder *builder, int is_volatile, const ll_operand *operands) {
     Target target = target_of(builder, "a load", &operands[0]);
     const ll_operand *other = operands[2].kind == LL_OPERAND_NONE ? &(ll_operand){LL_OPERAND_INT} : &operands[2];
-    Value values[3] = {target.pointer, mask_of(builder, &operands[1]), value_as(builder, other, target.element)};
+    Value values[3] = {target.pointer, mask_of(builder, &operands[1]), element_for(builder, &target, other)};
     stretch_together(builder, values, 3);
     Value loaded = IR(builder->function, OP_LOAD, .type = type_of(builder, values[2]), .operands = values,
                       .operand_count = 3, .imm = {is_volatile});
@@ -42,7 +48,7 @@ static Inst write_to(Builder *builder, Op op, const Target *target, Value second
     Value *values = ARENA_NEW(&builder->context.arena, Value, 3);
     values[0] = target->pointer;
     values[1] = stretch_to(builder, second, shape);
-    values[2] = value_as(builder, written, target->element);
+    values[2] = element_for(builder, target, written);
     const Type *given = type_of(builder, values[2]);
     if (given->count > 1 && given->rank != shape->rank)
         reject(builder, "Cannot broadcast, rank mismatch: a value of shape %s is written through pointers of shape %s",
@@ -67,12 +73,8 @@ Value build_atomic(Builder *builder, int flags, const ll_operand *operands) {
     while (kind < ATOMIC_COUNT && strcmp(atomic_info[kind].text, operands[0].as.string) != 0) kind++;
     if (kind == ATOMIC_COUNT) reject(builder, "there is no atomic `%s`", operands[0].as.string);
     Target target = target_of(builder, "an atomic", &operands[1]);
-    ll_operand written = operands[3];
-    if (target.holds_bools) {
-        written = as_operand(truth_of(builder, value_of(builder, &written)));
-        if (kind == ATOMIC_ADD) kind = ATOMIC_OR;
-    }
-    Inst inst = write_to(builder, OP_ATOMIC, &target, mask_of(builder, &operands[2]), &written);
+    if (target.holds_bools && kind == ATOMIC_ADD) kind = ATOMIC_OR;
+    Inst inst = write_to(builder, OP_ATOMIC, &target, mask_of(builder, &operands[2]), &operands[3]);
     bool is_bitwise = kind == ATOMIC_AND || kind == ATOMIC_OR || kind == ATOMIC_XOR;
     if ((is_bitwise && type_is_float(inst.type)) || (inst.type->pointer_depth && kind != ATOMIC_XCHG))
         reject(builder, "atomic_%s does not support %s", atomic_info[kind].text, element_text(builder, inst.type));
@@ -83,6 +85,6 @@ Value build_atomic(Builder *builder, int flags, const ll_operand *operands) {
 
 Value build_cas(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     Target target = target_of(builder, "an atomic", &operands[0]);
-    Value expected = value_as(builder, &operands[1], target.element);
+    Value expected = element_for(builder, &target, &operands[1]);
     return old_value(builder, &target, write_to(builder, OP_CAS, &target, expected, &operands[2]));
 }

@@ -34,6 +34,8 @@ enum { CAST_NEAREST, CAST_TOWARD_ZERO, CAST_SATURATING };
     X("maximum",         build_choice,     OP_MAX,           "xx") \
     X("minimum_nan",     build_choice,     OP_MIN_NAN,       "xx") \
     X("maximum_nan",     build_choice,     OP_MAX_NAN,       "xx") \
+    X("clamp",           build_clamp,      false,            "xxx") \
+    X("clamp_nan",       build_clamp,      true,             "xxx") \
     X("umulhi",          build_umulhi,     0,                "xx") \
     X("neg",             build_neg,        0,                "x") \
     X("invert",          build_invert,     0,                "x") \

@@ -51,6 +51,9 @@ static int category(ll_dtype dtype) { return ll_dtype_is_float(dtype) ? 2 : dtyp
 
 static ll_dtype common_dtype(Builder *builder, ll_dtype left, ll_dtype right, int purpose) {
     static const ll_dtype winners[] = {LL_F64, LL_F32, LL_F16};
+    if (purpose == FOR_DIVISION && left != LL_F64 && right != LL_F64 &&
+        (ll_dtype_is_float(left) || ll_dtype_is_float(right)))
+        return LL_F32;
     for (size_t index = 0; index < sizeof winners / sizeof *winners; index++)
         if (left == winners[index] || right == winners[index]) return winners[index];
     if (left == LL_BF16 || right == LL_BF16) return left == right ? LL_BF16 : LL_F32;
@@ -89,7 +92,7 @@ void promote(Builder *builder, const ll_operand *operands, int purpose, Value pa
                          category(types[!strong]->dtype) <= category(types[strong]->dtype);
     ll_dtype dtype =
         number_yields ? types[strong]->dtype : common_dtype(builder, types[0]->dtype, types[1]->dtype, purpose);
-    if (purpose == FOR_DIVISION && (dtype == LL_F16 || dtype == LL_BF16)) dtype = LL_F32;
+    if (purpose == FOR_DIVISION && ll_dtype_is_float(dtype) && dtype != LL_F64) dtype = LL_F32;
     for (int side = 0; side < 2; side++) {
         if (is_number(&operands[side])) check_range(builder, &operands[side], dtype);
         pair[side] = value_as(builder, &operands[side], (ll_element){dtype});
@@ -106,6 +109,32 @@ void promote_values(Builder *builder, Value *values, int count) {
             values[0] = pair[0];
             values[index] = pair[1];
         }
+}
+
+static bool takes_type(const ll_operand *number, ll_dtype dtype) {
+    if (category(natural_dtype(number)) > category(dtype)) return false;
+    if (ll_dtype_is_float(dtype) || number->kind == LL_OPERAND_BOOL) return true;
+    if (number->kind == LL_OPERAND_LARGE_INT) return dtype == LL_U64;
+    int64_t integer = number->as.integer;
+    return (integer >= 0 || ll_dtype_is_signed(dtype)) && wrap_integer(dtype, integer) == integer;
+}
+
+void promote_all(Builder *builder, const ll_operand *operands, int count, Value *values) {
+    bool has_tensor = false;
+    ll_dtype dtype = LL_BOOL;
+    for (int index = 0; index < count; index++)
+        if (!is_number(&operands[index])) {
+            ll_dtype own = type_of(builder, operands[index].as.value)->dtype;
+            dtype = has_tensor ? common_dtype(builder, dtype, own, FOR_ARITHMETIC) : own;
+            has_tensor = true;
+        }
+    bool numbers_yield = has_tensor && !builder->rules->numbers_keep_their_type;
+    for (int index = 0; index < count; index++) {
+        const ll_operand *operand = &operands[index];
+        bool yields = numbers_yield && is_number(operand) && takes_type(operand, dtype);
+        values[index] = yields ? constant(builder, operand, dtype) : value_of(builder, operand);
+    }
+    promote_values(builder, values, count);
 }
 
 Value build_value(Builder *builder, NO_VARIANT, const ll_operand *operands) { return value_of(builder, operands); }

@@ -88,16 +88,18 @@ static Value scan(Builder *builder, Op op, Value value, int axis, bool reverse) 
 
 Value build_cumsum(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     Along input = along(builder, operands);
-    ll_dtype dtype = sum_dtype(builder, input.type, &operands[3]);
-    if (dtype == LL_BF16 && operands[3].kind == LL_OPERAND_NONE) dtype = LL_F32;
+    ll_dtype dtype = sum_dtype(builder, type_of(builder, widen_bf16(builder, input.value)), &operands[3]);
     return scan(builder, addition_in(dtype), ir_cast(builder->function, input.value, dtype), input.axis,
                 operands[2].as.integer);
 }
 
 Value build_cumprod(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     Along input = along(builder, operands);
-    Value value = input.type->dtype == LL_BF16 ? at_least_f32(builder, input.value) : input.value;
-    return scan(builder, type_is_bool(input.type) ? OP_AND : OP_MUL, value, input.axis, operands[2].as.integer);
+    Value value = widen_bf16(builder, input.value);
+    if (!builder->rules->cumprod_keeps_its_type)
+        value = ir_cast(builder->function, value, sum_dtype(builder, input.type, &(ll_operand){LL_OPERAND_NONE}));
+    Op op = type_is_bool(type_of(builder, value)) ? OP_AND : OP_MUL;
+    return scan(builder, op, value, input.axis, operands[2].as.integer);
 }
 
 Value build_sort(Builder *builder, NO_VARIANT, const ll_operand *operands) {

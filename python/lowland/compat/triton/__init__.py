@@ -7,6 +7,7 @@ from lowland.jit.errors import CompilationError, InterpreterError, OutOfResource
 from lowland.jit.host.helpers import cdiv, next_power_of_2, set_allocator
 from lowland.jit.stand_ins import MockTensor, TensorWrapper, reinterpret
 from lowland.language import must_use_result
+from lowland.language.extending import aggregate
 from lowland.tuning import Config, autotune, heuristics
 
 from . import backends, compiler, errors, knobs, language, runtime, testing, tools

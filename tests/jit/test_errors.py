@@ -40,7 +40,7 @@ def mistakes(x, n, WHICH: tl.constexpr):
     if WHICH == "pass it as an argument":
         at += TABLE[0]
     if WHICH == "inline assembly is not supported":
-        tl.inline_asm_elementwise("", "", [at], tl.int32, True, 1)
+        tl.inline_asm_elementwise("bar.sync 0;", "=r,r", [at], tl.int32, True, 1)
     if WHICH == "`Lambda` is not supported":
         tl.reduce(at, 0, lambda a, b: a + b)
     if WHICH == "not supported in this architecture":

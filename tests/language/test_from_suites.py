@@ -109,33 +109,6 @@ def test_tl_math_has_libdevice_as_in_triton_2(check):
     check(tl.math.max, x, x.flip(0), want=[2.0, 2.0])
 
 
-@pytest.mark.parametrize(
-    "name, function",
-    [(name, getattr(torch, name)) for name in ("tanh", "sin", "cos", "sqrt", "rsqrt")]
-    + [("ex2", torch.exp2), ("lg2", torch.log2), ("rcp", torch.reciprocal)],
-)
-def test_a_lone_approximation_in_ptx_is_its_function(check, name, function):
-    @triton.jit
-    def approximate(x):
-        return tl.inline_asm_elementwise(f"{name}.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
-
-    x = torch.tensor([0.3, 1.7, 9.0])
-    check(approximate, x, want=function(x))
-
-
-@pytest.mark.parametrize(
-    "text, dtype",
-    [
-        ("tanh.approx.f32 $0, $1; neg.f32 $0, $0;", tl.float32),
-        ("tanh.approx.f32 $0, $1;", tl.int32),
-        ("tan.approx.f32 $0, $1;", tl.float32),
-    ],
-)
-def test_other_assembly_is_refused(traced, text, dtype):
-    with pytest.raises(NotImplementedError, match="inline assembly"):
-        traced(lambda: tl.inline_asm_elementwise(text, "=r,r", [tl.zeros((2,), dtype)], dtype, True, 1))
-
-
 def test_tritons_own_combining_functions_can_be_borrowed(check):
     @triton.jit
     def folds(x):

@@ -1,6 +1,5 @@
 """The kernel language: what `triton.language` holds."""
 
-from lowland.language.assembly import inline_asm_elementwise
 from lowland.language.blocks import (
     advance,
     load_tensor_descriptor,
@@ -94,6 +93,7 @@ from lowland.language.memory import (
     store,
 )
 from lowland.language.products import dot, dot_scaled
+from lowland.language.ptx import inline_asm_elementwise
 from lowland.language.random import (
     pair_uniform_to_normal,
     philox,

@@ -35,7 +35,7 @@ def dot(
     return build("dot", input, other, acc, out_dtype or float32, input_precision)
 
 
-def _from_e2m1(nibbles: tensor) -> tensor:
+def from_e2m1(nibbles: tensor) -> tensor:
     """Its sign, two exponent bits and one mantissa bit become those of an fp16 that is 2^14 times too small."""
     bits = nibbles.to(dtypes.uint16)
     return ((bits & 8) << 12 | (bits & 7) << 9).to(float16, bitcast=True).to(float32) * 2.0**14
@@ -53,7 +53,7 @@ def _decoded(rows: tensor, format: str, packed_along_rows: bool) -> tensor:
     if format != "e2m1":
         return rows.to(element, bitcast=True).to(float32)
     packed = rows if packed_along_rows else trans(rows)
-    values = _from_e2m1(interleave(packed & 15, packed >> 4))
+    values = from_e2m1(interleave(packed & 15, packed >> 4))
     return values if packed_along_rows else trans(values)
 
 

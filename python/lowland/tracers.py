@@ -47,8 +47,15 @@ def refuse_tracing() -> None:
         raise _Untraceable("tracing is not supported, since the graph would leave out this call's work")
 
 
+def only_describes(tensor: Tensor) -> bool:
+    """Comes before a kernel or a look at values. On a meta tensor only the results' shapes are wanted."""
+    if not tensor.is_meta:
+        refuse_tracing()
+    return tensor.is_meta
+
+
 def untraced_backing(tensor: Tensor) -> Tensor:
     """A tracer would take the other view of an npu tensor's memory for a constant."""
-    if not (tensor.is_cpu or tensor.is_cuda):
+    if not (tensor.is_cpu or tensor.is_cuda or tensor.is_meta):
         refuse_tracing()
     return backing(tensor)

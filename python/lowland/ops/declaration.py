@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -13,10 +13,11 @@ from torch._subclasses import FakeTensor
 from lowland.device import shim
 from lowland.errors import ArgumentError
 from lowland.memory import check_memory
-from lowland.ops.arguments import not_built
+from lowland.ops.arguments import Lengths, not_built
 from lowland.ops.autocast import without_autocast
 from lowland.ops.gradients import check_is_no_leaf, refusing_gradient, tracked_among
 from lowland.ops.negation import call_resolved, is_negated
+from lowland.ops.opaque import enters_graph
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,6 +29,7 @@ class Declaration(NamedTuple):
     unbuilt: dict[str, str]  # each keyword's type in the schema
     written: list[str]
     schema: Mapping[str, str] | None
+    steps: Callable[..., Any] | None  # of an opaque operator: the function as it runs outside a graph
 
 
 DECLARED: dict[str, Declaration] = {}
@@ -39,6 +41,7 @@ def operator(
     writes: str = "",
     schema: Mapping[str, str] | None = {},
     refuses_gradient: bool = False,
+    opaque: bool = False,
 ) -> Callable[[Function], Function]:
     """Publishes a function, and puts its name before the errors that it raises about its arguments.
 
@@ -47,7 +50,8 @@ def operator(
     `unbuilt` lists, by their type in a schema, Ascend's keywords that the function lacks. Each is an error unless it is
     None, 0 or empty. `writes` names the tensors that it changes. `schema` declares the parameters that its annotations
     do not describe; with None it is not under torch.ops.npu. With `refuses_gradient`, a backward pass through its
-    results or what it writes is an error, where it would otherwise pass the inputs by.
+    results or what it writes is an error, where it would otherwise pass the inputs by. A graph holds an
+    `opaque` one as a single node.
     """
     kinds = {keyword: kind for kind, keywords in unbuilt.items() for keyword in keywords.split()}
 
@@ -89,16 +93,37 @@ def operator(
                 error.args = (f"{name}: {error}",)
                 raise
 
-        DECLARED[name] = Declaration(call, kinds, written, schema)
-        return cast(Function, call)
+        published = _entering_graphs(call, kinds) if opaque else call
+        DECLARED[name] = Declaration(published, kinds, written, schema, call if opaque else None)
+        return cast(Function, published)
 
     return declare
 
 
+def _entering_graphs(steps: Callable[..., Any], unbuilt: Mapping[str, str]) -> Callable[..., Any]:
+    name, parameters = steps.__name__, inspect.signature(steps).parameters
+    # These take a list or a tensor, and their schema only one of the two.
+    lists = [each for each in parameters if parameters[each].annotation == Lengths and each != "group_list"]
+
+    @functools.wraps(steps)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        if enters_graph(arguments, keywords):
+            is_misfit = any(isinstance(keywords.get(each), Tensor) for each in lists)
+            if not (is_misfit or isinstance(keywords.get("group_list"), Sequence)):
+                given = {key: value for key, value in keywords.items() if key not in unbuilt or _is_set(value)}
+                return getattr(torch.ops.npu, name).default(*arguments, **given)
+        return steps(*arguments, **keywords)
+
+    return call
+
+
+def _is_set(value: Any) -> bool:
+    return isinstance(value, Tensor) or bool(value)
+
+
 def _remove_unbuilt(keywords: dict[str, Any], unbuilt: Mapping[str, str]) -> None:
     for keyword in [each for each in keywords if each in unbuilt]:
-        value = keywords.pop(keyword)
-        if isinstance(value, Tensor) or value:
+        if _is_set(keywords.pop(keyword)):
             raise not_built(keyword)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lowland.ops import opaque
 from lowland.ops.arguments import Lengths
 from lowland.ops.declaration import DECLARED, Declaration
 from lowland.ops.dtype_codes import DtypeCode
@@ -57,5 +58,8 @@ def register() -> dict[str, Any]:
     for name, declaration in DECLARED.items():
         if declaration.schema is not None and not hasattr(torch.ops.npu, name):
             _library.define(name + _schema(declaration))
-            _library.impl(name, declaration.function, "CompositeImplicitAutograd")
+            if declaration.steps:
+                opaque.register(_library, name, declaration.steps)
+            else:
+                _library.impl(name, declaration.function, "CompositeImplicitAutograd")
     return {name: declaration.function for name, declaration in DECLARED.items()}

@@ -14,7 +14,7 @@ from lowland.jit import jit
 from lowland.ops.arguments import check_axes, check_floats, check_indices, check_range, check_shape, prepare_to_write
 from lowland.ops.attention.layouts import Span, end_to_end
 from lowland.ops.declaration import operator
-from lowland.tracers import refuse_tracing
+from lowland.tracers import only_describes
 
 tl: Any = lowland.language
 
@@ -69,7 +69,6 @@ class _Tokens(NamedTuple):
 
     def spans(self, lengths: Tensor, states: Tensor) -> list[Span]:
         """Checks all their shapes on the way."""
-        refuse_tracing()
         check_floats(state=states, **{name: each for name, each in self._asdict().items() if each is not None})
         check_axes("query", self.query, 3)
         check_axes("value", self.value, 3)
@@ -83,6 +82,8 @@ class _Tokens(NamedTuple):
         check_shape("gk", self.gk, count, heads, depth)
         check_shape("the state", states, *states.shape[:1], heads, value_depth, depth)
         check_indices("actual_seq_lengths", lengths, 1)
+        if only_describes(lengths):
+            return []
         return end_to_end("the sums of actual_seq_lengths", lengths.cumsum(0).tolist(), count)
 
     def follow(
@@ -99,7 +100,7 @@ class _Tokens(NamedTuple):
         return out
 
 
-@operator(refuses_gradient=True)
+@operator(refuses_gradient=True, opaque=True)
 def npu_chunk_gated_delta_rule(
     query: Tensor,
     key: Tensor,
@@ -116,12 +117,14 @@ def npu_chunk_gated_delta_rule(
         raise ArgumentError("it needs beta, initial_state and actual_seq_lengths")
     tokens = _Tokens(query, key, value, beta, g, None)
     spans = tokens.spans(actual_seq_lengths, initial_state)
-    check_shape("initial_state", initial_state, len(spans), *initial_state.shape[1:])
+    check_shape("initial_state", initial_state, actual_seq_lengths.shape[0], *initial_state.shape[1:])
     states = initial_state.clone(memory_format=torch.contiguous_format)
+    if only_describes(value):
+        return value.new_empty(value.shape), states
     return tokens.follow(spans, states, list(range(len(spans))), None, 1 if scale is None else scale), states
 
 
-@operator(writes="state", refuses_gradient=True)
+@operator(writes="state", refuses_gradient=True, opaque=True)
 def npu_recurrent_gated_delta_rule(
     query: Tensor,
     key: Tensor,
@@ -142,6 +145,8 @@ def npu_recurrent_gated_delta_rule(
     tokens = _Tokens(query, key, value, beta, g, gk)
     spans = tokens.spans(actual_seq_lengths, state)
     check_indices("ssm_state_indices", ssm_state_indices)
+    if only_describes(value):
+        return value.new_empty(value.shape)
     check_shape("ssm_state_indices", ssm_state_indices, len(query))
     check_range("ssm_state_indices", ssm_state_indices, 0, len(state))
     accepted = [1] * len(spans)

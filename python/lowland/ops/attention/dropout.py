@@ -11,7 +11,7 @@ import lowland.language
 from lowland.errors import ArgumentError
 from lowland.jit import jit
 from lowland.ops.declaration import operator
-from lowland.tracers import refuse_tracing
+from lowland.tracers import only_describes
 
 tl: Any = lowland.language
 
@@ -30,7 +30,7 @@ def _draw_bytes(mask: Any, count: Any, seed: tl.int64, offset: tl.int64, p: Any,
     tl.store(mask + at, bits, at < count)
 
 
-@operator()
+@operator(opaque=True)
 def _npu_dropout_gen_mask(
     self: Tensor,
     size: Sequence[int],
@@ -44,9 +44,9 @@ def _npu_dropout_gen_mask(
     """On self's device. Each bit, lowest first, is 0 with probability p. They are not the bits that Ascend draws."""
     if not 0 <= p <= 1 or min(size, default=0) < 0:
         raise ArgumentError(f"p is {p} and size {list(size)}; expected 0 to 1, and no negative length")
-    refuse_tracing()
     mask = self.new_empty(-(-int(math.prod(size)) // _BLOCK_BITS) * _BLOCK_BITS // 8, dtype=torch.uint8)
-    _draw_bytes[(-(-len(mask) // _STEP),)](mask, len(mask), _signed(seed), _signed(offset), float(p), _STEP)
+    if not only_describes(self):
+        _draw_bytes[(-(-len(mask) // _STEP),)](mask, len(mask), _signed(seed), _signed(offset), float(p), _STEP)
     return mask
 
 

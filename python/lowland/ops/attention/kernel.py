@@ -10,7 +10,7 @@ from lowland.device.tensors import backing
 from lowland.errors import ArgumentError
 from lowland.jit import jit
 from lowland.ops.arguments import check_floats, check_range, not_built, outside
-from lowland.tracers import refuse_tracing
+from lowland.tracers import only_describes
 
 tl: Any = lowland.language
 
@@ -168,7 +168,8 @@ def _check_table(table: Tensor, sequences: list[Sequence], pages: int, page_size
 def attend(operands: Operands, sequences: list[Sequence], table: Tensor | None, scale: float) -> None:
     """Fills the sequences' rows of `out` and `log_totals`. The caller has checked the lengths and the masks."""
     _check_fit(operands, is_paged=table is not None)
-    refuse_tracing()
+    if only_describes(operands.query):
+        return
     query, key = operands.query, operands.key
     pages, page_size, kv_heads, depth = key.shape
     if table is not None:

@@ -10,11 +10,13 @@ from lowland.ops.attention import kernel, layouts
 from lowland.ops.attention.bands import UNLIMITED
 from lowland.ops.attention.call import Call
 from lowland.ops.declaration import operator
+from lowland.tracers import only_describes
 
 
 @operator(
     unbuilt={"Tensor?": "padding_mask deq_scale1 quant_scale1 deq_scale2 quant_scale2 quant_offset2"},
     refuses_gradient=True,
+    opaque=True,
 )
 def npu_prompt_flash_attention(
     query: Tensor,
@@ -55,6 +57,7 @@ def npu_prompt_flash_attention(
         """
     },
     refuses_gradient=True,
+    opaque=True,
 )
 def npu_incre_flash_attention(
     query: Tensor,
@@ -100,7 +103,7 @@ def _attend_into(
         out.copy_(target)
 
 
-@operator(writes="out", refuses_gradient=True)
+@operator(writes="out", refuses_gradient=True, opaque=True)
 def _npu_paged_attention(
     query: Tensor,
     key_cache: Tensor,
@@ -118,6 +121,8 @@ def _npu_paged_attention(
     query = layouts.standard("query", query, "TND", num_heads)
     key = layouts.standard("key_cache", key_cache, "BSND", num_kv_heads)
     value = layouts.standard("value_cache", value_cache, "BSND", num_kv_heads)
+    if only_describes(query):
+        return
     count = query.shape[1]
     check_indices("block_table", block_table, 2)
     check_indices("context_lens", context_lens)
@@ -129,7 +134,7 @@ def _npu_paged_attention(
     _attend_into(out, (query, key, value), sequences, block_table, scale_value)
 
 
-@operator(writes="out", refuses_gradient=True)
+@operator(writes="out", refuses_gradient=True, opaque=True)
 def _npu_flash_attention_unpad(
     query: Tensor,
     key: Tensor,
@@ -145,6 +150,8 @@ def _npu_flash_attention_unpad(
     key = layouts.standard("key", key, "TND", num_kv_heads)
     value = layouts.standard("value", value, "TND", num_kv_heads)
     check_indices("seq_len", seq_len, 1)
+    if only_describes(query):
+        return
     ends = seq_len.cumsum(0).tolist()
     spans = layouts.end_to_end("the sums of seq_len", ends, min(query.shape[1], key.shape[1]))
     sequences = [kernel.Sequence(first, length, first, length, length, length) for first, length in spans]

@@ -24,7 +24,7 @@ from lowland.ops.arguments import (
 from lowland.ops.declaration import operator
 from lowland.ops.rows.norms import normalise
 from lowland.ops.rows.rotary import npu_interleave_rope
-from lowland.tracers import refuse_tracing
+from lowland.tracers import is_traced, only_describes, refuse_tracing
 
 tl: Any = lowland.language
 
@@ -73,6 +73,7 @@ def _by_slot(tokens: Tensor, cache: Tensor, mode: str | None) -> Tensor:
 
 
 def _is_plain_format(cache: Tensor) -> bool:
+    refuse_tracing()  # a graph may hand the operator a copy, which has lost the tag
     return cache.device.type != "npu" or format_of(cache) != Format.FRACTAL_NZ
 
 
@@ -85,9 +86,10 @@ def _move(tokens: Tensor, cache: Tensor, slots: Tensor, to_cache: bool) -> None:
 
 
 def _scatter(pairs: list[tuple[Tensor, Tensor]], name: str, slots: Tensor, mode: str | None) -> None:
-    refuse_tracing()
     check_indices(name, slots, 1)
     caches = [_by_slot(tokens, cache, mode) for tokens, cache in pairs]
+    if only_describes(slots):
+        return
     for tokens, _ in pairs:
         check_shape(name, slots, len(tokens))
     capacity = min(cache.shape[0] * cache.shape[1] for cache in caches)
@@ -103,6 +105,7 @@ def _scatter(pairs: list[tuple[Tensor, Tensor]], name: str, slots: Tensor, mode:
     writes="key_cache value_cache",
     unbuilt={"Tensor?": "compress_lens compress_seq_offsets seq_lens"},
     refuses_gradient=True,
+    opaque=True,
 )
 def npu_scatter_pa_kv_cache(
     key: Tensor,
@@ -119,7 +122,7 @@ def npu_scatter_pa_kv_cache(
     _scatter([(key, key_cache), (value, value_cache)], "slot_mapping", slot_mapping, cache_mode)
 
 
-@operator(writes="key_cache value_cache", refuses_gradient=True)
+@operator(writes="key_cache value_cache", refuses_gradient=True, opaque=True)
 def _npu_reshape_and_cache(
     key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tensor, slot_indices: Tensor
 ) -> None:
@@ -127,7 +130,7 @@ def _npu_reshape_and_cache(
     _scatter([(key, key_cache), (value, value_cache)], "slot_indices", slot_indices, "PA_NZ")
 
 
-@operator(writes="key value", refuses_gradient=True)
+@operator(writes="key value", refuses_gradient=True, opaque=True)
 def npu_gather_pa_kv_cache(
     key_cache: Tensor,
     value_cache: Tensor,
@@ -140,7 +143,6 @@ def npu_gather_pa_kv_cache(
     is_seq_lens_cumsum: bool = False,
 ) -> None:
     """Copies the sequences, end to end, into `key` and `value`."""
-    refuse_tracing()
     check_indices("block_tables", block_tables, 2)
     check_indices("seq_lens", seq_lens, 1)
     check_shape("seq_lens", seq_lens, len(block_tables) + is_seq_lens_cumsum)
@@ -152,6 +154,8 @@ def npu_gather_pa_kv_cache(
         (key, _by_slot(key, key_cache, "PA_NZ")),
         (value, _by_slot(value, value_cache, "PA_NZ")),
     ]
+    if only_describes(key):
+        return
     lengths = (seq_lens.diff() if is_seq_lens_cumsum else seq_lens).long()
     room = min(len(key), len(value))
     check_range("a length of seq_lens", lengths, 0, room + 1)
@@ -215,5 +219,8 @@ def npu_kv_rmsnorm_rope_cache(
         caches = [each.transpose(1, 2) for each in caches]
         slots = (index + length * torch.arange(batch, device=index.device)[:, None]).masked_fill(index < 0, -1)
     tokens = [each.transpose(1, 2).flatten(0, 1) for each in (rotated, normed)]
-    _scatter(list(zip(tokens, caches, strict=True)), "index", slots.flatten(), "Norm")
+    if is_traced(kv):  # this operator returns its arguments, which an opaque one may not
+        npu_scatter_pa_kv_cache(tokens[0], tokens[1], caches[0], caches[1], slots.flatten(), cache_mode="Norm")
+    else:
+        _scatter(list(zip(tokens, caches, strict=True)), "index", slots.flatten(), "Norm")
     return k_cache, ckv_cache, rotated, normed

@@ -26,6 +26,7 @@ from lowland.ops.declaration import operator
         "int[]?": "actual_shared_prefix_len",
     },
     refuses_gradient=True,
+    opaque=True,
 )
 def npu_fused_infer_attention_score(
     query: Tensor,
@@ -82,6 +83,7 @@ def npu_fused_infer_attention_score(
         """,
     },
     refuses_gradient=True,
+    opaque=True,
 )
 def npu_fused_infer_attention_score_v2(
     query: Tensor,

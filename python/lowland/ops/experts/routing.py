@@ -12,7 +12,8 @@ from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode, element_kind, name_of
 from lowland.ops.gradients import refusing_gradient
 from lowland.ops.quantisation.codes import rounded_to
-from lowland.ops.quantisation.scaled import quantise_rows
+from lowland.ops.quantisation.scaled import npu_dynamic_quant, quantise_rows
+from lowland.tracers import is_traced
 
 
 def _inverse(order: Tensor) -> Tensor:
@@ -125,7 +126,8 @@ def npu_moe_init_routing_v2(
         if scale is not None and len(x):
             check_shape("scale", scale, 1 if scale.shape[:1] == (1,) else len(active), x.shape[1])
             rows = rows.float() * scale[experts.clamp(max=len(scale) - 1)]
-        rows, row_scales = refusing_gradient("npu_moe_init_routing_v2", quantise_rows(rows, None), [rows])
+        quantised = npu_dynamic_quant(rows.detach()) if is_traced(rows) else quantise_rows(rows, None)
+        rows, row_scales = refusing_gradient("npu_moe_init_routing_v2", quantised, [rows])
     if drop_pad_mode:
         rows = rows.view(len(active), expert_capacity, x.shape[1])
     row_map = plan.order if row_idx_type else torch.empty_like(plan.order).scatter_(0, plan.order, plan.places)

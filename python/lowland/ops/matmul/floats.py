@@ -47,7 +47,7 @@ def npu_transpose_batchmatmul(
     return result.contiguous()
 
 
-@operator(writes="C", refuses_gradient=True)
+@operator(writes="C", refuses_gradient=True, opaque=True)
 def _npu_matmul_add_fp32(x: Tensor, weight: Tensor, C: Tensor) -> None:
     """`C += x.T @ weight`, which accumulates a weight's gradient. The product is not rounded to x's dtype."""
     check_floats(x=x, C=C)

@@ -18,6 +18,7 @@ from lowland.ops.dtype_codes import DtypeCode
 from lowland.ops.matmul import product
 from lowland.ops.matmul.product import Operand, Terms
 from lowland.ops.rows.activations import fast_gelu
+from lowland.tracers import refuse_tracing
 
 Tensors = Sequence[Tensor] | None
 Spans = list[tuple[int, slice]]  # each group's number, and its part of the grouped axis
@@ -126,10 +127,25 @@ def _along_rows(x: Tensor, weights: _Weights, row_scales: Tensors, spans: Spans,
     return results
 
 
+def _described(
+    x: Sequence[Tensor], weights: _Weights, row_scales: Tensors, groups: int, group_type: int | None, joined: bool
+) -> list[Tensor]:
+    """Results of the right shapes, where those do not depend on the groups' sizes."""
+    if group_type == 2 and len(x) == 1:
+        return _along_depth(x[0], weights, row_scales, [(group, slice(None)) for group in range(groups)], joined)
+    if len(x) > 1 or group_type == -1:
+        return _separately(x, weights, row_scales, None)
+    if not joined:
+        refuse_tracing()
+        raise not_built("a result for each group of a meta group_list")
+    return [weights.multiply(x[0], 0, row_scales[0] if row_scales else None)]
+
+
 @operator(
     unbuilt={"Tensor[]?": "offset activation_input activation_quant_scale activation_quant_offset"},
     schema={"group_list": "Tensor? group_list"},
     refuses_gradient=True,
+    opaque=True,
 )
 def npu_grouped_matmul(
     x: Sequence[Tensor],
@@ -173,7 +189,9 @@ def npu_grouped_matmul(
     dtype, joined = product.output_dtype_of(output_dtype, x[0].dtype), split_item in (2, 3)
     weights = _Weights(weight, terms, x_dtype, weight_dtype, dtype, _ACTIVATIONS[act_type])
 
-    if group_type != 2 and (len(x) > 1 or group_type == -1 or (group_list is None and weights.count == 1)):
+    if isinstance(group_list, Tensor) and group_list.is_meta:
+        results = _described(x, weights, row_scales, group_list.shape[0], group_type, joined)
+    elif group_type != 2 and (len(x) > 1 or group_type == -1 or (group_list is None and weights.count == 1)):
         spans = None if group_list is None else _spans(group_list, group_list_type, sum(map(len, x)))
         results = _separately(x, weights, row_scales, spans)
     elif group_list is None or len(x) > 1 or x[0].dim() != 2:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 import lowland.language
 from lowland.jit import jit
-from lowland.tracers import refuse_tracing
+from lowland.tracers import only_describes
 
 tl: Any = lowland.language
 
@@ -57,9 +57,10 @@ def _multiply_row_of_codes(
 
 def integer_product(left: Tensor, right: Tensor) -> Tensor:
     """Of two int8 matrices, in int32."""
-    refuse_tracing()
     (rows, depth), columns = left.shape, right.shape[1]
     out = left.new_empty((rows, columns), dtype=torch.int32)
+    if only_describes(left):
+        return out
     operands = out, left.contiguous(), right, (rows, columns, depth), right.stride()
     if rows <= _FEW_ROWS:
         by_column = right.stride(0) == 1

@@ -164,7 +164,7 @@ def scaled_product(left: Operand, right: Operand, terms: Terms) -> Tensor:
         product *= vector(column_scale, columns, "the scale of x2")
     if row_scale is not None:
         check_is_quantised(left.kind)
-        product *= vector(row_scale, len(product), "the scale of x1")[:, None]
+        product *= vector(row_scale, product.shape[0], "the scale of x1")[:, None]
     if bias is not None and bias.is_floating_point():
         product += backing(bias)
     return product

@@ -41,7 +41,7 @@ def _by_batches(left: Operand, right: Operand, terms: Terms, dtype: torch.dtype,
     return result
 
 
-@operator(unbuilt={"Tensor?": "y_scale"}, refuses_gradient=True)
+@operator(unbuilt={"Tensor?": "y_scale"}, refuses_gradient=True, opaque=True)
 def npu_quant_matmul(
     x1: Tensor,
     x2: Tensor,
@@ -70,7 +70,7 @@ def npu_quant_matmul(
     return labelled_like((_by_batches if is_batched else finished_product)(left, right, terms, dtype, offset), x1)
 
 
-@operator(refuses_gradient=True)
+@operator(refuses_gradient=True, opaque=True)
 def npu_weight_quant_batchmatmul(
     x: Tensor,
     weight: Tensor,

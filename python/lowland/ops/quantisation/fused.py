@@ -73,7 +73,7 @@ def npu_add_rms_norm_quant(
     return *refusing_gradient("npu_add_rms_norm_quant", both, inputs), sums
 
 
-@operator()
+@operator(opaque=True)
 def npu_add_rms_norm_dynamic_quant(
     x1: Tensor,
     x2: Tensor,
@@ -145,7 +145,7 @@ def _dequantised(
     return values + addend if addend is not None and addend.is_floating_point() else values
 
 
-@operator(unbuilt={"int?": "round_mode"}, refuses_gradient=True)
+@operator(unbuilt={"int?": "round_mode"}, refuses_gradient=True, opaque=True)
 def npu_dequant_swiglu_quant(
     x: Tensor,
     *,

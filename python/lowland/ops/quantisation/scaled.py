@@ -13,7 +13,7 @@ from lowland.ops.arguments import check_floats, check_indices, check_range, chec
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode, name_of
 from lowland.ops.quantisation.codes import LARGEST_CODES, pack_nibbles, pack_scale, rounded_to
-from lowland.tracers import refuse_tracing
+from lowland.tracers import only_describes
 
 tl: Any = lowland.language
 _rint = libdevice.FUNCTIONS["rint"]
@@ -53,9 +53,9 @@ def _unpacked_rows(rows: Tensor, dst_type: DtypeCode) -> tuple[Tensor, Tensor, b
         raise not_built(f"dst_type {kind}")
     codes = rows.new_empty(rows.shape, dtype=torch.int8 if kind == "int4" else getattr(torch, kind))
     scales, width = rows.new_empty(rows.shape[:-1], dtype=torch.float32), rows.shape[-1]
-    refuse_tracing()
-    step = min(padded(width), _WIDEST_STEP)
-    _quantise_rows[(scales.numel(),)](codes, scales, rows.contiguous(), width, LARGEST_CODES[kind], step)
+    if not only_describes(rows):
+        step = min(padded(width), _WIDEST_STEP)
+        _quantise_rows[(scales.numel(),)](codes, scales, rows.contiguous(), width, LARGEST_CODES[kind], step)
     return codes, scales, kind == "int4"
 
 
@@ -78,7 +78,7 @@ def _smoothing(rows: Tensor, smooth_scales: Tensor, group_index: Tensor | None) 
     return torch.cat((smooth_scales, smooth_scales.new_ones(1, width)))[groups].view(rows.shape)
 
 
-@operator(refuses_gradient=True)
+@operator(refuses_gradient=True, opaque=True)
 def npu_dynamic_quant(
     input: Tensor,
     *,

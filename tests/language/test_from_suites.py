@@ -51,7 +51,7 @@ def test_a_scope_puts_knobs_back(monkeypatch):
     with knobs.scope():
         knobs.debug, knobs.launch_enter_hook = True, print
         assert os.environ["TRITON_DEBUG"] == "1"
-    assert "TRITON_DEBUG" not in os.environ and knobs.launch_enter_hook is None
+    assert "TRITON_DEBUG" not in os.environ and not knobs.launch_enter_hook
 
 
 def test_npu_operators_take_the_dtypes_that_ascends_do():

@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerAction as ProfilerAction
 
-from lowland._core import launcher
 from lowland.device import backend
+from lowland.jit import hooks
 
 ProfilerActivity = enum.Enum("ProfilerActivity", "CPU NPU")
 ProfilerLevel = enum.Enum("ProfilerLevel", "Level0 Level1 Level2 Level_none")
@@ -94,10 +94,10 @@ class profile(torch.profiler.profile):
     def start_trace(self) -> None:
         super().start_trace()
         self._grids = collections.defaultdict(collections.deque)
-        launcher.observe(self._launching)
+        hooks.set_observing(self._launching, True)
 
     def stop_trace(self) -> None:
-        launcher.observe(None)
+        hooks.set_observing(self._launching, False)
         super().stop_trace()
 
     def _launching(self, kernel: Any, grid: tuple[int, int, int], arguments: tuple[Any, ...]) -> Callable[[], Any]:

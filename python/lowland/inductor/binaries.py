@@ -36,7 +36,7 @@ _loads = _Loads()
 class _Binary:
     """The part of upstream's CompiledKernel that Inductor's launchers use."""
 
-    function = launch_metadata = None
+    function = None
     launch: Callable[..., Any]
 
     def __init__(self, source: ASTSource, kernel: CompiledKernel) -> None:
@@ -46,6 +46,9 @@ class _Binary:
 
     def _init_handles(self) -> None:
         """A launch loads whatever it needs."""
+
+    def launch_metadata(self, *values: Any) -> None:
+        """Inductor asks while a launch hook is set. The launch itself calls the hooks."""
 
     def run(self, *values: Any) -> None:
         """The grid, then a stream, a function, two kinds of metadata and two hooks, then the kernel's arguments."""

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lowland import language as tl
 from lowland._core import cpu, cuda, launcher
-from lowland.jit import explaining, faults, sharing
+from lowland.jit import explaining, faults, hooks, sharing
 from lowland.jit.arguments import is_hollow, tensors_in
 from lowland.jit.dialect_choice import dialect_on_npu
 from lowland.jit.environment import check_environment
@@ -189,6 +189,7 @@ class CompiledKernel(launcher.Kernel):
         """Load the code, through the kernel cache."""
         if not self._builder:
             return
+        hooks.call("kernel_load_start_hook", None, None, self.name, {}, self.hash)
         label = faults.label(self.function.__name__, self._accesses, self.slots)
         try:
             self._load(self._builder, label)
@@ -206,6 +207,7 @@ class CompiledKernel(launcher.Kernel):
             cause = str(error).splitlines()[0]
             warnings.warn(f"{self.name} runs as slow scalar code: {cause}", RuntimeWarning, stacklevel=3)
         self._builder = None
+        hooks.call("kernel_load_end_hook", None, None, self.name, {}, self.hash)
 
     def _raise_failure(self, number: int) -> None:
         site = self._sites[number]

@@ -69,6 +69,10 @@ class PTXASError(TritonError):
     """Tuners pass over a configuration that raises it."""
 
 
+class AutotunerError(TritonError, ValueError):
+    """Pruning left no configuration."""
+
+
 class InterpreterError(TritonError):
     """Never raised here; libraries catch it."""
 

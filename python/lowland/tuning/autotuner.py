@@ -14,7 +14,13 @@ from lowland.check import watch
 from lowland.jit import JITFunction, KernelInterface
 from lowland.jit.arguments import place_of
 from lowland.jit.environment import warn_once
-from lowland.jit.errors import CompileTimeAssertionFailure, MLIRCompilationError, OutOfResources, PTXASError
+from lowland.jit.errors import (
+    AutotunerError,
+    CompileTimeAssertionFailure,
+    MLIRCompilationError,
+    OutOfResources,
+    PTXASError,
+)
 from lowland.settings import is_switched_on
 from lowland.tuning import notes, testing
 from lowland.tuning.config import Config
@@ -167,7 +173,9 @@ class Autotuner(KernelInterface):
         if self.early_config_prune:
             configs = list(self.early_config_prune(configs, self.nargs, **kwargs))
             if not configs:
-                raise ValueError(f"early_config_prune left {self.base_fn.__name__} no configuration; keep at least one")
+                raise AutotunerError(
+                    f"early_config_prune left {self.base_fn.__name__} no configuration; keep at least one"
+                )
         if not (model := self.perf_model):
             return configs
         count = self.configs_top_k

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from lowland._core.runtime import cache_folder
+from lowland.jit import hooks
 from lowland.jit.environment import warn_once
 from lowland.settings import is_switched_on
 
@@ -36,6 +37,20 @@ class _Switch(_Text):
 class _CacheFolder(_Text):
     def __get__(self, group: object, owner: type | None = None) -> str:
         return os.environ.get(self.key) or cache_folder()
+
+
+class _Hook:
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, group: object, owner: type | None = None) -> Any:
+        return hooks.installed[self.name]
+
+    def __set__(self, group: object, value: Any) -> None:
+        hooks.install(self.name, value)
+
+    def __delete__(self, group: object) -> None:
+        hooks.install(self.name, hooks.HookChain())
 
 
 class _NotObeyed:
@@ -79,28 +94,30 @@ class base_knobs:
         """Undoes, on leaving, what was set inside."""
         plain = dict(vars(self))
         variables = {knob: os.environ.get(knob.key) for knob in self.knob_descriptors.values()}
+        installed = {name: hook for name, hook in hooks.installed.items() if name in vars(type(self))}
         try:
             yield
         finally:
             vars(self.reset()).update(plain)
             for knob, value in variables.items():
                 knob.__set__(self, value)
+            for name, hook in installed.items():
+                hooks.install(name, hook)
 
 
 def _group(**knobs: Any) -> Any:
-    members = {name: knob if isinstance(knob, _Text) else _NotObeyed(knob) for name, knob in knobs.items()}
+    members = {name: knob if isinstance(knob, (_Text, _Hook)) else _NotObeyed(knob) for name, knob in knobs.items()}
     return type("Knobs", (base_knobs,), members)()
 
 
 autotuning = _group(print=_Switch("TRITON_PRINT_AUTOTUNING"), cache=_Switch("TRITON_CACHE_AUTOTUNING"))
 cache = _group(dir=_CacheFolder("TRITON_CACHE_DIR"))
 language = _group(fp32_default=_Text("TRITON_F32_DEFAULT"))
-# Libraries read the rest. Kernels are always compiled, no hook is called, and no libdevice file is linked.
+# Of the rest, plain values are only for libraries to read: kernels are always compiled, and no libdevice is linked.
 runtime = _group(
     debug=_Switch("TRITON_DEBUG"),
+    **{name: _Hook() for name in hooks.installed},
     interpret=False,
-    launch_enter_hook=None,
-    launch_exit_hook=None,
     jit_cache_hook=None,
     jit_post_compile_hook=None,
 )

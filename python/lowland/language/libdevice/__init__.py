@@ -19,7 +19,8 @@ Function = Callable[..., tensor]
 FUNCTIONS: dict[str, Function] = {name: getattr(core, name) for name in core.__all__}
 FUNCTIONS |= {"flip": flip, "max": maximum, "min": minimum, "fmax": maximum, "fmin": minimum, "scalbn": bits.ldexp}
 for _name in """signbit copysign nextafter ldexp popc clz ffs brev mulhi hadd rhadd float_as_int int_as_float
-    float_as_uint uint_as_float double_as_longlong longlong_as_double""".split():
+    float_as_uint uint_as_float double_as_longlong longlong_as_double byte_perm mul24 sad hiloint2double
+    double2hiint double2loint""".split():
     FUNCTIONS[_name] = getattr(bits, _name)
 
 

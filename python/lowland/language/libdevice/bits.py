@@ -112,6 +112,39 @@ def rhadd(x: Any, y: Any) -> tensor:
     return (to_tensor(x) | y) - ((to_tensor(x) ^ y) >> 1)
 
 
+@builtin
+def byte_perm(x: Any, y: Any, s: Any) -> tensor:
+    """Each of the four low nibbles of `s` picks one of the eight bytes of `x` and `y`."""
+    pool = _unsigned(y).to(uint64) << 32 | _unsigned(x).to(uint64)
+    picked = [(pool >> (_unsigned(s) >> 4 * place & 7) * 8 & 255) << 8 * place for place in range(4)]
+    return (picked[0] | picked[1] | picked[2] | picked[3]).to(int32)
+
+
+@builtin
+def mul24(x: Any, y: Any) -> tensor:
+    return (to_tensor(x) << 8 >> 8) * (to_tensor(y) << 8 >> 8)
+
+
+@builtin
+def sad(x: Any, y: Any, z: Any) -> tensor:
+    return (where(to_tensor(x) < y, y - x, x - y) + z).to(to_tensor(x).dtype)
+
+
+@builtin
+def hiloint2double(high: Any, low: Any) -> tensor:
+    return (_unsigned(high).to(uint64) << 32 | _unsigned(low).to(uint64)).to(float64, bitcast=True)
+
+
+@builtin
+def double2hiint(x: Any) -> tensor:
+    return (double_as_longlong(x) >> 32).to(int32)
+
+
+@builtin
+def double2loint(x: Any) -> tensor:
+    return double_as_longlong(x).to(int32)
+
+
 def _reinterpretation(source: dtype, target: dtype) -> Callable[[Any], tensor]:
     return builtin(lambda x: to_tensor(x).to(source).to(target, bitcast=True))
 

@@ -1,1 +1,1 @@
-from lowland.jit.errors import InterpreterError, OutOfResources, PTXASError, TritonError
+from lowland.jit.errors import AutotunerError, InterpreterError, OutOfResources, PTXASError, TritonError

@@ -1,0 +1,1 @@
+from lowland.tools.viewer import parse, print_tree

@@ -1,0 +1,1 @@
+"""What Triton ships beside its language: a profiler, number formats and helpers for descriptors."""

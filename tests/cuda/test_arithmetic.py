@@ -55,3 +55,30 @@ def test_every_half_and_every_fp8_converts_as_on_the_cpu(gpu, narrow):
     halves = torch.arange(-(1 << 15), 1 << 15).short().view(torch.float16)
     gpu.agree(convert, (64,), halves, torch.zeros(1 << 16).to(narrow), 1024)
     gpu.agree(convert, (1,), torch.arange(256).byte().view(narrow), torch.zeros(256).half(), 256)
+
+
+@triton.jit
+def narrow_choices(x, out):
+    i = tl.arange(0, 256)
+    value = tl.load(x + i)
+    tl.store(out + i, 1 / (-value).to(tl.float32))
+    tl.store(out + 256 + i, tl.clamp(value, -0.3, 0.3))
+    tl.store(out + 512 + i, tl.maximum(value, 0.3, tl.PropagateNan.ALL) == 0.3)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e5m2])
+def test_narrow_floats_are_negated_and_clamped_in_their_own_type(gpu, dtype):
+    gpu.agree(narrow_choices, (1,), torch.randn(256).round(decimals=1).to(dtype), torch.zeros(768))
+
+
+@triton.jit
+def through_fp4(x, out):
+    i = tl.arange(0, 256)
+    text: tl.constexpr = """{ .reg .b8 p; .reg .b32 h;
+        cvt.rn.satfinite.e2m1x2.f32 p, $2, $1; cvt.rn.f16x2.e2m1x2 h, p; prmt.b32 h, h, 0, 0x1032;
+        fma.rn.f16x2 $0, h, h, h; }"""
+    tl.store(out + i, tl.inline_asm_elementwise(text, "=r,f,f", [tl.load(x + i)], tl.float16, True, 2))
+
+
+def test_inline_ptx_on_packed_elements(gpu):
+    gpu.agree(through_fp4, (1,), torch.randn(256) * 3, torch.zeros(256))

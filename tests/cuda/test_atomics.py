@@ -88,3 +88,14 @@ def test_ascend_programs_exchange_tiles_in_order(real_gpu):
     slots, out = (torch.zeros(shape, dtype=torch.int32, device="npu") for shape in [256, (300, 256)])
     pass_on[(300,)](slots, out, N=256)
     assert torch.equal(out.cpu(), torch.arange(300, dtype=torch.int32)[:, None].expand(300, 256))
+
+
+@triton.jit
+def pass_on(flags, x, out):
+    i = tl.arange(0, 64)
+    tl.atomic_poll(flags + i, 1)
+    tl.atomic_store(out + i, tl.atomic_load(x + i), mask=i < 50)
+
+
+def test_atomic_loads_stores_and_polls(gpu):
+    gpu.agree(pass_on, (1,), torch.ones(64, dtype=torch.int32), torch.randn(64).half(), torch.zeros(64).half())

@@ -90,7 +90,7 @@ def _converted(step: Step, x: tensor, target: str) -> tensor:
     if target in _FLOATS:
         result = _to_float(step, x, target)
         result = flushed(result) if flushes and target == "f32" else result
-        return saturated(result) if step.take("sat") else result
+        return saturated(result) if target in FLOATS and step.take("sat") else result
     if not x.dtype.is_floating() or x.dtype is float64:
         raise step.refusal("converts from fp32 or a narrower float")
     x = x.to(float32)

@@ -91,11 +91,11 @@ def test_ascend_programs_exchange_tiles_in_order(real_gpu):
 
 
 @triton.jit
-def pass_on(flags, x, out):
+def copy_once_set(flags, x, out):
     i = tl.arange(0, 64)
     tl.atomic_poll(flags + i, 1)
     tl.atomic_store(out + i, tl.atomic_load(x + i), mask=i < 50)
 
 
 def test_atomic_loads_stores_and_polls(gpu):
-    gpu.agree(pass_on, (1,), torch.ones(64, dtype=torch.int32), torch.randn(64).half(), torch.zeros(64).half())
+    gpu.agree(copy_once_set, (1,), torch.ones(64, dtype=torch.int32), torch.randn(64).half(), torch.zeros(64).half())

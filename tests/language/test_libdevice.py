@@ -1,6 +1,7 @@
 """libdevice against PyTorch's fp64."""
 
 import math
+from fractions import Fraction
 
 import pytest
 import torch
@@ -70,3 +71,34 @@ def test_a_librarys_own_wrapper_of_a_libdevice_symbol(check):
 
     x = torch.randn(5)
     check(tangent, x, want=x.tan())
+
+
+def rounded(exact, mode):
+    """A Fraction as fp32."""
+    nearest = torch.tensor(float(exact))
+    around = [nearest.nextafter(torch.tensor(end)).item() for end in (-math.inf, math.inf)] + [nearest.item()]
+    if mode == "rd" or (mode == "rz" and exact > 0):
+        return max(each for each in around if each <= exact)
+    return min(each for each in around if each >= exact)
+
+
+@pytest.mark.parametrize("mode", ["rz", "rd", "ru"])
+def test_directed_sums_round_the_exact_value(check, mode):
+    add, sub, fma, convert = (getattr(libdevice, f"{name}_{mode}") for name in ("add", "sub", "fma", "ll2float"))
+    a, b, c = torch.randn(3, 200) * 2.0 ** torch.randint(-60, 60, (3, 200))
+    n = torch.tensor([sign * (1 << bit) + step for bit in range(13, 63) for sign in (1, -1) for step in (1, -1)])
+    rows = [[*map(Fraction, row)] for row in zip(a.tolist(), b.tolist(), c.tolist(), n.tolist(), strict=True)]
+    want = [[rounded(each, mode) for each in (a + b, a * b + c, a - b, n)] for a, b, c, n in rows]
+
+    def function(a, b, c, n):
+        return tl.join(tl.join(add(a, b), sub(a, b)), tl.join(fma(a, b, c), convert(n))).reshape(200, 4)
+
+    check(function, a, b, c, n, want=torch.tensor(want), rtol=0, atol=0)
+    x = torch.tensor([1.0, 0.0])
+    check(lambda x: 1 / sub(x, x), x, want=[-math.inf if mode == "rd" else math.inf] * 2)
+    check(lambda n: 1 / convert(n), torch.tensor([0]), want=[math.inf])
+
+
+def test_ascends_unsigned_functions(check):
+    x = torch.tensor([-1, 6], dtype=torch.int32)
+    check(lambda x: libdevice.uhadd(x, 1).to(tl.int64), x, want=[2**31, 3])

@@ -112,6 +112,8 @@ def flush(x):
     [
         ("mul.rn.f32 $0, $1, $2; sub.rn.f32 $0, $0, 0f3F800000;", lambda a, b: a * b - 1),
         ("fma.rn.f32 $0, $1, $2, -1.5;", lambda a, b: (a.double() * b - 1.5).float()),
+        ("add.rp.f32 $0, 1.0, 1e-30;", lambda a, b: torch.full_like(a, 1 + 2**-23)),
+        ("cvt.rm.f32.s32 $0, -16777217;", lambda a, b: torch.full_like(a, -16777218)),
         ("add.ftz.f32 $0, $1, $2;", lambda a, b: flush(flush(a) + flush(b))),
         ("add.sat.f32 $0, $1, $2;", lambda a, b: (a + b).nan_to_num(0).clamp(0, 1)),
         ("neg.f32 $0, $1; div.full.f32 $0, $2, $0;", lambda a, b: b / -a),
@@ -215,7 +217,7 @@ def test_it_compiles_for_a_gpu():
         ("mov.u32 $0, $2;", "=r,r", "`$2` is neither"),
         ("{.reg .b32 t;} mov.u32 $0, t;", "=r,r", "`t` is neither"),
         (".reg .b32 t<2>; mov.u32 $0, t2;", "=r,r", "`t2` is neither"),
-        ("add.rz.f32 $0, $1, $1;", "=r,r", "is not built with .rz"),
+        ("add.rz.f16 $0, $1, $1;", "=r,r", "is not built with .rz"),
         ("add.cc.u32 $0, $1, $1;", "=r,r", "is not built with .cc"),
         ("add.u32 $0, $1;", "=r,r", "takes 3 operands"),
         ("mov.b64 $0, $1;", "=r,r", "has 32 bits"),

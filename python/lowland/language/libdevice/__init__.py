@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lowland.language import math as core
-from lowland.language.dtypes import dtype, float32, float64, int32, int64, uint32, uint64
+from lowland.language.dtypes import dtype, float16, float32, float64, int32, int64, uint32, uint64
 from lowland.language.elementwise import clamp, maximum, minimum, where
 from lowland.language.libdevice import bits, special
 from lowland.language.session import current
@@ -105,6 +105,30 @@ def _rounded(wide: tensor, mode: str) -> tensor:
     return where(overshot, bits.nextafter(nearest, {"rz": 0.0, "rd": -math.inf, "ru": math.inf}[mode]), nearest)
 
 
+def _sticky_sum(a: tensor, b: tensor, mode: str) -> tensor:
+    """In fp64, with its last bit set if it is inexact, so that rounding it again rounds the exact sum."""
+    total = (a * -1 + b * -1) * -1 if mode == "rd" else a + b  # rounding down, opposites cancel to -0
+    from_b = total - a
+    error = (a - (total - from_b)) + (b - from_b)
+    must_move = (abs(error) > 0) & (total.to(int64, bitcast=True) & 1 == 0)
+    return where(must_move, bits.nextafter(total, error * math.inf), total)
+
+
+def _fused_in_fp64(a: tensor, b: tensor, c: tensor, mode: str) -> tensor:
+    return _sticky_sum(a * b, c, mode)
+
+
+def _difference_in_fp64(a: tensor, b: tensor, mode: str) -> tensor:
+    return _sticky_sum(a, b * -1, mode)
+
+
+def _integer_to_float(x: Any, mode: str) -> tensor:
+    x = to_tensor(x)
+    if x.dtype.primitive_bitwidth < 64:
+        return _rounded(x.to(float64), mode)
+    return _rounded(_sticky_sum((x >> 32 << 32).to(float64), x.to(uint32).to(float64), mode), mode)
+
+
 def _directed(compute: Function, mode: str) -> Function:
     def apply(*values: Any) -> tensor:
         operands = bits.floats("directed rounding", *values)
@@ -126,13 +150,19 @@ def _cast_to(target: dtype) -> Function:
 _INTEGERS = {"int": int32, "uint": uint32, "ll": int64, "ull": uint64}
 _EXACT_IN_FP64: dict[str, Function] = {"div": operator.truediv, "mul": operator.mul, "sqrt": core.sqrt}
 _EXACT_IN_FP64["rcp"] = _reciprocal_of(to_tensor)
+_SUMS: dict[str, Function] = {"add": _sticky_sum, "sub": _difference_in_fp64, "fma": _fused_in_fp64}
 for _mode, _rounding in {"rn": "rint", "rz": "trunc", "rd": "floor", "ru": "ceil"}.items():
     FUNCTIONS[f"double2float_{_mode}"] = builtin(functools.partial(_rounded, mode=_mode))
     for _name, _function in _EXACT_IN_FP64.items():
         FUNCTIONS.setdefault(f"{_name}_{_mode}", _directed(_function, _mode))
+    for _name, _sum in _SUMS.items():
+        FUNCTIONS.setdefault(f"{_name}_{_mode}", _directed(functools.partial(_sum, mode=_mode), _mode))
     for _name, _type in _INTEGERS.items():
+        FUNCTIONS[f"{_name}2float_{_mode}"] = builtin(functools.partial(_integer_to_float, mode=_mode))
         FUNCTIONS[f"float2{_name}_{_mode}"] = FUNCTIONS[f"double2{_name}_{_mode}"] = _to_integer(_rounding, _type)
         FUNCTIONS[f"{_name}2float_rn"], FUNCTIONS[f"{_name}2double_rn"] = _cast_to(float32), _cast_to(float64)
+FUNCTIONS |= {"float2half_rn": _cast_to(float16), "half2float": _cast_to(float32)}
+FUNCTIONS |= {f"u{name}": bits.on_unsigned(FUNCTIONS[name]) for name in ("hadd", "rhadd", "mul24", "sad")}
 
 
 def __getattr__(name: str) -> Function:

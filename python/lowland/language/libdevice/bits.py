@@ -145,6 +145,10 @@ def double2loint(x: Any) -> tensor:
     return double_as_longlong(x).to(int32)
 
 
+def on_unsigned(function: Callable[..., tensor]) -> Callable[..., tensor]:
+    return builtin(lambda *values: function(*map(_unsigned, values)))
+
+
 def _reinterpretation(source: dtype, target: dtype) -> Callable[[Any], tensor]:
     return builtin(lambda x: to_tensor(x).to(source).to(target, bitcast=True))
 

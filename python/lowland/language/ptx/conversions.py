@@ -67,6 +67,8 @@ def _to_tf32(step: Step, x: tensor) -> tensor:
 def _to_float(step: Step, x: tensor, target: str) -> tensor:
     kind = _FLOATS[target]
     if x.dtype.is_int():
+        if kind is float32 and (mode := step.take(*DIRECTIONS)):
+            return libdevice.FUNCTIONS[f"ll2float_{DIRECTIONS[mode]}"](x)
         step.take("rn")
         return x.to(kind)
     if whole := step.take(*_TO_WHOLE):

@@ -78,8 +78,9 @@ def _arithmetic(step: Step) -> tensor:
     name = step.need(FLOATS | PAIRS)
     kind = (FLOATS | PAIRS)[name]
     count, function = _FUNCTIONS.get(step.name) or (2, _extreme(step))
-    if kind is float32 and step.name in ("mul", "div", "sqrt", "rcp") and (mode := step.take(*DIRECTIONS)):
-        function = libdevice.FUNCTIONS[f"{step.name}_{DIRECTIONS[mode]}"]
+    base = "fma" if step.name == "mad" else step.name
+    if kind is float32 and f"{base}_rz" in libdevice.FUNCTIONS and (mode := step.take(*DIRECTIONS)):
+        function = libdevice.FUNCTIONS[f"{base}_{DIRECTIONS[mode]}"]
     else:
         step.take("rn", "approx", "full")
     flushes, saturates, rectifies = step.take("ftz"), step.take("sat"), step.take("relu")

@@ -44,6 +44,7 @@ RULES = [
     Rule(r" faulty_kernels\.py", needs=[needs.faulty_kernels], prints=r"\[out-of-bounds\]", status=1),
     Rule(r"^lowland explain", prints="contiguous store"),
     Rule(r"^lowland info", prints="^C compiler"),
+    Rule(r"bench/compile\.py", more="--only npu bert", needs=[needs.importable("transformers")], prints="^bert +npu"),
     # The examples
     Rule(r"quant_all_reduce\.py", prints=r"Ran 1 test.*\n\nOK$"),
     Rule(r"data_parallel\.py", prints="2 ranks match one process"),

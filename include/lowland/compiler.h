@@ -67,7 +67,7 @@ typedef struct ll_operand {
  *   add sub mul truediv floordiv mod and or xor shl shr eq ne lt le gt ge logical_and logical_or: x y
  *   minimum maximum minimum_nan maximum_nan umulhi fdiv: x y
  *   neg invert not abs truth: x
- *   where x y z               fma x y z           math s (x..)          s is named as in C's maths library
+ *   where fma clamp clamp_nan: x y z              math s (x..)          s is named as in C's maths library
  *   cast cast_rtz cast_saturating bitcast: x t
  *   promote x y               x in the type and shape of x + y
  *   broadcast x y             x in the shape of x + y

@@ -32,7 +32,7 @@ typedef struct {
     int device;                /* CUDA: the GPU's ordinal */
     void *stream;              /* CUDA: a CUstream */
     ll_fault *fault;           /* optional: gets the fault, if there is one */
-    const void *label;         /* the caller's own, for `last_words` */
+    const void *label;         /* the caller's own, for `last_words` and ll_gpu_find_suspects */
 } ll_launch;
 
 /* On the CPU this returns when every program has run; on a GPU, when the launch is queued. An empty grid does nothing.

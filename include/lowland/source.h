@@ -42,6 +42,7 @@ typedef struct {
     uint32_t threads;     /* CUDA: in a block */
     size_t shared_bytes;  /* CUDA: dynamic shared memory */
     bool reports;         /* CUDA: it asserts or prints, so a launch waits for it */
+    bool can_be_stopped;  /* CUDA: it has a loop that looks at the header's `requests` */
     bool in_order;        /* its programs must run one after the other */
     bool has_lines;       /* CPU: it is built with line tables, and loaded from a file that tools can read */
     bool in_any_order;    /* CPU: none of them can wait for another */
@@ -76,6 +77,9 @@ typedef struct {
     int32_t grid[3], first[3];
     uint64_t scratch; /* `scratch_bytes` for each block of the launch */
     uint64_t failure; /* where a failed assertion writes its site */
+    /* The address of two uint64_t. A program that has run for long ends the GPU's context if its launch's `number` is
+     * at most the first, after writing `kernel` to the second. */
+    uint64_t requests, number, kernel;
 } ll_cuda_header;
 
 #ifdef __cplusplus

@@ -3,7 +3,9 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 
 CudaDriver cuda;
@@ -65,4 +67,24 @@ ll_status cuda_enter(int device, bool *switched, ll_error *error) {
 void cuda_leave(bool switched) {
     void *context = NULL;
     if (switched) cuda.context_pop(&context);
+}
+
+/* It spins at first, as the driver's own wait does. The event leaves out work that other threads go on adding. */
+int cuda_await(void *stream, bool (*gives_up)(const void *context), const void *context) {
+    enum { WITHOUT_TIMING = 2, ASKING_PERIOD_NS = 50000000, NAP_US = 50 };
+    int result = cuda.stream_query(stream);
+    if (result != CUDA_NOT_READY) return result;
+    void *event = NULL;
+    if ((result = cuda.event_create(&event, WITHOUT_TIMING))) return result;
+    result = cuda.event_record(event, stream);
+    uint64_t ask_ns = monotonic_ns() + ASKING_PERIOD_NS;
+    for (bool is_long = false; !result && (result = cuda.event_query(event)) == CUDA_NOT_READY; result = CUDA_OK) {
+        if (is_long) usleep(NAP_US);
+        if (monotonic_ns() < ask_ns) continue;
+        if (gives_up(context)) break;
+        is_long = true;
+        ask_ns = monotonic_ns() + ASKING_PERIOD_NS;
+    }
+    cuda.event_destroy(event);
+    return result;
 }

@@ -57,9 +57,10 @@ typedef struct {
                                                          const uint64_t *strides, const uint32_t *box, const uint32_t *steps, \
                                                          int interleave, int swizzle, int promotion, int fill)) \
     X(stream_create,       "cuStreamCreate",            (void **stream, unsigned flags)) \
-    X(stream_wait_event,   "cuStreamWaitEvent",         (void *stream, void *event, unsigned flags)) \
     X(event_create,        "cuEventCreate",             (void **event, unsigned flags)) \
     X(event_record,        "cuEventRecord",             (void *event, void *stream)) \
+    X(event_query,         "cuEventQuery",              (void *event)) \
+    X(event_destroy,       "cuEventDestroy_v2",         (void *event)) \
     X(stream_synchronize,  "cuStreamSynchronize",       (void *stream)) \
     X(stream_query,        "cuStreamQuery",             (void *stream)) \
     X(stream_capturing,    "cuStreamIsCapturing",       (void *stream, int *capturing)) \
@@ -97,3 +98,7 @@ ll_status cuda_check(int result, const char *doing, ll_error *error);
  * driver if need be. */
 ll_status cuda_enter(int device, bool *switched, ll_error *error);
 void cuda_leave(bool switched);
+
+/* Waits for the work that a stream of the current context has now, and gives a CUresult. A long wait asks `gives_up`
+ * about 20 times a second, and true gives CUDA_NOT_READY. */
+int cuda_await(void *stream, bool (*gives_up)(const void *context), const void *context);

@@ -5,16 +5,19 @@
 #include <stdatomic.h>
 
 #include "base/clock.h"
+#include "lowland/gpu.h"
 
 /* A call that ends in this time leaves the group usable, for a program that saves its state after Ctrl-C. */
 enum { GRACE_NS = 200000000 };
 
 static void (*_Atomic python_handler)(int);
-static _Atomic uint64_t presses, pressed_ns;
+static _Atomic uint64_t presses, pressed_ns, gpu_launches;
+static atomic_bool is_standard; /* Python's handler raises KeyboardInterrupt; changing that undoes the watch */
 
 static void note_press(int number) {
     pressed_ns = monotonic_ns();
     presses++;
+    if (is_standard) gpu_launches = ll_gpu_launches();
     python_handler(number);
 }
 
@@ -32,9 +35,24 @@ static bool is_unwatched(struct sigaction *action) {
     return action->sa_handler == python_handler || is_pythons(action->sa_handler);
 }
 
+/* A program with a handler of its own decides for itself what Ctrl-C ends. */
+static int raises_keyboard_interrupt(void) {
+    PyObject *module = PyImport_ImportModule("_signal"); /* no Python code, so no other thread gets a turn */
+    PyObject *handler = module ? PyObject_CallMethod(module, "getsignal", "i", SIGINT) : NULL;
+    PyObject *standard = handler ? PyObject_GetAttrString(module, "default_int_handler") : NULL;
+    int raises = standard ? handler == standard : -1;
+    Py_XDECREF(standard);
+    Py_XDECREF(handler);
+    Py_XDECREF(module);
+    return raises;
+}
+
 int ctrl_c_watch(void) {
     struct sigaction action;
     if (!is_unwatched(&action)) return 0;
+    int raises = raises_keyboard_interrupt();
+    if (raises < 0) return -1;
+    is_standard = raises;
     python_handler = action.sa_handler;
     action.sa_handler = note_press;
     if (sigaction(SIGINT, &action, NULL) == 0) return 0;
@@ -44,16 +62,14 @@ int ctrl_c_watch(void) {
 
 uint64_t ctrl_c_presses(void) { return presses; }
 
-/* A program with a handler of its own decides for itself what Ctrl-C ends. */
-static int raises_keyboard_interrupt(void) {
-    PyObject *module = PyImport_ImportModule("signal");
-    PyObject *handler = module ? PyObject_CallMethod(module, "getsignal", "i", SIGINT) : NULL;
-    PyObject *standard = handler ? PyObject_GetAttrString(module, "default_int_handler") : NULL;
-    int raises = standard ? handler == standard : -1;
-    Py_XDECREF(standard);
-    Py_XDECREF(handler);
-    Py_XDECREF(module);
-    return raises;
+uint64_t ctrl_c_take_gpu_launches(void) { return atomic_exchange(&gpu_launches, 0); }
+
+void ctrl_c_renew_watch(void) {
+    struct sigaction action;
+    if (!is_unwatched(&action) || !Py_IsInitialized()) return;
+    PyGILState_STATE lock = PyGILState_Ensure();
+    if (ctrl_c_watch()) PyErr_WriteUnraisable(NULL);
+    PyGILState_Release(lock);
 }
 
 bool ctrl_c_ends_call(uint64_t presses_at_start) {

@@ -9,6 +9,10 @@
 
 /* Starts to count presses of Ctrl-C. Needs the interpreter's lock; -1 comes with an exception. */
 int ctrl_c_watch(void);
+/* The same for a thread without the lock, since `signal.signal` undoes the watch. */
+void ctrl_c_renew_watch(void);
 uint64_t ctrl_c_presses(void);
+/* How many launches on GPUs came before the last press that raises KeyboardInterrupt; 0 if that has been taken. */
+uint64_t ctrl_c_take_gpu_launches(void);
 /* Whether a call that is not on the main thread should give up. True may come with an exception. */
 bool ctrl_c_ends_call(uint64_t presses_at_start);

@@ -3,10 +3,13 @@
 #include "npu.h"
 
 #include <c10/core/CachingDeviceAllocator.h>
+#include <c10/core/Event.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/engine.h>
 
 #include <chrono>
+#include <thread>
+#include <unordered_set>
 
 namespace lowland {
 namespace {
@@ -19,6 +22,51 @@ thread_local bool engine_is_counting;
 std::atomic<c10::StreamId> last_stream;
 
 DeviceIndex gpu_index(DeviceIndex index) { return backing_device(npu_device(index)).index(); }
+
+// CUDA's own waits are deaf to Ctrl-C. This one spins at first, as they do.
+template <class Query> void poll_until(Query is_done) {
+    using namespace std::chrono_literals;
+    auto ask_at = std::chrono::steady_clock::now() + 50ms;
+    for (bool is_long = false; !is_done();) {
+        if (is_long) std::this_thread::sleep_for(50us);
+        if (std::chrono::steady_clock::now() < ask_at) continue;
+        lasting<Callbacks>().run_signal_handlers();
+        is_long = true;
+        ask_at = std::chrono::steady_clock::now() + 50ms;
+    }
+}
+
+// The event leaves out work that other threads go on adding.
+void await_gpu_stream(Stream stream) {
+    if (backing.gpu->queryStream(stream)) return;
+    c10::Event done(c10::kCUDA);
+    done.record(stream);
+    poll_until([&] { return done.query(); });
+}
+
+// CUDA cannot say whether a whole device is idle, so a wait for it polls the streams that may have work.
+class UsedStreams {
+  public:
+    void add(Stream stream) {
+        std::lock_guard held(lock);
+        streams.insert(stream);
+    }
+    void await(DeviceIndex gpu) {
+        std::unique_lock held(lock);
+        std::vector<Stream> pending(streams.begin(), streams.end());
+        held.unlock();
+        for (Stream stream : pending) {
+            if (stream.device_index() != gpu) continue;
+            await_gpu_stream(stream);
+            std::lock_guard again(lock);
+            streams.erase(stream);
+        }
+    }
+
+  private:
+    std::mutex lock;
+    std::unordered_set<Stream> streams;
+};
 
 struct Guard final : c10::impl::DeviceGuardImplInterface {
     c10::DeviceType type() const override { return NPU; }
@@ -41,7 +89,10 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     void synchronizeDevice(DeviceIndex index) const override {
         index = npu_device(index).index();
         lasting<Callbacks>().wait_for_collectives();
-        if (on_gpu()) backing.gpu->synchronizeDevice(gpu_index(index));
+        if (!on_gpu()) return;
+        await_gpu_stream(backing.gpu->getStream(backing_device({NPU, index})));
+        lasting<UsedStreams>().await(gpu_index(index));
+        backing.gpu->synchronizeDevice(gpu_index(index));
     }
 
     // Not a first use: tracers ask on behalf of tensors that have no memory.
@@ -61,17 +112,22 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     }
     Stream exchangeStream(Stream next) const override {
         Stream previous = getStream(next.device());
-        if (backing.gpu)
-            backing.gpu->exchangeStream(gpu_stream(next));
-        else
+        if (backing.gpu) {
+            Stream left = backing.gpu->exchangeStream(gpu_stream(next));
+            // An external stream's id is its address, and its owner may destroy it.
+            if (left.id() != next.id() && (left.id() == 0 || left.id() % 2)) lasting<UsedStreams>().add(left);
+        } else {
             current_streams[previous.device_index()] = next.id();
+        }
         return previous;
     }
     bool queryStream(const Stream &npu) const override {
         return !on_gpu() || backing.gpu->queryStream(gpu_stream(npu));
     }
     void synchronizeStream(const Stream &npu) const override {
-        if (on_gpu()) backing.gpu->synchronizeStream(gpu_stream(npu));
+        if (!on_gpu()) return;
+        await_gpu_stream(gpu_stream(npu));
+        backing.gpu->synchronizeStream(gpu_stream(npu)); // which flushes what kernels printed
     }
     void recordDataPtrOnStream(const c10::DataPtr &memory, const Stream &npu) const override {
         c10::getDeviceAllocator(NPU)->recordStream(memory, npu);
@@ -108,7 +164,9 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     }
     bool queryEvent(void *event) const override { return !on_gpu() || backing.gpu->queryEvent(event); }
     void synchronizeEvent(void *event) const override {
-        if (on_gpu()) backing.gpu->synchronizeEvent(event);
+        if (!on_gpu()) return;
+        poll_until([&] { return backing.gpu->queryEvent(event); });
+        backing.gpu->synchronizeEvent(event);
     }
     double elapsedTime(void *begin, void *end, DeviceIndex index) const override {
         if (on_gpu()) return backing.gpu->elapsedTime(begin, end, gpu_index(index));

@@ -5,6 +5,9 @@
 #include <torch/csrc/Generator.h>
 #include <torch/csrc/autograd/python_variable.h>
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 namespace lowland {
 namespace {
 
@@ -17,11 +20,17 @@ std::function<void()> calling(py::object function) {
     };
 }
 
+void run_signal_handlers() {
+    if (syscall(SYS_gettid) != getpid() || !Py_IsInitialized()) return;
+    py::gil_scoped_acquire lock;
+    if (PyErr_CheckSignals() < 0) throw py::error_already_set();
+}
+
 void install(int device_count, py::object start, py::object wait_for_collectives) {
     TORCH_CHECK(!c10::impl::hasDeviceGuardImpl(NPU) && !at::isPrivateUse1HooksRegistered(),
                 "another package has taken PyTorch's PrivateUse1 device");
     backing.device_count = static_cast<DeviceIndex>(device_count);
-    lasting<Callbacks>() = {calling(std::move(start)), calling(std::move(wait_for_collectives))};
+    lasting<Callbacks>() = {calling(std::move(start)), calling(std::move(wait_for_collectives)), run_signal_handlers};
     install_guard();
     install_allocator();
     install_pinned_allocator();

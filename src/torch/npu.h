@@ -44,7 +44,7 @@ extern Backing backing;
 
 // Into the Python layer.
 struct Callbacks {
-    std::function<void()> start, wait_for_collectives;
+    std::function<void()> start, wait_for_collectives, run_signal_handlers;
 };
 
 inline void ensure_started() {

@@ -1,6 +1,8 @@
 """What only a GPU can show. With one, the other files run on it too, since it then backs npu."""
 
 import os
+import signal
+import threading
 
 import pytest
 import torch
@@ -30,3 +32,23 @@ def use_streams(rank, size):
 def test_calls_follow_the_stream_and_use_nccl_only_with_a_gpu_each(ranks, size):
     used_nccl = ranks(use_streams, size, environment={"LOWLAND_BACKEND": "cuda"})
     assert used_nccl == [size <= torch.cuda.device_count()] * size
+
+
+def wait_behind_a_kernel(rank, size, async_op):
+    values = torch.ones(8, device="npu")
+    dist.all_reduce(values)
+    dist.barrier()
+    torch.cuda._sleep(6_000_000_000)  # about 3 s
+    done = torch.cuda.current_stream().record_event()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        dist.all_reduce(values, async_op=async_op).wait()
+    return not done.query()
+
+
+@pytest.mark.parametrize(("size", "async_op"), [(1, True), (2, False)])
+def test_ctrl_c_ends_a_wait_for_the_gpu(ranks, size, async_op):
+    if size <= torch.cuda.device_count() and not async_op:
+        pytest.skip("a call through NCCL does not wait")
+    assert all(ranks(wait_behind_a_kernel, size, async_op, environment={"LOWLAND_BACKEND": "cuda"}))

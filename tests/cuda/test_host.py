@@ -72,3 +72,27 @@ def test_ctrl_c_ends_the_wait_for_a_kernel(real_gpu):
     flag[0] = 1
     release.cancel()
     assert out.item() == 7
+
+
+def assert_ends_behind_other_work(wait, stream=None):
+    """PyTorch's kernel, which Ctrl-C cannot stop, takes about 3 s."""
+    torch.cuda.synchronize()
+    with stream or contextlib.nullcontext():
+        torch.cuda._sleep(6_000_000_000)
+        done = torch.cuda.current_stream().record_event()
+    with ctrl_c_soon():
+        wait()
+    assert not done.query()
+    torch.cuda.synchronize()
+
+
+@pytest.mark.parametrize("what", ["device", "other stream", "stream", "event"])
+def test_ctrl_c_ends_the_npu_waits(real_gpu, what):
+    import torch_npu  # noqa: F401
+
+    waits = {
+        "stream": torch.npu.current_stream().synchronize,
+        "event": lambda: torch.npu.current_stream().record_event().synchronize(),
+    }
+    stream = torch.npu.Stream() if what == "other stream" else None
+    assert_ends_behind_other_work(waits.get(what, torch.npu.synchronize), stream)

@@ -1,7 +1,4 @@
 import ctypes
-import subprocess
-import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -116,24 +113,6 @@ def test_reported_cores_fill_the_gpu(real_gpu, monkeypatch):
     assert torch.npu.get_device_properties().vector_core_num == 48
 
 
-def test_a_fault_names_the_kernel(real_gpu, tmp_path):
-    program = """
-        import time, torch, triton, triton.language as tl
-
-        @triton.jit
-        def wild(x):
-            tl.store(x + (1 << 44), 1)
-
-        x = torch.zeros(1, device="cuda")
-        for _ in range(1000):
-            wild[(1,)](x)
-            time.sleep(0.01)
-    """
-    (tmp_path / "wild.py").write_text(textwrap.dedent(program))
-    command = [sys.executable, "-m", "lowland", "run", tmp_path / "wild.py"]
-    assert "the last kernel queued was kernel_wild" in subprocess.run(command, capture_output=True, text=True).stderr
-
-
 def test_threads_launch_one_kernel_on_several_gpus(gpu):
     outs = [torch.zeros(50, dtype=torch.int32) for _ in range(4)]
 
@@ -149,3 +128,24 @@ def test_threads_launch_one_kernel_on_several_gpus(gpu):
             assert torch.equal(out, 20 * torch.arange(1, 51, dtype=torch.int32))
     with pytest.raises(ValueError, match="there is no GPU 63"):
         mark_program[(1,)](Memory(outs[0].data_ptr(), torch.int32, "cuda:63"))
+
+
+@triton.jit
+def walk(bounds, out, STEP: tl.constexpr):
+    trips, total = 0, tl.zeros((), tl.int64)
+    for i in range(tl.load(bounds), tl.load(bounds + 1), STEP or tl.load(bounds + 2)):
+        trips += 1
+        total = total * 3 + i
+    tl.store(out, trips)
+    tl.store(out + 1, total)
+
+
+@pytest.mark.parametrize("dtype", [torch.int16, torch.int32, torch.int64])
+@pytest.mark.parametrize("step", [1, 3, -3])
+def test_long_loops_make_each_trip_once(gpu, dtype, step):
+    """They run in stretches of 1,024 trips, and look for Ctrl-C in between."""
+    edge = torch.iinfo(dtype).max if step > 0 else torch.iinfo(dtype).min
+    for trips in 0, 1, 1023, 1024, 1025, 2048, 5000:
+        for start, stop in (-7, trips * step - 7), (edge - trips * step, edge), (edge, edge - trips * step):
+            bounds = torch.tensor([start, stop, step], dtype=dtype)
+            gpu.agree(walk, (1,), bounds, torch.zeros(2, dtype=torch.int64), STEP=int(step == 1))

@@ -4,6 +4,7 @@ import re
 
 import pytest
 import triton
+import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
 from .test_memory import add, gather_rows, transpose
@@ -75,7 +76,7 @@ def test_a_loop_of_products_is_pipelined(arch, instruction, depth):
     loop = pipelined_loop(source)
     assert ("copy_tile" in loop) == (arch == 90)
     assert instruction in loop and "copy_async" in loop and "load_u16" not in loop
-    assert loop.count("__syncthreads") == 1
+    assert loop.count("__syncthreads") == 1 and "heed_requests" not in source
     assert ("await_wgmma<1>" in loop) == (arch == 90)
 
 
@@ -95,3 +96,32 @@ def test_copying_ahead_pushes_no_tile_out_of_shared_memory(monkeypatch):
 def test_two_blocks_of_attention_fit_on_a_multiprocessor():
     assert "__launch_bounds__(256, 2)" in body(paged_attention, "*fp16 *fp16 *fp16 *i64 *fp32 i32", 128, 64, 128)
     assert "__launch_bounds__(256)" in body(paged_attention, "*fp16 *fp16 *fp16 *i64 *fp32 i32", 128, 128, 128)
+
+
+@triton.jit
+def add_up(x, n, FIXED: tl.constexpr):
+    total = 0.0
+    for i in range(FIXED or n):
+        total += tl.load(x + i)
+    tl.store(x, total)
+
+
+@pytest.mark.parametrize(("fixed", "looks"), [(1000, 0), (100_000, 1), (0, 1)])
+def test_only_loops_that_may_be_long_look_for_ctrl_c(fixed, looks):
+    assert body(add_up, "*fp32 i32", fixed).count("heed_requests") == looks
+
+
+@triton.jit
+def add_up_in_steps(x, n, STEP: tl.constexpr, DIVISOR: tl.constexpr):
+    total = 0.0
+    for i in range(0, tl.cdiv(n, DIVISOR), STEP):
+        total += tl.load(x + i)
+    tl.store(x, total)
+
+
+@pytest.mark.parametrize(
+    ("length", "step", "divisor", "looks"),
+    [("i32", 1024, 1, 0), ("i32", 1, 4096, 0), ("i32", 8, 8, 1), ("i64", 1024, 1, 1)],
+)
+def test_a_pass_over_a_row_does_not_look(length, step, divisor, looks):
+    assert body(add_up_in_steps, f"*fp32 {length}", step, divisor).count("heed_requests") == looks

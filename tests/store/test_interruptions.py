@@ -13,6 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
 from lowland._core.store import start_of
 from lowland.store import Store
@@ -171,3 +172,19 @@ def test_a_benchmark_leaves_no_files(tmp_path, eventually):
         benchmark.send_signal(signal.SIGINT)
         assert benchmark.wait(10) != 0
     assert not list(tmp_path.glob("lowland-*"))
+
+
+@pytest.mark.skipif(not (torch.version.cuda and os.path.exists("/dev/nvidiactl")), reason="needs a GPU")
+@pytest.mark.parametrize("busy", ["current", "default"])
+def test_a_wait_for_queued_kernels(store, busy):
+    value, side = torch.ones(100, device="cuda"), torch.cuda.Stream()
+    store.put("first", value)
+    stream = side if busy == "current" else torch.cuda.default_stream()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(6_000_000_000)  # about 3 s
+    with torch.cuda.stream(side):
+        assert_interrupted(lambda: store.put("second", value))
+    assert not stream.query()
+    torch.cuda.synchronize()
+    store.put("third", value)
+    assert "third" in store and "second" not in store

@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from lowland._core.cuda import wait_for_stream
 from lowland.distributed.errors import CollectiveError
 from lowland.distributed.interruption import CTRL_C_GRACE_SECONDS
 from lowland.distributed.lane import Lane
@@ -37,6 +38,7 @@ class Communicator:
         self.lane = Lane(self.one_host is not None, lambda: self.transport.abort(f"rank {self._label} was interrupted"))
         self._gpus: SeparateGpus | None = None
         self._gpus_known = False
+        self._was_interrupted = False  # in a wait for the GPU, so an orderly end of NCCL would wait too
         self._messages: dict[Work, bool] = {}  # whether each is a send; a program may drop the handle and the buffer
         self._prune_at = 1
         _open.append(self)
@@ -61,11 +63,13 @@ class Communicator:
             def job() -> None:
                 with torch.cuda.stream(stream):
                     gpus = self._separate_gpus(sample) if nccl_can else None
+                    if gpus is None:  # or the first copy to the host would wait, deaf to Ctrl-C
+                        self._wait_for(stream)
                     staging = Staging(on_host=gpus is None)
                     move(gpus or self.transport, staging)
                     staging.finish()
                     if asynchronous:
-                        stream.synchronize()  # whoever waits may go on in another stream
+                        self._wait_for(stream)  # whoever waits may go on in another stream
 
         if asynchronous:
             return Work([self.lane.submit(job)], outputs)
@@ -74,7 +78,10 @@ class Communicator:
 
     def start_message(self, is_send: bool, tensor: Tensor, peer: int, tag: int) -> Work:
         staging = Staging(on_host=True)
-        buffer = (staging.source if is_send else staging.target)(held_backing(tensor))
+        held = held_backing(tensor)
+        if is_send and held.is_cuda:
+            self._wait_for(torch.cuda.current_stream(held.device))
+        buffer = (staging.source if is_send else staging.target)(held)
         request = self.transport.start_message(is_send, buffer, peer, tag)
         work = Work([request], [tensor], staging.finish, held=buffer)
         if len(self._messages) >= self._prune_at:
@@ -113,11 +120,22 @@ class Communicator:
                     f"rank {self._label} {'left with calls in flight' if patience else 'aborted the group'}"
                 )
             if self._gpus:
-                self._gpus.close(orderly)
+                self._gpus.close(orderly and not self._was_interrupted)
             self._forget_delivered()  # which lets go of the group
             self.transport.close()
             self.lane.close(_EXIT_PATIENCE_SECONDS)
             self._forget_delivered()
+
+    def _wait_for(self, stream: torch.cuda.Stream) -> None:
+        reason = f"rank {self._label} was interrupted"
+        try:
+            if not wait_for_stream(stream.device_index, stream.cuda_stream):
+                raise CollectiveError(reason)
+        except BaseException:
+            self.transport.abort(reason)
+            self._was_interrupted = True
+            raise
+        stream.synchronize()  # which raises a fault as PyTorch does
 
     def _forget_delivered(self) -> None:
         for work in self._messages.copy():

@@ -190,7 +190,8 @@ class CompiledKernel(launcher.Kernel):
         if not self._builder:
             return
         hooks.call("kernel_load_start_hook", None, None, self.name, {}, self.hash)
-        label = faults.label(self.function.__name__, self._accesses, self.slots)
+        definition = f"{self.function.source.filename}:{self.function.source.first_line}"
+        label = faults.label(self.function.__name__, definition, self._accesses, self.slots)
         try:
             self._load(self._builder, label)
         except RuntimeError as error:

@@ -28,10 +28,10 @@ def spelled(lines: Iterable[tuple[str, int]]) -> str:
     return " or ".join(words[:_MOST_LINES_SHOWN]) + " or others" * (len(words) > _MOST_LINES_SHOWN)
 
 
-def label(name: str, accesses: Iterable[tuple[Site, str]], slots: Sequence[Slot]) -> bytes:
+def label(name: str, definition: str, accesses: Iterable[tuple[Site, str]], slots: Sequence[Slot]) -> bytes:
     """What the report of a fault needs if Python cannot run afterwards: see launcher/supervisor.c."""
     places = [spelled(suspects(accesses, access)) or name for access in range(len(_OPERATIONS))]
-    texts = [name, *places, *(slot.name * slot.is_pointer for slot in slots)]
+    texts = [name, definition, *places, *(slot.name * slot.is_pointer for slot in slots)]
     return b"".join(os.fsencode(text).replace(b"\1", b"?") + b"\0" for text in texts)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from lowland._core.cuda import wait_for_stream
 from lowland._core.store import start_of
 
 
@@ -46,7 +47,10 @@ class Pieces:
             self.starts.append(starts)
             self.sizes.append(sizes)
         for device in self._devices:  # the store copies on a stream of its own
-            getattr(sys.modules["torch"], device.type).current_stream(device).synchronize()
+            stream = getattr(sys.modules["torch"], device.type).current_stream(device)
+            if device.type == "cuda" and not wait_for_stream(device.index, stream.cuda_stream):
+                raise KeyboardInterrupt
+            stream.synchronize()
 
     def finish(self, filled: list[bool]) -> None:
         """After a get: complete the values that were filled."""

@@ -1,4 +1,9 @@
 #include "binding/binding.h"
+
+#include <sys/syscall.h>
+
+#include "base/cuda_driver.h"
+#include "binding/ctrl_c.h"
 #include "lowland/gpu.h"
 #include "runtime/cuda/nvrtc.h"
 
@@ -38,11 +43,38 @@ static PyObject *cubin(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return bytes;
 }
 
+static bool gives_up(const void *presses_at_start) {
+    if (syscall(SYS_gettid) != getpid()) return ctrl_c_ends_call(*(const uint64_t *)presses_at_start);
+    PyGILState_STATE lock = PyGILState_Ensure();
+    bool has_raised = PyErr_CheckSignals() < 0;
+    PyGILState_Release(lock);
+    return has_raised;
+}
+
+static PyObject *wait_for_stream(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int ordinal = 0;
+    PyObject *handle;
+    if (!PyArg_ParseTuple(arguments, "iO", &ordinal, &handle)) return NULL;
+    void *stream = PyLong_AsVoidPtr(handle);
+    if (PyErr_Occurred()) return NULL;
+    uint64_t presses = ctrl_c_presses();
+    bool switched = false;
+    ll_error error;
+    if (cuda_enter(ordinal, &switched, &error) != LL_OK) return raise_error(&error);
+    PyThreadState *thread = PyEval_SaveThread();
+    int result = cuda_await(stream, gives_up, &presses);
+    PyEval_RestoreThread(thread);
+    cuda_leave(switched);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(result != CUDA_NOT_READY);
+}
+
 static PyMethodDef functions[] = {
     {"count", count, METH_NOARGS, "How many GPUs there are. Starts the driver; raises, with the reason, if none."},
     {"describe", describe, METH_VARARGS, "A GPU's name, compute capability times ten, processors and bytes of memory."},
     {"nvrtc", nvrtc, METH_NOARGS, "NVRTC's path, and its major and minor version. Raises if there is none."},
     {"cubin", cubin, METH_VARARGS, "Compile CUDA C for a compute capability times ten. Needs no GPU."},
+    {"wait_for_stream", wait_for_stream, METH_VARARGS,
+     "Wait for a GPU's CUstream, until it is done or has failed. Ctrl-C raises; off the main thread it gives False."},
     {NULL},
 };
 

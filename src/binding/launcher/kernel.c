@@ -48,6 +48,7 @@ int kernel_launch(KernelObject *kernel, const int32_t grid[3], const Encoding *e
     if (status == LL_BAD_KERNEL && error.site)
         Py_XDECREF(PyObject_CallMethod((PyObject *)kernel, "_raise_failure", "I", error.site));
     if (!PyErr_Occurred()) raise_error(&error);
+    if (status == LL_SYSTEM) note_gpu_suspects();
     return -1;
 }
 
@@ -75,6 +76,8 @@ static PyObject *load(KernelObject *self, PyObject *arguments) {
     if (!self->label && !(self->label = label_create(texts, (size_t)size))) return NULL;
     ll_source source = builder->compiled.source;
     if (!source.text) return PyErr_Format(PyExc_ValueError, "the builder has not compiled its kernel");
+    if (source.target.backend == LL_BACKEND_CUDA && supervise_gpu_faults() < 0) return NULL;
+    if (source.can_be_stopped && supervise_gpu_loops() < 0) return NULL;
     ll_kernel *kernel;
     ll_error error;
     PyThreadState *thread = PyEval_SaveThread();

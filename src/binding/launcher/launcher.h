@@ -88,9 +88,17 @@ extern PyTypeObject kernel_type, launcher_type, bound_type;
 int kernel_is_current(const KernelObject *kernel);
 int kernel_launch(KernelObject *kernel, const int32_t grid[3], const Encoding *encoding, PyObject *place);
 
+/* gpu_supervisor.c. The first two are for a kernel that has been loaded; -1 comes with an exception. */
+int supervise_gpu_faults(void);
+int supervise_gpu_loops(void);
+/* Adds to the exception that is set, if a GPU has faulted. */
+void note_gpu_suspects(void);
+
 /* supervisor.c */
 void supervise_runtime(void);
 ll_status supervised_load(const ll_source *source, ll_kernel **kernel, ll_error *error);
 const char *label_create(const char *texts, size_t size);
 void label_free(const char *label);
+/* A new line with the kernel's name and where it is defined. */
+PyObject *label_title(const char *label);
 void raise_fault(KernelObject *kernel, const ll_launch *launch);

@@ -33,9 +33,9 @@ static void stop_other_threads(void) {
     for (int naps = 0; loads && naps < MOST_NAPS; naps++) usleep(NAP_US);
 }
 
-/* A label is texts that each end in a zero: the kernel's name; where it accesses memory, for each ll_access; a name for
- * each slot, empty unless it is a pointer. After them comes a byte of 1. */
-enum { PART_NAME, PART_PLACES, PART_SLOTS = PART_PLACES + LL_ACCESS_WRITE + 1, LABEL_END = 1 };
+/* A label is texts that each end in a zero: the kernel's name; where it is defined; where it accesses memory, for each
+ * ll_access; a name for each slot, empty unless it is a pointer. After them comes a byte of 1. */
+enum { PART_NAME, PART_DEFINITION, PART_PLACES, PART_SLOTS = PART_PLACES + LL_ACCESS_WRITE + 1, LABEL_END = 1 };
 
 static const char *part_of(const char *label, int number) {
     while (number-- > 0 && *label != LABEL_END) label += strlen(label) + 1;
@@ -56,6 +56,10 @@ const char *label_create(const char *texts, size_t size) {
 
 void label_free(const char *label) {
     if (label) munmap((void *)label, (size_t)((const char *)rawmemchr(label, LABEL_END) - label) + 1);
+}
+
+PyObject *label_title(const char *label) {
+    return PyUnicode_FromFormat("\n  %s, at %s", part_of(label, PART_NAME), part_of(label, PART_DEFINITION));
 }
 
 static void describe_nearest(char *text, size_t size, const ll_launch *launch, uint64_t address) {

@@ -109,7 +109,7 @@ static const char *const symbols[OP_COUNT] = {
 const char *c_operator(Op op) { return symbols[op]; }
 
 /* Unsigned and at least as wide as int, where C's arithmetic wraps. */
-static const char *wrapping_type(const Type *type) { return type_size(type) == 8 ? "u64" : "u32"; }
+const char *wrapping_type(const Type *type) { return type_size(type) == 8 ? "u64" : "u32"; }
 
 static const char *division(Emitter *emitter, const Inst *inst, const char *left, const char *right) {
     const char *type = c_type(inst->type), *plain = SAY("(%s)(%s %s %s)", type, left, symbols[inst->op], right);
@@ -191,25 +191,29 @@ const char *scalar_expression(Emitter *emitter, const Inst *inst, const char *co
 }
 
 /* Counts the trips first, so that a counter near its type's limit cannot wrap and run on. */
+const char *trips_of(Emitter *emitter, const Inst *loop) {
+    const char *start = scalar_name(emitter, loop->operands[0]), *stop = scalar_name(emitter, loop->operands[1]),
+               *step = scalar_name(emitter, loop->operands[2]), *wide = wrapping_type(loop->type);
+    int64_t stride = 0;
+    bool known = ir_constant(emitter->function, loop->operands[2], &stride);
+    if (known && stride == 0) return "0";
+    const char *trips = SAY("%s > 0 && %s < %s ? ((%s)%s - (%s)%s - 1) / (%s)%s + 1 : ", step, start, stop, wide, stop,
+                            wide, start, wide, step);
+    if (ll_dtype_is_signed(loop->type->dtype) && (!known || stride < 0))
+        trips = SAY("%s%s < 0 && %s > %s ? ((%s)%s - (%s)%s - 1) / -(%s)%s + 1 : ", trips, step, start, stop, wide,
+                    start, wide, stop, wide, step);
+    return SAY("%s0", trips);
+}
+
 static void emit_for(Emitter *emitter, Value value, const char *const *operands) {
     const Inst *inst = ir_inst(emitter->function, value);
-    const char *type = c_type(inst->type), *wide = wrapping_type(inst->type);
-    const char *start = operands[0], *stop = operands[1], *step = operands[2];
-    int64_t stride = 0;
-    bool known = ir_constant(emitter->function, inst->operands[2], &stride);
-    if (known && stride == 1) {
+    const char *type = c_type(inst->type), *start = operands[0], *stop = operands[1], *step = operands[2];
+    if (ir_is_constant(emitter->function, inst->operands[2], 1)) {
         emit_line(emitter, "for (%s v%u = %s; v%u < %s; v%u++) {", type, value, start, value, stop, value);
         return;
     }
-    const char *trips = SAY("%s > 0 && %s < %s ? ((%s)%s - (%s)%s - 1) / (%s)%s + 1 : ", step, start, stop, wide, stop,
-                            wide, start, wide, step);
-    if (known && stride == 0)
-        trips = "";
-    else if (ll_dtype_is_signed(inst->type->dtype) && (!known || stride < 0))
-        trips = SAY("%s%s < 0 && %s > %s ? ((%s)%s - (%s)%s - 1) / -(%s)%s + 1 : ", trips, step, start, stop, wide,
-                    start, wide, stop, wide, step);
-    emit_line(emitter, "for (%s left%u = %s0, at%u = %s; left%u; left%u--, at%u += %s) {", wide, value, trips, value,
-              start, value, value, value, step);
+    emit_line(emitter, "for (%s left%u = %s, at%u = %s; left%u; left%u--, at%u += %s) {", wrapping_type(inst->type),
+              value, trips_of(emitter, inst), value, start, value, value, value, step);
     emit_line(emitter, "%s v%u = (%s)at%u;", type, value, type, value);
 }
 

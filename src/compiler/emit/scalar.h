@@ -36,6 +36,9 @@ const char *finish_source(Emitter *emitter, const char *library);
 void emit_function_body(Emitter *emitter);
 
 /* One instruction, without asking the dialect's `statement`. */
+const char *wrapping_type(const Type *type);
+/* An expression for a `for` loop's number of trips, in its wrapping type. */
+const char *trips_of(Emitter *emitter, const Inst *loop);
 void emit_statement(Emitter *emitter, Value value);
 /* The function's name as an identifier that no library has. */
 const char *entry_name(const Function *function);

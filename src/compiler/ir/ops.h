@@ -87,7 +87,7 @@ enum { ANY_COUNT = -1 };
     /* Control flow, on scalars */ \
     X(IF,           "if",           1,         "f",  OPENS | EFFECT)          /* 1 if seldom taken */ \
     X(ELSE,         "else",         0,         "",   OPENS | EFFECT)          /* closes the region of an `if` */ \
-    X(FOR,          "for",          3,         "",   OPENS | EFFECT | TYPED)  /* as range(start, stop, step); its value is the counter; a step of 0 runs nothing */ \
+    X(FOR,          "for",          3,         "f",  OPENS | EFFECT | TYPED)  /* as range(start, stop, step); its value is the counter; a step of 0 runs nothing. On a GPU, the trips between looks for Ctrl-C. */ \
     X(LOOP,         "loop",         0,         "",   OPENS | EFFECT)          /* until left */ \
     X(BLOCK,        "block",        0,         "",   OPENS | EFFECT)          /* once */ \
     X(LEAVE,        "leave",        1,         "",   EFFECT)                  /* jumps past the end of an open for, loop or block */ \

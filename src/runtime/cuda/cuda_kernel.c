@@ -4,18 +4,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "base/clock.h"
 #include "base/cuda_driver.h"
 #include "base/error.h"
 #include "runtime/cuda/nvrtc.h"
+#include "runtime/cuda/roster.h"
 #include "runtime/cuda/tile_maps.h"
 #include "runtime/kernel.h"
 #include "runtime/supervisor.h"
 
 enum { MAX_ARGUMENTS = 500, MAX_GRID_YZ = 65535, SCRATCH_BUDGET_BYTES = 1 << 29 };
-enum { FUNCTION_SHARED_LIMIT = 8, CAPTURE_RELAXED = 2, FIRST_FAULT = 700, LAST_FAULT = 719, LAUNCH_TOO_LARGE = 701 };
+enum { FUNCTION_SHARED_LIMIT = 8, CAPTURE_RELAXED = 2 };
 /* Older drivers cannot capture a launch that starts early in a graph. */
 enum { START_EARLY = 6, OLDEST_DRIVER_TO_START_EARLY = 12030 };
 
@@ -23,6 +22,7 @@ typedef struct {
     ll_kernel base;
     ll_source source; /* without its text */
     Bytes cubin;
+    RosterEntry entry;
     _Atomic uint32_t *failure; /* host memory that every GPU can write */
     void *_Atomic functions[CUDA_MAX_DEVICES];
     char name[];
@@ -33,26 +33,13 @@ typedef struct {
     uint64_t arguments[MAX_ARGUMENTS];
 } Parameter;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for loading, and for reading or clearing `last_queued` */
-static CudaKernel *_Atomic last_queued;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for loading */
 
-/* A fault surfaces in whatever call comes next, so the kernel at hand may be innocent. */
 static ll_status check(const CudaKernel *kernel, int result, ll_error *error) {
     if (result == CUDA_OK) return LL_OK;
     char doing[256];
     snprintf(doing, sizeof doing, "run the kernel %s", kernel->name);
-    ll_status status = cuda_check(result, doing, error);
-    if (!error || result < FIRST_FAULT || result > LAST_FAULT || result == LAUNCH_TOO_LARGE) return status;
-    size_t used = strlen(error->message);
-    pthread_mutex_lock(&lock);
-    const CudaKernel *last = last_queued;
-    if (last)
-        snprintf(error->message + used, sizeof error->message - used,
-                 ". The fault may come from earlier work: the last kernel queued was %s. With CUDA_LAUNCH_BLOCKING=1 "
-                 "the launch at fault is the one that fails, and `lowland check` finds its line",
-                 last->name);
-    pthread_mutex_unlock(&lock);
-    return status;
+    return cuda_check(result, doing, error);
 }
 
 static int load_function(CudaKernel *kernel, void **function) {
@@ -77,7 +64,8 @@ static int find_function(CudaKernel *kernel, int device, void **function) {
     int result = CUDA_OK, mode = CAPTURE_RELAXED; /* so that a first launch can be captured in a graph */
     pthread_mutex_lock(&lock);
     cuda.capture_mode(&mode);
-    if (!(*function = kernel->functions[device])) result = load_function(kernel, function);
+    if (kernel->source.can_be_stopped) result = roster_share_requests(device);
+    if (!result && !(*function = kernel->functions[device])) result = load_function(kernel, function);
     if (!result) atomic_store_explicit(&kernel->functions[device], *function, memory_order_release);
     cuda.capture_mode(&mode);
     pthread_mutex_unlock(&lock);
@@ -134,22 +122,17 @@ static int queue(CudaKernel *kernel, const ll_launch *launch) {
         result = cuda.alloc_async(&parameter.header.scratch, box[0] * box[1] * box[2] * kernel->source.scratch_bytes,
                                   launch->stream);
     if (result) return result;
+    roster_note_launch(&kernel->entry, launch, &parameter.header);
     result = queue_boxes(kernel, function, box, &parameter, launch->stream);
     if (parameter.header.scratch) cuda.free_async(parameter.header.scratch, launch->stream);
-    if (!result) atomic_store_explicit(&last_queued, kernel, memory_order_release);
     return result;
 }
 
-/* Nothing stops a kernel on a GPU, but the wait for it can end. */
+static bool gives_up(const void *unused) { return (void)unused, is_interrupted(); }
+
 static ll_status await_stream(const CudaKernel *kernel, void *stream, ll_error *error) {
-    enum { NOT_READY = 600, NAP_US = 1000 };
-    uint64_t patient_until_ns = monotonic_ns() + UINT64_C(1000000) * ASKING_PERIOD_MS;
-    int result = CUDA_OK;
-    while ((result = cuda.stream_query(stream)) == NOT_READY) {
-        if (monotonic_ns() < patient_until_ns) continue;
-        if (is_interrupted()) return ll_fail(error, LL_INTERRUPTED, "the wait for the kernel was interrupted");
-        usleep(NAP_US);
-    }
+    int result = cuda_await(stream, gives_up, NULL);
+    if (result == CUDA_NOT_READY) return ll_fail(error, LL_INTERRUPTED, "the wait for the kernel was interrupted");
     return check(kernel, result ? result : cuda.stream_synchronize(stream), error); /* which flushes what it printed */
 }
 
@@ -177,10 +160,8 @@ static ll_status launch_on_gpu(ll_kernel *base, const ll_launch *launch, ll_erro
 
 /* The modules and the failure word stay, because a captured graph may still use them. */
 static void destroy(ll_kernel *base) {
-    CudaKernel *kernel = (CudaKernel *)base, *expected = kernel;
-    pthread_mutex_lock(&lock);
-    atomic_compare_exchange_strong(&last_queued, &expected, NULL);
-    pthread_mutex_unlock(&lock);
+    CudaKernel *kernel = (CudaKernel *)base;
+    roster_remove(&kernel->entry);
     free(kernel->cubin.data);
     free(kernel);
 }
@@ -203,6 +184,7 @@ ll_status cuda_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error
     loaded->source.name = memcpy(loaded->name, source->name, name_size);
     loaded->source.text = NULL;
     loaded->cubin = cubin;
+    roster_add(&loaded->entry);
     *kernel = &loaded->base;
     return LL_OK;
 }

@@ -99,6 +99,9 @@ static inline u8 nearest_fp8(float x, u16 (*widen)(u8), u8 largest) {
 #define __syncthreads_or emulated_barrier
 #define order_accesses() (void)0
 #define await_earlier_kernels() (void)0
+#define nanoseconds emulated_nanoseconds
+#define __threadfence_system() (void)0
+#define __trap() emulated_fault("a trap")
 #define elected() (threadIdx.x % 32 == 0)
 #define opaque(x) (x)
 

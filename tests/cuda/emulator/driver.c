@@ -21,6 +21,7 @@ typedef struct {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char contexts[DEVICES];
+static _Atomic int lasting_error;
 static _Thread_local void *current, *displaced;
 
 static int arch(void) {
@@ -115,6 +116,7 @@ EXPORTED int cuLaunchKernelEx(const CudaLaunch *launch, const Kernel *kernel, vo
     pthread_mutex_unlock(&lock);
     if (fault) fprintf(stderr, "emulated GPU: %s\n", fault);
     fflush(stdout);
+    if (fault) lasting_error = FAULT;
     return fault ? FAULT : OK;
 }
 
@@ -136,10 +138,13 @@ EXPORTED int cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
     return OK;
 }
 
+EXPORTED int cuMemHostGetDevicePointer_v2(void **address, void *memory) { return *address = memory, OK; }
+
 #define ANSWERS(name, result)                                                                                          \
     EXPORTED int name(void) { return result; }
 ANSWERS(cuCtxSynchronize, OK)
 ANSWERS(cuStreamSynchronize, OK)
-ANSWERS(cuStreamQuery, OK)
+ANSWERS(cuStreamQuery, lasting_error)
+ANSWERS(cuMemHostRegister_v2, OK)
 ANSWERS(cuModuleUnload, OK)
 ANSWERS(cuThreadExchangeStreamCaptureMode, OK)

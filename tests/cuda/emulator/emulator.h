@@ -29,6 +29,7 @@ extern EXPORTED unsigned char (*emulated_shared)[];
 EXPORTED int emulated_barrier(int vote);
 /* Waits for the warp. Gives what each of its lanes passed. */
 EXPORTED const Exchanged *emulated_exchange(const void *mine, unsigned long bytes);
+EXPORTED unsigned long long emulated_nanoseconds(void);
 EXPORTED __attribute__((noreturn)) void emulated_fault(const char *what);
 
 /* For the driver. Null, or what went wrong. */

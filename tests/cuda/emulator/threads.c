@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include "base/clock.h"
 #include "emulator.h"
 
 enum {
@@ -60,6 +61,8 @@ const Exchanged *emulated_exchange(const void *mine, unsigned long bytes) {
     pause_as(AT_EXCHANGE, NULL);
     return table;
 }
+
+unsigned long long emulated_nanoseconds(void) { return monotonic_ns(); }
 
 void emulated_fault(const char *what) {
     fault = what;

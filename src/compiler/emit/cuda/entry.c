@@ -78,6 +78,30 @@ static const char *expression(Emitter *emitter, const Inst *inst, const char *co
     }
 }
 
+/* Two loops, so that the inner one has no more to do in a trip than a plain one. */
+static void emit_for_in_stretches(Emitter *emitter, Value value) {
+    const Inst *inst = ir_inst(emitter->function, value);
+    const char *start = scalar_name(emitter, inst->operands[0]), *stop = scalar_name(emitter, inst->operands[1]);
+    const char *type = c_type(inst->type), *wide = wrapping_type(inst->type), *counter = SPELL("v%u", value);
+    const char *look = "(heed_requests(pulse, " REQUEST_ARGUMENTS "), 0)";
+    int most = (int)inst->imm[0];
+    if (ir_is_constant(emitter->function, inst->operands[2], 1)) {
+        emit_line(emitter, "for (%s %s = %s, end%u; %s < %s; %s < %s && %s)", type, counter, start, value, counter,
+                  stop, counter, stop, look);
+        emit_line(emitter, "#pragma unroll 1");
+        emit_line(emitter, "for (end%u = (%s)%s - (%s)%s > %d ? %s + %d : %s; %s < end%u; %s++) {", value, wide, stop,
+                  wide, counter, most, counter, most, stop, counter, value, counter);
+        return;
+    }
+    const char *rest = SPELL("rest%u", value), *left = SPELL("left%u", value);
+    emit_line(emitter, "for (%s %s = %s, at%u = %s, %s; %s; %s && %s)", wide, rest, trips_of(emitter, inst), value,
+              start, left, rest, rest, look);
+    emit_line(emitter, "#pragma unroll 1");
+    emit_line(emitter, "for (%s -= %s = %s < %d ? %s : %d; %s; %s--, at%u += %s) {", rest, left, rest, most, rest, most,
+              left, left, value, scalar_name(emitter, inst->operands[2]));
+    emit_line(emitter, "%s %s = (%s)at%u;", type, counter, type, value);
+}
+
 static Value statement_of_dialect(Emitter *emitter, Value value) {
     const Inst *inst = ir_inst(emitter->function, value);
     switch (inst->op) {
@@ -90,12 +114,17 @@ static Value statement_of_dialect(Emitter *emitter, Value value) {
         emit_line(emitter, "#pragma unroll%s", inst->imm[1] ? SPELL(" %" PRId64, inst->imm[1]) : "");
         emit_line(emitter, "for (i32 v%u = 0; v%u < %" PRId64 "; v%u++) {", value, value, inst->imm[0], value);
         return value;
-    case OP_FOR: emit_line(emitter, "#pragma unroll 1"); return 0;
+    case OP_FOR:
+        emit_line(emitter, "#pragma unroll 1");
+        if (!inst->imm[0]) return 0;
+        emit_for_in_stretches(emitter, value);
+        return value;
     default: return 0;
     }
 }
 
 static void declare_storage(Emitter *emitter, const Lowering *lowering) {
+    if (lowering->can_be_stopped) emit_line(emitter, "u32 pulse = 0;");
     if (lowering->scratch_bytes)
         emit_line(emitter,
                   "u8 *scratch = global_at<u8>(launch.scratch + %zuULL * (blockIdx.x + gridDim.x * (blockIdx.y + "
@@ -126,7 +155,7 @@ void emit_cuda(const Function *code, Compilation *compilation) {
                                     expression};
     Emitter state, *emitter = &state;
     emitter_start(emitter, code, &dialect);
-    emit_line(emitter, "struct Launch { i32 grid[3], first[3]; u64 scratch, failure%s; };",
+    emit_line(emitter, "struct Launch { i32 grid[3], first[3]; u64 scratch, failure, requests, number, kernel%s; };",
               code->param_count ? SAY(lowering, ", arguments[%u]", code->param_count) : "");
     emit_line(emitter, "extern __shared__ __align__(1024) u8 shared[];");
     bool paired = lowering->plan->paired && 2 * lowering->shared_bytes < shared_limit(lowering->plan->arch);

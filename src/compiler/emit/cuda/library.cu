@@ -316,6 +316,32 @@ INLINE void fence_for_bulk_copies() { asm volatile("fence.proxy.async;" ::: "mem
 
 INLINE void await_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
+INLINE u64 nanoseconds() {
+    u64 now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
+/* The low byte of `pulse` counts trips. The rest is when to look next, in units of about a millisecond, since a look
+ * crosses the bus. It traps, because later work would take the outputs of a program that returned for results. */
+INLINE void heed_requests(u32 &pulse, u64 requests, u64 number, u64 kernel) {
+    u32 now = (u32)(nanoseconds() >> 20) << 8, due = pulse & ~255;
+    if (due && (i32)(now - due) < 0) return;
+    volatile u64 *words = (volatile u64 *)requests;
+    if (due && words[0] >= number) {
+        words[1] = kernel;
+        __threadfence_system();
+        __trap();
+    }
+    pulse = (now + (due ? 32 << 8 : 400 << 8)) | 256;
+}
+
+INLINE void heed_requests_seldom(u32 &pulse, u64 requests, u64 number, u64 kernel) {
+    if (__builtin_expect((++pulse & 255) != 0, 1)) return;
+    pulse -= 256;
+    heed_requests(pulse, requests, number, kernel);
+}
+
 INLINE void load_matrices_x2(const u8 *at, u32 *w) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
                  : "=r"(w[0]), "=r"(w[1])

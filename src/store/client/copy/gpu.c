@@ -12,7 +12,7 @@
 #include "store/client/interruption.h"
 
 enum { POINTER_RANGE_START = 11, POINTER_RANGE_SIZE = 12, MEMORY_ON_DEVICE = 2, NOT_INITIALISED = 3 };
-enum { STREAM_NON_BLOCKING = 1, EVENT_WITHOUT_TIMING = 2, CAPTURE_RELAXED = 2 };
+enum { STREAM_NON_BLOCKING = 1, CAPTURE_RELAXED = 2 };
 enum { THREADS = 512, VECTOR_BYTES = 16, TILE_BYTES = 4 * THREADS * VECTOR_BYTES, MAX_TILES = 16384, MAX_BLOCKS = 32 };
 enum { UNPINNED = 0, UNPINNABLE = -1 }; /* a pinned chunk has its GPU's number plus one */
 
@@ -78,7 +78,7 @@ static const char KERNEL[] = ".version 6.0\n"
 /* What one copy at a time needs. Kept for the life of the process. */
 typedef struct Lane {
     struct Lane *next;
-    void *stream, *event;
+    void *stream;
     Tile *tiles; /* pinned, and read by the kernel in place */
 } Lane;
 
@@ -127,7 +127,6 @@ static ll_status prepare_lane(int device, Lane *lane, ll_error *error) {
     }
     if (!lane->stream)
         LL_TRY(cuda_check(cuda.stream_create(&lane->stream, STREAM_NON_BLOCKING), "make a stream", error));
-    if (!lane->event) LL_TRY(cuda_check(cuda.event_create(&lane->event, EVENT_WITHOUT_TIMING), "make an event", error));
     if (lane->tiles) return LL_OK;
     return cuda_check(cuda.host_alloc((void **)&lane->tiles, MAX_TILES * sizeof(Tile), CUDA_HOST_MAPPED), "pin memory",
                       error);
@@ -233,10 +232,13 @@ static ll_status add_span(Copy *copy, const StoreSpan *span, ll_error *error) {
     return LL_OK;
 }
 
+static bool gives_up(const void *options) { return store_heed(options, NULL) != LL_OK; }
+
+/* The host waits for the default stream, because a copy that was queued behind a kernel could not be taken back. */
 static ll_status copy_spans(Copy *copy, const StoreSpan *spans, size_t count, ll_error *error) {
-    LL_TRY(cuda_check(cuda.event_record(copy->lane->event, NULL), "wait for the default stream", error));
-    LL_TRY(cuda_check(cuda.stream_wait_event(copy->lane->stream, copy->lane->event, 0), "wait for the default stream",
-                      error));
+    int result = cuda_await(NULL, gives_up, copy->options);
+    if (result == CUDA_NOT_READY) return ll_fail(error, LL_INTERRUPTED, "the store's call was interrupted");
+    LL_TRY(cuda_check(result, "wait for the default stream", error));
     for (size_t index = 0; index < count; index++)
         if (spans[index].device == copy->device) LL_TRY(add_span(copy, &spans[index], error));
     return run_tiles(copy, error);

@@ -43,6 +43,7 @@ const Function *lower_to_threads(const Function *tiles, Compilation *compilation
     source->threads = plan->threads;
     source->shared_bytes = lowering->shared_bytes;
     source->reports = lowering->reports;
+    source->can_be_stopped = lowering->can_be_stopped;
     source->starts_early = plan->arch >= OLDEST_ARCH_TO_START_EARLY;
     source->tile_map_count = plan->tile_map_count;
     memcpy(source->tile_maps, plan->tile_maps, sizeof plan->tile_maps);

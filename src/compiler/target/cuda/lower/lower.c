@@ -110,6 +110,11 @@ static void lower_value(Lowering *lowering, Value value) {
     case OP_RESULT: finish_home(lowering, value); return;
     case OP_ASSERT: cuda_lower_assert(lowering, value); return;
     case OP_PRINT: cuda_lower_print(lowering, value); return;
+    case OP_FOR:
+    case OP_LOOP:
+        cuda_lower_scalar(lowering, value);
+        heed_requests_to_stop(lowering, value);
+        return;
     case OP_SET:
         if (!ir_type_of(lowering->tiles, inst->operands[0])->rank) break;
         materialise(lowering, inst->operands[0], inst->operands[1]);

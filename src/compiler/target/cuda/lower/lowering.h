@@ -98,7 +98,7 @@ typedef struct Lowering {
     const Touch *touches;
     int name_count;
     bool replan; /* some tile has to go through memory after all */
-    bool reports;
+    bool reports, can_be_stopped;
     size_t shared_bytes, scratch_bytes;
 } Lowering;
 
@@ -223,6 +223,10 @@ void issue_bulk_copy(Lowering *lowering, const Stream *stream, BulkCopy copy, co
 
 /* notes.c: says what the plan chose for an instruction. */
 void note_placement(Lowering *lowering, Value value);
+
+/* stopping.c: at the start of a loop's body. */
+#define REQUEST_ARGUMENTS "launch.requests, launch.number, launch.kernel"
+void heed_requests_to_stop(Lowering *lowering, Value loop);
 
 /* order.c: at the start of the kernel, chooses which program each block runs. */
 void order_programs(Lowering *lowering);

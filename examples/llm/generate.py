@@ -2,7 +2,7 @@
 
     lowland run examples/llm/generate.py --prompt "Why is the sky blue?" --ranks 2 --check
 
-While `lowland store serve` is running, a second run finds the prompt's KV cache in the store.
+Run it again within half an hour, and it finds the prompt's KV cache in the store.
 """
 
 import argparse
@@ -234,7 +234,7 @@ class Model:
 class Prefixes:
     def __init__(self, model: Model, source: Any) -> None:
         self.model, self.reused, self.store = model, 0, memcache_hybrid.DistributedObjectStore()
-        if self.store.init(torch.npu.current_device()) != 0:
+        if self.store.init(torch.npu.current_device(), lasting=True) != 0:  # the keys name the weights
             raise RuntimeError("the store did not start")
         settings = "pages 1", source.config.to_json_string(), model.rank, model.ranks, model.head.weights.dtype
         self.identity = hashlib.sha256(repr(settings).encode())

@@ -7,7 +7,6 @@ import argparse
 import multiprocessing
 import sys
 
-from memcache_hybrid import DistributedObjectStore
 from mutil_process import read_worker, write_worker
 
 
@@ -21,8 +20,6 @@ def main() -> int:
     options = parser.parse_args()
     if min(options.processes, options.batch, options.calls) < 1:
         parser.error("--processes, --batch and --calls are at least 1")
-    if DistributedObjectStore().init(0):  # values end with the last donor, so one must outlast the writers
-        return 1
     for worker in (write_worker, read_worker):
         shared = (options.batch, 1 << 20, options.calls, 1, 1 + options.layers, "memcache", options.device)
         barrier = multiprocessing.Barrier(options.processes)

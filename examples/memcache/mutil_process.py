@@ -1,8 +1,7 @@
 """The two workers that MemCache's benchmark driver imports, under the name that it imports them by.
 
-Unlike MemCache's own, the reader checks every byte, and the writer exits, so something else must keep its values:
-`lowland store serve`, or another donor. A failure in either prints FAILED, since the driver exits with 0 whatever its
-children do.
+Unlike MemCache's own, the reader checks every byte, and the writer exits: its values outlive it. A failure in either
+prints FAILED, since the driver exits with 0 whatever its children do.
 """
 
 import sys
@@ -17,7 +16,6 @@ import torch_npu
 from memcache_hybrid import G2H, G2L, L2G, DistributedObjectStore
 
 LAYERS, K_BYTES, V_BYTES = 61, 128 << 10, 16 << 10  # 128 tokens of DeepSeek-R1 in int8
-MISSES = "a get gives -1 if the pool could not hold all the keys, or no `lowland store serve` kept them"
 
 
 class Worker:
@@ -28,7 +26,7 @@ class Worker:
             raise ValueError("the backend is mooncake, which is another product; say memcache")
         acl.init()
         self.store = DistributedObjectStore()
-        if acl.rt.set_device(device_id) or self.store.init(device_id):
+        if acl.rt.set_device(device_id) or self.store.init(device_id, lasting=True):
             raise RuntimeError("the device or the store did not start")
         self.device_id, self.batch_size = device_id, batch_size
         layers, sizes = (LAYERS, [K_BYTES, V_BYTES]) if data_dim == 2 else (1, [block_size])
@@ -106,7 +104,7 @@ def say(line: str) -> None:
 
 def check(codes: list[int]) -> None:
     if any(codes):
-        raise RuntimeError(f"the store gave the codes {codes}; {MISSES}")
+        raise RuntimeError(f"the store gave the codes {codes}; a get gives -1 if the pool could not hold all the keys")
 
 
 def run(

@@ -50,6 +50,15 @@ def test_a_scheduler_that_donates_nothing_does_not_keep_its_workers_values(memca
     eventually(lambda: memcache.is_exist("block") == 0)
 
 
+def test_lasting_values_outlive_the_donors(fork):
+    def keep():
+        store = DistributedObjectStore()
+        assert store.init(0, lasting=True) == store.put("block", b"kept") == 0
+
+    assert fork(keep).wait() == 0
+    assert [fork(job, b"other", b"kept").wait() for _ in range(2)] == [0, 0]
+
+
 def test_a_daemon_that_was_started_on_purpose_keeps_them(serve, fork):
     serve()
     assert [fork(job, value, b"first").wait() for value in (b"first", b"second")] == [0, 0]

@@ -15,11 +15,12 @@ from lowland.store.memcache.codes import BAD_ARGUMENT, FAILED, NOT_INITIALISED, 
 from lowland.store.memcache.config import LocalConfig, RangeError
 
 
-def _connect(config: LocalConfig | None, donates: bool) -> tuple[core.Client, dict[str, Any]]:
+def _connect(config: LocalConfig | None, donates: bool, lasting: bool) -> tuple[core.Client, dict[str, Any]]:
     """Gives the daemon's status too."""
     timeout = (config or LocalConfig()).client_timeout_seconds
     donated_bytes = config.donated_bytes() if config and donates else 0
-    dial = partial(connect, donated_bytes=donated_bytes, timeout=timeout, role=core.DONOR if donates else core.GUEST)
+    role = core.USER if lasting else core.DONOR if donates else core.GUEST
+    dial = partial(connect, donated_bytes=donated_bytes, timeout=timeout, role=role)
     wants_cluster = config and cluster.names_cluster(config)
     try:
         client = dial(start=not wants_cluster)
@@ -58,13 +59,13 @@ class SharedClient:
         self._config = copy.copy(config)
         return OK
 
-    def open(self, donates: bool) -> int:
+    def open(self, donates: bool, lasting: bool = False) -> int:
         with self._lock:
             if self.client:
                 return OK
             try:
                 config = self._config or LocalConfig.from_environment()
-                client, status = _connect(config, donates)
+                client, status = _connect(config, donates, lasting)
             except codes.FAILURES as failure:
                 return codes.explain(failure, FAILED)
             self.lease_ms, self.in_cluster, self.client = status["lease_ms"], "cluster" in status, client

@@ -119,10 +119,11 @@ class DistributedObjectStore:
             raise TypeError(f"expected a LocalConfig, not {type(config).__name__}")
         return shared.configure(config)
 
-    def init(self, device_id: int, init_bm: bool = True) -> int:
+    def init(self, device_id: int, init_bm: bool = True, *, lasting: bool = False) -> int:
+        """`lasting` is lowland's own: this process is no donor, and what it puts outlives the donors."""
         if not 0 <= operator.index(device_id) <= MAX_DEVICE_ID:
             return codes.explain(f"device_id is {device_id}; expected 0 to {MAX_DEVICE_ID}", BAD_ARGUMENT)
-        return shared.open(donates=init_bm)
+        return shared.open(donates=init_bm, lasting=lasting)
 
     def close(self) -> int:
         shared.close()

@@ -19,6 +19,7 @@ CACHES = tempfile.TemporaryDirectory()
 os.environ |= {"TORCHINDUCTOR_CACHE_DIR": CACHES.name, "TRITON_CACHE_DIR": f"{CACHES.name}/triton"}
 
 import torch  # noqa: E402
+import torch_npu  # noqa: E402, F401
 import transformers  # noqa: E402
 
 _TEXT = {"hidden_size": 384, "num_attention_heads": 6, "num_hidden_layers": 2, "intermediate_size": 1024}

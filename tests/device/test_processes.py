@@ -117,3 +117,13 @@ def test_the_latest_of_two_early_overrides_wins(run_program):
         """
     )
     assert output.split() == ["3.0"]
+
+
+def test_synchronising_waits_before_any_tensor_is_made(run_program):
+    source = """
+        import torch, torch_npu, lowland.distributed
+
+        lowland.distributed.synchronize = lambda: print("waited")
+        torch.npu.synchronize()
+    """
+    assert run_program(source) == "waited\n"

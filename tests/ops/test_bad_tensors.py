@@ -8,6 +8,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
 
+import lowland.device
+
 from .samples import CALLS, Flat, floats, indices, sample
 
 pytestmark = pytest.mark.usefixtures("lone_rank")
@@ -139,6 +141,7 @@ def test_entries_of_a_block_table_that_no_query_reads_may_hold_anything():
 
 
 @pytest.mark.parametrize("tracer", ["compile", "make_fx"])
+@pytest.mark.skipif(lowland.device.backend() != "cpu", reason="a failed assertion would end the CUDA context")
 def test_a_graph_keeps_the_check(tracer):
     def update(rows):
         return torch_npu.npu_scatter_nd_update(x, rows, x[:1])

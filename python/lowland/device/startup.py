@@ -26,3 +26,5 @@ def start() -> None:
         sharing.register()
         shim.start(count, torch.cuda.device_count() if on_gpu else 0)
         torch.npu._initialized = True  # type: ignore[attr-defined]
+    # PyTorch has a flag of its own, and skips synchronising until a call such as this has set it.
+    torch._C._accelerator_getDeviceIndex()

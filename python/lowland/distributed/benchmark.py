@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+import lowland.device
 from lowland._core import cpu
 from lowland.ops.collectives.sums import npu_quant_all_reduce
 
@@ -79,6 +80,7 @@ def _race(operation: str, contenders: dict[str, Contender], seconds: float) -> N
 
 
 def main(plan: dict[str, Any], rank: int) -> None:
+    lowland.device.register()
     importlib.import_module("torch_npu")
     warnings.simplefilter("ignore", FutureWarning)  # PyTorch 2.13 renames two calls that 2.11 has no other name for
     torch.set_num_threads(max(1, cpu.count() // plan["ranks"]))

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-import lowland
+import lowland.device
 from lowland.cli import positive
 from lowland.tables import format_table
 
@@ -56,6 +56,7 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if options.device == "npu":  # only then, because torch.compile needs the upstream triton on a GPU
         lowland.activate()
+        lowland.device.register()
     import torch
 
     from lowland.cli.bench.kernels import cases, measure

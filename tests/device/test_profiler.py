@@ -30,6 +30,7 @@ def test_the_active_steps_are_written_as_a_trace_and_a_table(tmp_path):
         for _ in range(6):
             count_up[(4,)](x.view(-1), 20_000, 64)
             torch.empty_like(x).add_(x)
+            torch.npu.synchronize()  # or a GPU's kernel could run in the next step
             running.step()
     (folder,) = tmp_path.glob("*_ascend_pt/ASCEND_PROFILER_OUTPUT")
     with open(folder / "kernel_details.csv") as table:

@@ -39,6 +39,7 @@ class Desk:
             "HOME": str(folder),
             "TMPDIR": str(folder),
             "TRITON_HOME": os.environ.get("TRITON_HOME", str(Path.home())),  # the kernels that other tests compiled
+            "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),  # and the shim
             "HF_HUB_OFFLINE": "1",
         }
         stack.callback(self._stop_private_daemon)

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import gc
 import mmap
 import os
 import signal
@@ -24,6 +25,7 @@ MIB = 1 << 20
 
 @contextlib.contextmanager
 def signalled(handler=signal.default_int_handler, after=0.05):
+    gc.collect()  # Python swallows an exception that a handler raises inside the finaliser of other tests' garbage
     before = signal.signal(signal.SIGINT, handler)
     timer = threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT))
     timer.start()
@@ -77,10 +79,11 @@ def test_a_call_on_another_thread(serve):
     daemon = serve()
     with Store() as store, ThreadPoolExecutor(1) as threads:
         freeze(daemon.process)
-        with pytest.raises(KeyboardInterrupt), signalled(after=0.5):
-            getting = threads.submit(store.get, "key")
-            time.sleep(10)
-        assert isinstance(getting.exception(5), KeyboardInterrupt)
+        with signalled(after=0.5):  # the handler stays, since a job in the background ignores the signal
+            with pytest.raises(KeyboardInterrupt):
+                getting = threads.submit(store.get, "key")
+                time.sleep(10)
+            assert isinstance(getting.exception(5), KeyboardInterrupt)
 
 
 def test_a_call_that_waits_for_another_threads(serve, memcache):

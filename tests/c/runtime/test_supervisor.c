@@ -45,7 +45,7 @@ static void test_a_store_that_runs_off_its_memory_ends_the_process(void) {
     char *pages = mmap(NULL, 3 << 16, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(mprotect(pages, 1 << 16, PROT_READ | PROT_WRITE) == 0);
     pid_t child = fork();
-    if (child == 0) _exit(launch(kernel, 1, (uintptr_t)pages, NULL) + 1);
+    if (child == 0) _exit((int)launch(kernel, 1, (uintptr_t)pages, NULL) + 1);
     CHECK(ended_well(child));
     ll_kernel_free(kernel);
 }

@@ -47,7 +47,8 @@ def test_a_program_for_the_cpu_keeps_its_results_and_may_fork(run_program):
         child = multiprocessing.get_context("fork").Process(target=train)
         child.start()
         child.join()
-        loader = torch.utils.data.DataLoader(range(4), batch_size=2, num_workers=1, pin_memory=True)
+        options = {"num_workers": 1, "pin_memory": True, "multiprocessing_context": "fork"}
+        loader = torch.utils.data.DataLoader(range(4), batch_size=2, **options)
         print(child.exitcode, [batch.tolist() for batch in loader])
         for backend in ("gloo", None):
             dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)

@@ -30,7 +30,7 @@ def test_importing_starts_nothing_and_children_may_fork(run_program):
         train()
         if lowland.device.backend() == "cpu":
             in_child()
-        loader = torch.utils.data.DataLoader(range(4), num_workers=1, pin_memory=True)
+        loader = torch.utils.data.DataLoader(range(4), num_workers=1, pin_memory=True, multiprocessing_context="fork")
         assert all(batch.is_pinned() for batch in loader)
     """)
     assert printed == "2 True False\n"

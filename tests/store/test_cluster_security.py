@@ -140,7 +140,10 @@ def test_on_loopback_another_users_host_is_refused(cluster, fork, eventually, op
 
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         os.chown(folder, STRANGER, STRANGER)
-        command = ["setpriv", f"--reuid={STRANGER}", shutil.copy(PROGRAM, folder), *cluster.hosts[0].command[1:]]
+        for library in Path(PROGRAM).parents[2].glob("lowland.libs/*"):  # a release wheel's
+            shutil.copy(library, folder)
+        command = ["setpriv", f"--reuid={STRANGER}", "env", f"LD_LIBRARY_PATH={folder}", shutil.copy(PROGRAM, folder)]
+        command += cluster.hosts[0].command[1:]
         other = Host([*command, f"--socket={folder}/socket", "--rank=1", "--insecure"], f"{folder}/socket")
         try:
             other.await_serving()
@@ -169,6 +172,7 @@ def test_etcds_peer_port_takes_a_certificate_too(testbed):
 
     def answers(files):
         context = ssl.create_default_context(cafile=f"{bed.folder}/ca.pem")
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13 would refuse the test bed's own authority
         if files:
             context.load_cert_chain(files["cert"], files["key"])
         with socket.create_connection(("127.0.0.1", int(port)), 30) as plain, contextlib.suppress(OSError):

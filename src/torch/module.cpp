@@ -4,6 +4,7 @@
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <torch/csrc/Generator.h>
 #include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -128,6 +129,8 @@ void bind(py::module_ &module) {
     module.def("holding_memory", holding_memory);
     module.def(
         "follow", +[](const at::Tensor &tensor) { follow_backing(tensor.storage()); });
+    module.def(
+        "abort_work", +[](c10d::Work &work) { work.abort(); });
     module.def("route", route);
     module.def("divert", divert);
     module.def("widen", widen);

@@ -126,6 +126,26 @@ def test_a_killed_rank_is_named_within_two_seconds(ranks, hosts, victim):
         assert f"rank {victim} died" in message and failed - killed < 2
 
 
+def pass_a_long_message(rank, size):
+    values = torch.zeros(1 << 28, dtype=torch.uint8)
+    if rank == 0:
+        values[0] = 1
+        dist.send(values, 1)
+    else:
+        receiving = dist.irecv(values, 0)
+        while not values[0]:
+            time.sleep(0.0001)
+        os.kill(int(Path("sender").read_text()), signal.SIGKILL)
+        with pytest.raises(dist.DistBackendError, match="rank 0 died"):
+            receiving.wait()
+
+
+def test_a_sender_that_dies_half_way_through_a_message(ranks):
+    ranks.start(pass_a_long_message, (0, 1))
+    (ranks.folder / "sender").write_text(str(ranks.processes[0].pid))
+    ranks.results(but=[0])
+
+
 def wait_for_stopped_rank(rank, size):
     dist.barrier()
     dist.group.WORLD.set_timeout(timedelta(seconds=1))

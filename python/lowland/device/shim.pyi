@@ -45,6 +45,9 @@ def call_allocating(function: Callable[..., _T], /, *arguments: Any, **keywords:
 def follow(tensor: torch.Tensor, /) -> None:
     """Updates an npu tensor whose memory has been moved through its backing tensor."""
 
+def abort_work(work: torch.distributed.Work, /) -> None:
+    """Makes a wait for Gloo's send or receive return False. PyTorch does not offer this to Python."""
+
 def route(name: str, foreign_arguments: int, /) -> None:
     """Runs an operator whole on the backing device. A bit for each argument says that it may be on another device."""
 

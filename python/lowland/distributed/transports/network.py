@@ -16,6 +16,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from lowland._core.collective import ctrl_c_ends_call, ctrl_c_presses
+from lowland.device import shim
 from lowland.distributed.errors import CollectiveError, name_ranks
 from lowland.distributed.interruption import interruptibly
 from lowland.distributed.settings import FOREVER, check_network_settings, network_address
@@ -40,6 +41,7 @@ class _Wait(NamedTuple):
     peer: int
     activity: str
     presses: int  # of Ctrl-C, before it began
+    work: Any
 
 
 def _connect(store: dist.Store, rank: int, size: int, timeout: float) -> Any:
@@ -69,6 +71,7 @@ class Network:
         self._strangers = [each for host in hosts if rank not in host for each in host]
         self._leaders = [host[0] for host in hosts if rank not in host] if local.rank == 0 else []
         self._waits: dict[int, _Wait] = {}  # by thread
+        self._is_cut = False
         self._departed: set[int] = set()
         self._loss: tuple[float, str] | None = None  # when to report it, and how
         self._closing = threading.Event()
@@ -86,9 +89,10 @@ class Network:
 
     def finish(self, transfers: Iterable[Transfer], activity: str) -> None:
         for peer, work in transfers:
-            self._waits[threading.get_ident()] = _Wait(time.monotonic(), peer, activity, ctrl_c_presses())
+            self._waits[threading.get_ident()] = _Wait(time.monotonic(), peer, activity, ctrl_c_presses(), work)
             try:
-                work.wait(timedelta(seconds=FOREVER))
+                if self._is_cut or not work.wait(timedelta(seconds=FOREVER)):
+                    raise RuntimeError("the connections were cut")
             except RuntimeError as error:
                 raise self._explain(peer) from error
             finally:
@@ -148,7 +152,7 @@ class Network:
             now = time.monotonic()
             if self._loss and now >= self._loss[0]:
                 self.fail(self._loss[1])
-            for since, peer, activity, presses in list(self._waits.values()):
+            for since, peer, activity, presses, _ in list(self._waits.values()):
                 if ctrl_c_ends_call(presses):
                     self.fail(f"rank {self.labels[self.rank]} was interrupted in {activity}")
                 if now - since >= self.timeout + GRACE_SECONDS:
@@ -175,3 +179,7 @@ class Network:
         for peer in self._strangers:
             with contextlib.suppress(RuntimeError):
                 self._gloo.recv([torch.empty(1, device="cpu")], peer, _SILENT_TAG).wait(timedelta(milliseconds=1))
+        # Gloo forgets a message that was half way through when its connection closed, and would wait for it for ever.
+        self._is_cut = True
+        for wait in list(self._waits.values()):
+            shim.abort_work(wait.work)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lowland.device import half_products, shim
-from lowland.device.dispatcher import Diversion, divert, dtype_set, implement, names_with_kernel, overload
+from lowland.device.dispatcher import Diversion, divert, dtype_set, implement_composite, names_with_kernel, overload
 
 _HALVES = [torch.float16, torch.bfloat16]
 
@@ -108,8 +108,7 @@ def _transform(operator: torch._ops.OpOverload, signal: Tensor, *arguments: Any,
 
 def register() -> None:
     for name in (f"fft_{kind}fft{axes}" for kind in ("", "i", "r", "ir", "h", "ih") for axes in ("", "2", "n")):
-        for key in ("AutogradPrivateUse1", "PrivateUse1"):
-            implement(name, functools.partial(_transform, overload(name)), key)
+        implement_composite(name, functools.partial(_transform, overload(name)))
 
 
 def start(backend: str) -> None:

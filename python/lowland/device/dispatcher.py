@@ -28,6 +28,12 @@ def implement(name: str, kernel: Callable[..., Any], key: str = "PrivateUse1") -
     _own.m.impl(name, key, kernel, False)  # type: ignore[union-attr]
 
 
+def implement_composite(name: str, kernel: Callable[..., Any]) -> None:
+    """Above autograd, which follows the kernel's own operators, and below it, for inference mode."""
+    implement(name, kernel, "AutogradPrivateUse1")
+    implement(name, kernel)
+
+
 class Diversion(NamedTuple):
     """`kernel` gets the operator and the backing tensors if the first is of `dtypes`. Others never enter Python."""
 

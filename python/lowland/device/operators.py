@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import torch
 
 from lowland.device import accuracy, attention, half_products, lenient, recurrent, shim
-from lowland.device.dispatcher import divert, implement, names_with_kernel
+from lowland.device.dispatcher import divert, implement, implement_composite, names_with_kernel
 from lowland.device.npu.streams import backing_stream
 
 # Composites that must see the tensor's real device or identity.
@@ -69,8 +69,7 @@ def _can_take_data(tensor: torch.Tensor, source: torch.Tensor) -> bool:
 
 def register() -> None:
     """All that holds on both back ends, so that a library's own kernel for npu, which comes later, wins."""
-    for key in ("AutogradPrivateUse1", "PrivateUse1"):
-        implement("_has_compatible_shallow_copy_type", _can_take_data, key)
+    implement_composite("_has_compatible_shallow_copy_type", _can_take_data)
     implement("record_stream", _record_stream)
     implement("_lazy_clone", torch.clone)
     # Saying no keeps nn.TransformerEncoder from packing its batch into a nested tensor.

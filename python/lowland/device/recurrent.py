@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from lowland.device import backend, shim
-from lowland.device.dispatcher import implement, overload
+from lowland.device.dispatcher import implement_composite, overload
 
-_KEYS = "AutogradPrivateUse1", "PrivateUse1"
 _NETWORKS = (
     *(f"{network}.{form}" for network in ("lstm", "gru", "rnn_tanh", "rnn_relu") for form in ("input", "data")),
     "lstm_cell",
@@ -103,12 +102,10 @@ def _gru_cell(
 
 def register() -> None:
     for name in _NETWORKS:
-        for key in _KEYS:
-            implement(name, functools.partial(_run_above_autograd, overload(name)), key)
+        implement_composite(name, functools.partial(_run_above_autograd, overload(name)))
 
 
 def register_cells() -> None:
     """PyTorch expects these of an accelerator, and has them only for CUDA. Autograd follows their parts."""
-    for key in _KEYS:
-        implement("_thnn_fused_lstm_cell", _lstm_cell, key)
-        implement("_thnn_fused_gru_cell", _gru_cell, key)
+    implement_composite("_thnn_fused_lstm_cell", _lstm_cell)
+    implement_composite("_thnn_fused_gru_cell", _gru_cell)

@@ -2,9 +2,11 @@
 
 import functools
 import os
+import re
 from typing import Literal, NamedTuple
 
 from lowland._core import cuda
+from lowland.settings import as_switch, text_of
 
 DEFAULT_DEVICE_COUNT = 8
 MAX_DEVICE_COUNT = 64
@@ -14,7 +16,7 @@ MAX_DEVICE_COUNT = 64
 def backend() -> Literal["cpu", "cuda"]:
     """What backs the device. The first call decides, and initialises CUDA unless `LOWLAND_BACKEND` is `cpu`."""
     asked = os.environ.get("LOWLAND_BACKEND", "").strip().lower()
-    if asked == "cpu":
+    if asked == "cpu" or simulated_gpu():
         return "cpu"
     if asked not in ("", "cuda"):
         raise ValueError(f"LOWLAND_BACKEND is {asked!r}; expected 'cpu' or 'cuda'")
@@ -96,3 +98,51 @@ def core_counts() -> tuple[int, int]:
         return chip.cube_cores, chip.vector_cores
     processors = cuda.describe(0)[2]  # asking PyTorch would make it seem that the program uses `cuda`
     return 2 * processors, 8 * processors
+
+
+class Gpu(NamedTuple):
+    """An NVIDIA GPU that `--cuda` can report. Sizes are in bytes, and clocks in MHz."""
+
+    name: str
+    capability: int
+    multiprocessors: int
+    threads_per_multiprocessor: int
+    shared_memory_per_multiprocessor: int
+    level_2_cache: int
+    memory: int
+    clock: int
+    memory_clock: int
+    memory_bus_bits: int
+
+    @property
+    def shared_memory_per_block(self) -> int:
+        """The most that a kernel can ask for. From Ampere on, the driver keeps 1 KiB of each block."""
+        return self.shared_memory_per_multiprocessor - (1024 if self.capability >= 80 else 0)
+
+
+DEFAULT_GPU = "H100"
+GPUS = {
+    "T4": Gpu("Tesla T4", 75, 40, 1024, 64 << 10, 4 << 20, 16 << 30, 1590, 5001, 256),
+    "A100": Gpu("NVIDIA A100-SXM4-80GB", 80, 108, 2048, 164 << 10, 40 << 20, 80 << 30, 1410, 1593, 5120),
+    "RTX3090": Gpu("NVIDIA GeForce RTX 3090", 86, 82, 1536, 100 << 10, 6 << 20, 24 << 30, 1695, 9751, 384),
+    "L4": Gpu("NVIDIA L4", 89, 58, 1536, 100 << 10, 48 << 20, 24 << 30, 2040, 6251, 192),
+    "RTX4090": Gpu("NVIDIA GeForce RTX 4090", 89, 128, 1536, 100 << 10, 72 << 20, 24 << 30, 2520, 10501, 384),
+    "H100": Gpu("NVIDIA H100 80GB HBM3", 90, 132, 2048, 228 << 10, 50 << 20, 80 << 30, 1980, 2619, 5120),
+    "B200": Gpu("NVIDIA B200", 100, 148, 2048, 228 << 10, 126 << 20, 180 << 30, 1965, 3996, 7680),
+}
+
+
+def gpu_named(name: str, source: str) -> Gpu:
+    """Case, blanks, dashes and underscores do not matter. `source` says where the name was given."""
+    if gpu := GPUS.get(re.sub(r"[\s_-]", "", name).upper()):
+        return gpu
+    raise ValueError(f"{source} is {name!r}; expected one of {', '.join(GPUS)}")
+
+
+def simulated_gpu() -> Gpu | None:
+    """The GPU that the CPU stands in for, as `--cuda` and `LOWLAND_CUDA` ask."""
+    asked = text_of("LOWLAND_CUDA")
+    is_on = as_switch(asked or "0")
+    if is_on is None:
+        return gpu_named(asked, "LOWLAND_CUDA")
+    return GPUS[DEFAULT_GPU] if is_on else None

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lowland.device import shim
+from lowland.device import backend, shim
 
 
 def backing(tensor: Tensor) -> Tensor:
@@ -22,3 +22,8 @@ def labelled_like(result: Tensor, model: Tensor) -> Tensor:
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
+
+
+def is_on_cpu(tensor: Tensor) -> bool:
+    """Whether the CPU computes with it, whatever its label."""
+    return backend() == "cpu" if shim.is_npu(tensor) else tensor.is_cpu

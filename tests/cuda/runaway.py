@@ -51,6 +51,17 @@ def nests(flag, out):
 
 
 @triton.jit
+def multiplies(flag, out):
+    lanes = tl.arange(0, 64)
+    factors = out.to(tl.pointer_type(tl.float16)) + 64 * lanes[:, None] + lanes[None, :]
+    total = tl.zeros((64, 64), tl.float32)
+    for _ in range(tl.load(flag) + 100_000_000):
+        total = tl.dot(tl.load(factors), tl.load(factors + 4096), total)
+        factors += tl.num_programs(1) * 8192 - 8192
+    tl.store(out, tl.sum(total).to(tl.int32))
+
+
+@triton.jit
 def wild(flag, out):
     tl.store((out.to(tl.int64) + STRAY).to(out.dtype), 1)
 
@@ -79,7 +90,7 @@ def in_item():
         ready()
     launch(kernel)
     ready()
-    print("result", out.item())
+    print("result", out[0].item())
 
 
 def in_synchronize():
@@ -88,13 +99,22 @@ def in_synchronize():
     torch.cuda.synchronize()
 
 
+def in_huge_grid():
+    try:
+        launch(innocent)
+        ready()
+        innocent[(2**31 - 1, 16)](*arguments())
+    except KeyboardInterrupt:
+        print("interrupted, and the GPU still holds", out[0].item())
+
+
 def in_graph():
     launch(innocent)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         launch(counts)
     graph.replay()
     ready()
-    print("result", out.item())
+    print("result", out[0].item())
 
 
 def at_exit():
@@ -108,7 +128,7 @@ def after_restoring_the_handler():
     launch(counts)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     ready()
-    print("result", out.item())
+    print("result", out[0].item())
 
 
 def with_own_handler():
@@ -116,13 +136,13 @@ def with_own_handler():
     launch(polls)
     threading.Timer(2, flag.fill_, (1,)).start()
     ready()
-    print("result", out.item())
+    print("result", out[0].item())
 
 
 def launched_afterwards():
     flag[0] = 1
     launch(polls)
-    out.zero_().item()
+    out.zero_()[0].item()
     flag[0] = 0
     try:
         ready()
@@ -130,13 +150,13 @@ def launched_afterwards():
     except KeyboardInterrupt:
         launch(polls)
         threading.Timer(1.5, flag.fill_, (1,)).start()
-        print("result", out.item())
+        print("result", out[0].item())
 
 
 def fault():
     launch(innocent)
     launch(wild)
-    print("result", out.item())
+    print("result", out[0].item())
 
 
 def fault_in_thread():
@@ -151,7 +171,7 @@ def other_error():
 
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-flag, out = torch.zeros(1, dtype=torch.int32), torch.zeros(1, dtype=torch.int32)
+flag, out = torch.zeros(1, dtype=torch.int32), torch.zeros(4096, dtype=torch.int32)
 if not EMULATED:
     flag, out = flag.pin_memory(), out.cuda()
 globals()[sys.argv[1]]()

@@ -149,3 +149,16 @@ def test_long_loops_make_each_trip_once(gpu, dtype, step):
         for start, stop in (-7, trips * step - 7), (edge - trips * step, edge), (edge, edge - trips * step):
             bounds = torch.tensor([start, stop, step], dtype=dtype)
             gpu.agree(walk, (1,), bounds, torch.zeros(2, dtype=torch.int64), STEP=int(step == 1))
+
+
+@pytest.mark.parametrize("grid", [((1 << 24) + 5, 1, 1), (300, 300, 300)])
+@pytest.mark.parametrize("captured", [False, True])
+def test_each_program_of_a_huge_grid_runs_once(real_gpu, grid, captured):
+    out, graph = torch.zeros(grid[0] * grid[1] * grid[2], dtype=torch.int32, device="cuda"), torch.cuda.CUDAGraph()
+    if captured:
+        with torch.cuda.graph(graph):
+            mark_program[grid](out)
+        graph.replay()
+    else:
+        mark_program[grid](out)
+    assert torch.equal(out, torch.arange(1, len(out) + 1, dtype=torch.int32, device="cuda"))

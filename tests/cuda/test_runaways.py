@@ -26,9 +26,17 @@ def run(*words, environment=None, presses=True):
             child.kill()
 
 
+def line_of(name):
+    return PROGRAM.read_text().splitlines().index(f"def {name}(flag, out):") + 1
+
+
 def title(name):
-    lines = PROGRAM.read_text().splitlines()
-    return f"  {name}, at {PROGRAM}:{lines.index(f'def {name}(flag, out):') + 1}\n"
+    return f"  {name}, at {PROGRAM}:{line_of(name)}\n"
+
+
+def suspect(name):
+    """Of a kernel whose first line is its only access."""
+    return f"  {name}, which accesses memory at {PROGRAM}:{line_of(name) + 1}\n"
 
 
 @pytest.fixture
@@ -51,6 +59,16 @@ def test_ctrl_c_stops_it_wherever_the_program_waits(real_gpu, where):
     assert where == "at_exit" or title("counts") in errors, errors
 
 
+def test_ctrl_c_stops_a_loop_of_products(real_gpu):
+    printed, errors = run("in_item", "multiplies")
+    assert "result" not in printed and "Ctrl-C stopped a kernel" in errors and title("multiplies") in errors, errors
+
+
+def test_ctrl_c_ends_a_huge_grid_and_keeps_the_gpu(real_gpu):
+    printed, errors = run("in_huge_grid")
+    assert "interrupted, and the GPU still holds 1" in printed, errors
+
+
 @pytest.mark.parametrize("case", ["with_own_handler", "launched_afterwards"])
 def test_ctrl_c_spares_a_kernel(real_gpu, case):
     printed, errors = run(case)
@@ -61,7 +79,7 @@ def test_ctrl_c_spares_a_kernel(real_gpu, case):
 @pytest.mark.parametrize("where", ["fault", "fault_in_thread"])
 def test_a_fault_names_the_last_kernels(any_gpu, where):
     _, errors = run(where, environment=any_gpu, presses=False)
-    assert errors.count(title("wild") + title("innocent") + "Run the program with `lowland check`") == 1, errors
+    assert errors.count(suspect("wild") + suspect("innocent") + "A GPU does not report the address") == 1, errors
 
 
 @pytest.mark.needs("c++")

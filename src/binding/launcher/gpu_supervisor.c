@@ -55,12 +55,14 @@ static PyObject *describe_suspects(void) {
             : "lowland: the GPU reports a fault late, so this call may be innocent. The cause may be one of the "
               "kernels that were launched last, latest first:");
     for (int index = 0; index < suspects.count; index++)
-        if (suspects.labels[index]) PyUnicode_AppendAndDel(&text, label_title(suspects.labels[index]));
+        if (suspects.labels[index])
+            PyUnicode_AppendAndDel(&text, label_title(suspects.labels[index], !suspects.was_stopped));
     if (!suspects.was_stopped)
         PyUnicode_AppendAndDel(
-            &text, PyUnicode_FromString("\nRun the program with `lowland check` to find the first stray access and "
-                                        "its line. With CUDA_LAUNCH_BLOCKING=1 the launch at fault is the one that "
-                                        "fails."));
+            &text,
+            PyUnicode_FromString(
+                "\nA GPU does not report the address. To find the first stray access, its line and its argument, run "
+                "the program on the CPU with `lowland check` (`lowland check --cuda` if it uses cuda tensors)."));
     return text;
 }
 

@@ -99,6 +99,6 @@ void supervise_runtime(void);
 ll_status supervised_load(const ll_source *source, ll_kernel **kernel, ll_error *error);
 const char *label_create(const char *texts, size_t size);
 void label_free(const char *label);
-/* A new line with the kernel's name and where it is defined. */
-PyObject *label_title(const char *label);
+/* A new line with the kernel's name and either the lines of its loads and stores or where it is defined. */
+PyObject *label_title(const char *label, bool with_accesses);
 void raise_fault(KernelObject *kernel, const ll_launch *launch);

@@ -58,8 +58,10 @@ void label_free(const char *label) {
     if (label) munmap((void *)label, (size_t)((const char *)rawmemchr(label, LABEL_END) - label) + 1);
 }
 
-PyObject *label_title(const char *label) {
-    return PyUnicode_FromFormat("\n  %s, at %s", part_of(label, PART_NAME), part_of(label, PART_DEFINITION));
+PyObject *label_title(const char *label, bool with_accesses) {
+    return PyUnicode_FromFormat(with_accesses ? "\n  %s, which accesses memory at %s" : "\n  %s, at %s",
+                                part_of(label, PART_NAME),
+                                part_of(label, with_accesses ? PART_PLACES : PART_DEFINITION));
 }
 
 static void describe_nearest(char *text, size_t size, const ll_launch *launch, uint64_t address) {

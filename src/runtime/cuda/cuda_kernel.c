@@ -14,6 +14,8 @@
 #include "runtime/supervisor.h"
 
 enum { MAX_ARGUMENTS = 500, MAX_GRID_YZ = 65535, SCRATCH_BUDGET_BYTES = 1 << 29 };
+/* A launch of more programs than the first waits after each stretch, so that Ctrl-C can keep the rest from starting. */
+enum { HUGE_GRID = 1 << 24, STRETCH_PROGRAMS = 1 << 22, STRETCH_BOXES = 1024 };
 enum { FUNCTION_SHARED_LIMIT = 8, CAPTURE_RELAXED = 2 };
 /* Older drivers cannot capture a launch that starts early in a graph. */
 enum { START_EARLY = 6, OLDEST_DRIVER_TO_START_EARLY = 12030 };
@@ -37,6 +39,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for loading */
 
 static ll_status check(const CudaKernel *kernel, int result, ll_error *error) {
     if (result == CUDA_OK) return LL_OK;
+    if (result == CUDA_NOT_READY) return ll_fail(error, LL_INTERRUPTED, "the wait for the kernel was interrupted");
     char doing[256];
     snprintf(doing, sizeof doing, "run the kernel %s", kernel->name);
     return cuda_check(result, doing, error);
@@ -74,9 +77,12 @@ static int find_function(CudaKernel *kernel, int device, void **function) {
 
 static int64_t least(int64_t left, int64_t right) { return left < right ? left : right; }
 
+static bool is_huge(const int32_t grid[3]) { return (double)grid[0] * grid[1] * grid[2] > HUGE_GRID; }
+
 /* The largest box of the grid that one launch may cover. */
 static void choose_box(const int32_t grid[3], const ll_source *source, int64_t box[3]) {
     int64_t room = source->scratch_bytes ? (int64_t)(SCRATCH_BUDGET_BYTES / source->scratch_bytes) + 1 : INT64_MAX;
+    if (is_huge(grid)) room = least(room, STRETCH_PROGRAMS);
     if (source->in_order) room = 1;
     for (int axis = 0; axis < 3; axis++) {
         box[axis] = least(least(grid[axis], room), axis ? MAX_GRID_YZ : INT32_MAX);
@@ -84,27 +90,48 @@ static void choose_box(const int32_t grid[3], const ll_source *source, int64_t b
     }
 }
 
+static bool gives_up(const void *unused) { return (void)unused, is_interrupted(); }
+
+/* CUDA_NOT_READY after Ctrl-C. */
+static int end_stretch(void *stream) {
+    int capturing = 0, result = cuda.stream_capturing(stream, &capturing);
+    if (!result && !capturing) result = cuda_await(stream, gives_up, NULL);
+    return !result && is_interrupted() ? CUDA_NOT_READY : result;
+}
+
+static int queue_box(const CudaKernel *kernel, void *function, const int64_t box[3], void *parameters[], void *stream) {
+    static const CudaLaunchAttribute early = {START_EARLY, {1}};
+    CudaLaunch launch = {{box[0], box[1], box[2]},
+                         {kernel->source.threads, 1, 1},
+                         kernel->source.shared_bytes,
+                         stream,
+                         &early,
+                         kernel->source.starts_early && !kernel->source.scratch_bytes};
+    return cuda.launch_configured(&launch, function, parameters, NULL);
+}
+
 static int queue_boxes(const CudaKernel *kernel, void *function, const int64_t box[3], Parameter *parameter,
                        void *stream) {
-    static const CudaLaunchAttribute early = {START_EARLY, {1}};
     TileMaps maps;
     encode_tile_maps(&kernel->source, parameter->arguments, &maps);
     const int32_t *grid = parameter->header.grid;
-    int result = CUDA_OK;
-    for (int64_t z = 0; z < grid[2] && !result; z += box[2])
-        for (int64_t y = 0; y < grid[1] && !result; y += box[1])
-            for (int64_t x = 0; x < grid[0] && !result; x += box[0]) {
+    int64_t programs = 0, boxes = 0; /* in this stretch */
+    for (int64_t z = 0; z < grid[2]; z += box[2])
+        for (int64_t y = 0; y < grid[1]; y += box[1])
+            for (int64_t x = 0; x < grid[0]; x += box[0]) {
+                int result = CUDA_OK;
+                if (boxes == STRETCH_BOXES || (is_huge(grid) && 2 * programs > STRETCH_PROGRAMS)) {
+                    result = end_stretch(stream);
+                    programs = boxes = 0;
+                }
                 memcpy(parameter->header.first, (int32_t[]){(int32_t)x, (int32_t)y, (int32_t)z}, 3 * sizeof(int32_t));
-                CudaLaunch launch = {
-                    {least(box[0], grid[0] - x), least(box[1], grid[1] - y), least(box[2], grid[2] - z)},
-                    {kernel->source.threads, 1, 1},
-                    kernel->source.shared_bytes,
-                    stream,
-                    &early,
-                    kernel->source.starts_early && !kernel->source.scratch_bytes};
-                result = cuda.launch_configured(&launch, function, (void *[]){parameter, &maps}, NULL);
+                int64_t part[3] = {least(box[0], grid[0] - x), least(box[1], grid[1] - y), least(box[2], grid[2] - z)};
+                if (!result) result = queue_box(kernel, function, part, (void *[]){parameter, &maps}, stream);
+                if (result) return result;
+                programs += part[0] * part[1] * part[2];
+                boxes++;
             }
-    return result;
+    return CUDA_OK;
 }
 
 static int queue(CudaKernel *kernel, const ll_launch *launch) {
@@ -128,11 +155,8 @@ static int queue(CudaKernel *kernel, const ll_launch *launch) {
     return result;
 }
 
-static bool gives_up(const void *unused) { return (void)unused, is_interrupted(); }
-
 static ll_status await_stream(const CudaKernel *kernel, void *stream, ll_error *error) {
     int result = cuda_await(stream, gives_up, NULL);
-    if (result == CUDA_NOT_READY) return ll_fail(error, LL_INTERRUPTED, "the wait for the kernel was interrupted");
     return check(kernel, result ? result : cuda.stream_synchronize(stream), error); /* which flushes what it printed */
 }
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from lowland._core import collective as core
 from lowland.distributed.arithmetic import Quantised, Reduction, narrow, widen
 from lowland.distributed.errors import CollectiveError
+from lowland.distributed.interruption import interruptibly
 from lowland.distributed.transports.agreement import Claims, describe, lengths
 from lowland.distributed.transports.interface import Transport
 
@@ -55,7 +56,9 @@ class SeparateGpus:
         nccl: Any = dist.ProcessGroupNCCL
         options = nccl.Options()
         options._timeout = timedelta(seconds=timeout)
-        return cls(host, nccl(dist.PrefixStore("nccl", store), host.rank, size, options), _gpu_of)
+        engine = nccl(dist.PrefixStore("nccl", store), host.rank, size, options)
+        interruptibly(lambda: engine.eager_connect_single_device(sample.device))  # or the first call would, unstoppably
+        return cls(host, engine, _gpu_of)
 
     def all_reduce(self, values: Tensor, reduction: Reduction) -> None:
         self._agree(describe("all_reduce", values, reduction), values)

@@ -322,17 +322,21 @@ INLINE u64 nanoseconds() {
     return now;
 }
 
+/* It traps, because later work would take the outputs of a program that returned for results. */
+INLINE void stop_if_requested(u64 requests, u64 number, u64 kernel) {
+    volatile u64 *words = (volatile u64 *)requests;
+    if (words[0] < number) return;
+    words[1] = kernel;
+    __threadfence_system();
+    __trap();
+}
+
 /* The low byte of `pulse` counts trips. The rest is when to look next, in units of about a millisecond, since a look
- * crosses the bus. It traps, because later work would take the outputs of a program that returned for results. */
+ * crosses the bus. */
 INLINE void heed_requests(u32 &pulse, u64 requests, u64 number, u64 kernel) {
     u32 now = (u32)(nanoseconds() >> 20) << 8, due = pulse & ~255;
     if (due && (i32)(now - due) < 0) return;
-    volatile u64 *words = (volatile u64 *)requests;
-    if (due && words[0] >= number) {
-        words[1] = kernel;
-        __threadfence_system();
-        __trap();
-    }
+    if (due) stop_if_requested(requests, number, kernel);
     pulse = (now + (due ? 32 << 8 : 400 << 8)) | 256;
 }
 

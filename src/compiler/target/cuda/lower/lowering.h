@@ -227,6 +227,7 @@ void note_placement(Lowering *lowering, Value value);
 /* stopping.c: at the start of a loop's body. */
 #define REQUEST_ARGUMENTS "launch.requests, launch.number, launch.kernel"
 void heed_requests_to_stop(Lowering *lowering, Value loop);
+void heed_requests_in_pipeline(Lowering *lowering, Value loop);
 
 /* order.c: at the start of the kernel, chooses which program each block runs. */
 void order_programs(Lowering *lowering);

@@ -1,7 +1,7 @@
 /* Lets Ctrl-C stop a program, in the loops that could keep it running for long. */
 #include "compiler/target/cuda/lower/lowering.h"
 
-enum { FEW_TRIPS = 1024, LONG_STEP = 1024 };
+enum { FEW_TRIPS = 1024, LONG_STEP = 1024, PRODUCT_TRIP_BITS = 19 };
 
 static bool is_loop(const Function *tiles, Value value) {
     return ir_inst(tiles, value)->op == OP_FOR || ir_inst(tiles, value)->op == OP_LOOP;
@@ -59,4 +59,24 @@ void heed_requests_to_stop(Lowering *lowering, Value loop) {
         lowering->code->insts[lowering->scalars[loop]].imm[0] = FEW_TRIPS;
     else
         target_line(lowering, "heed_requests_seldom(pulse, " REQUEST_ARGUMENTS ")");
+}
+
+/* Such a loop is short of registers, so its counter stands in for the timer: half a million trips take long enough. */
+void heed_requests_in_pipeline(Lowering *lowering, Value loop) {
+    const Inst *inst = ir_inst(lowering->tiles, loop);
+    int64_t step = 0;
+    if (own_trips(lowering->tiles, inst) <= FEW_TRIPS) return;
+    lowering->can_be_stopped = true;
+    if (!ir_constant(lowering->tiles, inst->operands[2], &step) || step % LONG_STEP == 0) {
+        target_line(lowering, "heed_requests_seldom(pulse, " REQUEST_ARGUMENTS ")");
+        return;
+    }
+    Function *code = lowering->code;
+    Value counter = lowering->scalars[loop], region = code->region;
+    Value gone = ir_binary(code, OP_SUB, counter, ir_inst(code, counter)->operands[0]);
+    int64_t half_period = INT64_C(1) << (PRODUCT_TRIP_BITS + __builtin_ctzll((uint64_t)step));
+    only_if(lowering,
+            with_constant(lowering, OP_EQ, with_constant(lowering, OP_AND, gone, 2 * half_period - 1), half_period));
+    target_line(lowering, "stop_if_requested(" REQUEST_ARGUMENTS ")");
+    close_to(lowering, region);
 }

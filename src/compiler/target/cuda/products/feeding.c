@@ -270,6 +270,7 @@ void cuda_lower_pipelined_loop(Lowering *lowering, Value loop) {
     prime(lowering, feed);
     lowering->feed = feed;
     cuda_lower_scalar(lowering, loop);
+    heed_requests_in_pipeline(lowering, loop);
     target_line(lowering, SAY(lowering, "await_copies<%d>()", feed->pipeline->ahead - 1));
     lowering->step = IR(lowering->code, OP_BARRIER, .imm = {ALWAYS_NEEDED});
     if (!feed->pipeline->feeding_dot) fill_next_stage(lowering, feed);

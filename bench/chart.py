@@ -1,6 +1,6 @@
 """Draws how near kernels come to this processor's limits: a plain copy, and bare multiply-adds. Needs matplotlib.
 
-lowland run bench/chart.py docs/limits.svg
+lowland run bench/chart.py docs/reference/limits.svg
 
 Further arguments go to `lowland bench kernels`.
 """

@@ -1,4 +1,4 @@
-"""One bug of each kind, for `lowland check --nan --soc Ascend910B3 faulty_kernels.py`. See docs/debugging.md.
+"""One bug of each kind, for `lowland check --nan --soc Ascend910B3 faulty_kernels.py`. See docs/reference/check.md.
 
 Run it only under `lowland check`: some of these kernels write outside their tensors.
 """

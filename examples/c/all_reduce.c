@@ -1,4 +1,4 @@
-/* Four processes sum a vector with the C library alone. docs/c-api.md says how to build it. */
+/* Four processes sum a vector with the C library alone. docs/reference/c-api.md says how to build it. */
 #include <lowland/collective.h>
 #include <stdio.h>
 #include <sys/wait.h>

@@ -1,4 +1,5 @@
-/* Builds the kernel x[i] *= 3, compiles it for this processor and runs it. docs/c-api.md says how to build this. */
+/* Builds the kernel x[i] *= 3, compiles it for this processor and runs it. docs/reference/c-api.md says how to build
+ * this. */
 #include <lowland/compiler.h>
 #include <lowland/runtime.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* Puts a value of two pieces in the store, and gets it back whole. docs/c-api.md says how to build this. */
+/* Puts a value of two pieces in the store, and gets it back whole. docs/reference/c-api.md says how to build this. */
 #include <lowland/store.h>
 #include <stdio.h>
 

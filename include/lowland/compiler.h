@@ -16,7 +16,7 @@ extern "C" {
 /* One kernel. Every string and shape that it gives out lasts until it is freed. One thread may use it at a time. */
 typedef struct ll_builder ll_builder;
 
-/* Whose definitions a kernel gets where the two differ: see the table in docs/kernels.md. */
+/* Whose definitions a kernel gets where the two differ: see the table in docs/reference/kernels.md. */
 typedef enum { LL_DIALECT_UPSTREAM, LL_DIALECT_ASCEND } ll_dialect;
 
 ll_status ll_builder_new(const char *name, ll_dialect dialect, ll_builder **builder, ll_error *error);

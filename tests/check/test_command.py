@@ -47,7 +47,7 @@ def without_chance(text):
 
 
 def test_the_manual_quotes_real_findings(walk_through):
-    blocks = re.findall(r"```text\n(faulty_kernels.*?)```", (ROOT / "docs/debugging.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```text\n(faulty_kernels.*?)```", (ROOT / "docs/reference/check.md").read_text(), re.DOTALL)
     assert len(blocks) >= 8
     for block in blocks:
         assert without_chance(block) in without_chance(walk_through[0])

@@ -6,7 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-# The bounds that docs/compiler.md states, in units in the last place.
+# The bounds that docs/internals/compiler.md states, in units in the last place.
 BOUNDS = {"exp": 1.5, "exp2": 1.5, "log": 1, "log2": 1.5, "sin": 2.5, "cos": 2.5, "tanh": 1.5, "erf": 1.5}
 BOUNDS |= {"expm1": 2, "log1p": 2, "atan": 2, "sqrt": 0.5, "rsqrt": 1.5, "floor": 0, "ceil": 0}
 

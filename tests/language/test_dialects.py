@@ -48,7 +48,7 @@ def test_types(traced, function, upstream, ascend):
 
 
 def test_the_docs_list_every_field():
-    page = (Path(__file__).parents[2] / "docs/kernels.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/kernels.md").read_text()
     assert [field for field in Dialect._fields[1:] if f"`{field}`" not in page] == []
 
 

@@ -87,7 +87,7 @@ RULES = [
     ),
     Rule(
         r"chart\.py",
-        {"docs/": ""},
+        {"docs/reference/": ""},
         more="--rounds 1 softmax --tokens 4 --no-compile",
         needs=[needs.importable("matplotlib")],
         then="grep -q '>matmul<' limits.svg",

@@ -5,7 +5,7 @@ import re
 from . import needs
 from .pages import PAGES, ROOT, blocks
 
-CLUSTER_PAGE = ROOT / "docs/store-cluster.md"
+CLUSTER_PAGE = ROOT / "docs/reference/store-cluster.md"
 
 
 def test_python(desk):

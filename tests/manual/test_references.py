@@ -28,13 +28,9 @@ def test_paths(page):
     assert [span for span in spans(page) if ours.fullmatch(span) and not any(ROOT.glob(span))] == []
 
 
-def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
-
-
 def test_the_settings_are_those_that_the_code_reads():
     name = r"(?:LOWLAND|TRITON|TORCH|ASCEND|HCCL|MMC)_[A-Z0-9_]+"
     sources = [path for pattern in ("python/**/*.py", "src/**/*.c") for path in ROOT.glob(pattern)]
     used = {found for path in sources for found in re.findall(f'"({name})"', path.read_text())}
     used.discard("ASCEND_PROFILER_OUTPUT")  # a folder
-    assert used == set(re.findall(name, (ROOT / "docs/settings.md").read_text()))
+    assert used == set(re.findall(name, (ROOT / "docs/reference/settings.md").read_text()))

@@ -1,4 +1,5 @@
-/* What a cluster keeps in etcd and on disk. These are stored formats, which docs/store-cluster-operations.md sets out.
+/* What a cluster keeps in etcd and on disk. These are stored formats, which docs/reference/store-cluster-operations.md
+ * sets out.
  */
 #pragma once
 

@@ -84,7 +84,7 @@ PATTERN void merge_sort(char *row, char *spare, i64 length, i64 descending) {
 /* Maths on vectors of any width. F, I and H are vectors of f32, i32 and f16. A name that starts with v_ is a helper for
  * that width: one from this file, or an instruction (see vector/maths.c). v_min and v_max give their second operand if
  * either is NaN. Each polynomial is a minimax fit of the relative error over the interval that its function is reduced
- * to. docs/compiler.md has the measured error bounds. */
+ * to. docs/internals/compiler.md has the measured error bounds. */
 
 #define K(c) ((c) - (F){})
 

@@ -11,6 +11,8 @@ def export_to_children() -> None:
     inherited = os.environ.get("PYTHONPATH")
     others = [entry for entry in inherited.split(os.pathsep) if entry != COMPAT_FOLDER] if inherited else []
     os.environ["PYTHONPATH"] = os.pathsep.join([COMPAT_FOLDER, *others])
+    # Libraries such as DeepSpeed insist on a folder for CANN, and take it that nothing in it can be built against.
+    os.environ.setdefault("ASCEND_HOME_PATH", COMPAT_FOLDER)
 
 
 def _refuse_rival_imports() -> None:

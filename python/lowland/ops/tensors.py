@@ -55,6 +55,26 @@ def empty_with_format(
     return npu_format_cast_(torch.empty(size, device="npu" if device is None else device, **options), acl_format)
 
 
+@operator(schema=None)
+def get_storage_size(self: Tensor) -> int:
+    """In elements."""
+    return self.untyped_storage().nbytes() // self.element_size()
+
+
+@operator(schema=None)
+def npu_change_data_ptr(dst: Tensor, src: Tensor, index: int) -> int:
+    """Gives `dst` the memory that starts `index` elements into the storage of `src`. Its other views stay behind."""
+    if dst.dtype is not src.dtype or dst.device != src.device:
+        raise ArgumentError(f"dst is {dst.dtype} on {dst.device}, and src is {src.dtype} on {src.device}")
+    if not dst.is_contiguous():
+        raise ArgumentError("dst must be contiguous")
+    if not 0 <= index <= get_storage_size(src) - dst.numel():
+        raise ArgumentError(f"{dst.numel()} elements from index {index} do not lie in {get_storage_size(src)}")
+    start = index * src.element_size()
+    dst.data = src.new_empty(0).set_(src.untyped_storage()[start : start + dst.nbytes], 0, dst.shape, dst.stride())
+    return 0
+
+
 @operator(writes="self", schema={"return": "Tensor(a!)"})
 def npu_scatter_nd_update_(self: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """`self[tuple(indices[i])] = updates[i]`, for every i of the leading axes."""

@@ -5,6 +5,8 @@ import importlib.util
 import os
 import random
 import unittest
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,6 +18,12 @@ from lowland.testing.tensors import set_npu_device
 _Base: Any = (
     importlib.import_module("expecttest").TestCase if importlib.util.find_spec("expecttest") else unittest.TestCase
 )
+
+
+def _warnings_of(function: Callable[[], object]) -> list[str]:
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        function()
+    return [str(each.message) for each in caught]
 
 
 class TestCase(_Base):
@@ -81,6 +89,15 @@ class TestCase(_Base):
     def assertObjectIn(self, item: object, iterable: Any) -> None:
         if not any(item is each for each in iterable):
             self.fail(f"{item!r} is not among the objects")
+
+    def assertNotWarn(self, call_fn: Callable[[], object], msg: str = "") -> None:
+        self.assertFalse(_warnings_of(call_fn), msg)
+
+    def assertWarns(self, call_fn: Any, msg: str = "") -> Any:
+        """Calls a function, as Ascend's does. Given a class of warning, it is unittest's context."""
+        if isinstance(call_fn, type):
+            return super().assertWarns(call_fn)
+        return self.assertTrue(_warnings_of(call_fn), msg)
 
     def _tolerance(self, prec: float | str | None) -> float:
         return self.precision if prec is None or isinstance(prec, str) else prec

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from lowland.device import soc
+from lowland.device.npu.utils import _is_gte_cann_version
 
 Decorator = Callable[[Any], Any]
 
@@ -55,5 +56,4 @@ def skipIfUnsupportMultiNPU(npu_number_needed: int) -> Decorator:
 
 
 def SkipIfNotGteCANNVersion(base_version: str, module: str = "CANN") -> Decorator:
-    """There is no CANN here; lowland stands in for every version."""
-    return _skip_when(lambda: None)
+    return _skip_when(lambda: None if _is_gte_cann_version(base_version, module) else f"needs {module} {base_version}")

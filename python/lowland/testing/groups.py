@@ -2,10 +2,25 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
+
+
+class Skip(NamedTuple):
+    """How a rank's process tells its parent that the test is skipped."""
+
+    exit_code: int
+    message: str
+
+
+TEST_SKIPS = {
+    "multi-npu": Skip(75, "needs several npu devices"),
+    **{f"multi-npu-{count}": Skip(75, f"needs {count} npu devices") for count in range(1, 9)},
+    "hccl": Skip(76, "needs hccl"),
+    "known_issues": Skip(77, "has a known fault"),
+}
 
 
 def init_pg(backend: str = "hccl", world_size: int = 1, rank: int = 0, file_name: str = "file://") -> None:

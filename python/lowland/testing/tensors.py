@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,11 @@ def get_npu_device() -> str:
 def set_npu_device() -> str:
     torch.get_device_module("npu").set_device(get_npu_device())
     return get_npu_device()
+
+
+def freeze_rng_state() -> AbstractContextManager[None]:
+    """A context that puts the CPU's generator back as it was."""
+    return torch.random.fork_rng(devices=[], device_type="npu")
 
 
 def _with_copy(values: np.ndarray, npu_format: int, device: Any) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,7 @@
 """lowland under the name of Huawei's PyTorch adapter."""
 
+import importlib as _importlib
+
 import torch as _torch
 
 import lowland.device.autoload as _autoload
@@ -24,6 +26,8 @@ globals().update(_ACL_CODES | _library.register())
 
 
 def __getattr__(name: str) -> object:
+    if name in ("contrib", "optim", "testing", "utils"):
+        return _importlib.import_module(f"{__name__}.{name}")
     if name.lstrip("_").startswith("npu_"):
         raise AttributeError(f"the operator torch_npu.{name} is not built in lowland", name=name)
     raise AttributeError(f"module 'torch_npu' has no attribute {name!r}", name=name)

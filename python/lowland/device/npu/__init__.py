@@ -3,13 +3,24 @@
 import sys
 from typing import Any
 
-from lowland.device.npu import amp, devices, memory, random, streams
-from lowland.device.npu.amp import (
+from lowland.device.npu import aclnn, amp, backends, devices, memory, random, streams, utils
+from lowland.device.npu.amp.autocast_mode import (
     get_amp_supported_dtype,
     get_autocast_dtype,
     is_autocast_enabled,
     set_autocast_dtype,
     set_autocast_enabled,
+)
+from lowland.device.npu.backends import (
+    disable_deterministic_with_backward,
+    enable_deterministic_with_backward,
+    enable_flash_sdp,
+    enable_math_sdp,
+    enable_mem_efficient_sdp,
+    flash_sdp_enabled,
+    math_sdp_enabled,
+    mem_efficient_sdp_enabled,
+    sdp_kernel,
 )
 from lowland.device.npu.devices import (
     _exchange_device,
@@ -31,6 +42,7 @@ from lowland.device.npu.devices import (
     set_device,
     synchronize,
 )
+from lowland.device.npu.marks import mstx
 from lowland.device.npu.memory import (
     empty_cache,
     max_memory_allocated,
@@ -67,6 +79,7 @@ from lowland.device.npu.streams import (
     stream,
 )
 from lowland.device.npu.tensor_types import TENSOR_TYPES as _TENSOR_TYPES
+from lowland.device.npu.utils import _get_device_index, _lazy_call, ipc_collect, set_op_timeout_ms
 
 # ruff: noqa: F401  (the names above are what this module offers)
 
@@ -76,7 +89,6 @@ _lazy_init = init
 _maybe_exchange_device = _exchange_device
 
 globals().update(_TENSOR_TYPES)
-utils = devices
 memory_cached = memory_reserved
 max_memory_cached = max_memory_reserved
 reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats
@@ -95,5 +107,5 @@ def __getattr__(name: str) -> Any:
 def publish_as(name: str) -> None:
     """Let this module and its parts be imported under another name."""
     sys.modules[name] = sys.modules[__name__]
-    parts = {"amp": amp, "memory": memory, "random": random, "streams": streams, "utils": devices}
-    sys.modules.update({f"{name}.{part}": module for part, module in parts.items()})
+    for part in (aclnn, amp, amp.autocast_mode, amp.grad_scaler, backends, memory, random, streams, utils):
+        sys.modules[name + part.__name__.removeprefix(__name__)] = part

@@ -7,11 +7,21 @@ matmul = SimpleNamespace(allow_hf32=False)
 conv = SimpleNamespace(allow_hf32=True)
 
 _options: dict[str, object] = {"jit_compile": False}
+_CHOICES = {
+    "ACL_AICORE_NUM": [str(cores) for cores in range(1, 33)],
+    "ACL_OP_COMPILER_CACHE_MODE": ["disable", "enable", "force"],
+    "ACL_OP_DEBUG_LEVEL": list("01234"),
+    "ACL_OP_SELECT_IMPL_MODE": ["high_performance", "high_precision"],
+    "ACL_PRECISION_MODE": ["allow_fp32_to_fp16", "must_keep_origin_dtype"],
+}
 
 
 def set_option(option: dict[str, object]) -> None:
     if not isinstance(option, dict):
         raise TypeError(f"npu options must be a dict, not {type(option).__name__}")
+    for name, value in option.items():
+        if name in _CHOICES and str(value) not in _CHOICES[name]:
+            raise ValueError(f"the option {name} is {value!r}; expected one of {', '.join(_CHOICES[name])}")
     _options.update(option)
 
 

@@ -1,0 +1,1 @@
+from lowland.testing.parameters import Dtypes, Formats, instantiate_tests

@@ -1,0 +1,1 @@
+from lowland.testing.paths import PathManager

@@ -1,0 +1,1 @@
+"""What training programs use of torch_npu, beside its operators."""

@@ -1,5 +1,6 @@
-"""Runs a function once a module has been imported, without importing it."""
+"""Hooks into imports: a function that runs after one, and a module that takes another's place."""
 
+import importlib
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
@@ -38,3 +39,22 @@ def after_import(name: str, then: Callable[[Any], None]) -> None:
         module.__spec__.__class__ = _WatchedSpec
     elif _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
+
+
+class _Replacement:
+    def __init__(self, name: str, source: str) -> None:
+        self._name, self._source = name, source
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> Any:
+        return ModuleSpec(name, self) if name == self._name else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[self._name] = importlib.import_module(self._source)
+
+
+def provide(name: str, source: str) -> None:
+    """Makes `import name` give the module `source`. This is for a binary inside another package, which needs CANN."""
+    sys.meta_path.insert(0, _Replacement(name, source))

@@ -33,6 +33,7 @@ class Declaration(NamedTuple):
 
 
 DECLARED: dict[str, Declaration] = {}
+NAMESPACES = {"npu": DECLARED}
 
 
 def operator(
@@ -42,6 +43,7 @@ def operator(
     schema: Mapping[str, str] | None = {},
     refuses_gradient: bool = False,
     opaque: bool = False,
+    namespace: str = "npu",
 ) -> Callable[[Function], Function]:
     """Publishes a function, and puts its name before the errors that it raises about its arguments.
 
@@ -51,7 +53,7 @@ def operator(
     None, 0 or empty. `writes` names the tensors that it changes. `schema` declares the parameters that its annotations
     do not describe; with None it is not under torch.ops.npu. With `refuses_gradient`, a backward pass through its
     results or what it writes is an error, where it would otherwise pass the inputs by. A graph holds an
-    `opaque` one as a single node.
+    `opaque` one as a single node. Another package's operator gives its own `namespace` in torch.ops.
     """
     kinds = {keyword: kind for kind, keywords in unbuilt.items() for keyword in keywords.split()}
 
@@ -93,14 +95,15 @@ def operator(
                 error.args = (f"{name}: {error}",)
                 raise
 
-        published = _entering_graphs(call, kinds) if opaque else call
-        DECLARED[name] = Declaration(published, kinds, written, schema, call if opaque else None)
+        published = _entering_graphs(call, kinds, namespace) if opaque else call
+        declaration = Declaration(published, kinds, written, schema, call if opaque else None)
+        NAMESPACES.setdefault(namespace, {})[name] = declaration
         return cast(Function, published)
 
     return declare
 
 
-def _entering_graphs(steps: Callable[..., Any], unbuilt: Mapping[str, str]) -> Callable[..., Any]:
+def _entering_graphs(steps: Callable[..., Any], unbuilt: Mapping[str, str], namespace: str) -> Callable[..., Any]:
     name, parameters = steps.__name__, inspect.signature(steps).parameters
     # These take a list or a tensor, and their schema only one of the two.
     lists = [each for each in parameters if parameters[each].annotation == Lengths and each != "group_list"]
@@ -111,7 +114,7 @@ def _entering_graphs(steps: Callable[..., Any], unbuilt: Mapping[str, str]) -> C
             is_misfit = any(isinstance(keywords.get(each), Tensor) for each in lists)
             if not (is_misfit or isinstance(keywords.get("group_list"), Sequence)):
                 given = {key: value for key, value in keywords.items() if key not in unbuilt or _is_set(value)}
-                return getattr(torch.ops.npu, name).default(*arguments, **given)
+                return getattr(getattr(torch.ops, namespace), name).default(*arguments, **given)
         return steps(*arguments, **keywords)
 
     return call

@@ -1,5 +1,6 @@
 """Gathers the operators, and gives them their other spelling: torch.ops.npu.NAME."""
 
+import functools
 import importlib
 import inspect
 from collections.abc import Sequence
@@ -10,13 +11,13 @@ from torch import Tensor
 
 from lowland.ops import opaque
 from lowland.ops.arguments import Lengths
-from lowland.ops.declaration import DECLARED, Declaration
+from lowland.ops.declaration import NAMESPACES, Declaration
 from lowland.ops.dtype_codes import DtypeCode
 
 _MODULES = """
-    attention.delta_rule attention.gradient attention.older attention.paged_cache attention.serving attention.training
+    attention.gradient attention.older attention.paged_cache attention.serving attention.training
     collectives.products collectives.sums experts.combining experts.gating experts.routing
-    matmul.floats matmul.grouped matmul.quantised quantisation.fused quantisation.microscaled quantisation.scaled
+    linear.delta_rule matmul.floats matmul.grouped matmul.quantised quantisation.fused quantisation.microscaled quantisation.scaled
     rows.activations rows.norms rows.rotary rows.sampling tensors
 """.split()
 _SCHEMA_TYPES: dict[Any, str] = {
@@ -33,7 +34,10 @@ _SCHEMA_TYPES: dict[Any, str] = {
     None: "()",
 }
 
-_library = torch.library.Library("npu", "FRAGMENT")
+
+@functools.cache
+def _library(namespace: str) -> torch.library.Library:
+    return torch.library.Library(namespace, "FRAGMENT")
 
 
 def _schema(declaration: Declaration) -> str:
@@ -51,15 +55,16 @@ def _schema(declaration: Declaration) -> str:
     return f"({', '.join([*positional, '*', *keywords] if keywords else positional)}) -> {returns}"
 
 
-def register() -> dict[str, Any]:
-    """Returns every operator, by name."""
-    for module in _MODULES:
+def register(namespace: str = "npu", modules: Sequence[str] = _MODULES) -> dict[str, Any]:
+    """Returns every operator of the namespace, by name."""
+    for module in modules:
         importlib.import_module(f"{__package__}.{module}")
-    for name, declaration in DECLARED.items():
-        if declaration.schema is not None and not hasattr(torch.ops.npu, name):
-            _library.define(name + _schema(declaration))
+    library, declared = _library(namespace), NAMESPACES[namespace]
+    for name, declaration in declared.items():
+        if declaration.schema is not None and not hasattr(getattr(torch.ops, namespace), name):
+            library.define(name + _schema(declaration))
             if declaration.steps:
-                opaque.register(_library, name, declaration.steps)
+                opaque.register(library, name, declaration.steps)
             else:
-                _library.impl(name, declaration.function, "CompositeImplicitAutograd")
-    return {name: declaration.function for name, declaration in DECLARED.items()}
+                library.impl(name, declaration.function, "CompositeImplicitAutograd")
+    return {name: declaration.function for name, declaration in declared.items()}

@@ -38,7 +38,7 @@ def _like(tensor: Tensor, device: torch.device | str) -> Tensor:
 
 
 def register(library: torch.library.Library, name: str, steps: Callable[..., Any]) -> None:
-    operator = getattr(torch.ops.npu, name).default
+    operator = getattr(getattr(torch.ops, library.ns), name).default
 
     def above_autograd(*arguments: Any, **keywords: Any) -> Any:
         if not enters_graph(arguments, keywords):

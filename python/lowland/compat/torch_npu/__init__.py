@@ -8,6 +8,7 @@ import lowland.device.autoload as _autoload
 import lowland.distributed as _hccl
 import lowland.ops.library as _library
 from lowland.device.formats import Format as Format
+from lowland.imports import provide as _provide
 from lowland.ops.dtype_codes import ACL_CODES as _ACL_CODES
 from lowland.settings import is_switched_on as _is_switched_on
 from torch_npu import _C as _C
@@ -22,6 +23,7 @@ npu.publish_as(f"{__name__}.npu")
 __version__ = _torch.__version__.partition("+")[0]
 
 _hccl.register()
+_provide("vllm_ascend.vllm_ascend_C", "lowland.ops.vllm.extension")
 globals().update(_ACL_CODES | _library.register())
 
 

@@ -64,3 +64,11 @@ def mem_get_info(device: Device = None) -> tuple[int, int]:
 def empty_cache() -> None:
     if shim.started():
         torch._C._accelerator_emptyCache()
+
+
+class NPUPluggableAllocator:
+    def __init__(self, *arguments: Any) -> None:
+        raise NotImplementedError("memory pools are not built in lowland")
+
+
+MemPool = use_mem_pool = NPUPluggableAllocator

@@ -1,0 +1,1 @@
+"""lowland under the name of the Ascend C kernels of flash-linear-attention."""

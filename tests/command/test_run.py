@@ -34,6 +34,18 @@ def output_of(*command, **options):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout.splitlines()
 
 
+def test_an_installed_program_runs_unless_a_file_has_its_name(monkeypatch, tmp_path):
+    program = tmp_path / "bin" / "serve"
+    program.parent.mkdir()
+    program.write_text(f"#!{sys.executable}\nimport sys, triton; print(sys.argv[1:], triton.__file__)")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(program.parent), prepend=os.pathsep)
+    (tmp_path / "serve").mkdir()  # such as the program's checkout
+    assert output_of(*RUN, "serve", "-I", "a b") == [f"['-I', 'a b'] {COMPAT_FOLDER}/triton/__init__.py"]
+    (tmp_path / "serve" / "__main__.py").write_text("print('local')")
+    assert output_of(*RUN, "serve") == ["local"]
+
+
 def test_a_script_gets_its_arguments_and_input(tmp_path):
     (tmp_path / "script.py").write_text("import sys; print(__name__, __debug__, sys.argv, input())")
     assert output_of(*RUN, "-O", "script.py", "--help", "-I", "a b", input="typed") == [

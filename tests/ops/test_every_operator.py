@@ -19,7 +19,7 @@ from lowland.ops.declaration import DECLARED
 from .samples import CALLS, SAMPLES, Flat, sample
 
 MANUAL = "".join(
-    (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text()
+    (Path(__file__).parents[2] / "docs/reference" / f"{page}.md").read_text()
     for page in ("operators", "attention", "collectives")
 )
 

@@ -1,9 +1,11 @@
-"""Run Python with the Ascend import names in place: lowland run script.py, lowland run -m pytest."""
+"""Run Python with the Ascend import names in place: lowland run script.py, lowland run vllm serve MODEL."""
 
 import itertools
 import os
 import re
+import shutil
 import sys
+import sysconfig
 
 from lowland.activation import export_to_children
 
@@ -33,6 +35,16 @@ def without_isolation(arguments: list[str]) -> tuple[list[str], bool]:
     return [*kept, *rest], isolated
 
 
+def command_of(arguments: list[str]) -> list[str]:
+    """Python with these arguments, unless the first is no file of Python's to run but an installed program."""
+    name = arguments[0] if arguments else "-"
+    if name.startswith("-") or os.sep in name or os.path.isfile(name) or os.path.isfile(f"{name}/__main__.py"):
+        return [sys.executable, *arguments]
+    # This environment's programs come first, even if it has not been activated.
+    program = shutil.which(name, path=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]))
+    return [program, *arguments[1:]] if program else [sys.executable, *arguments]
+
+
 def keep_to_cpu(program: str) -> None:
     """For a command that looks into kernels in a way that only the CPU back end allows."""
     if os.environ.get("LOWLAND_BACKEND", "").strip().lower() == "cuda":
@@ -50,4 +62,5 @@ def main(arguments: list[str]) -> int:
             del os.environ[name]
     export_to_children()
     # Becoming Python, rather than starting it, leaves no process between the program and its signals.
-    os.execv(sys.executable, [sys.executable, *arguments])
+    command = command_of(arguments)
+    os.execv(command[0], command)

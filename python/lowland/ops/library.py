@@ -17,8 +17,8 @@ from lowland.ops.dtype_codes import DtypeCode
 _MODULES = """
     attention.gradient attention.older attention.paged_cache attention.serving attention.training
     collectives.products collectives.sums experts.combining experts.gating experts.routing
-    linear.delta_rule matmul.floats matmul.grouped matmul.quantised quantisation.fused quantisation.microscaled quantisation.scaled
-    rows.activations rows.norms rows.rotary rows.sampling tensors
+    linear.delta_rule matmul.floats matmul.grouped matmul.quantised quantisation.fused quantisation.microscaled
+    quantisation.scaled rows.activations rows.norms rows.rotary rows.sampling tensors
 """.split()
 _SCHEMA_TYPES: dict[Any, str] = {
     **{kind: kind.__name__ for kind in (Tensor, int, float, bool, str)},

@@ -1,5 +1,6 @@
-import lowland.ops.library as _library
 import torch_npu as _torch_npu
+
+import lowland.ops.library as _library
 
 globals().update(_library.register("fla_npu", ["linear.convolution", "linear.fla"]))
 

@@ -75,7 +75,7 @@ def test_the_suite_helpers_draw_and_compare(dtype):
 @pytest.mark.parametrize("second", [torch.full((3,), float("nan")), torch.ones(1), torch.zeros(3)])
 def test_the_scripts_do_not_time_a_wrong_result(second, monkeypatch):
     monkeypatch.setattr(measure, "keep_freed_memory", lambda: None)
-    compare, ones = runpy.run_path(str(ROOT / "bench/pairs.py"))["compare"], torch.ones(3)
+    compare, ones = runpy.run_path(str(ROOT / "tools/bench/pairs.py"))["compare"], torch.ones(3)
     options = argparse.Namespace(only=[""], rounds=1)
     with pytest.raises(SystemExit, match="wrong result"):
         compare({"case": lambda: (lambda: (ones, second), lambda: (ones, ones))}, options, tolerance=0.01)

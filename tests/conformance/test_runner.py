@@ -1,4 +1,3 @@
-import json
 import random
 import subprocess
 import sys
@@ -7,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-import lowland.conformance
-from lowland.conformance import outcomes, sampling
-from lowland.conformance.suite import Suite
+import tools.conformance
+from tools.conformance import outcomes, sampling
+from tools.conformance.suite import Suite
 
 FILES = {
     "test_mixed.py": """
@@ -79,6 +78,7 @@ reason = "It is out."
 cases = ["test_mixed.py::test_excused"]
 error = "ptx"
 reason = "It reads PTX."
+gap = true
 """,
 }
 EXPECTED = {
@@ -87,9 +87,9 @@ EXPECTED = {
     "test_dies.py": "crash",
     "test_imports.py": "refused",
     "test_mixed.py::TestInputs::test_seeded": "refused",
-    "test_mixed.py::test_excluded": "not applicable",
+    "test_mixed.py::test_excluded": "excused",
     "test_mixed.py::test_excused[None]": "passed",
-    "test_mixed.py::test_excused[error0]": "not applicable",
+    "test_mixed.py::test_excused[error0]": "known gap",
     "test_mixed.py::test_excused[error1]": "refused",
     "test_mixed.py::test_exits": "crash",
     "test_mixed.py::test_expects_an_error": "wrong answer",
@@ -97,7 +97,7 @@ EXPECTED = {
     "test_mixed.py::test_fill[2]": "wrong answer",
     "test_mixed.py::test_killed": "crash",
     "test_mixed.py::test_refused": "refused",
-    "test_mixed.py::test_skipped": "not applicable",
+    "test_mixed.py::test_skipped": "skipped",
     "test_surrounded.py::test_imported": "passed",
     "unready/test_any.py": "refused",
 }
@@ -108,8 +108,8 @@ def run(folder, files, *options):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
     report = folder / "report.json"
-    command = [sys.executable, "-m", "lowland", "conformance", folder, "--json", report, *options]
-    status = subprocess.run(command).returncode
+    command = [sys.executable, "-m", "tools.conformance", folder, "--json", report, *options]
+    status = subprocess.run(command, cwd=Path(__file__).parents[2]).returncode
     return status, outcomes.load(report)[1]
 
 
@@ -121,6 +121,7 @@ def test_outcomes_are_sorted_and_failures_can_be_rerun(tmp_path, monkeypatch):
     rules = "--rules", tmp_path / "rules.toml"
     status, first = run(tmp_path, FILES, *rules)
     assert (status, kinds(first)) == (1, EXPECTED)
+    assert outcomes.summary(first).endswith(f"{4 / 17:.2%} of the 17 that the suite does not skip")
     assert "signal 9" in first["test_mixed.py::test_killed"].message
     assert "no_such_function" in first["test_mixed.py::test_refused"].message
     assert "no_such_package" in first["unready/test_any.py"].message
@@ -178,9 +179,7 @@ def test_the_smallest_cases_have_the_least_product():
     assert sampling.smallest(cases, 2) == cases[1:]
 
 
-@pytest.mark.parametrize(
-    "path", sorted(Path(lowland.conformance.__file__).parent.glob("rules/*")), ids=lambda p: p.stem
-)
+@pytest.mark.parametrize("path", sorted(Path(tools.conformance.__file__).parent.glob("rules/*")), ids=lambda p: p.stem)
 def test_each_known_suite_is_recognised_by_its_folder(tmp_path, path):
     folder = tmp_path / tomllib.loads(path.read_text())["folder"]
     folder.mkdir(parents=True)
@@ -194,7 +193,20 @@ def test_bad_rules_are_refused(tmp_path, text):
         Suite.at(tmp_path, tmp_path / "rules.toml")
 
 
-def test_a_report_of_the_first_format_loads(tmp_path):
-    case = {"kind": "crash", "message": "took over 300 s", "seconds": 0.0}
-    (tmp_path / "old").write_text(json.dumps({"format": 1, "settings": {"seed": 3}, "cases": {"a.py": case}}))
-    assert outcomes.load(tmp_path / "old") == ({"seed": 3}, {"a.py": outcomes.Outcome("crash", "took over 300 s")})
+def test_a_sample_draws_excluded_cases_like_any_other(tmp_path):
+    many = "import pytest\n@pytest.mark.parametrize('n', range(50))\ndef test_{}(n): ...\n"
+    rules = '[[exclude]]\ncases = ["*::test_out"]\nreason = "It is out."\ngap = true'
+    files = {"test_a.py": many.format("in") + many.format("out"), "rules.toml": rules}
+    _, results = run(tmp_path, files, "--sample", "6", "--rules", tmp_path / "rules.toml")
+    assert sorted(kinds(results).values()) == ["known gap"] * 3 + ["passed"] * 3
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_report_of_each_format_loads(version):
+    settings, results = outcomes.load(Path(__file__).with_name(f"report_version_{version}.json"))
+    assert settings["seed"] == 3
+    assert results == {
+        "a.py": outcomes.Outcome("crash", "took over 300 s"),
+        "b.py::test_b": outcomes.Outcome("skipped", "The suite skips it: not today", 0.5),
+        "b.py::test_c": outcomes.Outcome("excused", "The test is wrong."),
+    }

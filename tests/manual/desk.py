@@ -11,7 +11,7 @@ from pathlib import Path
 
 from lowland.activation import COMPAT_FOLDER
 from lowland.store.programs import free_ports
-from lowland.store.testbed import wait_until
+from tools.store.testbed import wait_until
 
 from .pages import ROOT
 
@@ -25,7 +25,7 @@ class Desk:
         self.folder, self.stack = folder, stack
         self.ports = dict(zip(("etcd", "peer", "listen", "metrics"), free_ports(4), strict=True))
         self._settings, self._provided, self._daemon = [], set(), None
-        self.link("examples", "bench")
+        self.link("examples", "tools")
         self.write({".venv/bin/activate": ""})
         for name, words in {"python": "", "lowland": "-m lowland", "pytest": "-m pytest"}.items():
             self.write({f".venv/bin/{name}": f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {words} "$@"\n'})

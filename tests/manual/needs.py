@@ -10,8 +10,8 @@ import venv
 import pytest
 
 from lowland.store import etcd
-from lowland.store.networks import Namespaces
-from lowland.store.testbed import make_certificate
+from tools.store.networks import Namespaces
+from tools.store.testbed import make_certificate
 
 from ..requirements import require
 from .pages import ROOT

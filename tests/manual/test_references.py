@@ -24,7 +24,7 @@ def test_links(page):
 
 @each_page
 def test_paths(page):
-    ours = re.compile(r"(bench|cmake|docs|examples|include|python|scripts|src|tests)/[\w./*-]*")
+    ours = re.compile(r"(cmake|docs|examples|include|python|scripts|src|tests|tools)/[\w./*-]*")
     assert [span for span in spans(page) if ours.fullmatch(span) and not any(ROOT.glob(span))] == []
 
 

@@ -12,8 +12,8 @@ import pytest
 
 from lowland.store import Store
 from lowland.store.daemon import PROGRAM
-from lowland.store.networks import Namespaces
-from lowland.store.testbed import Testbed
+from tools.store.networks import Namespaces
+from tools.store.testbed import Testbed
 
 from ..requirements import require
 

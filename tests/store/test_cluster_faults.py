@@ -22,7 +22,7 @@ import pytest
 
 from lowland.store import Store
 from lowland.store.daemon import connect
-from lowland.store.testbed import wait_until
+from tools.store.testbed import wait_until
 
 SEED = int(os.environ.get("LOWLAND_TEST_SEED", "1"))
 ROUNDS = int(os.environ.get("LOWLAND_CLUSTER_ROUNDS", "1"))

@@ -13,7 +13,7 @@ from memcache_hybrid import G2H, H2G, LocalConfig, ReplicateConfig
 
 from lowland.store import Store
 from lowland.store.memcache.cluster import serve_options
-from lowland.store.testbed import Process, make_certificate
+from tools.store.testbed import Process, make_certificate
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 LOWLAND = [sys.executable, "-m", "lowland"]

@@ -15,7 +15,7 @@ import pytest
 
 from lowland.store import Store
 from lowland.store.daemon import PROGRAM, connect
-from lowland.store.testbed import Host, make_certificate
+from tools.store.testbed import Host, make_certificate
 
 HELLO, REFUSE, LOOKUP = 1, 2, 4
 STRANGER = 61234

@@ -168,7 +168,7 @@ def test_a_daemons_start_leaves_no_socket(tmp_path):
 
 
 def test_a_benchmark_leaves_no_files(tmp_path, eventually):
-    command = [sys.executable, "-m", "lowland", "bench", "store", "--index", "3000000"]
+    command = [sys.executable, "-m", "tools.store.bench", "--index", "3000000"]
     with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as benchmark:
         (path,) = eventually(lambda: list(tmp_path.glob("lowland-*/socket")))
         eventually(lambda: Store(path).status()["keys"])

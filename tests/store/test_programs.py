@@ -8,13 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from lowland.store.bench import trace
+from tools.store.bench import trace
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def lowland(*arguments):
-    return subprocess.run([sys.executable, "-m", "lowland", *map(str, arguments)], capture_output=True, text=True)
+    command = [sys.executable, "-m", "lowland", *map(str, arguments)]
+    return subprocess.run(command, cwd=EXAMPLES.parent, capture_output=True, text=True)
 
 
 def test_the_prefix_example():
@@ -22,12 +23,26 @@ def test_the_prefix_example():
 
 
 def test_the_rate_benchmark():
-    result = lowland("bench", "store", "--memory", "1MiB", "--batch", 2, "--laps", 1, "--processes", 2, "--valkey", "")
+    result = lowland(
+        "run",
+        "-m",
+        "tools.store.bench",
+        "--memory",
+        "1MiB",
+        "--batch",
+        2,
+        "--laps",
+        1,
+        "--processes",
+        2,
+        "--valkey",
+        "",
+    )
     assert result.returncode == 0 and result.stdout.count("plain copy") == 2, result.stderr
 
 
 def test_the_index_stays_within_200_bytes_a_key():
-    result = lowland("bench", "store", "--index", 200_000)
+    result = lowland("run", "-m", "tools.store.bench", "--index", 200_000)
     assert result.returncode == 0 and int(result.stdout.split()[-1]) <= 200, result.stdout + result.stderr
 
 

@@ -1,4 +1,4 @@
-"""Run the KV-cache store, or ask after it: lowland store serve, status, stop, drain or demo."""
+"""Run the KV-cache store, or ask after it: lowland store serve, status, stop or drain."""
 
 import argparse
 import contextlib
@@ -8,7 +8,6 @@ import os
 import signal
 import sys
 
-from lowland.store import demo
 from lowland.store.daemon import PROGRAM, connect
 from lowland.store.memcache.cluster import serve_options
 from lowland.store.memcache.config import LocalConfig
@@ -40,18 +39,12 @@ def main(arguments: list[str]) -> int:
     status.add_argument("--json", action="store_true")
     stop = commands.add_parser("stop", help="stop the daemon, once it has saved its values to its disk tier")
     drain = commands.add_parser("drain", help="move this host's values to the rest of its cluster, then stop")
-    demonstrate = commands.add_parser("demo", help="run a cluster of three hosts on this machine, and kill one")
-    demonstrate.add_argument("--stay", action="store_true", help="keep the hosts running afterwards")
     for command in (status, stop, drain):
         command.add_argument("--socket", metavar="PATH", help="default: $LOWLAND_STORE, or this user's own socket")
     options = parser.parse_args(arguments)
     if options.command == "meta-service":
         return 1 if MetaService.main() else 0
     try:
-        if options.command == "demo":
-            with contextlib.suppress(KeyboardInterrupt):
-                demo.run(options.stay)
-            return 0
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # with no traceback
         with contextlib.closing(connect(options.socket, start=False, timeout=10)) as client:
             text = client.status()

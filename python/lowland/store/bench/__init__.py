@@ -1,1 +1,0 @@
-"""What `lowland bench store` measures."""

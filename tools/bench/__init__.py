@@ -1,0 +1,1 @@
+"""Benchmarks of kernels and models beside their peers."""

@@ -1,0 +1,1 @@
+"""Runs other projects' test suites, unchanged, and sorts what happens. `python -m tools.conformance` is its command."""

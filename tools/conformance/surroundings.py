@@ -1,0 +1,120 @@
+"""What a suite expects around it. A suite's rules name one of these functions, which runs before its files do."""
+
+import importlib
+import importlib.util
+import logging
+import os
+import sys
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tools.conformance.suite import Suite
+
+
+def _above(folder: Path, name: str) -> Path:
+    for parent in folder.parents:
+        if (parent / name).exists():
+            return parent / name
+    raise ValueError(f"this suite needs the rest of its checkout: no folder above {folder} holds {name}")
+
+
+def _module(name: str, **members: Any) -> None:
+    """Makes `name` importable, as an empty package with these members."""
+    parent, _, last = name.rpartition(".")
+    if name not in sys.modules:
+        sys.modules[name] = types.ModuleType(name)
+        sys.modules[name].__path__ = []
+    vars(sys.modules[name]).update(members)
+    if parent:
+        _module(parent, **{last: sys.modules[name]})
+
+
+def upstream(folder: Path) -> None:
+    """Triton keeps its tests' helpers inside its package, so they are read from the checkout."""
+    path = _above(folder, "triton/_internal_testing.py")
+    spec = importlib.util.spec_from_file_location("triton._internal_testing", path)
+    assert spec and spec.loader
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
+
+
+def _needs_vllm(*args: Any, **kwargs: Any) -> Any:
+    raise ModuleNotFoundError("No module named 'vllm': this function is only a name, for modules that import it")
+
+
+def vllm_ascend(folder: Path) -> None:
+    """Enough of vLLM for the kernels' own modules to import, as one process with no model."""
+    triton = importlib.import_module("triton")
+    library = torch.library.Library("vllm", "FRAGMENT")
+
+    def register(op_name: str, op_func: Callable[..., Any], mutates_args: Any = (), **ignored: Any) -> None:
+        library.define(op_name + torch.library.infer_schema(op_func, mutates_args=mutates_args or ()))
+        library.impl(op_name, op_func, "PrivateUse1")
+
+    def vector_cores(device: Any = None) -> int:
+        return triton.runtime.driver.active.utils.get_aivector_core_num()
+
+    _module("vllm.triton_utils", triton=triton, tl=triton.language, HAS_TRITON=True)
+    _module("vllm.utils.math_utils", cdiv=triton.cdiv, next_power_of_2=lambda n: triton.next_power_of_2(max(n, 1)))
+    _module("vllm.utils.torch_utils", direct_register_custom_op=register)
+    _module("vllm.utils.platform_utils", num_compute_units=vector_cores)
+    _module("vllm.v1.attention.backends.utils", PAD_SLOT_ID=-1)
+    _module("vllm.logger", logger=logging.getLogger("vllm"))
+    _module("vllm.v1.outputs", LogprobsTensors=types.SimpleNamespace)
+    _module("vllm.forward_context", get_forward_context=_needs_vllm)
+    _module("vllm.distributed", get_pcp_group=_needs_vllm)
+    _module("vllm.distributed.communication_op", tensor_model_parallel_all_reduce=lambda tensor: tensor)
+    # These packages' __init__ files import all of vLLM, so they are left out.
+    package = _above(folder, "vllm_ascend")
+    for name in ("", ".ops", "._310p", "._310p.ops", "._310p.ops.fla"):
+        _module("vllm_ascend" + name, __path__=[str(package) + name.replace(".", "/")])
+    importlib.import_module("vllm_ascend.ops.triton.triton_utils").init_device_properties_triton()
+    # Importing these registers the torch.ops.vllm operators, as vllm_ascend.ops would.
+    for name in ("split_qkv_rmsnorm_mrope", "split_qkv_rmsnorm_rope", "split_qkv_tp_rmsnorm_rope"):
+        importlib.import_module(f"vllm_ascend.ops.triton.linearnorm.{name}")
+
+
+def _without_init(package: Path) -> None:
+    _module(package.name, __path__=[str(package)])
+
+
+def sgl_kernel_npu(folder: Path) -> None:
+    """Its __init__ only loads the operators that are written in Ascend C."""
+    _without_init(_above(folder, "python/sgl_kernel_npu/sgl_kernel_npu"))
+
+
+def mamba(folder: Path) -> None:
+    """Its __init__ needs a CUDA extension."""
+    _without_init(_above(folder, "mamba_ssm"))
+
+
+def flag_gems(folder: Path) -> None:
+    """One Ascend operator imports FlagTree's fork of Triton, and failing that FlagGems would drop them all."""
+
+    def cholesky_solve(*args: Any, **kwargs: Any) -> None:
+        raise ModuleNotFoundError("No module named 'triton.experimental'")
+
+    left_out = types.ModuleType("_ascend.ops.cholesky_solve")
+    vars(left_out).update(cholesky_solve=cholesky_solve, cholesky_solve_out=cholesky_solve)
+    sys.modules[left_out.__name__] = left_out
+
+
+_SETUPS = {setup.__name__: setup for setup in (upstream, vllm_ascend, sgl_kernel_npu, mamba, flag_gems)}
+
+
+def prepare(suite: Suite, forked: bool) -> None:
+    """Called before and after the fork. A setup may start CUDA, which a forked process could then not use."""
+    if forked != bool(torch.version.cuda):
+        return
+    if suite.setup and suite.setup not in _SETUPS:
+        raise ValueError(f"there is no setup named {suite.setup!r}")
+    os.environ.update(suite.environment)
+    sys.path[:0] = [str((suite.folder / path).resolve()) for path in suite.paths]
+    if suite.setup:
+        _SETUPS[suite.setup](suite.folder)
+    for name in suite.imports:
+        importlib.import_module(name)

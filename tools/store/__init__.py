@@ -1,0 +1,1 @@
+"""Clusters of the store on one machine, and its benchmarks."""

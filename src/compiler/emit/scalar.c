@@ -241,7 +241,8 @@ void emit_statement(Emitter *emitter, Value value) {
     case OP_ELSE: emit_line(emitter, "} else {"); break;
     case OP_FOR: emit_for(emitter, value, operands); break;
     case OP_LANES:
-        emit_line(emitter, "for (i32 v%u = 0; v%u < %" PRId64 "; v%u++) {", value, value, inst->imm[0], value);
+        emit_line(emitter, "for (i32 v%u = 0; v%u < %s; v%u++) {", value, value,
+                  inst->operand_count ? operands[0] : SAY("%" PRId64, inst->imm[0]), value);
         break;
     case OP_LOOP: emit_line(emitter, "for (;;) {"); break;
     case OP_BLOCK: emit_line(emitter, "{"); break;

@@ -101,9 +101,9 @@ enum { ANY_COUNT = -1 };
     /* Only in lowered code, where every value is a scalar */ \
     X(UNKNOWN,      "unknown",      ANY_COUNT, "",   TYPED)                   /* stands for any value while the analysis asks; never printed */ \
     X(SCRATCH,      "scratch",      0,         "n",  PURE | TYPED)            /* a pointer into the program's own memory, at this byte */ \
-    X(LANES,        "lanes",        0,         "nn", OPENS | EFFECT | TYPED)  /* a loop of so many independent steps; 1 if seldom run */ \
+    X(LANES,        "lanes",        ANY_COUNT, "nn", OPENS | EFFECT | TYPED)  /* a loop of so many independent steps; 1 if seldom run. An i32 operand, of 1 or more, ends it sooner. */ \
     /* Vectorised: a value from outside `vectors` is the same in all its steps, and one from inside is a vector */ \
-    X(RUNS,         "runs",         0,         "n",  OPENS | EFFECT | TYPED)  /* so many steps, in runs; gives where this one starts. It ends with `vectors`, which says how long it is. */ \
+    X(RUNS,         "runs",         ANY_COUNT, "n",  OPENS | EFFECT | TYPED)  /* so many steps, or as the operand says, in runs; gives where this one starts. It ends with `vectors`, which says how long it is. */ \
     X(VECTORS,      "vectors",      1,         "nn", OPENS | EFFECT)          /* an i64 count of independent steps, at least 1; the most that it can be; 1 if seldom run */ \
     X(RAMP,         "ramp",         2,         "",   PURE | TYPED)            /* a value in the first step, and the i64 that each step adds to it; for a pointer, in bytes */ \
     X(ACCUMULATE,   "accumulate",   2,         "o",  EFFECT)                  /* variable, value: combines them, in any order */ \

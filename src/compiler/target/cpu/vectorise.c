@@ -78,7 +78,8 @@ static Run start_run(Vectoriser *self, Value loop, Value start) {
     const Inst *opener = ir_inst(old, loop);
     Value always = ir_bool(new, true), holds = always, *one = ARENA_NEW(&new->context->arena, Value, 1);
     Box box = {new, &self->new_facts, 1, {(int32_t)opener->imm[0]}};
-    box.length = ir_binary(new, OP_SUB, ir_i64(new, opener->imm[0]), ir_cast(new, start, LL_I64));
+    Value steps = opener->operand_count ? self->rewrite.map[opener->operands[0]] : ir_i32(new, opener->imm[0]);
+    box.length = ir_binary(new, OP_SUB, ir_cast(new, steps, LL_I64), ir_cast(new, start, LL_I64));
     *one = ir_i32(new, 1);
     self->forms[loop] = (Form){always, start, one, true};
     for (Value value = loop + 1; value < opener->end; value++) {
@@ -152,7 +153,10 @@ static void vectorise_loop(Vectoriser *self, Value loop) {
         write_scalars(&self->rewrite, loop, false);
         return;
     }
-    run = start_run(self, loop, IR(new, OP_RUNS, .imm = {opener->imm[0]}));
+    Inst runs = rewrite_inst(&self->rewrite, loop);
+    runs.op = OP_RUNS;
+    runs.imm[1] = 0;
+    run = start_run(self, loop, ir_add(new, runs));
     write_vectors(self, loop, ir_select(new, run.holds, run.length, ir_i64(new, 1)));
     IR(new, OP_END);
 }

@@ -268,7 +268,9 @@ void emit_vector_loop(Emitter *emitter, ll_isa isa, const Lane *lanes, const Str
     LINE("{");
     for_accumulators(loop, start_partials);
     if (has_runs) {
-        LINE("for (i64 start = 0, run; start < %d; start += run) {", length);
+        const Inst *runs = ir_inst(function, opener);
+        LINE("for (i64 start = 0, run; start < %s; start += run) {",
+             runs->operand_count ? scalar(loop, runs->operands[0]) : SAY("%d", length));
         LINE("i32 v%u = start;", opener);
     }
     for (Value value = opener + 1; value < inner; value++) {

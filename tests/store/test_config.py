@@ -46,6 +46,10 @@ def test_files_as_people_save_them(write, caplog, encoding, newline):
         "ock.mmc.local_service.hcom.tls.key.pass.path = /a#b",
         "ock.mmc.tls.ca.crl.path =  # none yet",
         "ock.mmc.local_service.hbm.size: 1GB",
+        "; ock.mmc.log_level = loud",
+        "ubsio.mem.size_in_gb = 10",
+        "ock.mmc.dynamic_config.enable = true",
+        "ock.mmc.meta_service.lru_type = LRU",
     ]
     path = write(newline.join(lines).encode(encoding))
     config = LocalConfig.from_file(path)
@@ -55,15 +59,15 @@ def test_files_as_people_save_them(write, caplog, encoding, newline):
         f"lowland store: {path}:5: ignoring the unknown key 'ock.mmc.from.a.later.release'",
         f"lowland store: {path}:10: ignoring a line that has no '='",
     ]
-    assert MetaConfig.from_file(path).evict_threshold_high == 95
+    meta = MetaConfig.from_file(path)
+    assert (meta.evict_threshold_high, meta.lru_type) == (95, 0)
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         (f"{SIZE} = lots", "'lots' is not a size"),
-        (f"{SIZE} = 2TB", "1 TiB"),
-        (f"{SIZE} = 0", "both 0"),
+        (f"{SIZE} = 17TB", "16 TiB"),
         ("ock.mmc.local_service.max.dram.size = 1MB", "less than dram_size"),
         ("ock.mmc.log_level = info", "already set at"),
         ("ock.mmc.client.timeout.seconds = 601", "expected 1 to 600"),
@@ -107,18 +111,27 @@ def test_a_missing_file_is_named(memcache, monkeypatch, tmp_path, caplog):
 
 def test_config_objects(memcache):
     config = LocalConfig()
-    assert {"dram_size: 1GB", "world_size: 256", "config_store_tls_package_path: "} < set(str(config).split("\n"))
+    assert {"LocalConfig {", "  max_dram_size: 1TB", "  aggregate_io: true", "  tag: "} < set(config.str().split("\n"))
     assert not hasattr(config, "hcom_tls_package_path") and MetaConfig().metrics_url == "http://127.0.0.1:8000"
     with pytest.raises(TypeError):
         config.dram_size = 5
     with pytest.raises(AttributeError):
         config.dram = "5GB"
-    for name, value, code in (("dram_size", "lots", -1), ("dram_size", "65GB", -3000), ("world_size", 0, -3000)):
+    for name, value, code in (
+        ("dram_size", "lots", -1),
+        ("dram_size", "2TB", -3000),
+        ("world_size", 0, -3000),
+        ("protocol", "pigeon", -3000),
+        ("aggregate_num", 131073, -3000),
+        ("tls_enable", True, -3000),
+    ):
         config = LocalConfig()
         setattr(config, name, value)
         assert memcache.setup(config) == code
     assert memcache.setup(LocalConfig()) == memcache.setup(config) == 0
     meta = MetaConfig()
+    meta.zmq_private_key = "secret"
+    assert "secret" not in meta.zmq_private_key + repr(meta)
     meta.evict_threshold_low = 90
     assert MetaService.setup(meta) == -1
 
@@ -131,6 +144,20 @@ def test_a_private_pool_is_the_sum_of_its_donors(memcache, fork):
         assert store.status()["memory_bytes"] == 6 * MIB
         assert fork(lambda: memcache.put("large", bytes(10 * MIB))).wait() == 0
         assert store.status()["memory_bytes"] == 12 * MIB and store.size("large") == 10 * MIB
+
+
+def test_a_process_that_donates_nothing_uses_the_pool_of_one_that_does(memcache, fork):
+    def worker():
+        memcache.close()
+        config.dram_size = "0GB"
+        assert memcache.setup(config) == memcache.init(0) == memcache.put("key", b"value") == 0
+
+    config = LocalConfig()
+    config.dram_size = "4MB"
+    assert memcache.setup(config) == memcache.init(0) == 0
+    assert fork(worker).wait() == 0 and memcache.get("key") == b"value"
+    with Store() as store:
+        assert store.status()["memory_bytes"] == 4 * MIB
 
 
 def test_a_pool_of_a_given_size_keeps_it(serve, memcache):

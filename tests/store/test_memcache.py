@@ -35,7 +35,7 @@ def test_calls_before_init(memcache):
     data = Memory(b"x")
     assert memcache.get_local_service_id() == 4294967295
     assert {memcache.put("k", b"x"), memcache.is_exist("k"), memcache.remove("k"), memcache.remove_all()} == {-3019}
-    assert memcache.batch_get_into(["k"], [data.at], [1]) == [-3019]
+    assert memcache.batch_get_into(["k"], [data.at], [1]) == memcache.batch_add_lease(["k"]) == [-3000]
     assert memcache.put_from_layers("k", [data.at], [1]) == memcache.get_into_layers("k", [data.at], [1]) == -3000
     assert memcache.batch_put_from_layers(["k"], [[data.at]], [[1]]) == memcache.batch_get_key_info(["k"]) == []
     assert (memcache.get("k"), memcache.init(384), memcache.close()) == (b"", -3000, 0)
@@ -66,7 +66,7 @@ def test_pointer_calls(mmc):
     assert mmc.get_into("one", target.at, 3) == mmc.get_into("one", target.at, 5) == -1 and target == b"........"
     assert mmc.batch_get_into(["two", "none", "one"], [target.at, target.at + 2, target.at + 4], [2, 2, 4]) == [
         0,
-        -1,
+        -3007,
         0,
     ]
     assert target == b"ef..abcd"
@@ -103,13 +103,14 @@ def test_key_info(mmc):
     mmc.put("k", bytes(10))
     found, missing = mmc.batch_get_key_info(["k", "none"])
     assert (found.size(), found.loc_list(), found.type_list()) == (10, [0], [1]) and found.gva_list()[0] > 0
-    assert str(found) == repr(mmc.get_key_info("k")) == "loc:0, type:1, blobNum:1, size:10"
+    assert str(found) == repr(mmc.get_key_info("k")) == f"loc:0, type:1, gva:{found.gva_list()[0]}, blobNum:1, size:10"
+    assert str(missing) == "loc: type: gva: blobNum:0, size:0"
     assert (missing.size(), missing.loc_list(), missing.type_list(), missing.gva_list()) == (0, [], [], [])
 
 
 def test_codes_for_bad_arguments(mmc):
     data = Memory(b"x")
-    at, two, many = data.at, ["k", "l"], ["k"] * 16385
+    at, two = data.at, ["k", "l"]
     for key in ("", "k" * 257):
         assert {
             mmc.put(key, b"x"),
@@ -121,20 +122,25 @@ def test_codes_for_bad_arguments(mmc):
         assert (
             mmc.batch_put_from(["k", key], [at] * 2, [1, 1])
             == mmc.batch_get_into(["k", key], [at] * 2, [1, 1])
-            == [-1, -1]
+            == [-3000, -3000]
         )
         assert mmc.batch_put_from_layers(["k", key], [[at]] * 2, [[1]] * 2) == [-3000, -3000]
-        assert mmc.put_batch(["k", key], [b"x"] * 2) == -1
+        assert mmc.put_batch(["k", key], [b"x"] * 2) == -3000
+        assert mmc.batch_is_exist(["k", key]) == [0, -3000]
+        assert mmc.remove_batch([key, "k"]) == mmc.batch_add_lease([key, "k"]) == [-3000, -3102]
     assert mmc.put_from("k", at, 1, G2H) == mmc.get_into("k", at, 1, AUTO) == -1
     assert mmc.put_from_layers("k", [at], [1], G2L) == mmc.get_into_layers("k", [at], [1], H2G) == -3000
-    assert mmc.batch_put_from(two, [at], [1, 1]) == mmc.batch_put_from(two, [at] * 2, [1, 1], AUTO) == [-1, -1]
+    assert mmc.batch_put_from(two, [at], [1, 1]) == mmc.batch_put_from(two, [at] * 2, [1, 1], AUTO) == [-3000, -3000]
     assert mmc.put_batch(two, [b"x"]) == -3000
-    for pointers, sizes in (([at], [1, 1]), ([], []), ([at] * 256, [1] * 256)):
+    for pointers, sizes in (([at], [1, 1]), ([], []), ([at] * 8193, [1] * 8193), ([at, at], [0, 1])):
         assert mmc.batch_put_from_layers(two, [[at], pointers], [[1], sizes]) == [-3000, -3000]
-    assert mmc.batch_is_exist(many) == mmc.remove_batch(many) == mmc.batch_get_into(many, [], []) == [-3000]
-    assert mmc.batch_get_key_info(many) == mmc.batch_is_exist([]) == mmc.batch_put_from([], [], []) == []
+    assert mmc.put("k", b"") == mmc.put_from("k", at, 0) == mmc.put_from_layers("k", [at] * 256, [1] * 256) == -3000
+    assert mmc.batch_get_key_info([]) == mmc.batch_is_exist([]) == mmc.batch_put_from([], [], []) == []
     assert mmc.put_batch([], []) == 0
     assert mmc.batch_is_exist(two) == [0, 0] and mmc.put_from_layers("k", [at] * 255, [1] * 255) == 0
+    assert mmc.batch_put_from_layers(["l"], [[at] * 8192], [[1] * 8192]) == [0]
+    assert [info.size() for info in mmc.batch_get_key_info(["k", "", "l"])] == [255, 0, 8192]
+    assert mmc.get_batch(["", "k"]) == [b"", b"x" * 255]
     for call in (
         lambda: mmc.put(1, b"x"),
         lambda: mmc.put("k", "x"),
@@ -143,6 +149,26 @@ def test_codes_for_bad_arguments(mmc):
     ):
         with pytest.raises(TypeError):
             call()
+
+
+def test_a_batch_may_be_longer_than_one_of_the_stores(mmc):
+    count = 2 * 16384 + 5
+    keys, sizes = [f"key{number}" for number in range(count)], [4] * count
+    source, target = np.arange(count, dtype=np.int32), np.zeros(count, np.int32)
+    sources, targets = (array.ctypes.data + 4 * np.arange(count) for array in (source, target))
+    assert mmc.batch_put_from(keys[1:], sources[1:], sizes[1:]) == [0] * (count - 1)
+    assert mmc.batch_is_exist([*keys, ""]) == [0] + [1] * (count - 1) + [-3000]
+    assert mmc.batch_get_into(keys, targets, sizes) == [-3007] + [0] * (count - 1) and (target == source).all()
+    assert mmc.batch_get_into(keys, targets[1:], sizes) == [-3000] * count
+    assert mmc.remove_batch(keys) == [-3102] + [0] * (count - 1)
+
+    target[:] = 0
+    addresses = mmc.batch_alloc(keys, sizes)
+    assert mmc.batch_copy(addresses, sources, sizes, H2G) == 0
+    assert mmc.batch_write_finish(keys, [0] * count) == mmc.batch_add_lease(keys) == [0] * count
+    assert [info.gva_list()[0] for info in mmc.batch_get_key_info(keys)] == addresses
+    assert mmc.batch_copy(addresses, targets, sizes) == mmc.batch_remove_lease(keys) == 0 and (target == source).all()
+    assert b"".join(mmc.get_batch(keys)) == source.tobytes()
 
 
 def test_a_wild_pointer_is_a_code_with_a_reason(mmc, caplog):
@@ -191,7 +217,7 @@ def test_replicas(mmc):
 def test_writing_and_reading_by_address(mmc):
     source, target = Memory(b"abcdef"), Memory(b"......")
     first, second = mmc.batch_alloc(["a", "b"], [6, 6])
-    assert mmc.batch_is_exist(["a"]) == [-3007] and mmc.get("a") == b"" and mmc.get_key_info("a", 1).size() == 0
+    assert mmc.batch_is_exist(["a"]) == [0] and mmc.get("a") == b"" and mmc.get_key_info("a", 1).size() == 0
     assert (
         mmc.batch_add_lease(["a", "none"]) == [-3101, -3102] and mmc.batch_copy([first], [target.at], [6], G2H) == -3101
     )
@@ -227,8 +253,8 @@ def test_a_skipped_write_whose_key_has_gone_is_no_success(mmc, caplog, loss):
 def test_numbers_that_mean_nothing_are_refused(mmc, caplog):
     assert mmc.put("k", b"x") == 0 and mmc.put_batch([], [b"x"]) == -3000
     assert mmc.batch_alloc(["new"], [1], media=7) == [0] and "media is 7" in caplog.messages[-1]
-    assert mmc.batch_get_key_info(["k"], flag=2) == [] and "flag is 2" in caplog.messages[-1]
-    assert mmc.batch_add_lease(["k"], 2**32) == [-3000] and "too large" in caplog.messages[-1]
+    assert mmc.batch_add_lease(["k"], -1) == [-3000] and "negative" in caplog.messages[-1]
+    assert mmc.batch_add_lease(["k"], 2**40) == [0]
 
 
 def test_unwritten_bytes_never_show_the_last_owner(mmc):
@@ -295,12 +321,14 @@ def test_removing_a_reserved_key_cancels_it(mmc):
 
 def test_evict_and_prefetch(serve, memcache):
     serve()
-    assert (memcache.init(0), memcache.evict(["k"]), memcache.close()) == (0, -3020, 0)
+    assert (memcache.init(0), memcache.put("k", b"value"), memcache.evict(["k", "none"])) == (0, 0, 0)
+    assert (memcache.is_exist("k"), memcache.evict([]), memcache.close()) == (0, -3000, 0)
     serve(disk="8MiB")
     assert (memcache.init(0), memcache.put("k", b"value"), memcache.evict(["k"])) == (0, 0, 0)
-    assert memcache.get_key_info("k").type_list() == [2] and memcache.get_key_info("k", flag=1).size() == 0
-    assert (memcache.prefetch(["k"], 1, 2), memcache.prefetch(["none"]), memcache.prefetch(["k"])) == (-3000, -3102, 0)
-    assert memcache.get_key_info("k", flag=1).type_list() == [1] and memcache.get("k") == b"value"
+    assert memcache.get_key_info("k", flag=0).type_list() == [2]
+    assert (memcache.prefetch(["k"], 1, 2), memcache.prefetch(["none"]), memcache.prefetch(["k"])) == (-3000, 0, 0)
+    assert memcache.get_key_info("k", flag=0).type_list() == [1] and memcache.evict(["k"]) == 0
+    assert memcache.get_key_info("k").type_list() == [1] and memcache.get("k") == b"value"
 
 
 def test_codes_while_the_daemon_is_away(serve, memcache):

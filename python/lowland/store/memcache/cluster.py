@@ -14,6 +14,7 @@ from lowland._core import store as core
 from lowland.store.daemon import PROGRAM
 from lowland.store.memcache.codes import log
 from lowland.store.memcache.config import LocalConfig, MetaConfig, from_text
+from lowland.store.memcache.settings import RangeError
 
 Config = LocalConfig | MetaConfig
 JOIN_SECONDS = 6  # enough to outwait this host's last membership
@@ -54,10 +55,15 @@ def tls_files(config: Config, prefix: str = "") -> dict[str, str]:
     names = {"ca": "ca", "cert": "cert", "key": "key", "crl": "ca_crl", "password": "key_pass"}
     files = {kind: path for kind, name in names.items() if (path := getattr(config, f"{prefix}tls_{name}_path"))}
     if missing := [name for name in ("ca", "cert", "key") if name not in files]:
-        raise ValueError(f"{prefix}tls_enable is true, but {prefix}tls_{missing[0]}_path is not set")
+        raise RangeError(f"{prefix}tls_enable is true, but {prefix}tls_{missing[0]}_path is not set")
     if "password" in files and getattr(config, f"{prefix}tls_decrypter_path"):
         raise ValueError(f"{prefix}tls_decrypter_path is not supported; keep the password itself in the key_pass file")
     return files
+
+
+def check_tls(config: LocalConfig) -> None:
+    for prefix in ("", "hcom_"):
+        tls_files(config, prefix)
 
 
 def etcd_urls(config: Config) -> list[str]:

@@ -21,26 +21,28 @@ OK = 0
 FAILED = -1
 BAD_ARGUMENT = -3000
 TIMED_OUT = -3004
-BEING_WRITTEN = -3007
+NO_SUCH_OBJECT = -3007
 NOT_CONNECTED = -3017
 NOT_INITIALISED = -3019
-NO_SSD = -3020
 WRONG_STATE = -3101
 UNKNOWN_KEY = -3102
 LEASE_EXPIRED = -3106
 
 
 Table = tuple[int, ...]
+BAD_KEY = 255  # stands among the store's outcomes for a key that was not sent
 
 
 def _table(**codes: int) -> Table:
-    by_outcome = {core.DONE: OK} | {getattr(core, name): code for name, code in codes.items()}
+    by_outcome = {core.DONE: OK, BAD_KEY: BAD_ARGUMENT} | {getattr(core, name): code for name, code in codes.items()}
     return tuple(by_outcome.get(outcome, FAILED) for outcome in range(256))
 
 
 # The code for each of the store's outcomes, by the kind of call.
 OF_COPY = _table(DUPLICATE=OK)
-OF_EXISTS = _table(DONE=1, MISSING=0, UNFINISHED=BEING_WRITTEN)
+OF_BATCH_GET = _table(MISSING=NO_SUCH_OBJECT, UNFINISHED=NO_SUCH_OBJECT)
+OF_EXISTS = _table(DONE=1, MISSING=0, UNFINISHED=0)
+OF_MOVE = _table(MISSING=OK, UNFINISHED=OK)
 OF_LOOKUP = _table(MISSING=UNKNOWN_KEY, UNFINISHED=WRONG_STATE)
 OF_DIRECT_COPY = _table(DUPLICATE=OK, NOT_HELD=UNKNOWN_KEY, UNFINISHED=WRONG_STATE, EXPIRED=LEASE_EXPIRED)
 OF_FINISH = _table(DUPLICATE=OK, NOT_HELD=BAD_ARGUMENT, MISSING=UNKNOWN_KEY)
@@ -88,7 +90,6 @@ def of_failure(failure: Exception, bad_argument: int = BAD_ARGUMENT) -> int:
         ValueError: bad_argument,
         TimeoutError: TIMED_OUT,
         ConnectionError: NOT_CONNECTED,
-        NotImplementedError: NO_SSD,
     }
     return explain(failure, next((code for kind, code in kinds.items() if isinstance(failure, kind)), FAILED))
 

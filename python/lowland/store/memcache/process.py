@@ -4,7 +4,7 @@ import copy
 import json
 import os
 import threading
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,14 +12,16 @@ from lowland._core import store as core
 from lowland.store.daemon import connect
 from lowland.store.memcache import cluster, codes
 from lowland.store.memcache.codes import BAD_ARGUMENT, FAILED, NOT_INITIALISED, OK
-from lowland.store.memcache.config import LocalConfig, RangeError
+from lowland.store.memcache.config import LocalConfig
+from lowland.store.memcache.settings import RangeError
 
 
 def _connect(config: LocalConfig | None, donates: bool, lasting: bool) -> tuple[core.Client, dict[str, Any]]:
     """Gives the daemon's status too."""
     timeout = (config or LocalConfig()).client_timeout_seconds
     donated_bytes = config.donated_bytes() if config and donates else 0
-    role = core.USER if lasting else core.DONOR if donates else core.GUEST
+    is_donor = donates and (not config or donated_bytes)
+    role = core.USER if lasting else core.DONOR if is_donor else core.GUEST
     dial = partial(connect, donated_bytes=donated_bytes, timeout=timeout, role=role)
     wants_cluster = config and cluster.names_cluster(config)
     try:
@@ -40,6 +42,14 @@ def _connect(config: LocalConfig | None, donates: bool, lasting: bool) -> tuple[
     return client, status
 
 
+def _requests(columns: Sequence[Sequence[Any]]) -> Sequence[Sequence[Sequence[Any]]]:
+    """MemCache's batches have no limit, so a long one is cut into several of the store's."""
+    count = len(columns[0])
+    if count > core.MAX_BATCH and all(len(column) == count for column in columns):
+        return [[column[at : at + core.MAX_BATCH] for column in columns] for at in range(0, count, core.MAX_BATCH)]
+    return [columns] if count else []
+
+
 class SharedClient:
     def __init__(self) -> None:
         self.client: core.Client | None = None
@@ -54,6 +64,7 @@ class SharedClient:
             return OK
         try:
             config.check()
+            cluster.check_tls(config)
         except ValueError as failure:
             return codes.explain(failure, BAD_ARGUMENT if isinstance(failure, RangeError) else FAILED)
         self._config = copy.copy(config)
@@ -86,25 +97,27 @@ class SharedClient:
         except codes.FAILURES as failure:
             return codes.of_failure(failure, bad_argument)
 
-    def batch(
-        self, keys: Sized, table: codes.Table, call: Callable[[core.Client], bytes], bad_argument: int = BAD_ARGUMENT
-    ) -> list[int]:
-        """A code for each key. A failure of the whole call is given for all of them."""
-        if not 0 < len(keys) <= core.MAX_BATCH:
-            return [BAD_ARGUMENT] if len(keys) else []
-        if not (client := self.client):
-            return [NOT_INITIALISED] * len(keys)
-        try:
-            return codes.of_outcomes(table, call(client))
-        except codes.FAILURES as failure:
-            return [codes.of_failure(failure, bad_argument)] * len(keys)
+    def batch(self, table: codes.Table, call: Callable[..., bytes], *columns: Sequence[Any], unready: int) -> list[int]:
+        """A code for each key of the first column. A request that fails gives its code to all its keys.
 
-    def rows(self, keys: Sized, call: Callable[[core.Client], list[Any]]) -> list[Any]:
-        """What the call gives, or nothing if it fails."""
-        if not (client := self.client) or not len(keys):
+        `call` takes the client and the columns. `unready` is the code before `init`.
+        """
+        if not (client := self.client):
+            return [unready] * len(columns[0])
+        results = []
+        for part in _requests(columns):
+            try:
+                results += codes.of_outcomes(table, call(client, *part))
+            except codes.FAILURES as failure:
+                results += [codes.of_failure(failure)] * len(part[0])
+        return results
+
+    def rows(self, call: Callable[..., list[Any]], *columns: Sequence[Any]) -> list[Any]:
+        """All that `call` gives for the columns, or nothing if a request fails."""
+        if not (client := self.client):
             return []
         try:
-            return call(client)
+            return [row for part in _requests(columns) for row in call(client, *part)]
         except codes.FAILURES as failure:
             codes.of_failure(failure)
             return []

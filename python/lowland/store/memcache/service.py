@@ -15,6 +15,7 @@ from lowland.store import etcd
 from lowland.store.daemon import PROGRAM
 from lowland.store.memcache import cluster, codes
 from lowland.store.memcache.config import LocalConfig, MetaConfig
+from lowland.store.memcache.values import MAX_LEASE_MS
 from lowland.store.programs import free_ports, start_child
 
 POLL_SECONDS = 0.05
@@ -31,8 +32,9 @@ def _serve(stopped: threading.Event, *options: str) -> int:
 
 
 def _serve_as_configured(stopped: threading.Event, config: MetaConfig, *options: str) -> int:
-    options += ("--end-with-donors", "--lease-ms", str(config.lease_ttl_ms))
-    code = _serve(stopped, "--metrics", config.metrics_url, *options)
+    options += ("--end-with-donors", "--lease-ms", str(min(config.lease_ttl_ms, MAX_LEASE_MS)))
+    metrics = () if config.metrics_tls_enable else ("--metrics", config.metrics_url)
+    code = _serve(stopped, *metrics, *options)
     if code == core.EXIT_NO_METRICS:
         codes.log.warning("lowland store: serving without metrics")
         code = _serve(stopped, *options)

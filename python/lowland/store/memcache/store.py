@@ -2,7 +2,9 @@
 
 import json
 import operator
+import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from lowland._core import store as core
@@ -24,10 +26,11 @@ from lowland.store.memcache.codes import (
 )
 from lowland.store.memcache.config import LocalConfig
 from lowland.store.memcache.process import shared
-from lowland.store.memcache.values import HOST_RANK, MAX_REPLICAS, KeyInfo, ReplicateConfig
+from lowland.store.memcache.values import HOST_RANK, MAX_LEASE_MS, MAX_REPLICAS, KeyInfo, ReplicateConfig
 
 MAX_DEVICE_ID = 383
-MAX_LAYERS = 255
+MAX_LAYERS, MAX_BATCH_LAYERS = 255, 8192  # in one value, for a call on one key and for a batch
+REWARM = 1  # a flag of get_key_info
 NO_RANK = 2**32 - 1
 PUTS, GETS = (L2G, H2G), (G2L, G2H)
 
@@ -45,9 +48,7 @@ def _check_choice(name: str, given: int, allowed: tuple[int, ...], failure: type
         raise failure(f"{name} is {given}; expected one of {[int(number) for number in allowed]}")
 
 
-def _placement(
-    client: core.Client, config: ReplicateConfig | None, single: bool, failure: type[Exception]
-) -> tuple[int, tuple[int, ...], bool]:
+def _placement(client: core.Client, config: ReplicateConfig | None, single: bool) -> tuple[int, tuple[int, ...], bool]:
     """Replicas, ranks, and whether those are binding.
 
     On one host, one copy is kept whatever is asked for: a replica guards against a donor's exit, and values here
@@ -57,11 +58,12 @@ def _placement(
         return 0, (), False
     if not isinstance(config, ReplicateConfig):
         raise TypeError(f"expected a ReplicateConfig, not {type(config).__name__}")
+    failure = _Refused if single else ValueError
     replicas, ranks = config.replicaNum, list(config.preferredLocalServiceIDs)
     if not 1 <= replicas <= MAX_REPLICAS:
         raise failure(f"replicaNum is {replicas}; expected 1 to {MAX_REPLICAS}")
     if len(set(ranks)) < len(ranks) or len(ranks) > replicas or (single and len(ranks) == 1 < replicas):
-        raise _Refused(f"preferredLocalServiceIDs is {ranks}, which does not fit replicaNum {replicas}")
+        raise failure(f"preferredLocalServiceIDs is {ranks}, which does not fit replicaNum {replicas}")
     binding = ranks if single or len(ranks) > 1 else []
     if shared.in_cluster:
         return replicas, tuple(ranks), bool(binding)
@@ -71,29 +73,42 @@ def _placement(
     return 0, (), False
 
 
-def _put(
-    keys: Keys, starts: Any, sizes: Any, direct: int, config: ReplicateConfig | None, *, single: bool, layers: bool
+def _check_sizes(sizes: Any, layers: bool) -> None:
+    if not all(map(all, sizes) if layers else sizes):
+        raise ValueError("a buffer has 0 bytes")
+
+
+def _copy(
+    puts: bool, columns: tuple[Any, Any, Any], direct: int, config: ReplicateConfig | None, single: bool, layers: bool
 ) -> list[int]:
-    def call(client: core.Client) -> bytes:
-        _check_choice("direct", direct, (*PUTS, AUTO) if layers else PUTS, ValueError if layers else _Refused)
-        placement = _placement(client, config, single, ValueError if layers and not single else _Refused)
-        return client.put(keys, starts, sizes, MAX_LAYERS * layers, *placement)
-
-    return _copy(keys, call, single, layers)
-
-
-def _get(keys: Keys, starts: Any, sizes: Any, direct: int, *, single: bool, layers: bool) -> list[int]:
-    def call(client: core.Client) -> bytes:
-        _check_choice("direct", direct, (*GETS, AUTO) if layers else GETS, ValueError if layers else _Refused)
-        return client.get(keys, starts, sizes, MAX_LAYERS * layers)
-
-    return _copy(keys, call, single, layers)
-
-
-def _copy(keys: Keys, call: Callable[[core.Client], bytes], single: bool, layers: bool) -> list[int]:
+    """A put or get of the keys, pointers and sizes in `columns`."""
     if layers and not shared.client:
         return [BAD_ARGUMENT] if single else []
-    return shared.batch(keys, codes.OF_COPY, call, BAD_ARGUMENT if single or layers else FAILED)
+    directions = (PUTS if puts else GETS) + (AUTO,) * layers
+    most_pieces = layers * (MAX_LAYERS if single else MAX_BATCH_LAYERS)
+
+    def call(client: core.Client, keys: Keys, starts: Any, sizes: Any) -> bytes:
+        _check_choice("direct", direct, directions, _Refused if single and not layers else ValueError)
+        _check_sizes(sizes, layers)
+        if puts:
+            return client.put(keys, starts, sizes, most_pieces, *_placement(client, config, single))
+        return client.get(keys, starts, sizes, most_pieces)
+
+    table = codes.OF_COPY if puts or single else codes.OF_BATCH_GET
+    return shared.batch(table, call, *columns, unready=NOT_INITIALISED if single else BAD_ARGUMENT)
+
+
+def _put_objects(keys: Keys, values: Sequence[Any], config: ReplicateConfig | None, single: bool) -> int:
+    pieces = Pieces(values, writable=False)
+
+    def call(client: core.Client, keys: Keys, starts: Any, sizes: Any) -> bytes:
+        _check_sizes(map(sum, sizes), layers=False)
+        return client.put(keys, starts, sizes, sys.maxsize, *_placement(client, config, single))
+
+    if len(keys) != len(values):
+        return codes.explain(f"there are {len(values)} values for {len(keys)} keys", BAD_ARGUMENT)
+    unready = NOT_INITIALISED if single else BAD_ARGUMENT
+    return codes.first_failure(shared.batch(codes.OF_COPY, call, keys, pieces.starts, pieces.sizes, unready=unready))
 
 
 def _copy_directly(addresses: Numbers, starts: Any, sizes: Any, direct: int, most_pieces: int) -> int:
@@ -106,9 +121,48 @@ def _copy_directly(addresses: Numbers, starts: Any, sizes: Any, direct: int, mos
 
 
 def _valid(key: str | bytes) -> bool:
-    if not isinstance(key, str | bytes):
-        raise TypeError(f"a key is a str or bytes, not {type(key).__name__}")
     return 0 < len(key.encode(errors="replace") if isinstance(key, str) else key) <= core.MAX_KEY_BYTES
+
+
+def _bad_keys_fail_alone(call: Callable[[core.Client, Keys], Sequence[Any]], of_bad_key: Any) -> Callable[..., Any]:
+    """The store refuses a whole request for one bad key. Where MemCache does not, the others are asked about again."""
+
+    def attempt(client: core.Client, keys: Keys) -> Sequence[Any]:
+        try:
+            return call(client, keys)
+        except ValueError as failure:
+            codes.explain(failure, BAD_ARGUMENT)
+        results = iter(call(client, list(filter(_valid, keys))))
+        return [next(results) if _valid(key) else of_bad_key for key in keys]
+
+    return attempt
+
+
+def _each_key(table: codes.Table, call: Callable[..., bytes], keys: Keys, unready: int = NOT_INITIALISED) -> list[int]:
+    return shared.batch(table, _bad_keys_fail_alone(call, codes.BAD_KEY), keys, unready=unready)
+
+
+def _describe(client: core.Client, keys: Keys, rewarm: bool) -> list[KeyInfo]:
+    describe = client.find_holders if shared.in_cluster else client.describe
+    rows: list[Any] = describe(keys)
+    if rewarm and (cold := [key for key, (_, _, _, on_disk, *_) in zip(keys, rows, strict=True) if on_disk]):
+        codes.explain_outcomes(client.prefetch(cold))
+        rows = describe(keys)
+    return [
+        KeyInfo(size, SSD if on_disk else DRAM, address, *ranks) if outcome == core.DONE else KeyInfo()
+        for outcome, size, address, on_disk, *ranks in rows
+    ]
+
+
+def _evict(client: core.Client, keys: Keys) -> bytes:
+    try:
+        return client.spill(keys)
+    except NotImplementedError:  # there is no tier below
+        return client.remove(keys)
+
+
+def _move(call: Callable[..., bytes], keys: Keys) -> int:
+    return codes.first_failure(shared.batch(codes.OF_MOVE, call, keys, unready=NOT_INITIALISED) or [BAD_ARGUMENT])
 
 
 class DistributedObjectStore:
@@ -146,31 +200,15 @@ class DistributedObjectStore:
     unregister_buffer = register_buffer
 
     def put(self, key: str, buf: Any, replicateConfig: ReplicateConfig | None = None) -> int:
-        pieces = Pieces([buf], writable=False)
-
-        def call(client: core.Client) -> bytes:
-            placement = _placement(client, replicateConfig, True, _Refused)
-            return client.put([key], pieces.starts, pieces.sizes, MAX_LAYERS, *placement)
-
-        return shared.batch([key], codes.OF_COPY, call)[0]
+        return _put_objects([key], [buf], replicateConfig, single=True)
 
     def put_batch(self, keys: Keys, values: Sequence[Any], replicateConfig: ReplicateConfig | None = None) -> int:
-        pieces = Pieces(values, writable=False)
-        if len(values) and not len(keys):
-            return codes.explain(f"there are {len(values)} values for no keys", BAD_ARGUMENT)
-
-        def call(client: core.Client) -> bytes:
-            placement = _placement(client, replicateConfig, False, ValueError)
-            if len(keys) == len(values) and not all(map(_valid, keys)):
-                raise _Refused(f"a key is empty, or longer than {core.MAX_KEY_BYTES} bytes")
-            return client.put(keys, pieces.starts, pieces.sizes, MAX_LAYERS, *placement)
-
-        return codes.first_failure(shared.batch(keys, codes.OF_COPY, call))
+        return _put_objects(keys, values, replicateConfig, single=False)
 
     def put_from(
         self, key: str, buffer_ptr: int, size: int, direct: int = H2G, replicateConfig: ReplicateConfig | None = None
     ) -> int:
-        return _put([key], [buffer_ptr], [size], direct, replicateConfig, single=True, layers=False)[0]
+        return _copy(True, ([key], [buffer_ptr], [size]), direct, replicateConfig, single=True, layers=False)[0]
 
     def batch_put_from(
         self,
@@ -180,7 +218,7 @@ class DistributedObjectStore:
         direct: int = H2G,
         replicateConfig: ReplicateConfig | None = None,
     ) -> list[int]:
-        return _put(keys, buffer_ptrs, sizes, direct, replicateConfig, single=False, layers=False)
+        return _copy(True, (keys, buffer_ptrs, sizes), direct, replicateConfig, single=False, layers=False)
 
     def put_from_layers(
         self,
@@ -190,7 +228,7 @@ class DistributedObjectStore:
         direct: int = H2G,
         replicateConfig: ReplicateConfig | None = None,
     ) -> int:
-        return _put([key], [buffer_ptrs], [sizes], direct, replicateConfig, single=True, layers=True)[0]
+        return _copy(True, ([key], [buffer_ptrs], [sizes]), direct, replicateConfig, single=True, layers=True)[0]
 
     def batch_put_from_layers(
         self,
@@ -200,60 +238,49 @@ class DistributedObjectStore:
         direct: int = H2G,
         replicateConfig: ReplicateConfig | None = None,
     ) -> list[int]:
-        return _put(keys, buffer_ptrs, sizes, direct, replicateConfig, single=False, layers=True)
+        return _copy(True, (keys, buffer_ptrs, sizes), direct, replicateConfig, single=False, layers=True)
 
     def get(self, key: str, /) -> bytes:
         return self.get_batch([key])[0]
 
     def get_batch(self, keys: Keys, /) -> list[bytes]:
-        def call(client: core.Client) -> list[bytes]:
+        def call(client: core.Client, keys: Keys) -> list[bytes]:
             outcomes, values = client.get_bytes(keys)
             codes.explain_outcomes(outcomes)
             return [value or b"" for value in values]
 
-        return shared.rows(keys, call) or [b""] * len(keys)
+        return shared.rows(_bad_keys_fail_alone(call, b""), keys) or [b""] * len(keys)
 
     def get_into(self, key: str, buffer_ptr: int, size: int, direct: int = G2H) -> int:
-        return _get([key], [buffer_ptr], [size], direct, single=True, layers=False)[0]
+        return _copy(False, ([key], [buffer_ptr], [size]), direct, None, single=True, layers=False)[0]
 
     def batch_get_into(self, keys: Keys, buffer_ptrs: Numbers, sizes: Numbers, direct: int = G2H) -> list[int]:
-        return _get(keys, buffer_ptrs, sizes, direct, single=False, layers=False)
+        return _copy(False, (keys, buffer_ptrs, sizes), direct, None, single=False, layers=False)
 
     def get_into_layers(self, key: str, buffer_ptrs: Numbers, sizes: Numbers, direct: int = G2H) -> int:
-        return _get([key], [buffer_ptrs], [sizes], direct, single=True, layers=True)[0]
+        return _copy(False, ([key], [buffer_ptrs], [sizes]), direct, None, single=True, layers=True)[0]
 
     def batch_get_into_layers(self, keys: Keys, buffer_ptrs: Layers, sizes: Layers, direct: int = G2H) -> list[int]:
-        return _get(keys, buffer_ptrs, sizes, direct, single=False, layers=True)
+        return _copy(False, (keys, buffer_ptrs, sizes), direct, None, single=False, layers=True)
 
     def is_exist(self, key: str, /) -> int:
         return self.batch_is_exist([key])[0]
 
     def batch_is_exist(self, keys: Keys) -> list[int]:
-        return shared.batch(keys, codes.OF_EXISTS, lambda client: client.exists(keys))
+        return _each_key(codes.OF_EXISTS, core.Client.exists, keys)
 
-    def get_key_info(self, key: str, flag: int = 0) -> KeyInfo:
+    def get_key_info(self, key: str, flag: int = REWARM) -> KeyInfo:
         return (self.batch_get_key_info([key], flag) or [KeyInfo()])[0]
 
-    def batch_get_key_info(self, keys: Keys, flag: int = 0) -> list[KeyInfo]:
-        """`flag` 1 hides the values that are only on disk."""
-        describe = core.Client.find_holders if shared.in_cluster else core.Client.describe
-
-        def call(client: core.Client) -> list[Any]:
-            _check_choice("flag", flag, (0, 1))
-            return describe(client, keys)
-
-        return [
-            KeyInfo(size, SSD if on_disk else DRAM, address, *ranks)
-            if outcome == core.DONE and not (on_disk and flag == 1)
-            else KeyInfo()
-            for outcome, size, address, on_disk, *ranks in shared.rows(keys, call)
-        ]
+    def batch_get_key_info(self, keys: Keys, flag: int = REWARM) -> list[KeyInfo]:
+        """With the default `flag`, values that are only on disk are first brought into memory."""
+        return shared.rows(_bad_keys_fail_alone(partial(_describe, rewarm=flag == REWARM), KeyInfo()), keys)
 
     def remove(self, key: str, /) -> int:
         return self.remove_batch([key])[0]
 
     def remove_batch(self, keys: Keys, /) -> list[int]:
-        return shared.batch(keys, codes.OF_LOOKUP, lambda client: client.remove(keys))
+        return _each_key(codes.OF_LOOKUP, core.Client.remove, keys)
 
     def remove_all(self) -> int:
         return shared.code(core.Client.clear)
@@ -261,11 +288,12 @@ class DistributedObjectStore:
     def batch_alloc(self, keys: Keys, sizes: Numbers, media: int = DRAM, leaseTtlMs: int = 0) -> list[int]:
         """An address for each key, or 0. The space is host memory, whichever medium is asked for."""
 
-        def call(client: core.Client) -> list[Any]:
+        def call(client: core.Client, keys: Keys, sizes: Numbers) -> list[Any]:
+            _check_sizes(sizes, layers=False)
             _check_choice("media", media, (HBM, DRAM, SSD))
-            return client.reserve(keys, sizes, leaseTtlMs)
+            return client.reserve(keys, sizes, min(leaseTtlMs, MAX_LEASE_MS))
 
-        rows = shared.rows(keys, call)
+        rows = shared.rows(call, keys, sizes)
         codes.explain_outcomes(bytes(outcome for outcome, *_ in rows))
         return [address for _, _, address, _ in rows] or [0] * len(keys)
 
@@ -277,10 +305,10 @@ class DistributedObjectStore:
     def batch_copy_layers(
         self, gva_ptrs: Numbers, buffer_ptrs: Layers, sizes: Layers, direct: int = G2L, flag: int = 0
     ) -> int:
-        return _copy_directly(gva_ptrs, buffer_ptrs, sizes, direct, MAX_LAYERS)
+        return _copy_directly(gva_ptrs, buffer_ptrs, sizes, direct, sys.maxsize)
 
     def batch_write_finish(self, keys: Keys, res: Numbers) -> list[int]:
-        def call(client: core.Client) -> bytes:
+        def call(client: core.Client, keys: Keys, res: Numbers) -> bytes:
             if len(keys) != len(res):
                 raise _Refused(f"there are {len(res)} results for {len(keys)} keys")
             failed = [operator.index(result) != 0 for result in res]
@@ -294,22 +322,21 @@ class DistributedObjectStore:
                 )
             return outcomes
 
-        return shared.batch(keys, codes.OF_FINISH, call)
+        return shared.batch(codes.OF_FINISH, call, keys, res, unready=BAD_ARGUMENT)
 
     def batch_add_lease(self, keys: Keys, leaseTtlMs: int = 0) -> list[int]:
-        return shared.batch(keys, codes.OF_LOOKUP, lambda client: client.lease(keys, leaseTtlMs or shared.lease_ms))
+        lifetime_ms = min(leaseTtlMs, MAX_LEASE_MS) or shared.lease_ms
+        return _each_key(codes.OF_LOOKUP, lambda client, keys: client.lease(keys, lifetime_ms), keys, BAD_ARGUMENT)
 
     def batch_remove_lease(self, keys: Keys) -> int:
-        return codes.first_failure(
-            shared.batch(keys, codes.OF_RELEASE, lambda client: client.release(keys)) or [BAD_ARGUMENT]
-        )
+        return codes.first_failure(_each_key(codes.OF_RELEASE, core.Client.release, keys) or [BAD_ARGUMENT])
 
     def prefetch(self, keys: Keys, src_media: int = SSD, dst_media: int = DRAM, flags: int = 0) -> int:
         if (src_media, dst_media) != (SSD, DRAM):
             return codes.explain("prefetch moves values only from SSD to DRAM", BAD_ARGUMENT)
-        return codes.first_failure(shared.batch(keys, codes.OF_LOOKUP, lambda client: client.prefetch(keys)))
+        return _move(core.Client.prefetch, keys)
 
     def evict(self, keys: Keys, src_media: int = DRAM, dst_media: int = SSD, flags: int = 0) -> int:
         if (src_media, dst_media) != (DRAM, SSD):
             return codes.explain("evict moves values only from DRAM to SSD", BAD_ARGUMENT)
-        return codes.first_failure(shared.batch(keys, codes.OF_LOOKUP, lambda client: client.spill(keys)))
+        return _move(_evict, keys)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 MAX_REPLICAS = 8
+MAX_LEASE_MS = 2**32 - 1  # 49 days; a longer lease is cut to this
 HOST_RANK = 0  # a rank is a donor of memory, and a host has one: its daemon
 
 
@@ -39,5 +40,6 @@ class KeyInfo:
         return list(self._addresses)
 
     def __repr__(self) -> str:
-        places = "".join(f"loc:{rank}, type:{medium}, " for rank, medium in zip(self._ranks, self._media, strict=True))
+        lists = {"loc": self._ranks, "type": self._media, "gva": self._addresses}
+        places = "".join(f"{name}:{''.join(f'{item},' for item in items)} " for name, items in lists.items())
         return f"{places}blobNum:{len(self._media)}, size:{self._size}"

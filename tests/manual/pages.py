@@ -5,6 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+GUIDES = [page for page in PAGES if page.parent.name == "guide"]
 
 _FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # After any variables: one of our scripts, a known program with an argument, or any program with an option.
@@ -17,8 +18,18 @@ NOT_COMMANDS = {
 }
 
 
+def labelled_blocks(page):
+    return _FENCED.findall(page.read_text())
+
+
+def file_name(block):
+    """A block that starts with a comment such as `# add.py` is a file for the reader to save."""
+    named = re.match(r"# ([\w/-]+\.\w+)\n", block)
+    return named and named[1]
+
+
 def blocks(page, language):
-    return [text for label, text in _FENCED.findall(page.read_text()) if label == language]
+    return [text for label, text in labelled_blocks(page) if label == language and not file_name(text)]
 
 
 def prose(page):
@@ -30,13 +41,13 @@ def spans(page):
     return [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", prose(page))]
 
 
-def _lines(block):
+def lines_of(block):
     lines = (re.sub(r"(^|\s)#.*", "", line) for line in block.replace("\\\n", " ").splitlines())
     return tuple(" ".join(line.split()) for line in lines if line.strip())
 
 
 def scripts(page):
     """Each is the commands of one block, without comments, or one command from the prose."""
-    unlabelled = [lines for lines in map(_lines, blocks(page, "")) if any(map(_COMMAND.match, lines))]
+    unlabelled = [lines for lines in map(lines_of, blocks(page, "")) if any(map(_COMMAND.match, lines))]
     inline = [(span,) for span in spans(page) if _COMMAND.match(span) and span not in NOT_COMMANDS]
-    return [*map(_lines, blocks(page, "sh")), *unlabelled, *inline]
+    return [*map(lines_of, blocks(page, "sh")), *unlabelled, *inline]

@@ -40,11 +40,12 @@ RULES = [
     # The reader's own programs
     Rule(r" (program|script|train)\.py", needs=[needs.own_programs], prints="filled"),
     Rule(r"-m pytest \S*(tests/|test_file\.py)$", needs=[needs.own_programs], prints="1 passed"),
-    Rule(r"^lowland check(?!.*faulty)", prints="0 errors and 0 warnings in 1 kernel"),
+    Rule(r"^lowland check.* (program\.py|script\.py|tests/)$", prints="0 errors and 0 warnings in 1 kernel"),
     Rule(r" faulty_kernels\.py", needs=[needs.faulty_kernels], prints=r"\[out-of-bounds\]", status=1),
     Rule(r"^lowland explain", prints="contiguous store"),
     Rule(r"^lowland info", prints="^C compiler"),
     Rule(r"bench\.compile", more="--only npu bert", needs=[needs.importable("transformers")], prints="^bert +npu"),
+    Rule(r"--master-port 29500", {"29500": "{listen}"}),
     # The examples
     Rule(r"quant_all_reduce\.py", prints=r"Ran 1 test.*\n\nOK$"),
     Rule(r"data_parallel\.py", prints="2 ranks match one process"),

@@ -1,5 +1,6 @@
 """Every command of the manual runs, from the page's own text."""
 
+import itertools
 import re
 
 import pytest
@@ -16,11 +17,13 @@ def runs_here(command):
     return command not in IN_CI and command not in NEVER_RUN and not command.startswith("apt install ")
 
 
-def is_in_a_block(script):
-    return len(script) == 1 and any(script[0] in other for other in SCRIPTS if len(other) > 1)
+def runs_elsewhere(script):
+    """As part of a longer block, or as a step of a guide."""
+    in_a_block = len(script) == 1 and any(script[0] in other for other in SCRIPTS if len(other) > 1)
+    return in_a_block or any(script in map(pages.lines_of, pages.blocks(page, "sh")) for page in pages.GUIDES)
 
 
-def run(desk, command):
+def run(desk, command, status=0):
     rules = [rule for rule in RULES if re.search(rule.pattern, command)]
     for rule in rules:
         for need in rule.needs:
@@ -35,7 +38,7 @@ def run(desk, command):
     if re.match(r"lowland store (serve|meta-service)", command):
         output = desk.serve(command)
     else:
-        output = desk.run(command, max((rule.status for rule in rules), default=0))
+        output = desk.run(command, max((rule.status for rule in rules), default=0) or status)
     if re.match(r"lowland store (stop|drain)", command):
         desk.await_exit()
 
@@ -43,16 +46,35 @@ def run(desk, command):
         assert re.search(rule.prints, output, re.MULTILINE), f"{command}\n{output}"
         if rule.then:
             desk.run(rule.then)
+    return output
 
 
 @pytest.mark.parametrize(
     "script",
-    [script for script in SCRIPTS if any(map(runs_here, script)) and not is_in_a_block(script)],
+    [script for script in SCRIPTS if any(map(runs_here, script)) and not runs_elsewhere(script)],
     ids=lambda script: f"{SCRIPTS[script].stem}: {script[0][:60]}",
 )
 def test_commands(script, desk):
     for command in filter(runs_here, script):
         run(desk, command)
+
+
+def shows(output, shown):
+    """Each line that the page shows is there, in order. `...` stands for any text."""
+    lines = (".*".join(map(re.escape, line.strip().split("..."))) for line in shown.splitlines())
+    return re.search("(?s:.*?)".join(lines), output)
+
+
+@pytest.mark.parametrize("page", pages.GUIDES, ids=lambda page: page.stem)
+def test_following_a_guide(page, desk):
+    """In order, at one desk. A `console` block shows what the commands before it print."""
+    for (label, text), (next_label, next_text) in itertools.pairwise([*pages.labelled_blocks(page), ("", "")]):
+        if name := pages.file_name(text):
+            desk.write({name: text})
+        elif label == "sh" and (commands := list(filter(runs_here, pages.lines_of(text)))):
+            shown = next_text if next_label == "console" else ""
+            output = "".join(run(desk, command, status=int(": error: " in shown)) for command in commands)
+            assert shows(output, shown), output
 
 
 @pytest.mark.parametrize("command", sorted(COMMANDS & IN_CI.keys()))

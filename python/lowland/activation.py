@@ -4,6 +4,9 @@ import importlib
 import os
 import sys
 
+from lowland.device import shim
+from lowland.device.settings import DEFAULT_GPU, gpu_named, simulated_gpu
+
 COMPAT_FOLDER = os.path.join(os.path.dirname(os.path.realpath(__file__)), "compat")
 
 
@@ -12,7 +15,8 @@ def export_to_children() -> None:
     others = [entry for entry in inherited.split(os.pathsep) if entry != COMPAT_FOLDER] if inherited else []
     os.environ["PYTHONPATH"] = os.pathsep.join([COMPAT_FOLDER, *others])
     # Libraries such as DeepSpeed insist on a folder for CANN, and take it that nothing in it can be built against.
-    os.environ.setdefault("ASCEND_HOME_PATH", COMPAT_FOLDER)
+    if not simulated_gpu():
+        os.environ.setdefault("ASCEND_HOME_PATH", COMPAT_FOLDER)
 
 
 def _refuse_rival_imports() -> None:
@@ -28,12 +32,39 @@ def _refuse_rival_imports() -> None:
             )
 
 
-def activate() -> None:
+def ask_for_cuda(name: str | None = None) -> None:
+    """Has the CPU stand in for the named GPU, or else for the one that `LOWLAND_CUDA` names, or else the default."""
+    if name is not None:
+        gpu_named(name, "the GPU")
+    if name or not simulated_gpu():
+        os.environ["LOWLAND_CUDA"] = name or DEFAULT_GPU
+    os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "1"  # which is how PyTorch gets the device
+
+
+def _refuse_rival_devices(name: str | None) -> None:
+    torch = sys.modules.get("torch")
+    if shim.label == "cuda":
+        is_late = name is not None and gpu_named(name, "the GPU") != simulated_gpu()
+    else:
+        is_late = bool(torch and (hasattr(torch, "npu") or torch.cuda.is_initialized()))
+    if is_late:
+        raise RuntimeError(
+            "lowland cannot simulate this GPU, because PyTorch already has another accelerator. Call "
+            "lowland.activate(cuda=...) first (in a notebook, restart the kernel), or use `lowland run --cuda`."
+        )
+
+
+def activate(*, cuda: bool | str = False) -> None:
     """Make `import triton`, `import torch_npu` and the other Ascend names give lowland's, here and in children.
 
-    Raises RuntimeError, and changes nothing, if one of them is already imported from elsewhere.
+    With `cuda`, which may be a GPU's name such as "A100", PyTorch's `cuda` device runs on the CPU, and there is no
+    `npu`. Raises RuntimeError, and changes nothing, if it comes too late for either.
     """
     _refuse_rival_imports()
+    if cuda:
+        name = cuda if isinstance(cuda, str) else None
+        _refuse_rival_devices(name)
+        ask_for_cuda(name)
     export_to_children()
     sys.path[:] = [COMPAT_FOLDER, *(entry for entry in sys.path if entry != COMPAT_FOLDER)]
     # PyTorch loads device back ends as it is imported, and has missed this one.

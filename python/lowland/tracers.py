@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import UnsupportedOperatorException
 
+from lowland.device import shim
 from lowland.device.tensors import backing
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -56,6 +57,6 @@ def only_describes(tensor: Tensor) -> bool:
 
 def untraced_backing(tensor: Tensor) -> Tensor:
     """A tracer would take the other view of an npu tensor's memory for a constant."""
-    if not (tensor.is_cpu or tensor.is_cuda or tensor.is_meta):
+    if not tensor.is_cpu and tensor.device.type == shim.label:
         refuse_tracing()
     return backing(tensor)

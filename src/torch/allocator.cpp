@@ -144,11 +144,12 @@ struct NpuAllocator final : c10::DeviceAllocator {
 
 } // namespace
 
-void install_allocator() { c10::SetAllocator(NPU, &lasting<NpuAllocator>()); }
+void install_allocator() { c10::SetAllocator(label.type, &lasting<NpuAllocator>(), UINT8_MAX); }
 
 void throw_out_of_memory(DeviceIndex index, const std::string &cause) {
     usage[index].failures++;
-    C10_THROW_ERROR(OutOfMemoryError, c10::str("NPU out of memory. ", cause, " Tensors on npu:", +index, " hold ",
+    C10_THROW_ERROR(OutOfMemoryError, c10::str(c10::DeviceTypeName(label.type), " out of memory. ", cause,
+                                               " Tensors on ", Device(label.type, index), " hold ",
                                                c10::CachingAllocator::format_size(usage[index].bytes.current), "."));
 }
 

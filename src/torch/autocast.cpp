@@ -9,19 +9,20 @@ namespace {
 constexpr c10::DispatchKey AUTOCAST_KEY = c10::DispatchKey::AutocastPrivateUse1;
 
 bool is_eligible(const c10::IValue &value) {
-    return value.isTensor() && at::autocast::is_eligible(value.toTensor(), NPU);
+    return value.isTensor() && at::autocast::is_eligible(value.toTensor(), label.type);
 }
 
 // PyTorch keeps a weight's cast until the outermost autocast ends, even if an optimiser has changed the weight since,
 // or the cast was made under no_grad. So a cast carries its weight's version, plus one, as its own.
 at::Tensor current_cast(const at::Tensor &source, c10::ScalarType dtype) {
-    at::Tensor cast = at::autocast::cached_cast(dtype, source, NPU);
+    at::Tensor cast = at::autocast::cached_cast(dtype, source, label.type);
     bool may_be_kept = !cast.is_same(source) && source.requires_grad() && source.is_leaf();
-    if (!may_be_kept || source.is_inference() || cast.is_inference() || !has_plain_memory(cast, NPU)) return cast;
+    if (!may_be_kept || source.is_inference() || cast.is_inference() || !has_plain_memory(cast, label.type))
+        return cast;
     int64_t stamp = source._version() + 1;
     if (cast._version() != 0 && (cast._version() != stamp || (c10::GradMode::is_enabled() && !cast.requires_grad()))) {
         at::autocast::clear_cache();
-        cast = at::autocast::cached_cast(dtype, source, NPU);
+        cast = at::autocast::cached_cast(dtype, source, label.type);
     }
     c10::VariableVersion(cast.unsafeGetTensorImpl()->version_counter()).set_version(stamp);
     return cast;
@@ -47,7 +48,7 @@ struct Casting final : c10::OperatorKernel {
     Casting(Cast rule, int dtype_argument) : rule(rule), dtype_argument(dtype_argument) {}
 
     c10::ScalarType dtype_for(c10::ArrayRef<c10::IValue> arguments) const {
-        if (rule == Cast::LOWER_PRECISION) return at::autocast::get_autocast_dtype(NPU);
+        if (rule == Cast::LOWER_PRECISION) return at::autocast::get_autocast_dtype(label.type);
         std::optional<c10::ScalarType> widest;
         if (rule == Cast::WIDEST)
             for (const c10::IValue &argument : arguments)

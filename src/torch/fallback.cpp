@@ -77,11 +77,11 @@ class Call {
             swap_list(argument, may_differ);
         } else if (argument.isDevice()) {
             target = argument.toDevice();
-            if (target->type() == NPU) argument = backing_device(*(target = npu_device(target->index())));
+            if (target->type() == label.type) argument = backing_device(*(target = npu_device(target->index())));
         } else if (argument.isStorage()) {
             Storage storage = argument.toStorage();
             note_device(storage.device(), may_differ);
-            if (storage.device_type() == NPU) argument = storage_to_pass(storage);
+            if (storage.device_type() == label.type) argument = storage_to_pass(storage);
         }
     }
 
@@ -119,7 +119,7 @@ class Call {
 
     void label_result(c10::IValue &result) {
         if (result.isTensor() && result.toTensor().defined()) {
-            label(result.toTensor());
+            label_tensor(result.toTensor());
         } else if (result.isList()) {
             c10::impl::GenericList list = result.toList();
             for (size_t index = 0; index < list.size(); index++) {
@@ -132,8 +132,8 @@ class Call {
 
   private:
     void note_device(Device found, bool may_differ) {
-        if (found.type() == NPU) found = npu_device(found.index());
-        if (found.type() == NPU && !device)
+        if (found.type() == label.type) found = npu_device(found.index());
+        if (found.type() == label.type && !device)
             device = found;
         else if (!may_differ && found != device)
             stranger = found;
@@ -148,8 +148,8 @@ class Call {
         Device found = given.device();
         note_device(found, may_differ || (found.is_cpu() && given.dim() == 0));
         if (auto *known = tensors.find(given)) return known->passed;
-        if (found.type() != NPU) return tensors.add(given, given).passed;
-        TORCH_CHECK(has_plain_memory(given, NPU), name, " was given an npu tensor that has no npu memory");
+        if (found.type() != label.type) return tensors.add(given, given).passed;
+        TORCH_CHECK(has_plain_memory(given, label.type), name, " was given a tensor that has no memory on ", found);
         TORCH_CHECK(fits_storage(given) || given._is_zerotensor() || ignores_memory(name), name,
                     " was given a tensor of shape ", given.sizes(), " whose memory has been freed: its storage has ",
                     given.storage().nbytes(), " bytes");
@@ -176,14 +176,14 @@ class Call {
         return storages.add(npu_storage(backed, *target), backed).given;
     }
 
-    void label(at::Tensor &result) {
+    void label_tensor(at::Tensor &result) {
         if (auto *known = tensors.find(result)) {
             result = known->given;
             return;
         }
-        if (target->type() != NPU || result.device().type() != backing.type) return;
-        TORCH_CHECK(has_plain_memory(result, backing.type), name,
-                    " makes a sparse, nested or quantized tensor; the npu device has only strided tensors");
+        if (target->type() != label.type || result.device().type() != backing.type) return;
+        TORCH_CHECK(has_plain_memory(result, backing.type), name, " makes a sparse, nested or quantized tensor; the ",
+                    label.type, " device has only strided tensors");
         const Storage &storage = storage_to_return(result.storage());
         c10::TensorImpl &impl = *result.unsafeGetTensorImpl();
         if (result.use_count() > 1 || impl.autograd_meta()) {
@@ -224,15 +224,15 @@ void call_on_backing(const Route &route, const c10::OperatorHandle &op, torch::j
     if (route.generator >= 0) {
         c10::IValue &argument = arguments[route.generator];
         at::Generator given = call.checked_generator(argument);
-        if (target.type() == NPU)
+        if (target.type() == label.type)
             argument = draw.emplace(given.defined() ? given : default_generator(target.index()), false).backed;
-    } else if (route.draws_from_default && backing.gpu && target.type() == NPU) {
+    } else if (route.draws_from_default && backing.gpu && target.type() == label.type) {
         if (route.dropout < 0 || arguments[route.dropout].toDouble() != 0)
             draw.emplace(default_generator(target.index()), true);
     }
 
     try {
-        AllocatingFor scope(target.type() == NPU ? target.index() : DeviceIndex{-1});
+        AllocatingFor scope(target.type() == label.type ? target.index() : DeviceIndex{-1});
         // The backing's autocast must not reach the operators that a kernel is composed of.
         c10::impl::ExcludeDispatchKeyGuard as_given(c10::autocast_dispatch_keyset);
         if (route.substitute && is_among(route.diverted_dtypes, route, arguments))
@@ -242,8 +242,13 @@ void call_on_backing(const Route &route, const c10::OperatorHandle &op, torch::j
         else
             op.redispatchBoxed(backing.keys, &stack);
     } catch (const c10::OutOfMemoryError &error) {
-        if (!backing.gpu || target.type() != NPU) throw;
+        if (!backing.gpu || target.type() != label.type) throw;
         throw_out_of_memory(target.index(), error.msg());
+    } catch (const c10::NotImplementedError &) {
+        TORCH_CHECK_NOT_IMPLEMENTED(op.hasComputedKernelForDispatchKey(backing.keys.highestPriorityTypeId()),
+                                    op.operator_name(), " cannot run on ", target, ": lowland runs that device on ",
+                                    backing.type, ", for which the operator has no kernel");
+        throw;
     }
     call.follow_aliases();
     for (size_t index = base; index < stack.size(); index++) call.label_result(stack[index]);

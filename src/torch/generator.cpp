@@ -34,8 +34,7 @@ Position position_of_twister(const c10::TensorImpl &state) {
 struct NpuGenerator final : c10::GeneratorImpl {
     Position position;
 
-    NpuGenerator(Device npu, Position start)
-        : GeneratorImpl(npu, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)), position(start) {}
+    NpuGenerator(Device npu, Position start) : GeneratorImpl(npu, c10::DispatchKeySet(label.key)), position(start) {}
 
     uint64_t current_seed() const override { return position.seed; }
     void set_current_seed(uint64_t seed) override { position = {seed, 0}; }
@@ -56,7 +55,7 @@ struct NpuGenerator final : c10::GeneratorImpl {
     void set_state(const c10::TensorImpl &state) override {
         at::detail::check_rng_state(state);
         Position given{};
-        TORCH_CHECK(state.numel() >= int64_t{sizeof given}, "an npu generator's state is 16 bytes, not ",
+        TORCH_CHECK(state.numel() >= int64_t{sizeof given}, "a generator's state on ", label.type, " is 16 bytes, not ",
                     state.numel());
         if (state.numel() == sizeof given)
             std::memcpy(&given, state.data(), sizeof given);
@@ -106,9 +105,11 @@ at::Generator new_generator(Device npu) {
 
 // Made when it is first wanted, so that processes which fork before then get different seeds.
 const at::Generator &default_generator(DeviceIndex index) {
-    TORCH_CHECK_INDEX(index >= 0 && index < MAX_DEVICES, "there is no device npu:", +index);
+    TORCH_CHECK_INDEX(index >= 0 && index < MAX_DEVICES, "there is no device ", label.type, ":", +index);
     auto &defaults = lasting<DefaultGenerators>();
-    std::call_once(defaults.made[index], [&] { (defaults.generators[index] = new_generator({NPU, index})).seed(); });
+    std::call_once(defaults.made[index], [&] {
+        (defaults.generators[index] = new_generator({label.type, index})).seed();
+    });
     return defaults.generators[index];
 }
 

@@ -69,12 +69,12 @@ class UsedStreams {
 };
 
 struct Guard final : c10::impl::DeviceGuardImplInterface {
-    c10::DeviceType type() const override { return NPU; }
+    c10::DeviceType type() const override { return label.type; }
     DeviceIndex deviceCount() const noexcept override {
         return engine_is_counting ? DeviceIndex{} : backing.device_count;
     }
 
-    Device getDevice() const override { return {NPU, current_index}; }
+    Device getDevice() const override { return {label.type, current_index}; }
     void setDevice(Device npu) const override { uncheckedSetDevice(npu_device(npu.index())); }
     void uncheckedSetDevice(Device npu) const noexcept override {
         if (npu.index() < 0 || npu.index() >= backing.device_count) return;
@@ -90,7 +90,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
         index = npu_device(index).index();
         lasting<Callbacks>().wait_for_collectives();
         if (!on_gpu()) return;
-        await_gpu_stream(backing.gpu->getStream(backing_device({NPU, index})));
+        await_gpu_stream(backing.gpu->getStream(backing_device({label.type, index})));
         lasting<UsedStreams>().await(gpu_index(index));
         backing.gpu->synchronizeDevice(gpu_index(index));
     }
@@ -130,7 +130,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
         backing.gpu->synchronizeStream(gpu_stream(npu)); // which flushes what kernels printed
     }
     void recordDataPtrOnStream(const c10::DataPtr &memory, const Stream &npu) const override {
-        c10::getDeviceAllocator(NPU)->recordStream(memory, npu);
+        c10::getDeviceAllocator(label.type)->recordStream(memory, npu);
     }
 #if TORCH_SINCE(11)
     void *getStreamNativeHandle(const Stream npu) const override {
@@ -157,7 +157,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
         *event = reinterpret_cast<void *>(now.count());
     }
     void destroyEvent(void *event, DeviceIndex index) const noexcept override {
-        if (backing.gpu && event) backing.gpu->destroyEvent(event, backing_device({NPU, index}).index());
+        if (backing.gpu && event) backing.gpu->destroyEvent(event, backing_device({label.type, index}).index());
     }
     void block(void *event, const Stream &npu) const override {
         if (on_gpu()) backing.gpu->block(event, gpu_stream(npu));
@@ -178,9 +178,10 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 
 Device npu_device(DeviceIndex index) {
     if (index < 0) index = current_index;
-    TORCH_CHECK(index < backing.device_count, "there is no device npu:", +index, ": ", +backing.device_count,
-                " are visible (see ASCEND_RT_VISIBLE_DEVICES)");
-    return {NPU, index};
+    TORCH_CHECK(index < backing.device_count, "there is no device ", label.type, ":", +index, ": ",
+                +backing.device_count, " are visible (see ", label.is_cuda() ? "CUDA" : "ASCEND_RT",
+                "_VISIBLE_DEVICES)");
+    return {label.type, index};
 }
 
 Device backing_device(Device npu) {
@@ -198,6 +199,6 @@ void prepare_autograd_engine() {
     torch::autograd::Engine::get_default_engine().initialize_device_threads_pool();
 }
 
-void install_guard() { static const c10::impl::DeviceGuardImplRegistrar registrar(NPU, &lasting<Guard>()); }
+void install_guard() { static const c10::impl::DeviceGuardImplRegistrar registrar(label.type, &lasting<Guard>()); }
 
 } // namespace lowland

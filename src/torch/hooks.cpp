@@ -2,15 +2,17 @@
 #include "npu.h"
 
 #include <ATen/Context.h>
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 
 namespace lowland {
 
+Label label;
 Backing backing;
 
 namespace {
 
-struct Hooks final : at::PrivateUse1HooksInterface {
+template <class Interface> struct Hooks : Interface {
     bool isBuilt() const override { return true; }
     bool isAvailable() const override { return backing.device_count > 0; }
     bool hasPrimaryContext(DeviceIndex) const override { return backing.started; }
@@ -18,9 +20,11 @@ struct Hooks final : at::PrivateUse1HooksInterface {
     void init() const override {}
 
     DeviceIndex deviceCount() const override { return backing.device_count; }
-    DeviceIndex getCurrentDevice() const override { return c10::impl::getDeviceGuardImpl(NPU)->getDevice().index(); }
+    DeviceIndex getCurrentDevice() const override {
+        return c10::impl::getDeviceGuardImpl(label.type)->getDevice().index();
+    }
     DeviceIndex exchangeDevice(DeviceIndex index) const override {
-        return c10::impl::getDeviceGuardImpl(NPU)->exchangeDevice({NPU, index}).index();
+        return c10::impl::getDeviceGuardImpl(label.type)->exchangeDevice({label.type, index}).index();
     }
     DeviceIndex maybeExchangeDevice(DeviceIndex index) const override { return exchangeDevice(index); }
     void setCurrentDevice(DeviceIndex index) const override { exchangeDevice(index); }
@@ -28,7 +32,6 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 
     bool isPinnedPtr(const void *data) const override { return is_pinned(data); }
     c10::Allocator *getPinnedMemoryAllocator() const override { return pinned_allocator(); }
-    void resizePrivateUse1Bytes(const Storage &storage, size_t bytes) const override { resize_storage(storage, bytes); }
 
     const at::Generator &getDefaultGenerator(DeviceIndex index) const override {
         return default_generator(npu_device(index).index());
@@ -36,15 +39,42 @@ struct Hooks final : at::PrivateUse1HooksInterface {
     at::Generator getNewGenerator(DeviceIndex index) const override { return new_generator(npu_device(index)); }
 };
 
+struct NpuHooks final : Hooks<at::PrivateUse1HooksInterface> {
+    void resizePrivateUse1Bytes(const Storage &storage, size_t bytes) const override { resize_storage(storage, bytes); }
+};
+
+// The interface's own answers say that there is no cuDNN, cuBLAS or MAGMA, so PyTorch does not choose their kernels.
+struct CudaHooks final : Hooks<at::CUDAHooksInterface> {
+    bool hasCUDA() const override { return isAvailable(); }
+    int getNumGPUs() const override { return deviceCount(); }
+    DeviceIndex current_device() const override { return getCurrentDevice(); }
+    c10::Allocator *getCUDADeviceAllocator() const override { return c10::GetAllocator(label.type); }
+    void deviceSynchronize(DeviceIndex index) const override {
+        c10::impl::getDeviceGuardImpl(label.type)->synchronizeDevice(index);
+    }
+    std::string showConfig() const override { return "  - CUDA is simulated on the CPU by lowland\n"; }
+};
+
+// PyTorch makes its CUDA hooks as it is imported, and has no way to set others. So these are built in their place.
+void replace_cuda_hooks() {
+    static_assert(sizeof(CudaHooks) == sizeof(at::CUDAHooksInterface));
+    auto *hooks = const_cast<at::CUDAHooksInterface *>(&at::detail::getCUDAHooks());
+    hooks->~CUDAHooksInterface();
+    new (hooks) CudaHooks();
+}
+
 } // namespace
 
 void install_hooks() {
-    at::RegisterPrivateUse1HooksInterface(&lasting<Hooks>());
-    at::globalContext().lazyInitDevice(NPU); // until then, is_pinned() does not ask the hooks
+    if (label.is_cuda())
+        replace_cuda_hooks();
+    else
+        at::RegisterPrivateUse1HooksInterface(&lasting<NpuHooks>());
+    at::globalContext().lazyInitDevice(label.type); // until then, is_pinned() does not ask the hooks
 }
 
 void start(DeviceIndex device_count, DeviceIndex gpu_count) {
-    TORCH_CHECK_VALUE(device_count > 0 && device_count <= MAX_DEVICES, "expected 1 to ", MAX_DEVICES, " npu devices");
+    TORCH_CHECK_VALUE(device_count > 0 && device_count <= MAX_DEVICES, "expected 1 to ", MAX_DEVICES, " devices");
     backing.device_count = device_count;
     backing.gpu_count = gpu_count;
     backing.type = gpu_count ? c10::kCUDA : c10::kCPU;

@@ -103,7 +103,7 @@ void install_host_allocator() {
 bool has_spare_room(const c10::DataPtr &memory) { return memory.get_deleter() == free_with_spare_room; }
 
 void install_pinned_allocator() {
-    at::setHostAllocator(NPU, &lasting<PinnedAllocator>());
+    at::setHostAllocator(label.type, &lasting<PinnedAllocator>(), UINT8_MAX);
     // A DataLoader forks while another loader's thread is pinning.
     auto unlock = [] { lasting<PinnedAllocator>().mutex.unlock(); };
     int failure = pthread_atfork([] { lasting<PinnedAllocator>().mutex.lock(); }, unlock, unlock);
@@ -116,7 +116,7 @@ c10::Allocator *pinned_allocator() {
 
 // Where there is a GPU, `pin_memory=True` takes CUDA's memory on the CPU back end too.
 bool is_pinned(const void *data) {
-    return lasting<PinnedAllocator>().holds(data) || at::detail::getCUDAHooks().isPinnedPtr(data);
+    return lasting<PinnedAllocator>().holds(data) || (!label.is_cuda() && at::detail::getCUDAHooks().isPinnedPtr(data));
 }
 
 } // namespace lowland

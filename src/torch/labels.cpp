@@ -42,16 +42,17 @@ bool fits_storage(const at::TensorBase &tensor) {
 
 at::Tensor as_backing(const at::TensorBase &npu) { return alias(npu, backing_storage(npu.storage())); }
 
-bool has_memory(const at::TensorBase &tensor) {
+bool has_own_storage(const at::TensorBase &tensor) {
     constexpr c10::DispatchKeySet STAND_INS({c10::DispatchKey::Python, c10::DispatchKey::Functionalize,
                                              c10::DispatchKey::FuncTorchBatched,
                                              c10::DispatchKey::FuncTorchGradWrapper});
-    return !tensor.key_set().has_any(STAND_INS) && has_plain_memory(tensor, tensor.device().type()) &&
-           fits_storage(tensor);
+    return !tensor.key_set().has_any(STAND_INS) && has_plain_memory(tensor, tensor.device().type());
 }
 
+bool has_memory(const at::TensorBase &tensor) { return has_own_storage(tensor) && fits_storage(tensor); }
+
 bool is_host_array(const at::TensorBase &tensor) {
-    bool on_host = tensor.is_cpu() || (tensor.is_privateuseone() && !backing.gpu);
+    bool on_host = tensor.is_cpu() || (tensor.device().type() == label.type && !backing.gpu);
     return on_host && has_memory(tensor) && tensor.is_contiguous() && !tensor.is_neg();
 }
 

@@ -27,9 +27,10 @@ void run_signal_handlers() {
     if (PyErr_CheckSignals() < 0) throw py::error_already_set();
 }
 
-void install(int device_count, py::object start, py::object wait_for_collectives) {
-    TORCH_CHECK(!c10::impl::hasDeviceGuardImpl(NPU) && !at::isPrivateUse1HooksRegistered(),
+void install(bool as_cuda, int device_count, py::object start, py::object wait_for_collectives) {
+    TORCH_CHECK(!c10::impl::hasDeviceGuardImpl(c10::kPrivateUse1) && !at::isPrivateUse1HooksRegistered(),
                 "another package has taken PyTorch's PrivateUse1 device");
+    if (as_cuda) label = {c10::kCUDA, c10::DispatchKey::CUDA};
     backing.device_count = static_cast<DeviceIndex>(device_count);
     lasting<Callbacks>() = {calling(std::move(start)), calling(std::move(wait_for_collectives)), run_signal_handlers};
     install_guard();
@@ -37,7 +38,7 @@ void install(int device_count, py::object start, py::object wait_for_collectives
     install_pinned_allocator();
     install_hooks();
     install_routes();
-    install_autocast();
+    if (!as_cuda) install_autocast();
 }
 
 void check_memory(const at::Tensor &tensor, c10::DeviceType type) {
@@ -47,7 +48,7 @@ void check_memory(const at::Tensor &tensor, c10::DeviceType type) {
 }
 
 Device checked_device(int index) {
-    TORCH_CHECK(index >= 0 && index < MAX_DEVICES, "there is no device npu:", index);
+    TORCH_CHECK(index >= 0 && index < MAX_DEVICES, "there is no device ", label.type, ":", index);
     return npu_device(static_cast<DeviceIndex>(index));
 }
 
@@ -63,16 +64,14 @@ at::Tensor as_npu(const at::Tensor &tensor, int index, bool is_result) {
 
 bool is_npu_tensor(PyObject *object) {
     if (!PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject *>(THPVariableClass))) return false;
-    return THPVariable_Unpack(object).key_set().has_backend(c10::BackendComponent::PrivateUse1Bit);
+    return THPVariable_Unpack(object).key_set().has_backend(c10::toBackendComponent(label.key));
 }
 
 // The launcher calls this for every tensor of a launch.
 bool outgrows_storage(PyObject *object) {
     if (!PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject *>(THPVariableClass))) return false;
     const at::Tensor &tensor = THPVariable_Unpack(object);
-    const Storage &storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
-    return storage && !tensor.key_set().has(c10::DispatchKey::Python) &&
-           has_plain_memory(tensor, storage.device_type()) && !fits_storage(tensor);
+    return has_own_storage(tensor) && !fits_storage(tensor);
 }
 
 // The next four are on the path of every torch_npu operator, where pybind11 would cost more than they do.
@@ -88,14 +87,14 @@ template <bool (*holds)(const at::TensorBase &)> PyObject *python_test(PyObject 
 PyObject *python_as_backing(PyObject *, PyObject *object) {
     if (!is_npu_tensor(object)) return Py_NewRef(object);
     HANDLE_TH_ERRORS
-    check_memory(THPVariable_Unpack(object), NPU);
+    check_memory(THPVariable_Unpack(object), label.type);
     return THPVariable_Wrap(as_backing(THPVariable_Unpack(object)));
     END_HANDLE_TH_ERRORS
 }
 
 PyObject *call_allocating(PyObject *, PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
     if (count < 1) return PyErr_Format(PyExc_TypeError, "expected a function to call");
-    AllocatingFor scope(c10::impl::getDeviceGuardImpl(NPU)->getDevice().index());
+    AllocatingFor scope(c10::impl::getDeviceGuardImpl(label.type)->getDevice().index());
     return PyObject_Vectorcall(arguments[0], arguments + 1, count - 1, keywords);
 }
 
@@ -119,7 +118,7 @@ void bind(py::module_ &module) {
     module.def(
         "device_count", +[] { return +backing.device_count; });
     module.def(
-        "current_device", +[] { return +c10::impl::getDeviceGuardImpl(NPU)->getDevice().index(); });
+        "current_device", +[] { return +c10::impl::getDeviceGuardImpl(label.type)->getDevice().index(); });
     module.def("prepare_autograd_engine", prepare_autograd_engine);
     module.def(
         "default_generator", +[](DeviceIndex index) {
@@ -129,6 +128,7 @@ void bind(py::module_ &module) {
     module.def("holding_memory", holding_memory);
     module.def(
         "follow", +[](const at::Tensor &tensor) { follow_backing(tensor.storage()); });
+    module.def("resize_storage", resize_storage);
     module.def(
         "abort_work", +[](c10d::Work &work) { work.abort(); });
     module.def("route", route);

@@ -1,4 +1,5 @@
-// The npu device of PyTorch. Its memory is host or CUDA memory, the backing, under another label.
+// The npu device of PyTorch. Its memory is host or CUDA memory, the backing, under another label. With `--cuda` that
+// label is cuda and the backing is the host. Names here say npu for either.
 #pragma once
 
 #include <ATen/core/Generator.h>
@@ -21,7 +22,6 @@ using c10::Device;
 using c10::DeviceIndex;
 using c10::Storage;
 
-constexpr c10::DeviceType NPU = c10::DeviceType::PrivateUse1;
 constexpr int MAX_DEVICES = 64;
 
 // Never destroyed: tensors and kernels are still in use while a process exits.
@@ -31,6 +31,15 @@ template <class T> T &lasting() {
 }
 
 // ---- hooks.cpp ----
+
+// What the device's tensors say that they are on.
+struct Label {
+    c10::DeviceType type = c10::kPrivateUse1;
+    c10::DispatchKey key = c10::DispatchKey::PrivateUse1;
+
+    bool is_cuda() const { return type == c10::kCUDA; }
+};
+extern Label label;
 
 // What is behind the label. It is chosen at the device's first use.
 struct Backing {
@@ -108,6 +117,8 @@ bool has_plain_memory(const at::TensorBase &tensor, c10::DeviceType type);
 // Whether the storage still reaches the last element: `untyped_storage().resize_(0)` frees it under the tensor.
 bool fits_storage(const at::TensorBase &tensor);
 at::Tensor as_backing(const at::TensorBase &npu);
+// Whether it is dense and no tracer's stand-in, which claims memory that may not be touched.
+bool has_own_storage(const at::TensorBase &tensor);
 // Whether all its elements are in memory of its own, on whichever device.
 bool has_memory(const at::TensorBase &tensor);
 // Whether C can take it as an array in host memory.

@@ -1,6 +1,7 @@
 // The npu device's kernels in PyTorch's dispatcher. python/lowland/device/operators.py says which operator gets which.
 #include "npu.h"
 
+#include <ATen/Context.h>
 #include <ATen/SDPBackend.h>
 #include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_fused_sdp_choice_native.h>
@@ -14,8 +15,6 @@
 
 namespace lowland {
 namespace {
-
-constexpr c10::DispatchKey NPU_KEY = c10::DispatchKey::PrivateUse1;
 
 struct Routed final : c10::OperatorKernel {
     Route route;
@@ -58,9 +57,7 @@ int64_t choose_attention(const at::Tensor &query, const at::Tensor &key, const a
         return at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout, causal, scale, grouped);
     bool plain = true;
     auto on_backing = [&](const at::Tensor &npu) {
-        // A tracer's tensors claim npu memory that may not be touched.
-        constexpr c10::DispatchKeySet WRAPPERS({c10::DispatchKey::Python, c10::DispatchKey::Functionalize});
-        plain = plain && has_plain_memory(npu, NPU) && !npu.key_set().has_any(WRAPPERS);
+        plain = plain && npu.device().type() == label.type && has_own_storage(npu);
         if (!plain) return npu;
         at::Tensor backed = as_backing(npu);
         if (npu.requires_grad() && c10::GradMode::is_enabled()) backed.set_requires_grad(true);
@@ -75,9 +72,27 @@ int64_t choose_attention(const at::Tensor &query, const at::Tensor &key, const a
     return is_flash ? static_cast<int64_t>(at::SDPBackend::overrideable) : choice;
 }
 
+// The CPU's fused kernel, by the name of whichever of CUDA's takes the arguments. See device/cuda/attention.py.
+int64_t choose_cuda_attention(const at::Tensor &query, const at::Tensor &key, const at::Tensor &value,
+                              const std::optional<at::Tensor> &mask, double dropout, bool causal,
+                              std::optional<double> scale, bool grouped) {
+    using enum at::SDPBackend;
+    // With the unfused kernel switched off, the CPU would refuse calls that a GPU has a fused kernel for.
+    if (!at::globalContext().userEnabledMathSDP() ||
+        choose_attention(query, key, value, mask, dropout, causal, scale, grouped) == static_cast<int64_t>(math))
+        return static_cast<int64_t>(math);
+    bool suits_flash = !(mask && mask->defined()) && (!causal || query.sym_size(-2) == key.sym_size(-2));
+    return static_cast<int64_t>(suits_flash ? flash_attention : grouped ? math : efficient_attention);
+}
+
+void refuse_layout(const c10::OperatorHandle &op, torch::jit::Stack *) {
+    TORCH_CHECK_NOT_IMPLEMENTED(false, op.operator_name(), ": lowland's cuda device has no sparse, nested or ",
+                                "quantized tensors");
+}
+
 // As a pointer, not a type for each function, which takes longer to compile.
 template <class Function> void register_view(const char *name, Function *kernel) {
-    register_kernel(name, NPU_KEY, torch::CppFunction(kernel));
+    register_kernel(name, label.key, torch::CppFunction(kernel));
 }
 
 } // namespace
@@ -106,9 +121,26 @@ Route &route_of(const std::string &name) {
         auto kernel = std::make_unique<Routed>();
         find_draws(kernel->route, find_operator(name));
         route = &kernel->route;
-        register_kernel(name, NPU_KEY, torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
+        register_kernel(name, label.key, torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
     }
     return *route;
+}
+
+// A CUDA build of PyTorch has kernels of its own for the label, and they need a GPU.
+void cover_cuda_kernels() {
+    struct Silence final : c10::WarningHandler {
+        void process(const c10::Warning &) override {}
+    } silence;
+    c10::WarningUtils::WarningHandlerGuard about_overriding(&silence);
+    using enum c10::DispatchKey;
+    for (c10::DispatchKey key : {CUDA, SparseCUDA, SparseCsrCUDA, NestedTensorCUDA, QuantizedCUDA})
+        for (const c10::OperatorName &op : c10::Dispatcher::singleton().getRegistrationsForDispatchKey(key)) {
+            if (op.getNamespace() != "aten") continue;
+            if (key == CUDA)
+                route_of(c10::toString(op));
+            else
+                register_kernel(c10::toString(op), key, torch::CppFunction::makeFromBoxedFunction<refuse_layout>());
+        }
 }
 
 } // namespace
@@ -137,8 +169,9 @@ void widen(const std::string &name, uint64_t dtypes, bool is_normalisation) {
 }
 
 void install_routes() {
-    static auto *const all = new torch::Library(torch::Library::IMPL, "_", NPU_KEY, "lowland", 0);
+    static auto *const all = new torch::Library(torch::Library::IMPL, "_", label.key, "lowland", 0);
     all->fallback(torch::CppFunction::makeFromBoxedFunction<fall_back>());
+    if (label.is_cuda()) cover_cuda_kernels();
     // These CPU kernels only compute sizes and strides.
     register_view("view", at::native::view);
     register_view("as_strided", at::native::as_strided_tensorimpl);
@@ -146,8 +179,11 @@ void install_routes() {
     register_view("unfold", at::native::unfold);
     register_view("view_as_real", at::native::view_as_real);
     register_view("view_as_complex", at::native::view_as_complex);
-    register_kernel("native_dropout", NPU_KEY, torch::CppFunction::makeFromBoxedFunction<native_dropout>());
-    at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
+    register_kernel("native_dropout", label.key, torch::CppFunction::makeFromBoxedFunction<native_dropout>());
+    if (label.is_cuda())
+        at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(choose_cuda_attention);
+    else
+        at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
 }
 
 } // namespace lowland

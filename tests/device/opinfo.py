@@ -1,6 +1,7 @@
 """Runs PyTorch's own samples of each operator (OpInfo), forward and backward, against float64 on the CPU.
 
     lowland run -m tests.device.opinfo
+    lowland run --cuda -m tests.device.opinfo --device cuda
     python -m tests.device.opinfo --device cuda --save cuda.json
     lowland run -m tests.device.opinfo --beside cuda.json
 

@@ -9,10 +9,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+from lowland.activation import ask_for_cuda
 from lowland.check.chips import chip_named
 from lowland.check.report import Report
 from lowland.check.watch import VARIABLE, Settings
-from lowland.cli.run import keep_to_cpu
+from lowland.cli.run import CUDA_HELP, keep_to_cpu
 
 _POLL_SECONDS = 0.1
 _FORWARDED = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
@@ -27,7 +28,9 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--json", metavar="FILE", type=Path, help="also write the findings here")
-    parser.add_argument("--soc", metavar="CHIP", help="hold the program to this chip's limits, such as Ascend910B3's")
+    target = parser.add_mutually_exclusive_group()
+    target.add_argument("--cuda", nargs="?", const=True, metavar="=GPU", help=CUDA_HELP)
+    target.add_argument("--soc", metavar="CHIP", help="hold the program to this chip's limits, such as Ascend910B3's")
     parser.add_argument("--strict", action="store_true", help="make every warning an error")
     parser.add_argument("--nan", action="store_true", help="report the operations that first make a NaN or an infinity")
     parser.add_argument("--no-races", dest="races", action="store_false", help="skip the slowest check")
@@ -75,6 +78,8 @@ def main(arguments: list[str]) -> int:
         parser.error("name a script, or a module with -m")
     try:
         soc = None if options.soc is None else chip_named(options.soc).name
+        if options.cuda is not None:
+            ask_for_cuda(None if options.cuda is True else options.cuda)
         if options.json:
             options.json.open("a").close()  # so that a wrong path is known before the run
     except (ValueError, OSError) as error:

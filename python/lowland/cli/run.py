@@ -7,7 +7,10 @@ import shutil
 import sys
 import sysconfig
 
-from lowland.activation import export_to_children
+from lowland.activation import ask_for_cuda, export_to_children
+from lowland.device.settings import DEFAULT_GPU, GPUS
+
+CUDA_HELP = f"run a program for an NVIDIA GPU on the CPU; GPU is one of {', '.join(GPUS)} (default: {DEFAULT_GPU})"
 
 # Python's one-letter switches, then perhaps one option that takes a value, then that value if it is attached.
 _SHORT_OPTIONS = re.compile(r"-([^-cmWX]*)([cmWX]?)(.*)", re.DOTALL)
@@ -52,9 +55,25 @@ def keep_to_cpu(program: str) -> None:
     os.environ["LOWLAND_BACKEND"] = "cpu"
 
 
+def take_cuda_option(arguments: list[str], program: str) -> list[str]:
+    """Obeys a leading `--cuda` or `--cuda=GPU`, and returns the other arguments."""
+    option, has_name, name = "".join(arguments[:1]).partition("=")
+    if option != "--cuda":
+        return arguments
+    try:
+        ask_for_cuda(name if has_name else None)
+    except ValueError as error:
+        sys.exit(f"{program}: {error}")
+    keep_to_cpu(f"{program} --cuda")
+    return arguments[1:]
+
+
 def main(arguments: list[str]) -> int:
+    arguments = take_cuda_option(arguments, "lowland run")
     if arguments[:1] in (["-h"], ["--help"]):
-        print(f"{__doc__}\nThe arguments are Python's own, as follows.\n", flush=True)
+        print(
+            f"{__doc__}\n\n--cuda[=GPU]: {CUDA_HELP}\n\nThe other arguments are Python's own, as follows.\n", flush=True
+        )
     # -E and -I would hide our PYTHONPATH too, so the variables that they ignore are removed instead.
     arguments, isolated = without_isolation(arguments)
     if isolated:

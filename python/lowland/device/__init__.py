@@ -40,7 +40,7 @@ def as_backing(tensor: _T) -> _T:
 
 def as_npu(tensor: torch.Tensor, index: int | None = None) -> torch.Tensor:
     """The memory of a tensor on the backing device as a tensor on `npu:index`, without its autograd history."""
-    if tensor.device.type == "npu" and index in (None, tensor.device.index):
+    if tensor.device.type == shim.label and index in (None, tensor.device.index):
         return tensor
     if not shim.started():
         register()

@@ -7,6 +7,7 @@ import sys
 import warnings
 
 from lowland.device import asking, device_count, register
+from lowland.device.settings import simulated_gpu
 
 
 def _lowland_is_importing_torch() -> bool:
@@ -43,6 +44,8 @@ def _register_unasked() -> bool:
 
 def load() -> None:
     """The entry point that `import torch` calls."""
+    if simulated_gpu():
+        return register()
     if "torch_npu" in sys.modules:  # it is what imports PyTorch
         return
     # torch_npu takes its names from modules that might be the half-imported ones.
@@ -51,6 +54,8 @@ def load() -> None:
 
 
 def on_import_by_name() -> None:
+    if simulated_gpu():
+        raise ModuleNotFoundError("No module named 'torch_npu': with --cuda there is no npu", name="torch_npu")
     if not asking.import_is_a_probe():
         register()
     elif not _register_unasked():

@@ -19,7 +19,12 @@ class _Engine(torch._C._ImperativeEngine):
             return super().run_backward(*arguments, **keywords)
         except RuntimeError as error:
             # The engine asserts that a node on an accelerator has a stream, and looks for one only on npu.
-            if torch.cuda.is_initialized() and "INTERNAL ASSERT" in str(error) and "_stream" in str(error):
+            if (
+                shim.label == "npu"
+                and torch.cuda.is_initialized()
+                and "INTERNAL ASSERT" in str(error)
+                and "_stream" in str(error)
+            ):
                 raise RuntimeError(
                     "a backward pass reached a tensor on cuda, but PyTorch differentiates on one accelerator only, "
                     "and this program has chosen npu. Move the tensor to npu, or leave out `import torch_npu`"

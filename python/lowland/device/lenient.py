@@ -51,7 +51,7 @@ def _subtract(operator: torch._ops.OpOverload, left: torch.Tensor, right: Any, *
     return left.ne_(right) if operator._opname == "sub_" else torch.ne(left, right, out=options.get("out"))
 
 
-def _histogram(operator: torch._ops.OpOverload, integers: torch.Tensor, *arguments: Any) -> torch.Tensor:
+def histogram(operator: torch._ops.OpOverload, integers: torch.Tensor, *arguments: Any) -> torch.Tensor:
     """`histc`, with counts in the integers' own dtype, as on a GPU."""
     counts, most = operator(integers.double(), *arguments), torch.iinfo(integers.dtype).max
     if integers.numel() > most and counts.max() > most:
@@ -63,6 +63,6 @@ DIVERSIONS = [
     Diversion("abs", [torch.bool], _abs),
     Diversion("floor_divide", [torch.bool], _floor_divide),
     Diversion("sub.Tensor sub.out sub_.Tensor", [torch.bool], _subtract),
-    Diversion("histc", [torch.uint8, torch.int8, torch.int16], _histogram, "cuda"),
-    Diversion("histc", [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64], _histogram, "cpu"),
+    Diversion("histc", [torch.uint8, torch.int8, torch.int16], histogram, "cuda"),
+    Diversion("histc", [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64], histogram, "cpu"),
 ]

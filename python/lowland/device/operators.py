@@ -10,7 +10,8 @@ from collections.abc import Iterable
 import torch
 
 from lowland.device import accuracy, attention, half_products, lenient, recurrent, shim
-from lowland.device.dispatcher import divert, implement, implement_composite, names_with_kernel
+from lowland.device.cuda import kernels as cuda_kernels
+from lowland.device.dispatcher import Diversion, device_key, divert, implement, implement_composite, names_with_kernel
 from lowland.device.npu.streams import backing_stream
 
 # Composites that must see the tensor's real device or identity.
@@ -36,7 +37,9 @@ _FOREIGN_ARGUMENTS = {
     **dict.fromkeys(("bernoulli", "bernoulli_"), ("p",)),
 }
 
-_DIVERSIONS = *lenient.DIVERSIONS, *accuracy.DIVERSIONS
+
+def _diversions() -> list[Diversion]:
+    return [*(cuda_kernels if shim.label == "cuda" else lenient).DIVERSIONS, *accuracy.DIVERSIONS]
 
 
 def _only_changes_geometry(name: str, schema: torch.FunctionSchema) -> bool:
@@ -67,31 +70,36 @@ def _can_take_data(tensor: torch.Tensor, source: torch.Tensor) -> bool:
     return all(x.layout is torch.strided and not (x.is_meta or x.is_nested or x.is_quantized) for x in (tensor, source))
 
 
-def register() -> None:
-    """All that holds on both back ends, so that a library's own kernel for npu, which comes later, wins."""
+def _register_for_npu() -> None:
     implement_composite("_has_compatible_shallow_copy_type", _can_take_data)
     implement("record_stream", _record_stream)
-    implement("_lazy_clone", torch.clone)
-    # Saying no keeps nn.TransformerEncoder from packing its batch into a nested tensor.
-    implement("_nested_tensor_from_mask_left_aligned", lambda tensor, mask: False)
     for name, kernel in (lenient.KERNELS | attention.KERNELS).items():
         implement(name, kernel)
     implement("isclose", lenient.KERNELS["isclose"], "AutogradPrivateUse1")
+
+
+def register() -> None:
+    """All that holds on both back ends, so that a library's own kernel for npu, which comes later, wins."""
+    (cuda_kernels.register if shim.label == "cuda" else _register_for_npu)()
+    implement("_lazy_clone", torch.clone)
+    # Saying no keeps nn.TransformerEncoder from packing its batch into a nested tensor.
+    implement("_nested_tensor_from_mask_left_aligned", lambda tensor, mask: False)
     recurrent.register()
     accuracy.register()
 
     routed = names_with_kernel("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
-    routed |= {name for name in names_with_kernel("CPU") if name.partition(".")[0] in _FOREIGN_ARGUMENTS}
+    mixing = {name for name in routed | names_with_kernel("CPU") if name.partition(".")[0] in _FOREIGN_ARGUMENTS}
     routed |= {*half_products.OPERATORS}
-    routed |= {name for diversion in _DIVERSIONS for name in diversion.operators.split()}
+    routed |= {name for diversion in _diversions() for name in diversion.operators.split()}
     routed |= accuracy.widened_operators()
-    _route(routed - names_with_kernel("PrivateUse1"))
+    # On a CUDA build the shim has routed CUDA's operators already, but not said which of them may mix devices.
+    _route(routed - names_with_kernel(device_key()) | mixing)
 
 
 def start(backend: str) -> None:
     own_and_generic = names_with_kernel(backend.upper()) & names_with_kernel("CompositeImplicitAutograd")
-    _route(own_and_generic - names_with_kernel("PrivateUse1"))
-    for diversion in _DIVERSIONS:
+    _route(own_and_generic - names_with_kernel(device_key()))
+    for diversion in _diversions():
         if diversion.backend in (None, backend):
             divert(diversion)
     accuracy.start(backend)

@@ -29,10 +29,10 @@ def _lacks_triton_for(graph_module: Any) -> bool:
     if has_triton_package() and "lowland.inductor" in sys.modules:
         return False
     values = (node.meta.get("example_value") for node in graph_module.graph.nodes)
-    return any(isinstance(value, torch.Tensor) and value.device.type == "npu" for value in values)
+    return any(isinstance(value, torch.Tensor) and value.device.type == shim.label for value in values)
 
 
-def _patch_compile() -> None:
+def patch_compile() -> None:
     original = torch._TorchCompileInductorWrapper.__call__
 
     @functools.wraps(original)
@@ -40,7 +40,7 @@ def _patch_compile() -> None:
         if not _lacks_triton_for(graph_module):
             return original(self, graph_module, *arguments, **options)
         warnings.warn(
-            "this graph runs operator by operator: Inductor generates code for npu tensors only if lowland was "
+            "this graph runs operator by operator: Inductor generates code for this device only if lowland was "
             "activated before PyTorch's compiler was imported",
             stacklevel=1,
         )
@@ -51,4 +51,4 @@ def _patch_compile() -> None:
 
 def apply() -> None:
     _patch_dlpack()
-    _patch_compile()
+    patch_compile()

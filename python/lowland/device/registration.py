@@ -1,4 +1,4 @@
-"""Makes npu PyTorch's accelerator, for good. The back end and the number of devices are chosen at first use."""
+"""Makes the device PyTorch's accelerator, for good. Its back end and number are chosen at first use."""
 
 import importlib
 import sys
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from lowland._core import launcher
-from lowland.device import autocast, engine, npu, operators, patches, settings, shim, startup
+from lowland.device import autocast, cuda, engine, npu, operators, patches, settings, shim, startup
 
 _lock = threading.RLock()
 
@@ -51,20 +51,36 @@ def offer() -> None:
             _explain_the_unknown_name()
 
 
+def _install(label: str, retry: bool) -> None:
+    if (taken := torch._C._get_privateuse1_backend_name()) != "privateuseone":
+        raise RuntimeError(f"PyTorch has room for one outside device, and {taken!r} has taken it")
+    count = settings.device_count()
+    shim.load(retry)
+    shim.install(label == "cuda", count, startup.start, _wait_for_collectives)
+    shim.label = label
+    launcher.test_storages(shim.storage_test)
+    operators.register()
+    engine.install()
+
+
+def _register_as_cuda() -> None:
+    if shim.label != "cuda":
+        _install("cuda", retry=True)
+        cuda.install()
+        patches.patch_compile()
+        torch.get_device_module.cache_clear()
+        sys.modules.setdefault("torch_npu", None)  # type: ignore[arg-type]  # so that libraries do not find it
+
+
 def register(retry: bool = True) -> None:
     """Without `retry`, a build of the shim that has failed before fails at once."""
     with _lock:
+        if settings.simulated_gpu():
+            return _register_as_cuda()
         if npu.devices.is_accelerator() and getattr(torch, "npu", None) is npu:
             return
-        if (taken := torch._C._get_privateuse1_backend_name()) != "privateuseone":
-            raise RuntimeError(f"PyTorch has room for one outside device, and {taken!r} has taken it")
-        count = settings.device_count()
-        shim.load(retry)
-        shim.install(count, startup.start, _wait_for_collectives)
-        launcher.test_storages(shim.storage_test)
-        operators.register()
+        _install("npu", retry)
         autocast.register()
-        engine.install()
         if was_offered := hasattr(torch, "npu"):
             del torch.npu, torch.Tensor.npu, torch.nn.Module.npu  # type: ignore[attr-defined]  # PyTorch adds them
         else:

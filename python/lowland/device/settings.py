@@ -30,8 +30,19 @@ def backend() -> Literal["cpu", "cuda"]:
     return "cpu"
 
 
+def _simulated_gpu_count() -> int:
+    """One, since libraries spread their work over all that they find; but one for each process of `torchrun`."""
+    import torch
+
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        return len(torch.cuda._parse_visible_devices())
+    return int(text_of("LOCAL_WORLD_SIZE") or 1)
+
+
 def device_count() -> int:
-    """How many devices `ASCEND_RT_VISIBLE_DEVICES` shows. PyTorch's count is fixed at the device's first use."""
+    """How many devices the environment shows. PyTorch's count is fixed at the device's first use."""
+    if simulated_gpu():
+        return min(_simulated_gpu_count(), MAX_DEVICE_COUNT)
     listed = os.environ.get("ASCEND_RT_VISIBLE_DEVICES")
     if listed is None:
         return DEFAULT_DEVICE_COUNT

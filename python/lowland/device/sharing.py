@@ -17,7 +17,7 @@ def _rebuild(kind: type, backed: torch.Tensor, index: int, requires_grad: bool) 
 
 
 def _reduce(tensor: torch.Tensor) -> tuple[Any, ...]:
-    if tensor.device.type != "npu" or (tensor.requires_grad and not tensor.is_leaf):
+    if tensor.device.type != shim.label or (tensor.requires_grad and not tensor.is_leaf):
         return reductions.reduce_tensor(tensor)  # which refuses a tensor with a history
     backed = shim.as_backing(tensor).share_memory_()
     shim.follow(tensor)

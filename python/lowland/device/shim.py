@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+label = "npu"
+
 
 def load(retry: bool = True) -> None:
     from lowland.device import building

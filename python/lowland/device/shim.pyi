@@ -5,12 +5,15 @@ import torch
 
 _T = TypeVar("_T")
 
+label: str  # the type of the device's tensors: "npu", or with --cuda "cuda". Names here say npu for either
 storage_test: object  # for `launcher.test_storages`
 
 def load(retry: bool = True) -> None:
     """Builds the shim if need be. Without `retry`, a build that has failed before fails at once."""
 
-def install(device_count: int, start: Callable[[], None], wait_for_collectives: Callable[[], None], /) -> None:
+def install(
+    as_cuda: bool, device_count: int, start: Callable[[], None], wait_for_collectives: Callable[[], None], /
+) -> None:
     """Gives PyTorch the device's guard, allocators, hooks and fallback. `start` is called at the first use."""
 
 def start(device_count: int, gpu_count: int, /) -> None:
@@ -45,6 +48,7 @@ def call_allocating(function: Callable[..., _T], /, *arguments: Any, **keywords:
 def follow(tensor: torch.Tensor, /) -> None:
     """Updates an npu tensor whose memory has been moved through its backing tensor."""
 
+def resize_storage(storage: torch.UntypedStorage, size: int, /) -> None: ...
 def abort_work(work: torch.distributed.Work, /) -> None:
     """Makes a wait for Gloo's send or receive return False. PyTorch does not offer this to Python."""
 

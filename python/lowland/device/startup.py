@@ -16,6 +16,8 @@ def start() -> None:
         if shim.started():
             return
         count = device_count()
+        if count == 0 and shim.label == "cuda":
+            raise RuntimeError("No CUDA GPUs are available: CUDA_VISIBLE_DEVICES shows none")
         if count == 0:
             raise RuntimeError("no npu device is visible: ASCEND_RT_VISIBLE_DEVICES must list ids in ascending order")
         on_gpu = backend() == "cuda"
@@ -25,6 +27,7 @@ def start() -> None:
         operators.start(backend())
         sharing.register()
         shim.start(count, torch.cuda.device_count() if on_gpu else 0)
+    if shim.label == "npu":  # torch.cuda sets its own flags
         torch.npu._initialized = True  # type: ignore[attr-defined]
-    # PyTorch has a flag of its own, and skips synchronising until a call such as this has set it.
-    torch._C._accelerator_getDeviceIndex()
+        # PyTorch has one in C++ too, and skips synchronising until a call such as this has set it.
+        torch._C._accelerator_getDeviceIndex()

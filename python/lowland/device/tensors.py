@@ -10,12 +10,12 @@ def backing(tensor: Tensor) -> Tensor:
     """The same memory as a CPU or CUDA tensor, outside autograd."""
     if tensor.requires_grad:
         tensor = tensor.detach()
-    return tensor if tensor.is_cpu or tensor.is_cuda or tensor.is_meta else shim.as_backing(tensor)
+    return tensor if tensor.is_cpu or tensor.is_meta else shim.as_backing(tensor)
 
 
 def labelled_like(result: Tensor, model: Tensor) -> Tensor:
     """Undoes `backing` for a result."""
-    if model.is_cpu or model.is_cuda or model.is_meta:
+    if model.is_cpu or model.device.type != shim.label:
         return result
     return shim.as_npu(shim.as_backing(result), model.device.index, True)
 

@@ -9,6 +9,7 @@ from lowland.imports import after_import
 
 _CHANGES = {
     "torch._dynamo.device_interface": "npu:add_interface",
+    "torch._dynamo.guards": "cuda:allocate_through_dispatcher",
     "torch._dynamo.variables.functions": "launches:vet_in_dynamo",
     "torch._higher_order_ops": "npu:pass_through_autocast",
     "torch._higher_order_ops.flex_attention": "templates:autocast_flex_attention",
@@ -20,6 +21,7 @@ _CHANGES = {
     "torch._inductor.codegen.simd_kernel_features": "blocks:find_contiguous_axis",
     "torch._inductor.codegen.triton": "npu:add_scheduling",
     "torch._inductor.codegen.wrapper": "references:refer_to_kernels",
+    "torch._inductor.cudagraph_utils": "cuda:skip_graphs",
     "torch._inductor.heuristics.registry": "templates:use_backing_products",
     "torch._inductor.ir": "blocks:keep_scans_whole layouts:enforce_strides products:route_products",
     "torch._inductor.kernel.flex.flex_decoding": "templates:split_decoding_by_threads",

@@ -12,6 +12,7 @@ import torch
 
 from lowland._core import launcher
 from lowland.inductor import references
+from lowland.inductor.npu import runs_on_cpu
 from lowland.jit import tracers
 from lowland.jit.ahead import ASTSource, GPUTarget
 from lowland.jit.compiled import CompiledKernel, Target
@@ -142,7 +143,7 @@ class _GeneratedBinary(_Binary):
 
 
 def _compile(source: ASTSource, target: GPUTarget, options: dict[str, Any]) -> _Binary:
-    chosen = Target(target.backend == "npu", int(target.arch or 0))
+    chosen = Target(target.backend == "npu", 0 if runs_on_cpu(target.backend) else int(target.arch))
     if function := references.referred_to_by(source.fn):
         return _UsersBinary(source, function, chosen, options)
     return _GeneratedBinary(source, chosen, options)

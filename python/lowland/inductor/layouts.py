@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lowland import device
+from lowland.device import shim
 
 
 def hint_backing(registrations: Any) -> None:
@@ -17,13 +18,13 @@ def hint_backing(registrations: Any) -> None:
     @functools.wraps(original)
     def device_hint(tensor: Tensor) -> str:
         kind = original(tensor)
-        return device.backend() if kind == "npu" else kind
+        return device.backend() if kind == shim.label else kind
 
     registrations.device_hint = device_hint
 
 
 def _on_backing(value: Any) -> Any:
-    if not (isinstance(value, torch._subclasses.FakeTensor) and value.device.type == "npu"):
+    if not (isinstance(value, torch._subclasses.FakeTensor) and value.device.type == shim.label):
         return value
     return value.new_empty_strided(value.shape, value.stride(), device=device.backing_device(value.device.index))
 
@@ -56,7 +57,7 @@ def enforce_strides(ir: Any) -> None:
     @functools.wraps(original)
     def codegen_size_asserts(node: Any, wrapper: Any) -> None:
         is_new = not (node.get_inputs_that_alias_output() or node.get_mutation_names())
-        if is_new and ir.get_device_type(node) == "npu" and node.get_size():
+        if is_new and ir.get_device_type(node) == shim.label and node.get_size():
             wrapper.add_import_once(f"from {__name__} import with_strides")
             name = node.get_name()
             wrapper.writeline(f"{name} = with_strides({name}, {wrapper.codegen_shape_tuple(node.get_stride())})")

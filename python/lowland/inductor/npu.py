@@ -9,11 +9,13 @@ import torch
 
 from lowland import device
 from lowland._core import runtime
+from lowland.device import shim
+from lowland.device.settings import simulated_gpu
 from lowland.imports import after_import
 
 
 def runs_on_cpu(kind: str | None) -> bool:
-    return kind == "cpu" or (kind == "npu" and device.backend() == "cpu")
+    return kind == "cpu" or (kind == shim.label and device.backend() == "cpu")
 
 
 def _gpu_of(where: Any) -> torch.device | None:
@@ -66,7 +68,8 @@ def add_interface(module: Any) -> None:
             return module.CudaInterface.get_compute_capability(gpu) if gpu else 0
 
     def register(_: Any) -> None:
-        module.register_interface_for_device("npu", NpuInterface)
+        if not simulated_gpu():
+            module.register_interface_for_device("npu", NpuInterface)
 
     after_import("lowland.device.npu", register)
 
@@ -75,7 +78,7 @@ def count_as_accelerator(utils: Any) -> None:
     """Only then does generated code make its tensors' device the current one."""
 
     def count(_: Any) -> None:
-        if "npu" not in utils.GPU_TYPES:
+        if "npu" not in utils.GPU_TYPES and not simulated_gpu():
             if torch.cuda.is_available():
                 utils.get_gpu_type()  # which is remembered, and would refuse to choose between the two
             utils.GPU_TYPES.append("npu")
@@ -131,8 +134,8 @@ def add_timer(benchmarking: Any) -> None:
     def either(original: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(original)
         def benchmark_gpu(*arguments: Any, **keywords: Any) -> Any:
-            is_npu_on_cpu = device.shim.started() and runs_on_cpu("npu") and not torch.cuda.is_initialized()
-            return (on_host if is_npu_on_cpu else original)(*arguments, **keywords)
+            is_npu_on_cpu = shim.started() and runs_on_cpu("npu") and not torch.cuda.is_initialized()
+            return (on_host if is_npu_on_cpu or runs_on_cpu("cuda") else original)(*arguments, **keywords)
 
         return benchmark_gpu
 
@@ -157,6 +160,6 @@ def key_by_backend(codecache: Any) -> None:
     @functools.wraps(original)
     def initialise(details: Any, *arguments: Any, **keywords: Any) -> None:
         original(details, *arguments, **keywords)
-        details.npu_backend = device.backend() if device.shim.started() else None
+        details.npu_backend = device.backend() if shim.started() else None
 
     codecache.FxGraphHashDetails.__init__ = initialise

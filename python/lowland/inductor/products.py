@@ -11,6 +11,7 @@ from torch import Tensor
 
 import lowland.language
 from lowland._core import cpu, runtime
+from lowland.device import shim
 from lowland.inductor.npu import runs_on_cpu
 from lowland.jit import jit
 
@@ -80,7 +81,7 @@ def route_products(ir: Any) -> None:
     @functools.wraps(original)
     def codegen(node: Any, wrapper: Any) -> None:
         name = {"extern_kernels.mm": "mm", "extern_kernels.addmm": "addmm"}.get(node.python_kernel_name)
-        is_ours = name and ir.get_device_type(node) == "npu" and runs_on_cpu("npu")
+        is_ours = name and ir.get_device_type(node) == shim.label and runs_on_cpu(shim.label)
         if is_ours and all(each.get_dtype() == torch.float32 for each in (node, *node.inputs)):
             wrapper.add_import_once(f"import {__name__} as lowland_products")
             node.python_kernel_name = f"lowland_products.{name}"

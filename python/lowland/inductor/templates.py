@@ -7,11 +7,12 @@ import torch
 
 from lowland import device
 from lowland._core import runtime
+from lowland.device import shim
 from lowland.inductor.npu import runs_on_cpu
 
 
 def _backing(kind: str | None) -> str | None:
-    return device.backend() if kind == "npu" else kind
+    return device.backend() if kind == shim.label else kind
 
 
 def use_backing_products(registry: Any) -> None:

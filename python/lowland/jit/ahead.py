@@ -5,6 +5,7 @@ from typing import Any
 
 from lowland import language as tl
 from lowland._core import launcher
+from lowland.device.settings import simulated_gpu
 from lowland.jit.arguments import POINTER_TYPES
 from lowland.jit.compiled import CompiledKernel, Target
 from lowland.jit.function import JITFunction
@@ -69,7 +70,7 @@ def compile(src: ASTSource, target: GPUTarget | None = None, options: dict[str, 
     """Generates the source, and loads nothing: a CUDA target needs no GPU."""
     if not isinstance(src, ASTSource):
         raise NotImplementedError("triton.compile takes an ASTSource; files of Triton's MLIR cannot be read")
-    if target is None:
+    if target is None or (target.backend == "cuda" and simulated_gpu()):
         chosen = Target.at(default_place())
     else:
         chosen = Target(target.backend == "npu", int(target.arch) if target.backend == "cuda" else 0)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from lowland import language as tl
 from lowland._core import launcher
+from lowland.device import shim
 from lowland.jit import dlpack, tracers
 from lowland.jit.fingerprints import fingerprint
 from lowland.jit.options import option_number
@@ -181,6 +182,11 @@ def place_of(arguments: Sequence[Any]) -> Place:
     """Where a launch with these arguments runs."""
     found = [(index, each) for index, value in enumerate(arguments) for each in tensors_in(value) if each.data_ptr()]
     if not found:
+        return default_place()
+    if shim.label == "cuda":
+        for index, each in found:
+            if PLACES[each.device].is_out_of_reach and not (hasattr(each, "is_pinned") and each.is_pinned()):
+                raise ValueError(f"Pointer argument (at {index}) cannot be accessed from Triton (cpu tensor?)")
         return default_place()
     _, leader = max(found, key=lambda pair: PLACES[pair[1].device][:2])
     place = PLACES[leader.device]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from lowland import device as npu
 from lowland.device import shim
+from lowland.settings import is_switched_on
 
 
 class Place(NamedTuple):
@@ -16,6 +17,7 @@ class Place(NamedTuple):
     cuda: bool
     ordinal: int = 0
     stream_of: Callable[[int], int] | None = None
+    is_out_of_reach: bool = False  # host memory with --cuda, which a kernel may use only if it is pinned
 
 
 class Memo(dict[Any, Any]):
@@ -46,6 +48,8 @@ def _place_of_device(device: Any) -> Place:
     kind, _, index = str(device).partition(":")
     if kind not in ("cpu", "cuda", "npu"):
         raise ValueError(f"a kernel cannot use a tensor on {str(device)!r}: move it to cpu, cuda or npu")
+    if shim.label == "cuda":  # upstream's interpreter takes host memory
+        return _interned[Place(False, False, is_out_of_reach=kind == "cpu" and not is_switched_on("TRITON_INTERPRET"))]
     if kind == "npu":
         return _interned[_npu_place(int(index or 0))]
     return _interned[Place(False, True, int(index or 0), _torch_stream()) if kind == "cuda" else Place(False, False)]
@@ -58,7 +62,7 @@ PLACES = Memo(_place_of_device)
 def default_device() -> str:
     """For a kernel that is given no tensor: the accelerator that the program is using, or the CPU."""
     torch = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized() and not shim.started():
+    if torch and (shim.label == "cuda" or (torch.cuda.is_initialized() and not shim.started())):
         return f"cuda:{torch.cuda.current_device()}"
     return (
         f"npu:{torch.npu.current_device()}" if torch and hasattr(torch, "npu") and torch.npu.is_available() else "cpu"

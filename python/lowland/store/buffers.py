@@ -7,6 +7,7 @@ from typing import Any
 
 from lowland._core.cuda import wait_for_stream
 from lowland._core.store import start_of
+from lowland.device.settings import simulated_gpu
 
 
 def _check_memory(tensor: Any) -> None:
@@ -48,7 +49,7 @@ class Pieces:
             self.sizes.append(sizes)
         for device in self._devices:  # the store copies on a stream of its own
             stream = getattr(sys.modules["torch"], device.type).current_stream(device)
-            if device.type == "cuda" and not wait_for_stream(device.index, stream.cuda_stream):
+            if device.type == "cuda" and not simulated_gpu() and not wait_for_stream(device.index, stream.cuda_stream):
                 raise KeyboardInterrupt
             stream.synchronize()
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowland._core import cpu, cuda, runtime
+from lowland.device.settings import simulated_gpu
 
 Work = Callable[[], Any]
 
@@ -20,7 +21,7 @@ def describe_hardware(gpu: int | None) -> str:
 
 def gpu_in_use() -> bool:
     torch = sys.modules.get("torch")
-    return torch is not None and torch.cuda.is_initialized()
+    return torch is not None and torch.cuda.is_initialized() and not simulated_gpu()
 
 
 def _host_times(work: Work, calls: int, prepare: Work | None) -> list[float]:

@@ -3,7 +3,7 @@
 
 static PyObject *place_of(const Launcher *self, const Call *call, const Encoding *encoding) {
     PyObject *place = encoding->place ? encoding->place : encoding->empty_place;
-    if (place && !encoding->has_several_places) return Py_NewRef(place);
+    if (place && !encoding->has_several_places && PyTuple_GET_ITEM(place, 4) != Py_True) return Py_NewRef(place);
     return PyObject_CallFunction(hooks.place_of, "(N)", tuple_of(call->values, self->count));
 }
 

@@ -14,10 +14,10 @@ enum { MAX_PARAMETERS = 512, MAX_SLOTS = 1024, MAX_KEY_WORDS = 4096 };
 typedef struct {
     PyObject *kinds;    /* type: Kind */
     PyObject *dtypes;   /* a tensor's dtype: a number that stands for the pointer's type */
-    PyObject *places;   /* a tensor's device: a Place, (npu, cuda, ordinal, stream getter or None) */
+    PyObject *places;   /* a tensor's device: a Place, (npu, cuda, ordinal, stream getter or None, is out of reach) */
     PyObject *options;  /* a launch option's name: a number for it */
     PyObject *adapt;    /* (foreign object, whether it must be a constant): something that is not foreign */
-    PyObject *place_of; /* (arguments): their Place, where the tensors name none or several */
+    PyObject *place_of; /* (arguments): their Place, where the tensors name none, several or one out of reach */
 } Hooks;
 extern Hooks hooks;
 

@@ -78,7 +78,7 @@ from lowland.device.npu.streams import (
     set_stream,
     stream,
 )
-from lowland.device.npu.tensor_types import TENSOR_TYPES as _TENSOR_TYPES
+from lowland.device.npu.tensor_types import tensor_types as _tensor_types
 from lowland.device.npu.utils import _get_device_index, _lazy_call, ipc_collect, set_op_timeout_ms
 
 # ruff: noqa: F401  (the names above are what this module offers)
@@ -88,7 +88,7 @@ _initialized = False
 _lazy_init = init
 _maybe_exchange_device = _exchange_device
 
-globals().update(_TENSOR_TYPES)
+globals().update(_tensor_types("npu"))
 memory_cached = memory_reserved
 max_memory_cached = max_memory_reserved
 reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats

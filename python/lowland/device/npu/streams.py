@@ -50,13 +50,14 @@ class Stream(torch.Stream):
         return f"<torch.npu.Stream device={self.device} npu_stream={self.npu_stream:#x}>"
 
 
-class _EventType(type):
+class EventType(type):
     def __instancecheck__(cls, value: object) -> bool:
-        plain = cls is Event and isinstance(value, torch._C.Event) and value.device.type == "npu"
+        is_own = torch._C.Event in cls.__bases__  # and not a program's subclass
+        plain = is_own and isinstance(value, torch._C.Event) and value.device.type == shim.label
         return plain or super().__instancecheck__(value)
 
 
-class Event(torch._C.Event, metaclass=_EventType):
+class Event(torch._C.Event, metaclass=EventType):
     """Makes plain `torch.Event` objects, because `elapsed_time` takes no subclass."""
 
     def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Any:

@@ -20,15 +20,18 @@ _DTYPES = {
 
 class _TensorType(type):
     dtype: torch.dtype
+    label: str
 
-    def __call__(cls, *arguments: Any, device: Any = "npu") -> torch.Tensor:
-        return torch.empty(0, dtype=cls.dtype, device=device).new(*arguments)
+    def __call__(cls, *arguments: Any, device: Any = None) -> torch.Tensor:
+        return torch.empty(0, dtype=cls.dtype, device=cls.label if device is None else device).new(*arguments)
 
     def __instancecheck__(cls, value: object) -> bool:
-        return isinstance(value, torch.Tensor) and value.device.type == "npu" and value.dtype is cls.dtype
+        return isinstance(value, torch.Tensor) and value.device.type == cls.label and value.dtype is cls.dtype
 
 
-# Tensor.type reads the device and dtype from the class's name.
-TENSOR_TYPES = {
-    f"{name}Tensor": _TensorType(f"torch.npu.{name}Tensor", (), {"dtype": dtype}) for name, dtype in _DTYPES.items()
-}
+def tensor_types(label: str) -> dict[str, type]:
+    """`Tensor.type` reads the device and dtype from the class's name."""
+    return {
+        f"{name}Tensor": _TensorType(f"torch.{label}.{name}Tensor", (), {"dtype": dtype, "label": label})
+        for name, dtype in _DTYPES.items()
+    }

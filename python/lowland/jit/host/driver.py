@@ -6,7 +6,7 @@ from typing import Any
 
 from lowland._core import cuda, runtime
 from lowland.device import shim
-from lowland.device.settings import core_counts, soc
+from lowland.device.settings import core_counts, simulated_gpu, soc
 from lowland.jit.ahead import GPUTarget
 from lowland.jit.places import default_device, default_place
 from lowland.settings import text_of
@@ -27,6 +27,10 @@ def soc_name() -> str:
     return "Ascend" + asked[len("Ascend") :].upper() if asked else soc().name
 
 
+def _nvidias(processors: int) -> dict[str, int]:
+    return {"multiprocessor_count": processors, "max_num_regs": 1 << 16, "warpSize": 32}
+
+
 class Utils:
     def get_arch(self) -> str:
         return soc_name()
@@ -39,6 +43,13 @@ class Utils:
 
     def get_device_properties(self, device: Any = None) -> dict[str, int]:
         """Ascend's keys are always there. NVIDIA's go once `npu` is in use, as libraries know Ascend by that."""
+        if gpu := simulated_gpu():
+            return _nvidias(gpu.multiprocessors) | {
+                "max_shared_mem": gpu.shared_memory_per_block,
+                "sm_clock_rate": 1000 * gpu.clock,
+                "mem_clock_rate": 1000 * gpu.memory_clock,
+                "mem_bus_width": gpu.memory_bus_bits,
+            }
         ascend = {"num_aicore": self.get_aicore_num(), "num_vectorcore": self.get_aivector_core_num()}
         # Tiles that do not fit on a chip go to its memory, so the limits are nominal.
         shared = {"max_shared_mem": 1 if _kind() == "npu" else 227 << 10}
@@ -46,7 +57,7 @@ class Utils:
             return shared | ascend
         place = default_place()
         processors = cuda.describe(place.ordinal)[2] if place.cuda else runtime.thread_count()
-        return shared | ascend | {"multiprocessor_count": processors, "max_num_regs": 1 << 16, "warpSize": 32}
+        return shared | ascend | _nvidias(processors)
 
 
 class Driver:
@@ -56,6 +67,8 @@ class Driver:
         kind = _kind()
         if kind == "npu":
             return GPUTarget("npu", soc_name(), 0)
+        if gpu := simulated_gpu():
+            return GPUTarget("cuda", gpu.capability, 32)
         if kind == "cuda":
             return GPUTarget("cuda", cuda.describe(default_place().ordinal)[1], 32)
         return GPUTarget("cpu", 0, 0)

@@ -37,7 +37,8 @@ def round_inputs(model):
 def compare(results, model, is_quantised):
     """The median hides no fault that lasts, and forgives the rare token whose experts a rounding changes."""
     exact, rough = (
-        transformers.AutoModelForCausalLM.from_pretrained(model, dtype=dtype) for dtype in (torch.float32, torch.bfloat16)
+        transformers.AutoModelForCausalLM.from_pretrained(model, dtype=dtype)
+        for dtype in (torch.float32, torch.bfloat16)
     )
     if is_quantised:
         round_inputs(rough)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 import lowland.language
-from lowland.device.tensors import backing
+from lowland._core import runtime
+from lowland.device.tensors import backing, is_on_cpu, labelled_like
 from lowland.errors import ArgumentError
 from lowland.jit import jit
 from lowland.ops.arguments import check_floats, check_range, not_built, outside
@@ -15,6 +16,8 @@ from lowland.tracers import only_describes
 tl: Any = lowland.language
 
 _KEYS = 64
+_FEWEST_KEYS_OF_A_PART = 256
+_PROGRAMS_FOR_A_THREAD, _PROGRAMS_FOR_A_GPU = 4, 256
 
 
 class Sequence(NamedTuple):
@@ -45,6 +48,7 @@ def _attend(
     sequences: Any,
     table: Any,
     table_width: Any,
+    parts: Any,
     scale: Any,
     PAGE: tl.constexpr,
     GROUP: tl.constexpr,
@@ -52,13 +56,16 @@ def _attend(
     ROWS: tl.constexpr,
     KEYS: tl.constexpr,
 ) -> None:
-    """A program takes a run of one sequence's queries, with all the heads that share a head of the keys."""
+    """A program takes a run of one sequence's queries, with all the heads that share a head of the keys.
+
+    With `parts`, it takes one part of the keys, and each part has an output of its own.
+    """
     out, log_totals, query, key, value, query_rope, key_rope, hidden, bias = tensors
     kv_head, sequence = tl.program_id(1).to(tl.int64), tl.program_id(2).to(tl.int64)
     span = sequences + 6 * sequence
     first_query, query_count, first_key = tl.load(span), tl.load(span + 1), tl.load(span + 2)
     key_count, before, after = tl.load(span + 3), tl.load(span + 4), tl.load(span + 5)
-    first_row = tl.program_id(0) * ROWS
+    first_row = (tl.program_id(0) if parts is None else tl.program_id(0) // parts[0]) * ROWS
     if first_row >= query_count * GROUP:
         return
     row = first_row + tl.arange(0, ROWS)
@@ -73,8 +80,13 @@ def _attend(
     peak, total = tl.full((ROWS,), float("-inf"), tl.float32), tl.zeros((ROWS,), tl.float32)
     mixed = tl.zeros((ROWS, DEPTHS[1]), tl.float32)
     lowest, highest = row // GROUP - before, tl.minimum(row // GROUP + after, key_count - 1)
+    begin = tl.maximum(first_row // GROUP - before, 0)
     stop = tl.minimum((first_row + ROWS - 1) // GROUP + after + 1, key_count)
-    for start in range(tl.maximum(first_row // GROUP - before, 0), stop, KEYS):
+    if parts is not None:
+        part, share = tl.program_id(0) % parts[0], tl.cdiv(tl.maximum(stop - begin, 0), parts[0] * KEYS) * KEYS
+        begin, stop = begin + part * share, tl.minimum(begin + (part + 1) * share, stop)
+        out, log_totals = out + part.to(tl.int64) * parts[1] * DEPTHS[1], log_totals + part.to(tl.int64) * parts[1]
+    for start in range(begin, stop, KEYS):
         position = start + tl.arange(0, KEYS)
         is_key = position < stop
         if table is None:
@@ -107,6 +119,28 @@ def _attend(
     if log_totals is not None:
         at = _rows_at(log_totals, strides[1], sequence, first_query + token, head)
         tl.store(at, (peak + tl.log(total))[:, None], is_query)
+
+
+@jit
+def _merge(tensors: Any, strides: Any, partial: Any, sizes: Any, parts: Any, DEPTH: tl.constexpr) -> None:
+    """A program weighs one head's results over the parts of the keys by their softmaxes' denominators."""
+    (out, log_totals), (outs, logs), (tokens, heads) = tensors, partial, sizes
+    row, depth = tl.program_id(0).to(tl.int64), tl.arange(0, DEPTH)
+    peak, total, mixed = float("-inf"), 0.0, tl.zeros((DEPTH,), tl.float32)
+    for part in range(parts):
+        at = row + tl.num_programs(0).to(tl.int64) * part
+        log_total = tl.load(logs + at)
+        if log_total != float("-inf"):
+            new_peak = tl.maximum(peak, log_total)
+            weight, fade = tl.exp(log_total - new_peak), tl.exp(peak - new_peak)
+            peak, total = new_peak, total * fade + weight
+            mixed = mixed * fade + weight * tl.load(outs + at * DEPTH + depth)
+    batch, token, head = row // heads // tokens, row // heads % tokens, row % heads
+    at = batch * strides[0][0] + token * strides[0][1] + head * strides[0][2]
+    tl.store(out + at + depth, mixed / tl.where(total == 0, 1.0, total))
+    if log_totals is not None:
+        at = batch * strides[1][0] + token * strides[1][1] + head * strides[1][2]
+        tl.store(log_totals + at, peak + tl.log(total))
 
 
 class Operands(NamedTuple):
@@ -165,22 +199,54 @@ def _check_table(table: Tensor, sequences: list[Sequence], pages: int, page_size
     check_range("block_table", table[(starts + page_size > first) & (starts < stop) & (first < stop)], 0, pages)
 
 
-def attend(operands: Operands, sequences: list[Sequence], table: Tensor | None, scale: float) -> None:
-    """Fills the sequences' rows of `out` and `log_totals`. The caller has checked the lengths and the masks."""
-    _check_fit(operands, is_paged=table is not None)
-    if only_describes(operands.query):
-        return
-    query, key = operands.query, operands.key
-    pages, page_size, kv_heads, depth = key.shape
-    if table is not None:
-        _check_table(table, sequences, pages, page_size)
-    group = query.shape[2] // kv_heads
-    rows = group * max((each.queries for each in sequences), default=0)
-    on_cpu = backing(query).is_cpu
-    tile_rows = group if on_cpu and rows == group else 16 if rows <= 16 else 64
-    depths = depth, operands.value.shape[3], 0 if operands.key_rope is None else operands.key_rope.shape[3]
-    spans = torch.tensor(sequences, dtype=torch.int32, device="cpu").to(query.device, non_blocking=True)
-    paging = (None, 0) if table is None else (table.contiguous(), table.shape[1])
-    tiling = 0 if table is None else page_size, group, depths, tile_rows, _KEYS
-    launch = _attend[(-(-rows // tile_rows), kv_heads, len(sequences))]
-    launch(tuple(operands), tuple(map(_strides, operands)), spans, *paging, float(scale), *tiling)
+def _parts(programs: int, keys: int, on_cpu: bool) -> int:
+    """Into how many the keys are split, so that a few long sequences still keep the device busy."""
+    threads = runtime.thread_count()
+    wanted = (_PROGRAMS_FOR_A_THREAD * threads if threads > 1 else 1) if on_cpu else _PROGRAMS_FOR_A_GPU
+    return max(min(-(-wanted // max(programs, 1)), keys // _FEWEST_KEYS_OF_A_PART), 1)
+
+
+class Plan:
+    """All that a launch needs but its tensors. It serves any that have the shapes and strides of `operands`."""
+
+    def __init__(self, operands: Operands, sequences: list[Sequence], is_paged: bool) -> None:
+        """The caller has checked the lengths and the masks."""
+        _check_fit(operands, is_paged)
+        query, key = operands.query, operands.key
+        if only_describes(query):
+            return
+        self._sequences, self._pages, self._sizes = sequences, key.shape[:2], operands.out.shape
+        self._strides, self._on_cpu = tuple(map(_strides, operands)), is_on_cpu(query)
+        self._spans = torch.tensor(sequences, dtype=torch.int32, device="cpu")
+        if self._on_cpu:
+            self._spans = labelled_like(self._spans, query)
+        group = query.shape[2] // key.shape[2]
+        rows = group * max((each.queries for each in sequences), default=0)
+        tile_rows = group if self._on_cpu and rows == group else 16 if rows <= 16 else 64
+        depths = key.shape[3], operands.value.shape[3], 0 if operands.key_rope is None else operands.key_rope.shape[3]
+        self._tiling = key.shape[1] if is_paged else 0, group, depths, tile_rows, _KEYS
+        tiles, keys = -(-rows // tile_rows), max((each.keys for each in sequences), default=0)
+        self._parts = _parts(tiles * key.shape[2] * len(sequences), keys, self._on_cpu)
+        self._launch = _attend[(tiles * self._parts, key.shape[2], len(sequences))]
+
+    def attend(self, tensors: tuple[Any, ...], table: Tensor | None, scale: float) -> None:
+        """Fills the sequences' rows of `out` and `log_totals`. The tensors begin where the operands would."""
+        query = tensors[2]
+        if only_describes(query):
+            return
+        if table is not None:
+            _check_table(table, self._sequences, *self._pages)
+        spans = self._spans if self._on_cpu else self._spans.to(query.device, non_blocking=True)
+        paging = (None, 0) if table is None else (table.contiguous(), table.shape[1])
+        if self._parts == 1:
+            self._launch(tensors, self._strides, spans, *paging, None, float(scale), *self._tiling)
+            return
+        outs = query.new_empty((self._parts, *self._sizes), dtype=torch.float32)
+        logs = query.new_full(outs.shape[:-1], -torch.inf, dtype=torch.float32)
+        rows, strides = self._sizes[:3].numel(), (_strides(outs[0]), _strides(logs[0]), *self._strides[2:])
+        self._launch(
+            (outs, logs, *tensors[2:]), strides, spans, *paging, (self._parts, rows), float(scale), *self._tiling
+        )
+        _merge[(rows,)](
+            tensors[:2], self._strides[:2], (outs, logs), tuple(self._sizes[1:3]), self._parts, self._sizes[3]
+        )

@@ -26,12 +26,11 @@ def standard(name: str, tensor: Tensor, layout: str, heads: int) -> Tensor:
     return tensor if layout == "BSND" else tensor.permute([layout.index(axis) for axis in "BSND"])
 
 
-def allocate(like: Tensor, sizes: Sequence[int], layout: str, dtype: torch.dtype, fill: float | None) -> Tensor:
-    """`sizes` are batch, token, head, depth."""
+def described(sizes: Sequence[int], layout: str) -> Tensor:
+    """A meta tensor in that layout. `sizes` are batch, token, head, depth."""
     batch, tokens, heads, depth = sizes
     extents = {"B": batch, "S": tokens, "T": tokens, "N": heads, "D": depth, "H": heads * depth}
-    result = like.new_empty([extents[axis] for axis in layout], dtype=dtype)
-    return result if fill is None else result.fill_(fill)
+    return torch.empty([extents[axis] for axis in layout], device="meta")
 
 
 def cache_layout(cache: Tensor, block_size: int, heads: int) -> str:

@@ -36,15 +36,17 @@ def npu_prompt_flash_attention(
     sparse_mode: int = 0,
 ) -> Tensor:
     return Call(
-        layout=input_layout,
-        heads=num_heads,
-        kv_heads=num_key_value_heads,
+        input_layout=input_layout,
+        num_heads=num_heads,
+        num_key_value_heads=num_key_value_heads,
         scale=scale_value,
-        query_lengths=actual_seq_lengths,
-        key_lengths=actual_seq_lengths_kv,
-        window=(sparse_mode, pre_tokens, next_tokens),
-        mask=atten_mask,
-        bias=pse_shift,
+        actual_seq_lengths=actual_seq_lengths,
+        actual_seq_lengths_kv=actual_seq_lengths_kv,
+        sparse_mode=sparse_mode,
+        pre_tokens=pre_tokens,
+        next_tokens=next_tokens,
+        atten_mask=atten_mask,
+        pse_shift=pse_shift,
         may_decode=False,
     ).run(query, key, value)[0]
 
@@ -77,15 +79,15 @@ def npu_incre_flash_attention(
 ) -> Tensor:
     """`actual_seq_lengths` are those of the keys."""
     return Call(
-        layout=input_layout,
-        heads=num_heads,
-        kv_heads=num_key_value_heads,
+        input_layout=input_layout,
+        num_heads=num_heads,
+        num_key_value_heads=num_key_value_heads,
         scale=scale_value,
-        key_lengths=actual_seq_lengths,
+        actual_seq_lengths_kv=actual_seq_lengths,
         block_table=block_table,
         block_size=block_size,
-        mask=atten_mask,
-        bias=pse_shift,
+        atten_mask=atten_mask,
+        pse_shift=pse_shift,
     ).run(query, key, value)[0]
 
 
@@ -98,7 +100,8 @@ def _attend_into(
         raise ArgumentError(f"out is {out.dtype}; expected floats")
     prepare_to_write("out", out)
     target = with_dense_rows(out)
-    kernel.attend(kernel.Operands(target[None], None, query, key, value), sequences, table, scale)
+    whole = kernel.Operands(target[None], None, query, key, value)
+    kernel.Plan(whole, sequences, table is not None).attend(tuple(whole), table, scale)
     if target is not out:
         out.copy_(target)
 

@@ -1,18 +1,20 @@
 """npu_fused_infer_attention_score in its two versions, and the merging of their results."""
 
-import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from lowland.device import shim
 from lowland.errors import ArgumentError
 from lowland.memory import check_memory
-from lowland.ops.arguments import Lengths, check_axes, check_choice, check_floats, check_shape
+from lowland.ops.arguments import Lengths, check_axes, check_choice, check_floats, check_shape, prepare_to_write
 from lowland.ops.attention.bands import UNLIMITED
 from lowland.ops.attention.call import Call
 from lowland.ops.declaration import operator
+from lowland.tracers import is_watched
 
 
 @operator(
@@ -52,22 +54,25 @@ def npu_fused_infer_attention_score(
     softmax_lse_flag: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """`softmax(scale * query @ key.T + pse_shift) @ value`, and if asked the log of each softmax's denominator."""
-    return Call(
-        layout=input_layout,
-        heads=num_heads,
-        kv_heads=num_key_value_heads,
+    out, log_totals = Call(
+        input_layout=input_layout,
+        num_heads=num_heads,
+        num_key_value_heads=num_key_value_heads,
         scale=scale,
-        query_lengths=actual_seq_lengths,
-        key_lengths=actual_seq_lengths_kv,
+        actual_seq_lengths=actual_seq_lengths,
+        actual_seq_lengths_kv=actual_seq_lengths_kv,
         block_table=block_table,
         block_size=block_size,
-        window=(sparse_mode, pre_tokens, next_tokens),
-        mask=atten_mask,
-        bias=pse_shift,
+        sparse_mode=sparse_mode,
+        pre_tokens=pre_tokens,
+        next_tokens=next_tokens,
+        atten_mask=atten_mask,
+        pse_shift=pse_shift,
         query_rope=query_rope,
         key_rope=key_rope,
-        wants_log_totals=softmax_lse_flag,
+        softmax_lse_flag=softmax_lse_flag,
     ).run(query, key, value)
+    return out, out.new_empty(0, dtype=torch.float32) if log_totals is None else log_totals
 
 
 @operator(
@@ -110,43 +115,74 @@ def npu_fused_infer_attention_score_v2(
     return_softmax_lse: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """The same under other names. `learnable_sink` is a score for each head that takes weight but adds no value."""
-    return Call(
-        layout=input_layout,
-        heads=num_query_heads,
-        kv_heads=num_key_value_heads,
+    out, log_totals = Call(
+        input_layout=input_layout,
+        num_heads=num_query_heads,
+        num_key_value_heads=num_key_value_heads,
         scale=softmax_scale,
-        query_lengths=actual_seq_qlen,
-        key_lengths=actual_seq_kvlen,
+        actual_seq_lengths=actual_seq_qlen,
+        actual_seq_lengths_kv=actual_seq_kvlen,
         block_table=block_table,
         block_size=block_size,
-        window=(sparse_mode, pre_tokens, next_tokens),
-        mask=atten_mask,
-        bias=pse_shift,
+        sparse_mode=sparse_mode,
+        pre_tokens=pre_tokens,
+        next_tokens=next_tokens,
+        atten_mask=atten_mask,
+        pse_shift=pse_shift,
         query_rope=query_rope,
         key_rope=key_rope,
-        sink=learnable_sink,
-        wants_log_totals=return_softmax_lse,
+        learnable_sink=learnable_sink,
+        softmax_lse_flag=return_softmax_lse,
     ).run(query, key, value)
+    return out, out.new_empty(0, dtype=torch.float32) if log_totals is None else log_totals
 
 
-def _into(
-    function: Callable[..., tuple[Tensor, Tensor]], *arguments: Any, out: Sequence[Tensor], **keywords: Any
-) -> Any:
-    """An operator's `.out` form."""
-    keywords.pop("workspace", None)
-    for tensor in () if torch.compiler.is_dynamo_compiling() else out:
-        check_memory(f"{function.__name__}: out", tensor)
-    result, log_totals = function(*arguments, **keywords)
-    if out[0].numel() != result.numel():
-        raise ArgumentError(f"{function.__name__}: out has shape {list(out[0].shape)}; expected {list(result.shape)}")
-    out[0].copy_(result.view(out[0].shape))
-    if log_totals.numel():
-        out[1].resize_(log_totals.shape).copy_(log_totals)
-    return out[0], out[1]
+_SECOND_NAMES = {
+    "actual_seq_qlen": "actual_seq_lengths",
+    "actual_seq_kvlen": "actual_seq_lengths_kv",
+    "num_query_heads": "num_heads",
+    "softmax_scale": "scale",
+    "return_softmax_lse": "softmax_lse_flag",
+}
+
+
+def _out_form(function: Callable[..., tuple[Tensor, Tensor]]) -> Callable[..., tuple[Tensor, Tensor]]:
+    """A server updates its graph with this for every layer of every step, so a plain call goes straight to `Call`."""
+    name = function.__name__
+    fields = {each: _SECOND_NAMES.get(each, each) for each in list(inspect.signature(function).parameters)[3:]}
+
+    def is_plain(tensors: list[Any], keywords: dict[str, Any]) -> bool:
+        tensors += [each for each in keywords.values() if isinstance(each, Tensor)]
+        return not is_watched(*tensors) and keywords.keys() <= fields.keys() and all(map(shim.has_memory, tensors))
+
+    def into(
+        query: Tensor, key: Tensor, value: Tensor, *, out: Sequence[Tensor], workspace: Any = None, **keywords: Any
+    ) -> tuple[Tensor, Tensor]:
+        if is_plain([query, key, value, out[0]], keywords):
+            call = Call(**{fields[each]: given for each, given in keywords.items() if each != "inner_precise"})
+            try:
+                prepare_to_write("out", out[0])
+                result, log_totals = call.run(query, key, value, out[0])
+            except (ArgumentError, NotImplementedError) as error:
+                error.args = (f"{name}: {error}",)
+                raise
+        else:
+            if not torch.compiler.is_dynamo_compiling():
+                check_memory(f"{name}: out", out[0])
+            result, log_totals = function(query, key, value, **keywords)
+        if result is not out[0]:
+            if out[0].numel() != result.numel():
+                raise ArgumentError(f"{name}: out has shape {list(out[0].shape)}; expected {list(result.shape)}")
+            out[0].copy_(result.view(out[0].shape))
+        if log_totals is not None and log_totals.numel():
+            out[1].resize_(log_totals.shape).copy_(log_totals)
+        return out[0], out[1]
+
+    return into
 
 
 for _version in (npu_fused_infer_attention_score, npu_fused_infer_attention_score_v2):
-    _version.out = functools.partial(_into, _version)  # type: ignore[union-attr]
+    _version.out = _out_form(_version)  # type: ignore[union-attr]
 
 
 def _no_workspace(name: str) -> None:

@@ -6,7 +6,7 @@ import torch
 
 from lowland.ops import library
 
-library.register("_C_ascend", ["vllm.host", "vllm.rows"])
+library.register("_C_ascend", ["vllm.host", "vllm.lora", "vllm.rows"])
 
 
 class _Namespace(torch._ops._OpNamespace):

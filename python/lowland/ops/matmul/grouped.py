@@ -15,7 +15,7 @@ from lowland.errors import ArgumentError
 from lowland.ops.arguments import check_choice, check_indices, listed, not_built
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode
-from lowland.ops.matmul import product
+from lowland.ops.matmul import product, stacked
 from lowland.ops.matmul.product import Operand, Terms
 from lowland.ops.rows.activations import fast_gelu
 from lowland.tracers import refuse_tracing
@@ -187,6 +187,12 @@ def npu_grouped_matmul(
     row_scales = [product.tagged_scale(each, row_code, "per_token_scale_dtype") for each in per_token_scale or ()]
     terms = {"bias": bias, "scale": scale, "antiquant_scale": antiquant_scale, "antiquant_offset": antiquant_offset}
     dtype, joined = product.output_dtype_of(output_dtype, x[0].dtype), split_item in (2, 3)
+    is_plain = not (antiquant_scale or x_dtype or weight_dtype or act_type) and group_list_type in (None, 0, 1)
+    lists = x, weight, bias, row_scales, scale
+    if is_plain and joined and group_type == 0 and all(len(each or ()) < 2 for each in lists):
+        own = Terms(*(each[0] if each else None for each in lists[2:]))
+        if isinstance(group_list, Tensor) and stacked.takes(x[0], weight[0], own, group_list, dtype):
+            return [stacked.multiply(x[0], weight[0], own, group_list, not group_list_type, dtype)]
     weights = _Weights(weight, terms, x_dtype, weight_dtype, dtype, _ACTIVATIONS[act_type])
 
     if isinstance(group_list, Tensor) and group_list.is_meta:

@@ -16,7 +16,9 @@ tl: Any = lowland.language
 
 
 @jit
-def _single_row(x: Any, weight: Any, column: Any, sizes: Any, strides: Any, SUM: tl.constexpr, TILE: tl.constexpr) -> Any:
+def _single_row(
+    x: Any, weight: Any, column: Any, sizes: Any, strides: Any, SUM: tl.constexpr, TILE: tl.constexpr
+) -> Any:
     """For decoding, where `dot` would spend its time arranging the weights. A tile's last axis is the dense one."""
     axis, total = TILE[3], tl.zeros(column.shape, SUM)
     for start in range(0, sizes[2], TILE[2]):
@@ -54,7 +56,10 @@ def _multiply_groups(
     first += (tl.program_id(1) - tl.sum(tl.where(is_before, tiles, 0), 0)) * TILE[0]
     if (first < 0) | (first >= stop):
         return
-    row, column = first + tl.arange(0, TILE[0])[:, None], tl.program_id(0).to(tl.int64) * TILE[1] + tl.arange(0, TILE[1])
+    row, column = (
+        first + tl.arange(0, TILE[0])[:, None],
+        tl.program_id(0).to(tl.int64) * TILE[1] + tl.arange(0, TILE[1]),
+    )
     weight += group * strides[0]
     if TILE[0] == 1:
         total = _single_row(x + first * depth, weight, column, sizes, strides, SUM, TILE)

@@ -1,6 +1,6 @@
 # The libraries of the store's daemon. A missing one stops the build, so that no feature is dropped in silence.
 option(LOWLAND_STORE_HTTP "Build the store's --metrics, with libmicrohttpd" ON)
-option(LOWLAND_STORE_CLUSTER "Build the store's --etcd and TLS, with libcurl and OpenSSL" ON)
+option(LOWLAND_STORE_CLUSTER "Build the store's --etcd and TLS, with libcurl, OpenSSL and Jansson" ON)
 
 macro(note_missing debian fedora option)
     list(APPEND debian_packages ${debian})
@@ -24,6 +24,11 @@ if(LOWLAND_STORE_CLUSTER)
     find_package(OpenSSL 1.1.1)
     if(NOT OPENSSL_FOUND)
         note_missing(libssl-dev openssl-devel LOWLAND_STORE_CLUSTER)
+    endif()
+    find_path(JANSSON_INCLUDE_DIR jansson.h)
+    find_library(JANSSON_LIBRARY jansson)
+    if(NOT JANSSON_INCLUDE_DIR OR NOT JANSSON_LIBRARY)
+        note_missing(libjansson-dev jansson-devel LOWLAND_STORE_CLUSTER)
     endif()
 endif()
 

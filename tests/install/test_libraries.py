@@ -21,7 +21,7 @@ def configure(folder, *options):
 def test_the_message_names_every_package_and_options_that_work(tmp_path):
     refused = configure(tmp_path)
     assert refused.returncode != 0
-    assert "apt install libmicrohttpd-dev libcurl4-openssl-dev libssl-dev\n" in refused.stderr
+    assert "apt install libmicrohttpd-dev libcurl4-openssl-dev libssl-dev libjansson-dev\n" in refused.stderr
     http, cluster = re.findall(r"-D\w+=OFF", refused.stderr)
 
     refused = configure(tmp_path, cluster)

@@ -15,16 +15,11 @@ from lowland.store.daemon import PROGRAM
 
 SAMPLES = {version: Path(__file__).parent / f"cluster-v{version}" for version in (1, 2)}
 SAMPLE = SAMPLES[1]  # also has the records that are the same in both
-KEY, TWIN = "model-tp0-" + "7".zfill(17), "model-tp2-" + "7".zfill(19)  # of one fingerprint in version 1
+KEY, TWIN = "model-tp0-" + "7".zfill(17), "model-tp2-" + "7".zfill(19)
 
 
 def set_version(cluster, version):
-    """The samples have one identity, so this founds a cluster or moves it."""
     cluster.etcd("kv/put", "identity", (SAMPLES[version] / "identity").read_bytes())
-
-
-def versions(cluster):
-    return [host.status()["version"] for host in cluster.hosts]
 
 
 def with_disk(folder):
@@ -72,18 +67,15 @@ def test_each_version_opens(cluster, tmp_path, version):
     assert second.get("kept") == b"one copy"
 
 
-@pytest.mark.parametrize("version", SAMPLES)
-def test_what_is_written_is_of_the_clusters_version(cluster, tmp_path, version):
-    if version != max(SAMPLES):
-        set_version(cluster, version)
+def test_what_is_written_is_like_the_latest_samples(cluster, tmp_path):
     (store,) = cluster.start(1, *with_disk(tmp_path / "disk"))
     store.remove("removed")
 
     def shape(data):
         return re.sub(rb"(?<!version )\b\d+|(?<=\ncluster )\S+", b"", data)
 
-    assert cluster.record("removals") == (SAMPLES[version] / "removals").read_bytes()
-    assert shape(cluster.record("identity")) == shape((SAMPLES[version] / "identity").read_bytes())
+    assert cluster.record("removals") == (SAMPLES[2] / "removals").read_bytes()
+    assert shape(cluster.record("identity")) == shape((SAMPLES[2] / "identity").read_bytes())
     assert shape(cluster.record("members/0")) == shape((SAMPLE / "member").read_bytes())
     assert shape((tmp_path / "disk/lowland-bookmark").read_bytes()) == shape(
         (SAMPLE / "disk/lowland-bookmark").read_bytes()
@@ -96,85 +88,64 @@ def test_a_later_version_in_etcd_is_refused(cluster):
         cluster.add()
 
 
-@pytest.mark.parametrize("version", [1, 3])
-def test_a_removal_of_another_version_removes_everything(cluster, eventually, version):
+def test_a_removal_of_a_later_version_removes_everything(cluster, eventually):
     (store,) = cluster.start(1)
     store.put("key", b"value")
-    cluster.etcd("kv/put", "removals", b"lowland removal version %d\n" % version + bytes(16))
+    cluster.etcd("kv/put", "removals", b"lowland removal version 3\n" + bytes(16))
     eventually(lambda: "key" not in store)
     assert cluster.figures("discards_total") == [1]
 
 
-def test_in_version_1_keys_with_one_fingerprint_never_give_each_others_bytes(cluster):
+def test_a_cluster_of_version_1_moves_on_with_the_values_of_a_host_that_missed_removals(cluster, tmp_path):
+    """The sample's host left with a key of each of these lengths, and then missed three removals."""
+    keys = {length: f"{length:03}".ljust(length, "k")[:length] for length in (1, 7, 8, 15, 16, 17, 32, 33, 64, 256)}
+    removed = {1, 8, 17, 33, 256}
+    cluster.name = "sample"
+    wipe(cluster)
+    set_version(cluster, 1)
+    compact(cluster)  # what other tests have written under this name
+    for record in sorted(SAMPLE.glob("absent/removal-*")):
+        cluster.etcd("kv/put", "removals", record.read_bytes())
+    (other,) = cluster.start(1)
+    assert cluster.record("identity") == (SAMPLES[2] / "identity").read_bytes()
+    (returned,) = cluster.start(1, *with_disk(shutil.copytree(SAMPLE / "absent/disk", tmp_path / "disk")))
+    wanted = [None if length in removed else key.encode()[:8] for length, key in keys.items()]
+    assert returned.get_many(list(keys.values())) == other.get_many(list(keys.values())) == wanted
+    assert cluster.figures("discards_total") == [0, 0]
+
+
+def test_a_clear_of_version_1_is_a_clear(cluster, tmp_path):
+    cluster.name = "sample"
+    wipe(cluster)
+    set_version(cluster, 1)
+    cluster.etcd("kv/put", "removals", b"lowland removal version 1\n")
+    (store,) = cluster.start(1, *with_disk(shutil.copytree(SAMPLE / "disk", tmp_path / "disk")))
+    assert store.status()["keys"] == 0
+
+
+def test_a_cluster_of_version_1_stays_so_while_it_has_a_member(cluster):
+    set_version(cluster, 1)
+    cluster.etcd("kv/put", "members/5", (SAMPLE / "member").read_bytes().replace(b":7000", b":0"))
+    with pytest.raises(RuntimeError, match="moves to version 2 only once all its hosts have stopped"):
+        cluster.add("--join-timeout=0.5")
+    assert cluster.record("identity") == (SAMPLE / "identity").read_bytes()
+
+
+def test_keys_that_shared_a_fingerprint_in_version_1_are_apart(cluster):
     set_version(cluster, 1)
     first, second = cluster.start(2)
-    assert first.put(KEY, b"value") and not second.put(TWIN, b"other")
-    assert first.get_many([KEY, TWIN]) == second.get_many([KEY, TWIN]) == [b"value", None]
-
-
-def check_twins_are_apart(first, second):
-    """KEY has been put."""
-    assert TWIN not in second and second.put(TWIN, b"other")
+    assert first.put(KEY, b"value") and TWIN not in second and second.put(TWIN, b"other")
     assert first.get_many([KEY, TWIN]) == second.get_many([KEY, TWIN]) == [b"value", b"other"]
     assert first.remove(TWIN)
     assert first.get_many([KEY, TWIN]) == second.get_many([KEY, TWIN]) == [b"value", None]
 
 
-def test_a_new_cluster_tells_those_keys_apart(cluster):
-    first, second = cluster.start(2)
-    first.put(KEY, b"value")
-    check_twins_are_apart(first, second)
-    assert versions(cluster) == [2, 2]
-
-
-def test_a_stopped_cluster_moves_to_version_2_with_its_disks(cluster, tmp_path):
-    """But for host 2, which has missed a removal of version 1."""
-    set_version(cluster, 1)
-    first, second, absent = (cluster.start(1, *with_disk(tmp_path / name))[0] for name in "012")
-    first.put(KEY, b"value")
-    absent.put("removed", b"old")
-    cluster.hosts[2].end(signal.SIGTERM)
-    first.remove("removed")
-    for host in cluster.hosts[:2]:
-        host.end(signal.SIGTERM)
-    set_version(cluster, 2)
-    for host in cluster.hosts:
-        host.start()
-    cluster.settle()
-    assert "removed" not in absent and cluster.figures("discards_total") == [0, 0, 1]
-    check_twins_are_apart(first, second)
-
-
-def test_hosts_join_again_if_the_version_changes_under_them(cluster, eventually):
-    set_version(cluster, 1)
-    first, second = cluster.start(2)
-    first.put(KEY, b"value")
-    set_version(cluster, 2)
-    eventually(lambda: versions(cluster) == [2, 2])
-    cluster.settle()
-    moved, *members = (cluster.etcd("kv/range", key)["kvs"][0] for key in ("identity", "members/0", "members/1"))
-    assert all(int(member["create_revision"]) > int(moved["mod_revision"]) for member in members)
-    check_twins_are_apart(first, second)
-
-
-def test_a_running_host_founds_a_wiped_cluster_in_the_version_that_it_had(cluster, eventually):
-    set_version(cluster, 1)
+def test_a_running_host_founds_a_wiped_cluster_again(cluster, eventually):
     (store,) = cluster.start(1)
     store.put("key", b"value")
     wipe(cluster)
     eventually(lambda: cluster.figures("discards_total") == [1])
-    assert cluster.record("identity").startswith(b"lowland cluster version 1\n") and "key" not in store
-
-
-def test_a_stopped_host_founds_it_in_the_latest(cluster, tmp_path):
-    set_version(cluster, 1)
-    leave_with_values(cluster, tmp_path / "disk")
-    cluster.hosts[0].end(signal.SIGTERM)
-    wipe(cluster)
-    cluster.hosts[1].start()
-    cluster.hosts[0].start()
-    cluster.settle()
-    assert versions(cluster) == [2, 2] and cluster.stores[1].get_many("a b c".split()) == [None] * 3
+    assert cluster.record("identity").startswith(b"lowland cluster version 2\n") and "key" not in store
 
 
 def test_a_returning_host_applies_what_it_missed_and_nothing_older(cluster, tmp_path):

@@ -31,7 +31,7 @@ def _describe_cluster(cluster: dict[str, Any]) -> list[str]:
         f"{'cluster':12} {cluster['name']}: {len(hosts)} hosts, {keys} keys, {_size(used)} of {_size(memory)} used",
         f"{'this host':12} rank {cluster['rank']}, {'serving' if cluster['serving'] else 'cut off'}, "
         f"TLS {'on' if cluster['tls'] else 'off'}, epoch {cluster['epoch']}, "
-        f"cluster version {cluster.get('version', 1)}",  # a daemon that predates version 2 does not say
+        f"cluster version {cluster['version']}",
         *(f"{'trouble':12} {source['trouble']}" for source in (cluster, *hosts) if source["trouble"]),
         "",
         format_table(rows),

@@ -1,6 +1,6 @@
 #include "binding/store/client.h"
-#include "store/protocol.h"
-#include "store/socket.h"
+#include "store/protocol/messages.h"
+#include "store/protocol/socket.h"
 
 static PyObject *parse_size(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *text;

@@ -3,7 +3,7 @@
 
 #include "binding/binding.h"
 #include "lowland/store.h"
-#include "store/buffer.h"
+#include "store/protocol/buffer.h"
 
 typedef struct {
     ll_store_item *items;

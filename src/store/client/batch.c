@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "store/client/interruption.h"
 
-enum { PATIENCE_MS = 2000, FIRST_PAUSE_US = 100, LONGEST_PAUSE_US = 3200 };
+enum { RETRY_WINDOW_MS = 2000, FIRST_PAUSE_US = 100, LONGEST_PAUSE_US = 3200 };
 #define UNANSWERED ((ll_store_outcome)STORE_BUSY)
 
 ll_status store_check_batch(const ll_store_item *items, size_t count, bool keyed, ll_error *error) {
@@ -95,8 +95,8 @@ static ll_status place(const ll_store_placement *placement, StoreConnection *con
 ll_status store_run_batch(const StoreBatch *batch, StoreConnection *connection, ll_error *error) {
     if (batch->op == STORE_RESERVE) LL_TRY(place(&batch->placement, connection, error));
     for (size_t index = 0; index < batch->count; index++) batch->items[index].outcome = UNANSWERED;
-    uint64_t patience_ms =
-        connection->options->timeout_ms < PATIENCE_MS ? connection->options->timeout_ms : PATIENCE_MS;
+    uint64_t window_ms =
+        connection->options->timeout_ms < RETRY_WINDOW_MS ? connection->options->timeout_ms : RETRY_WINDOW_MS;
     uint64_t deadline_ns = 0;
     unsigned pause_us = FIRST_PAUSE_US;
     ll_status status = LL_OK;
@@ -105,13 +105,13 @@ ll_status store_run_batch(const StoreBatch *batch, StoreConnection *connection, 
         size_t answered = 0;
         status = run_round(batch, connection, &answered, error);
         left -= answered;
-        if (left && status == LL_OK) status = store_heed(connection->options, error);
+        if (left && status == LL_OK) status = store_check_interrupt(connection->options, error);
         if (answered || status != LL_OK) {
             deadline_ns = 0;
             continue;
         }
         if (!deadline_ns)
-            deadline_ns = monotonic_ns() + patience_ms * 1000000;
+            deadline_ns = monotonic_ns() + window_ms * 1000000;
         else if (monotonic_ns() > deadline_ns)
             break;
         usleep(pause_us);

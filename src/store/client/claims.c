@@ -93,9 +93,10 @@ ll_status store_claim_zero_unwritten(const StoreClaim *claim, char *pool, const 
     for (size_t index = 0; index <= count; index++) {
         StoreExtent written = index < count ? ranges[index] : (StoreExtent){claim->value_bytes, 0};
         while (position < written.offset) {
-            LL_TRY(store_heed(options, error));
+            LL_TRY(store_check_interrupt(options, error));
             uint64_t gap = written.offset - position;
-            StoreExtent run = store_extent_take(&extent, &skipped, gap < STORE_HEED_BYTES ? gap : STORE_HEED_BYTES);
+            StoreExtent run =
+                store_extent_take(&extent, &skipped, gap < STORE_INTERRUPT_BYTES ? gap : STORE_INTERRUPT_BYTES);
             memset(pool + run.offset, 0, run.bytes);
             position += run.bytes;
         }

@@ -1,8 +1,8 @@
 /* A handle's reservations, or its leases, by key and by address. No locks here. */
 #pragma once
 
-#include "store/list.h"
-#include "store/protocol.h"
+#include "store/protocol/list.h"
+#include "store/protocol/messages.h"
 
 typedef struct {
     Link link;

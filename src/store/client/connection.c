@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "store/client/interruption.h"
-#include "store/socket.h"
+#include "store/protocol/socket.h"
 
 enum { LINGER_MS = 500, CONNECT_PAUSE_US = 1000, SPIN_NS = 100000, MOST_SPIN_FAILURES = 8 };
 
@@ -37,9 +37,9 @@ static ll_status await(StoreConnection *connection, short event, uint64_t *deadl
     if (now_ns >= *deadline_ns) return fail_timed_out(connection, error);
     uint64_t wait_ms = (*deadline_ns - now_ns) / 1000000 + 1;
     int ready = poll(&(struct pollfd){.fd = connection->fd, .events = event}, 1,
-                     wait_ms < STORE_HEED_MS ? (int)wait_ms : STORE_HEED_MS);
+                     wait_ms < STORE_INTERRUPT_MS ? (int)wait_ms : STORE_INTERRUPT_MS);
     connection->waited_ns += monotonic_ns() - now_ns;
-    return ready > 0 ? LL_OK : store_heed(connection->options, error);
+    return ready > 0 ? LL_OK : store_check_interrupt(connection->options, error);
 }
 
 ll_status store_send(StoreConnection *connection, ll_error *error) {
@@ -137,7 +137,7 @@ static ll_status reach(StoreConnection *connection, ll_error *error) {
     int failure;
     while ((failure = store_socket_connect(connection->fd, path)) == EAGAIN) { /* its queue is full */
         if (monotonic_ns() > deadline_ns) return fail_timed_out(connection, error);
-        LL_TRY(store_heed(connection->options, error));
+        LL_TRY(store_check_interrupt(connection->options, error));
         usleep(CONNECT_PAUSE_US);
     }
     if (failure == ENOENT || failure == ECONNREFUSED)

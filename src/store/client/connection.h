@@ -2,7 +2,7 @@
 #pragma once
 
 #include "store/client/pool.h"
-#include "store/list.h"
+#include "store/protocol/list.h"
 
 typedef struct {
     Link link;

@@ -8,7 +8,7 @@
 #include "store/client/interruption.h"
 
 /* A claim is remembered for a while after it ends, so that a late call is told what happened. */
-#define AFTERLIFE_NS UINT64_C(10000000000)
+#define GRACE_NS UINT64_C(10000000000)
 #define SWEEP_PAUSE_NS UINT64_C(1000000000)
 
 static void drop_connection(ll_store *store, ll_status status) {
@@ -35,26 +35,26 @@ static ll_status enter(ll_error *error) {
 }
 
 /* Another thread may be waiting for the daemon. */
-static ll_status begin_talk(ll_store *store, ll_error *error) {
+static ll_status begin_request(ll_store *store, ll_error *error) {
     LL_TRY(enter(error));
-    for (int failure = pthread_mutex_trylock(&store->direct.talking); failure;) {
-        if (store_heed(&store->options, error) != LL_OK) {
+    for (int failure = pthread_mutex_trylock(&store->direct.request_lock); failure;) {
+        if (store_check_interrupt(&store->options, error) != LL_OK) {
             in_call = false;
             return LL_INTERRUPTED;
         }
         struct timespec end;
         clock_gettime(CLOCK_REALTIME, &end);
-        long nanoseconds = end.tv_nsec + STORE_HEED_MS * 1000000L;
+        long nanoseconds = end.tv_nsec + STORE_INTERRUPT_MS * 1000000L;
         end = (struct timespec){end.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
-        failure = pthread_mutex_timedlock(&store->direct.talking, &end);
+        failure = pthread_mutex_timedlock(&store->direct.request_lock, &end);
     }
     return LL_OK;
 }
 
-static ll_status end_talk(ll_store *store, ll_status status) {
+static ll_status end_request(ll_store *store, ll_status status) {
     if (store->direct.connection && store->direct.connection->broken) drop_connection(store, status);
     if (store->direct.connection) store->direct.connection->waited_ns = 0;
-    pthread_mutex_unlock(&store->direct.talking);
+    pthread_mutex_unlock(&store->direct.request_lock);
     in_call = false;
     return status;
 }
@@ -86,7 +86,7 @@ static ll_status sweep(StoreDirect *direct, uint64_t now_ns, ll_error *error) {
     for (size_t table = 0; table < 2; table++) {
         LIST_EACH(link, &tables[table]->all) {
             StoreClaim *claim = LIST_MEMBER(link, StoreClaim, link);
-            if (claim->expiry_ns >= now_ns || now_ns - claim->expiry_ns < AFTERLIFE_NS) continue;
+            if (claim->expiry_ns >= now_ns || now_ns - claim->expiry_ns < GRACE_NS) continue;
             if (claim->hold && swept++ >= LL_STORE_MAX_BATCH) break;
             release_claim(direct, tables[table], claim);
         }
@@ -147,7 +147,7 @@ static ll_status connect_direct(ll_store *store, ll_error *error) {
 static ll_status claim_items(ll_store *store, StoreBatch batch, StoreClaims *claims, uint32_t lifetime_ms,
                              ll_error *error) {
     StoreDirect *direct = &store->direct;
-    LL_TRY(begin_talk(store, error));
+    LL_TRY(begin_request(store, error));
     /* Read before the daemon reads its clock, so that a lease ends here no later than it does there. */
     uint64_t now_ns = monotonic_ns();
     batch.use = note_claims;
@@ -155,7 +155,7 @@ static ll_status claim_items(ll_store *store, StoreBatch batch, StoreClaims *cla
     ll_status status = connect_direct(store, error);
     if (status == LL_OK) status = sweep(direct, now_ns, error);
     if (status == LL_OK) status = store_run_batch(&batch, direct->connection, error);
-    return end_talk(store, status);
+    return end_request(store, status);
 }
 
 ll_status ll_store_reserve(ll_store *store, ll_store_item *items, size_t count, uint32_t lifetime_ms, ll_error *error) {
@@ -235,8 +235,8 @@ static ll_status end_claims(ll_store *store, Ending *end, StoreClaims *claims, l
                             ll_error *error) {
     LL_TRY(store_check_batch(items, count, true, error));
     for (size_t index = 0; index < count; index++) items[index].outcome = LL_STORE_NOT_HELD;
-    LL_TRY(begin_talk(store, error));
-    return end_talk(store, store->direct.connection ? end(&store->direct, claims, items, count, error) : LL_OK);
+    LL_TRY(begin_request(store, error));
+    return end_request(store, store->direct.connection ? end(&store->direct, claims, items, count, error) : LL_OK);
 }
 
 ll_status ll_store_publish(ll_store *store, ll_store_item *items, size_t count, ll_error *error) {
@@ -284,13 +284,13 @@ static ll_status copy_claimed(ll_store *store, StoreTransfer *transfer, ll_store
     atomic_thread_fence(memory_order_seq_cst);
 #endif
     now_ns = monotonic_ns();
-    pthread_mutex_lock(&direct->noting);
+    pthread_mutex_lock(&direct->ranges_lock);
     for (ll_store_item *item = items; item < items + count; item++) {
         StoreClaim *claim = item->outcome == LL_STORE_DONE ? admit_copy(direct, item, writes, now_ns) : NULL;
         if (claim && writes)
             noted &= store_claim_note_written(claim, item->address - claim->address, item->value_bytes);
     }
-    pthread_mutex_unlock(&direct->noting);
+    pthread_mutex_unlock(&direct->ranges_lock);
     return noted ? LL_OK : ll_fail(error, LL_NO_MEMORY, "out of memory");
 }
 

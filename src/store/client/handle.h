@@ -5,13 +5,13 @@
 
 #include "store/client/claims.h"
 #include "store/client/connection.h"
-#include "store/socket.h"
+#include "store/protocol/socket.h"
 
 /* What lasts from one call to the next, on a connection of its own. */
 typedef struct {
-    pthread_mutex_t talking; /* held to use the connection; taken before the others */
-    pthread_rwlock_t lock;   /* shared for a copy; exclusive to change the claims or the connection */
-    pthread_mutex_t noting;  /* for what a claim says has been written */
+    pthread_mutex_t request_lock; /* held to use the connection; taken before the others */
+    pthread_rwlock_t lock;        /* shared for a copy; exclusive to change the claims or the connection */
+    pthread_mutex_t ranges_lock;  /* for what a claim says has been written */
     StoreConnection *connection;
     StoreClaims reservations, leases;
     uint64_t next_sweep_ns;

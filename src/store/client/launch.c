@@ -12,7 +12,7 @@
 
 #include "base/error.h"
 #include "store/client/interruption.h"
-#include "store/protocol.h"
+#include "store/protocol/messages.h"
 
 enum { LEAST_POOL_BYTES = 2 << 20, EXIT_PAUSE_US = 100 };
 
@@ -36,12 +36,12 @@ static int spawn(const ll_store_options *options, const char *program, int outpu
  * reaps children itself, the code is lost, and connecting will tell. A daemon whose child is killed gives up. */
 static ll_status await_child(const ll_store_options *options, pid_t child, int output, int *code, ll_error *error) {
     while (!waitpid(child, code, WNOHANG)) {
-        if (store_heed(options, error) != LL_OK) {
+        if (store_check_interrupt(options, error) != LL_OK) {
             kill(child, SIGKILL);
             while (waitpid(child, code, 0) < 0 && errno == EINTR) continue;
             return LL_INTERRUPTED;
         }
-        if (poll(&(struct pollfd){.fd = output}, 1, STORE_HEED_MS) > 0) usleep(EXIT_PAUSE_US);
+        if (poll(&(struct pollfd){.fd = output}, 1, STORE_INTERRUPT_MS) > 0) usleep(EXIT_PAUSE_US);
     }
     return LL_OK;
 }

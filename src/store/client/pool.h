@@ -4,8 +4,8 @@
 #include <stdatomic.h>
 #include <stddef.h>
 
-#include "store/pages.h"
-#include "store/protocol.h"
+#include "store/protocol/messages.h"
+#include "store/protocol/pages.h"
 
 enum { POOL_CHUNK_BYTES = 32 << 20 };
 

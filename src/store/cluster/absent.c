@@ -14,7 +14,7 @@ void cluster_listen(Cluster *cluster) { (void)cluster; }
 bool cluster_work(Cluster *cluster, uint64_t *due_ns) { return (void)cluster, (void)due_ns, false; }
 void cluster_note_disk_job(Cluster *cluster) { (void)cluster; }
 Progress cluster_handle(Handling *handling) { return handle_request(handling); }
-void errand_release(Errand *errand) { (void)errand; }
+void task_release(Task *task) { (void)task; }
 ClusterReport cluster_report(Cluster *cluster) { return (void)cluster, (ClusterReport){0}; }
 HostReport cluster_report_host(const Cluster *cluster, unsigned index) {
     return (void)cluster, (void)index, (HostReport){0};

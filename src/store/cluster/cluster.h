@@ -2,7 +2,7 @@
  * it runs on the daemon's one loop, but for a thread that talks to etcd and a few that move values. */
 #pragma once
 
-#include "store/daemon/session/handlers.h"
+#include "store/engine/session/handlers.h"
 
 enum { MAX_HOSTS = LL_STORE_MAX_HOSTS, ANY_RANK = MAX_HOSTS, CLUSTER_NAME_BYTES = 65 };
 /* Hosts must agree on each key's hash, and etcd's record of removals holds it, so this never changes. */
@@ -37,10 +37,10 @@ void cluster_note_disk_job(Cluster *cluster);
 /* In place of handle_request. */
 Progress cluster_handle(Handling *handling);
 /* For a session that ends while it waits. */
-void errand_release(Errand *errand);
+void task_release(Task *task);
 
 /* What each host tells the others. A name that ends in _total is a counter. New rows go at the end. */
-#define HOST_FIGURES(X)                                                                                                \
+#define HOST_STATS(X)                                                                                                  \
     X(KEYS, "keys", "Values that the host holds")                                                                      \
     X(MEMORY_BYTES, "memory_bytes", "Size of its pool")                                                                \
     X(USED_BYTES, "used_bytes", "Bytes of its pool in use")                                                            \
@@ -61,14 +61,14 @@ void errand_release(Errand *errand);
     X(REBUILT, "rebuilt_total", "Lost replicas that it made again")                                                    \
     X(CONFLICTS, "conflicts_total", "Values that it dropped because another put of the key won")                       \
     X(DISCARDS, "discards_total", "Times it dropped all values, not knowing what was removed in its absence")
-#define AS_FIGURE(id, name, help) HOST_##id,
-enum { HOST_FIGURES(AS_FIGURE) HOST_FIGURE_COUNT };
+#define AS_STAT(id, name, help) HOST_##id,
+enum { HOST_STATS(AS_STAT) HOST_STAT_COUNT };
 
 typedef struct {
     unsigned rank;
     const char *address, *trouble;
     bool reachable, draining;
-    const uint64_t *figures;
+    const uint64_t *stats;
 } HostReport;
 
 typedef struct {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "store/cluster/cluster.h"
-#include "store/daemon/cache/table.h"
+#include "store/engine/index/table.h"
 
 static const char SIPHASH_KEY[16] = "lowland cluster2";
 
@@ -55,10 +55,8 @@ static Fingerprint siphash(const char *text, size_t bytes) {
     return (Fingerprint){first, squeeze(state)};
 }
 
-Fingerprint fingerprint_of(ClusterVersion version, const char *key, size_t key_bytes) {
-    uint64_t in_index = table_hash(CLUSTER_HASH_SEED, key, key_bytes);
-    if (version == CLUSTER_VERSION_1) return (Fingerprint){in_index, table_hash(~CLUSTER_HASH_SEED, key, key_bytes)};
-    Fingerprint print = siphash(key, key_bytes);
-    print.first = print.first >> 32 << 32 | (uint32_t)in_index;
-    return print;
+Fingerprint fingerprint_of(const char *key, size_t key_bytes) {
+    Fingerprint fingerprint = siphash(key, key_bytes);
+    fingerprint.first = fingerprint.first >> 32 << 32 | table_key(CLUSTER_HASH_SEED, key, key_bytes).hash;
+    return fingerprint;
 }

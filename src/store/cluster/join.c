@@ -8,12 +8,12 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "store/cluster/directory/mirror.h"
 #include "store/cluster/directory/removals.h"
+#include "store/cluster/directory/updates.h"
 #include "store/cluster/directory/view.h"
-#include "store/cluster/errands/errand.h"
-#include "store/cluster/errands/upkeep.h"
-#include "store/cluster/peers/conversation.h"
+#include "store/cluster/peers/connection.h"
+#include "store/cluster/tasks/maintenance.h"
+#include "store/cluster/tasks/task.h"
 
 enum { EXPIRY_SLACK_MS = 2000 }; /* for etcd to notice a lapsed lease, and the directory to be rebuilt */
 
@@ -54,27 +54,27 @@ ll_status cluster_open(Service *service, const ClusterOptions *options, ll_error
     cluster->cache = &service->cache;
     cluster->options = *options;
     cluster->now_ns = monotonic_ns();
-    cluster->patience_ns = (options->host_timeout_s * 1000 + EXPIRY_SLACK_MS) * MILLISECOND_NS;
+    cluster->retry_window_ns = (options->host_timeout_s * 1000 + EXPIRY_SLACK_MS) * MILLISECOND_NS;
     cluster->id_salt = service->cache.instance;
     cluster->self = (Member){(unsigned)options->rank, 0, LEAST_PEER_PROTOCOL, MOST_PEER_PROTOCOL};
     for (unsigned partition = 0; partition < PARTITIONS; partition++)
         cluster->owners[partition] = cluster->announced_owners[partition] = NO_HOST;
-    Link *lists[] = {&cluster->recent_removals, &cluster->conversations, &cluster->dirty, &cluster->closed,
-                     &cluster->errands};
+    Link *lists[] = {&cluster->recent_removals, &cluster->connections, &cluster->dirty, &cluster->closed,
+                     &cluster->tasks};
     for (size_t index = 0; index < sizeof lists / sizeof *lists; index++) list_init(lists[index]);
     cluster->listener = -1;
     cluster->epoll = epoll_create1(EPOLL_CLOEXEC);
-    cluster->news_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    cluster->event_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     LL_TRY(workers_start(&cluster->workers, error));
-    if (!watch_input(cluster, cluster->news_fd, &cluster->news_fd) ||
+    if (!watch_input(cluster, cluster->event_fd, &cluster->event_fd) ||
         !watch_input(cluster, cluster->workers.done_fd, &cluster->workers))
         return ll_fail_errno(error, errno, "cannot wait for other hosts");
     if (options->peer_tls.cert) LL_TRY(tls_open(&options->peer_tls, &cluster->tls, error));
     LL_TRY(open_listener(cluster, error));
     LL_TRY(removals_open(cluster, error));
     service->cache.observer = cluster;
-    service->cache.withdraw = mirror_withdraw;
-    service->cache.lend = upkeep_lend;
+    service->cache.withdraw = updates_withdraw;
+    service->cache.lend = maintenance_lend;
     return LL_OK;
 }
 
@@ -98,8 +98,8 @@ ll_status cluster_join(Service *service, const ClusterOptions *options, int stop
     ll_status status = cluster_open(service, options, error);
     Cluster *cluster = service->cluster;
     if (status == LL_OK)
-        status = keeper_start(&cluster->options, &cluster->self, cluster->position, cluster->news_fd, &cluster->keeper,
-                              error);
+        status = membership_start(&cluster->options, &cluster->self, cluster->position, cluster->event_fd,
+                                  &cluster->membership, error);
     if (status == LL_OK) status = await_membership(cluster, stop_fd, error);
     if (status != LL_OK && cluster) cluster_leave(cluster);
     return status;
@@ -109,16 +109,16 @@ void cluster_leave(Cluster *cluster) {
     cluster->cache->withdraw = NULL;
     cluster->cache->lend = NULL;
     view_replace(cluster, NULL, 0);
-    LIST_EACH(link, &cluster->conversations) conversation_close(LIST_MEMBER(link, Conversation, link), NULL);
-    keeper_stop(cluster->keeper);
+    LIST_EACH(link, &cluster->connections) connection_close(LIST_MEMBER(link, PeerConnection, link), NULL);
+    membership_stop(cluster->membership);
     workers_stop(&cluster->workers);
-    conversations_free_closed(cluster);
-    errands_destroy(cluster);
+    connections_free_closed(cluster);
+    tasks_destroy(cluster);
     if (cluster->draining) cluster->service->undrained = cluster->cache->stored.count;
     removals_close(cluster);
     directory_clear(&cluster->directory);
     SSL_CTX_free(cluster->tls);
-    int fds[] = {cluster->listener, cluster->news_fd, cluster->epoll};
+    int fds[] = {cluster->listener, cluster->event_fd, cluster->epoll};
     for (size_t index = 0; index < sizeof fds / sizeof *fds; index++)
         if (fds[index] >= 0) close(fds[index]);
     cluster->service->cluster = NULL;

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "store/cluster/cluster.h"
-#include "store/daemon/disk/checksum.h"
+#include "store/engine/disk/checksum.h"
 
 enum { MEMBER_VERSION = 1, BOOKMARK_VERSION = 1, REMOVAL_HEAD_BYTES = 40 };
 
@@ -25,21 +25,21 @@ static void copy_value(char *copy, size_t room, const char *text, const char *la
     snprintf(copy, room, "%.*s", (int)strcspn(value, "\n"), value);
 }
 
-void identity_write(StoreBuffer *out, ClusterVersion version, uint64_t identity) {
-    store_buffer_print(out, "lowland cluster version %d\nidentity %" PRIu64 "\n", version, identity);
+void identity_write(StoreBuffer *out, uint64_t identity) {
+    store_buffer_print(out, "lowland cluster version %d\nidentity %" PRIu64 "\n", CLUSTER_VERSION, identity);
 }
 
-ll_status identity_read(const char *text, ClusterVersion *version, uint64_t *identity, ll_error *error) {
+ll_status identity_read(const char *text, unsigned *version, uint64_t *identity, ll_error *error) {
     uint64_t stated = number_of(text, "lowland cluster version");
-    if (stated > LATEST_CLUSTER_VERSION)
+    if (stated > CLUSTER_VERSION)
         return ll_fail(error, LL_UNSUPPORTED,
                        "the cluster's records in etcd are of version %" PRIu64
                        ", and this lowland reads up to version %d",
-                       stated, LATEST_CLUSTER_VERSION);
+                       stated, CLUSTER_VERSION);
     *identity = number_of(text, "identity");
     if (!stated || !*identity)
         return ll_fail(error, LL_UNSUPPORTED, "the cluster's key 'identity' in etcd is not lowland's");
-    *version = (ClusterVersion)stated;
+    *version = (unsigned)stated;
     return LL_OK;
 }
 
@@ -58,22 +58,22 @@ void member_read(const char *text, Member *member) {
     copy_value(member->host, sizeof member->host, text, "host");
 }
 
-static size_t removal_head(ClusterVersion version, char head[REMOVAL_HEAD_BYTES]) {
-    return (size_t)snprintf(head, REMOVAL_HEAD_BYTES, "lowland removal version %d\n", version);
+static size_t removal_head(unsigned version, char head[REMOVAL_HEAD_BYTES]) {
+    return (size_t)snprintf(head, REMOVAL_HEAD_BYTES, "lowland removal version %u\n", version);
 }
 
-void removal_write(StoreBuffer *out, ClusterVersion version, const Fingerprint *prints, size_t count) {
+void removal_write(StoreBuffer *out, const void *fingerprints, size_t count) {
     char head[REMOVAL_HEAD_BYTES];
-    store_buffer_append(out, head, removal_head(version, head));
-    store_buffer_append(out, prints, count * sizeof *prints);
+    store_buffer_append(out, head, removal_head(CLUSTER_VERSION, head));
+    store_buffer_append(out, fingerprints, count * sizeof(Fingerprint));
 }
 
-bool removal_read(ClusterVersion version, const char *data, size_t bytes, const char **prints, size_t *count) {
+bool removal_read(unsigned version, const char *data, size_t bytes, const char **fingerprints, size_t *count) {
     char expected[REMOVAL_HEAD_BYTES];
     size_t head = removal_head(version, expected);
     bool readable = bytes >= head && !memcmp(data, expected, head) && (bytes - head) % sizeof(Fingerprint) == 0;
     *count = readable ? (bytes - head) / sizeof(Fingerprint) : 0;
-    *prints = readable ? data + head : data;
+    *fingerprints = readable ? data + head : data;
     return readable;
 }
 

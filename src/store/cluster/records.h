@@ -3,14 +3,17 @@
  */
 #pragma once
 
-#include "store/buffer.h"
+#include "store/cluster/address.h"
 #include "store/cluster/cluster.h"
 #include "store/cluster/fingerprint.h"
-#include "store/daemon/address.h"
+#include "store/protocol/buffer.h"
+
+/* Of the records `identity` and `removals`. migration.h says what becomes of version 1. */
+enum { CLUSTER_VERSION = 2 };
 
 /* A random number that tells a cluster from an earlier one of its name. */
-void identity_write(StoreBuffer *out, ClusterVersion version, uint64_t identity);
-ll_status identity_read(const char *text, ClusterVersion *version, uint64_t *identity, ll_error *error);
+void identity_write(StoreBuffer *out, uint64_t identity);
+ll_status identity_read(const char *text, unsigned *version, uint64_t *identity, ll_error *error);
 
 typedef struct {
     unsigned rank;        /* from its key in etcd */
@@ -26,9 +29,9 @@ void member_write(StoreBuffer *out, const Member *member);
 void member_read(const char *text, Member *member);
 
 /* With no fingerprints, it removes every key. */
-void removal_write(StoreBuffer *out, ClusterVersion version, const Fingerprint *prints, size_t count);
+void removal_write(StoreBuffer *out, const void *fingerprints, size_t count);
 /* Gives where the fingerprints begin. False, with a count of 0, if it cannot be read or is of another version. */
-bool removal_read(ClusterVersion version, const char *data, size_t bytes, const char **prints, size_t *count);
+bool removal_read(unsigned version, const char *data, size_t bytes, const char **fingerprints, size_t *count);
 
 /* How far a host has applied a cluster's removals. */
 typedef struct {

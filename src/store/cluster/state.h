@@ -3,12 +3,12 @@
  *     etcd/        membership and the record of removals, on a thread of their own
  *     directory/   who is a member, who holds each key, and what has been removed
  *     peers/       connections to the other hosts, and what is said on them
- *     errands/     work on a batch of keys that takes several hosts
- *     requests/    a client's request, as an errand and then the handler for one host */
+ *     tasks/       work on a batch of keys that takes several hosts
+ *     requests/    a client's request, as a task and then the handler for one host */
 #pragma once
 
 #include "store/cluster/directory/directory.h"
-#include "store/cluster/etcd/keeper.h"
+#include "store/cluster/etcd/membership.h"
 #include "store/cluster/peers/channel.h"
 
 enum { PARTITION_BITS = 16, PARTITIONS = 1 << PARTITION_BITS, NO_HOST = MAX_HOSTS };
@@ -18,7 +18,7 @@ enum { BUSY_TICK_MS = 10, IDLE_TICK_MS = 250 };
 
 typedef struct Peer Peer;
 typedef struct Call Call;
-typedef struct Parcel Parcel;
+typedef struct Subtask Subtask;
 
 /* One connection. Requests go from the host that dialled it to the other. */
 typedef struct {
@@ -37,23 +37,23 @@ typedef struct {
     size_t replies_owed;     /* to us */
     size_t open_requests;    /* that we owe a reply */
     uint64_t unconfirmed_id; /* of the fetch whose bytes are coming, or 0 */
-    Errand *sending;         /* keeps the values of a fetch pinned until it is confirmed */
+    Task *sending;           /* keeps the values of a fetch pinned until it is confirmed */
     StoreBuffer updates;     /* PeerItems that are yet to be framed */
-    bool mirrored;           /* the peer has been sent all the values that it owns in some view */
+    bool synced;             /* the peer has been sent all the values that it owns in some view */
     bool in_step;            /* and in the present one */
-} Conversation;
+} PeerConnection;
 
 /* A member. This host is one too, and talks to itself over a socket pair. */
 struct Peer {
     Member member;
-    Conversation *control, *values[VALUE_CONNECTIONS];
-    Conversation *caller; /* its control connection to us */
-    Link fetches;         /* calls that wait for a connection */
+    PeerConnection *control, *values[VALUE_CONNECTIONS];
+    PeerConnection *caller; /* its control connection to us */
+    Link fetches;           /* calls that wait for a connection */
     uint64_t down_since_ns, dial_ns, dial_pause_ns;
     uint64_t complete_view; /* for which our part of the directory has all its values, or 0 */
     bool in_directory;
-    uint64_t removals, pinged_removals, pings_owed, figures_ns;
-    uint64_t figures[HOST_FIGURE_COUNT];
+    uint64_t removals, pinged_removals, pings_owed, stats_ns;
+    uint64_t stats[HOST_STAT_COUNT];
     bool changed; /* since the owners were last worked out */
     char trouble[TROUBLE_BYTES];
 };
@@ -62,19 +62,18 @@ struct Cluster {
     Service *service;
     Cache *cache;
     ClusterOptions options;
-    Keeper *keeper;
+    Membership *membership;
     SSL_CTX *tls; /* or null */
     Workers workers;
-    int epoll, listener, news_fd;
+    int epoll, listener, event_fd;
     bool listening;
-    uint64_t now_ns, tick_ns, patience_ns;
+    uint64_t now_ns, tick_ns, retry_window_ns;
     bool sessions_may_advance, joined, failed;
     char trouble[TROUBLE_BYTES];
-    uint64_t figures[HOST_FIGURE_COUNT];
+    uint64_t stats[HOST_STAT_COUNT];
 
     /* view.c */
-    Member self;            /* with no incarnation while it is not a member */
-    ClusterVersion version; /* known before there is any peer or errand, and fixed for an incarnation */
+    Member self; /* with no incarnation while it is not a member */
     Peer *by_rank[MAX_HOSTS], *peers[MAX_HOSTS];
     unsigned peer_count, staying_count;
     uint64_t view, epoch; /* a digest of the members, and the revision in etcd of their last change */
@@ -88,28 +87,28 @@ struct Cluster {
     size_t recent_bytes;
     bool bookmark_stale, bookmark_saving, bookmark_failed, bookmark_stuck;
 
-    /* mirror.c and answers.c */
+    /* updates.c and answers.c */
     uint16_t announced_owners[PARTITIONS];
-    bool mirror_stale, mirror_muted;
+    bool updates_stale, updates_muted;
     Directory directory;
     uint64_t unsure_since_ns; /* 0 while the directory is complete */
 
-    /* conversation.c and peers.c */
-    Link conversations, dirty, closed;
-    size_t stranger_count;
-    uint64_t last_call_id, survey_ns;
-    unsigned survey_cursor;
+    /* connection.c and peers.c */
+    Link connections, dirty, closed;
+    size_t handshake_count;
+    uint64_t last_call_id, stats_poll_ns;
+    unsigned stats_poll_cursor;
 
-    /* errand.c, spread.c and upkeep.c */
-    Link errands;
-    Parcel *asking[LL_STORE_MAX_BATCH]; /* scratch */
+    /* task.c, replicate.c and maintenance.c */
+    Link tasks;
+    Subtask *asking[LL_STORE_MAX_BATCH]; /* scratch */
     uint64_t last_ticket, last_id_tick, id_salt;
     uint64_t evictions_seen, crowded_until_ns;
-    Errand *loans; /* being gathered */
+    Task *loans; /* being gathered */
     struct Sweep {
         bool wanted, running, progressed;
         size_t cursor;
-        Errand *errand;
+        Task *task;
     } repair, drain;
     bool draining;
     char drain_refusal[TROUBLE_BYTES]; /* why the last drain could not begin */
@@ -132,12 +131,12 @@ static inline bool cluster_serves(const Cluster *cluster) {
 static inline bool peer_is_up(const Peer *peer) { return peer && peer->control && peer->control->greeted; }
 /* Down for so long that etcd would have dropped it, if it were dead. Nothing waits for it. */
 static inline bool peer_is_lost(const Cluster *cluster, const Peer *peer) {
-    return !peer || (!peer_is_up(peer) && cluster->now_ns > peer->down_since_ns + cluster->patience_ns);
+    return !peer || (!peer_is_up(peer) && cluster->now_ns > peer->down_since_ns + cluster->retry_window_ns);
 }
 
-/* cluster_join is this, and a keeper whose news goes to cluster_hear. */
+/* cluster_join is this, and a membership thread whose events go to cluster_handle_event. */
 ll_status cluster_open(Service *service, const ClusterOptions *options, ll_error *error);
-void cluster_hear(Cluster *cluster, const News *news);
-void cluster_gather_figures(Cluster *cluster);
+void cluster_handle_event(Cluster *cluster, const Event *event);
+void cluster_gather_stats(Cluster *cluster);
 /* Keeps the message in `trouble`, and logs it if that was empty. */
-__attribute__((format(printf, 2, 3))) void complain(char trouble[TROUBLE_BYTES], const char *format, ...);
+__attribute__((format(printf, 2, 3))) void note_trouble(char trouble[TROUBLE_BYTES], const char *format, ...);

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "store/daemon/process.h"
+#include "store/engine/system/process.h"
 
 enum { LOCK_TRIES = 1000, LOCK_PAUSE_US = 10000 };
 

@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <sys/types.h>
 
-#include "store/socket.h"
+#include "store/protocol/socket.h"
 
 typedef struct {
     StoreSocket socket;

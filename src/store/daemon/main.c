@@ -10,8 +10,8 @@
 
 #include "base/error.h"
 #include "store/daemon/options.h"
-#include "store/daemon/process.h"
 #include "store/daemon/server.h"
+#include "store/engine/system/process.h"
 
 /* Returns in the child, with a descriptor to write to once ready. The parent then exits with 0, or with the child's
  * code if that fails first. */

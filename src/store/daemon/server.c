@@ -12,7 +12,8 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "store/cluster/cluster.h"
-#include "store/daemon/process.h"
+#include "store/daemon/dispatch.h"
+#include "store/engine/system/process.h"
 
 enum { MAX_EVENTS = 64, READ_BYTES = 64 << 10, EXPIRY_PAUSE_NS = 10000000, ACCEPT_PAUSE_NS = 100000000 };
 

@@ -22,39 +22,38 @@ static Fingerprint siphash_of_openssl(const char *key, size_t key_bytes) {
     return hash;
 }
 
-static void version_2_is_the_hash_of_the_index_and_siphash(uint64_t random) {
+static void a_fingerprint_is_the_hash_of_the_index_and_siphash(uint64_t random) {
     for (size_t bytes = 1; bytes <= LL_STORE_MAX_KEY_BYTES; bytes++) {
         char *key = malloc(bytes); /* so that the sanitizer sees a read past its end */
         CHECK(key);
         fill_random(key, bytes, next_random(&random));
         Fingerprint wanted = siphash_of_openssl(key, bytes);
         memcpy(&wanted, &(uint32_t){table_key(CLUSTER_HASH_SEED, key, bytes).hash}, sizeof(uint32_t));
-        CHECK(same_fingerprint(fingerprint_of(CLUSTER_VERSION_2, key, bytes), wanted));
+        CHECK(same_fingerprint(fingerprint_of(key, bytes), wanted));
         free(key);
     }
 }
 
 /* The samples' keys are short, and the index's hash takes other paths for long ones. */
-static void no_version_changes(ClusterVersion version, uint64_t wanted) {
+static void fingerprints_never_change(void) {
     char key[LL_STORE_MAX_KEY_BYTES];
     uint64_t digest = 0;
     for (size_t bytes = 1; bytes <= sizeof key; bytes++) {
         key[bytes - 1] = (char)(bytes * 37);
-        Fingerprint print = fingerprint_of(version, key, bytes);
-        digest = (digest * 31 + print.first) * 31 + print.second;
+        Fingerprint fingerprint = fingerprint_of(key, bytes);
+        digest = (digest * 31 + fingerprint.first) * 31 + fingerprint.second;
     }
-    CHECK(digest == wanted);
+    CHECK(digest == 0xac3075f4160ccad3U);
 }
 
 int main(void) {
-    version_2_is_the_hash_of_the_index_and_siphash(announce_seed());
-    no_version_changes(CLUSTER_VERSION_1, 0xc665b61552408cc3U);
-    no_version_changes(CLUSTER_VERSION_2, 0xac3075f4160ccad3U);
+    a_fingerprint_is_the_hash_of_the_index_and_siphash(announce_seed());
+    fingerprints_never_change();
     return 0;
 }
 
 #else
 
-int main(void) { return puts("built without libcurl or OpenSSL, so there is nothing to test") < 0; }
+int main(void) { return puts("built without the cluster, so there is nothing to test") < 0; }
 
 #endif

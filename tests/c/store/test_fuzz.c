@@ -1,8 +1,8 @@
 /* Several sessions send plausible requests, some of them damaged, in pieces of any length, and hang up at any moment.
  * LOWLAND_FUZZ_STEPS makes the run longer. */
 #include "base/clock.h"
+#include "store/daemon/dispatch.h"
 #include "store/daemon/report/routes.h"
-#include "store/daemon/session/session.h"
 #include "store/fixture.h"
 
 enum { SESSIONS = 4, MEMORY_BYTES = 128 << 10, DISK_BYTES = 192 << 10 };

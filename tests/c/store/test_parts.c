@@ -3,7 +3,7 @@
 
 #include "store/client/claims.h"
 #include "store/client/copy/locate.h"
-#include "store/daemon/disk/checksum.h"
+#include "store/engine/disk/checksum.h"
 #include "store/fixture.h"
 
 static void checksums_are_crc32c(uint64_t random) {

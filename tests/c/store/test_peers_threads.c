@@ -10,8 +10,9 @@
 #include <signal.h>
 
 #include "store/cluster/directory/view.h"
-#include "store/cluster/errands/errand.h"
-#include "store/cluster/etcd/json.h"
+#include "store/cluster/migration.h"
+#include "store/cluster/tasks/task.h"
+#include "store/daemon/dispatch.h"
 
 enum { HOSTS = 2, MEMORY_BYTES = 2 << 20, KEYS = 200, BATCH = 4, PIPES = 64 };
 
@@ -39,7 +40,7 @@ static bool parse_damaged_frame(StoreBuffer *sound) {
     for (unsigned index = 0; index < head.count; index++) {
         char key[LL_STORE_MAX_KEY_BYTES] = "key";
         uint16_t key_bytes = op_is_keyed(head.op) && !head.is_reply ? 1 + below(sizeof key) : 0;
-        PeerItem item = {fingerprint_of(LATEST_CLUSTER_VERSION, key, key_bytes), .key_bytes = key_bytes,
+        PeerItem item = {fingerprint_of(key, key_bytes), .key_bytes = key_bytes,
                          .holder_count = below(MAX_HOLDERS + 1)};
         store_buffer_append(sound, &item, sizeof item);
         store_buffer_append(sound, key, key_bytes);
@@ -48,7 +49,7 @@ static bool parse_damaged_frame(StoreBuffer *sound) {
     size_t bytes = 0;
     char *data = damaged_copy(sound, &bytes, false);
     Frame frame;
-    bool whole = frame_parse(data, bytes, below(8), LATEST_CLUSTER_VERSION, &frame) == FRAME_WHOLE;
+    bool whole = frame_parse(data, bytes, below(8), &frame) == FRAME_WHOLE;
     const char *cursor = frame.body;
     for (unsigned index = 0; whole && index < frame.head.count; index++) {
         PeerItem item;
@@ -59,23 +60,20 @@ static bool parse_damaged_frame(StoreBuffer *sound) {
     return whole;
 }
 
-static bool parse_damaged_json(StoreBuffer *sound) {
-    store_buffer_print(sound, "{\"header\":{\"note\":\"\\\"}]\"}, \"kvs\": [{\"version\":\"7\"},{\"version\":42,");
-    json_encode(sound, "value", "\0\xff?", 1 + below(3));
-    store_buffer_print(sound, "}]}");
-    size_t bytes = 0;
+static bool parse_damaged_old_removal(StoreBuffer *sound) {
+    store_buffer_print(sound, "lowland removal version 1\n%*s", (int)(below(4) * sizeof(Fingerprint)), "");
+    size_t bytes = 0, count = 0;
     char *data = damaged_copy(sound, &bytes, false);
-    StoreBuffer value = {0};
-    uint64_t sum = 0;
-    for (Json pairs = json_field((Json){data, data + bytes}, "kvs"), pair; json_next(&pairs, &pair);) {
-        sum += json_number(json_field(pair, "version"));
-        json_decode(json_field(pair, "value"), &value);
-    }
-    bool intact = bytes == sound->bytes && !memcmp(data, sound->data, bytes);
-    CHECK(!intact || (sum == 49 && value.bytes && !memcmp(value.data, "\0\xff?", value.bytes)));
-    store_buffer_free(&value);
+    Table empty;
+    StoreBuffer migrated = {0};
+    CHECK(table_init(&empty));
+    bool accepted = migrate_removal(&empty, data, bytes, &migrated);
+    CHECK(!accepted || removal_read(CLUSTER_VERSION, migrated.data, migrated.bytes, &(const char *){NULL}, &count));
+    CHECK(!accepted || (count == 0) == (bytes == strlen("lowland removal version 1\n")));
+    store_buffer_free(&migrated);
+    table_destroy(&empty);
     free(data);
-    return intact;
+    return accepted;
 }
 
 static bool parse_damaged_bookmark(StoreBuffer *sound) {
@@ -115,17 +113,17 @@ static struct {
 
 static uint64_t size_of(uint64_t key) { return key % 20 ? key * 13 % 3000 : 300000 + key; }
 
-static void tell_all(News head, const void *data, size_t bytes) {
-    News *news = calloc(1, sizeof *news + bytes + 1);
-    CHECK(news);
-    *news = head;
-    memcpy(news->data, data, news->bytes = bytes);
+static void tell_all(Event head, const void *data, size_t bytes) {
+    Event *event = calloc(1, sizeof *event + bytes + 1);
+    CHECK(event);
+    *event = head;
+    memcpy(event->data, data, event->bytes = bytes);
     for (unsigned rank = 0; rank < HOSTS; rank++) {
-        if (head.kind == NEWS_MEMBERS) news->self = ((const Member *)data)[rank];
-        cluster_hear(hosts[rank].service.cluster, news);
+        if (head.kind == EVENT_MEMBERS) event->self = ((const Member *)data)[rank];
+        cluster_handle_event(hosts[rank].service.cluster, event);
         view_settle(hosts[rank].service.cluster);
     }
-    free(news);
+    free(event);
 }
 
 static void send_request(Host *host, const StoreBuffer *request) {
@@ -151,9 +149,9 @@ static void start_hosts(void) {
         address_text(&relay, members[rank].address);
         host->session = (Session){&host->service, .client = service_join(&host->service, (Key){"x", 1}, 0)};
     }
-    tell_all((News){.kind = NEWS_MEMBERS, .position = {1}, .version = LATEST_CLUSTER_VERSION}, members, sizeof members);
-    tell_all((News){.kind = NEWS_START, .position = {1}}, "", 0);
-    tell_all((News){.kind = NEWS_LEASE, .number = UINT64_MAX}, "", 0);
+    tell_all((Event){.kind = EVENT_MEMBERS, .position = {1}}, members, sizeof members);
+    tell_all((Event){.kind = EVENT_START, .position = {1}}, "", 0);
+    tell_all((Event){.kind = EVENT_LEASE, .number = UINT64_MAX}, "", 0);
 }
 
 static void cut(int pipe) {
@@ -242,13 +240,12 @@ static void act(Host *host, bool checks) {
 
 static void remove_some(size_t count) {
     StoreBuffer record = {0};
-    Fingerprint prints[KEYS];
+    Fingerprint fingerprints[KEYS];
     for (size_t index = 0; index < count; index++)
-        prints[index] =
-            fingerprint_of(LATEST_CLUSTER_VERSION, (const char *)&(uint64_t){below(KEYS)}, sizeof(uint64_t));
-    removal_write(&record, LATEST_CLUSTER_VERSION, prints, count);
-    tell_all((News){.kind = NEWS_REMOVAL, .position = {1, hosts->service.cluster->position.removals + 1}}, record.data,
-             record.bytes);
+        fingerprints[index] = fingerprint_of((const char *)&(uint64_t){below(KEYS)}, sizeof(uint64_t));
+    removal_write(&record, fingerprints, count);
+    tell_all((Event){.kind = EVENT_REMOVAL, .position = {1, hosts->service.cluster->position.removals + 1}},
+             record.data, record.bytes);
     store_buffer_free(&record);
 }
 
@@ -274,12 +271,12 @@ int main(void) {
     uint64_t steps = text ? strtoull(text, NULL, 10) : 20000;
     signal(SIGPIPE, SIG_IGN);
     fuzz_parser(parse_damaged_frame, steps);
-    fuzz_parser(parse_damaged_json, steps);
+    fuzz_parser(parse_damaged_old_removal, steps / 10);
     fuzz_parser(parse_damaged_bookmark, steps);
 
     start_hosts();
     run(steps / 20, false);
-    CHECK(hits > steps / 200 && hosts->service.cluster->figures[HOST_RECEIVED_BYTES]);
+    CHECK(hits > steps / 200 && hosts->service.cluster->stats[HOST_RECEIVED_BYTES]);
     run(steps / 20, true);
     for (Host *host = hosts; host < hosts + HOSTS; host++) {
         Cache *cache = &host->service.cache;
@@ -296,6 +293,6 @@ int main(void) {
 
 #else
 
-int main(void) { return puts("built without libcurl or OpenSSL, so there is nothing to test") < 0; }
+int main(void) { return puts("built without the cluster, so there is nothing to test") < 0; }
 
 #endif

@@ -111,7 +111,7 @@ def serve_options(config: Config, insecure: bool = False) -> list[str]:
 
 
 def stay_alone(config: Config, reason: object) -> None:
-    """A file that names a meta service has always worked on one host with none running, and still does."""
+    """A file that was copied from a deployment names its meta service, and must still work on one host alone."""
     if demands_cluster(config):
         raise ConnectionError(f"cannot join the cluster at {config.meta_service_url}: {reason}")
     log.warning("lowland store: using this host alone, not the cluster at %s: %s", config.meta_service_url, reason)

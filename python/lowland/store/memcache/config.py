@@ -66,7 +66,7 @@ class _Config:
         kind = type(self._settings[name].default)
         if not isinstance(value, str if kind is str else int):
             raise TypeError(f"{name} is of type {kind.__name__}, not {type(value).__name__}")
-        if kind is int and value < 0:
+        if kind is int and int(value) < 0:
             raise TypeError(f"{name} cannot be negative")
         if name != "zmq_private_key":  # nothing uses it, and MemCache never shows it
             vars(self)[name] = kind(value)

@@ -219,7 +219,7 @@ static ll_status add_span(Copy *copy, const StoreSpan *span, ll_error *error) {
                  within = offset % POOL_CHUNK_BYTES;
         bytes = span->bytes - done < POOL_CHUNK_BYTES - within ? span->bytes - done : POOL_CHUNK_BYTES - within;
         if (offset / POOL_CHUNK_BYTES != copy->chunk) {
-            LL_TRY(store_heed(copy->options, error));
+            LL_TRY(store_check_interrupt(copy->options, error));
             copy->chunk_address = pin_chunk(copy->pool, copy->device, copy->chunk = offset / POOL_CHUNK_BYTES);
         }
         bool tiled = copy->chunk_address && ((offset - memory) % VECTOR_BYTES == 0 || bytes < TILE_BYTES);
@@ -232,7 +232,7 @@ static ll_status add_span(Copy *copy, const StoreSpan *span, ll_error *error) {
     return LL_OK;
 }
 
-static bool gives_up(const void *options) { return store_heed(options, NULL) != LL_OK; }
+static bool gives_up(const void *options) { return store_check_interrupt(options, NULL) != LL_OK; }
 
 /* The host waits for the default stream, because a copy that was queued behind a kernel could not be taken back. */
 static ll_status copy_spans(Copy *copy, const StoreSpan *spans, size_t count, ll_error *error) {

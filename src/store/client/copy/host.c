@@ -94,7 +94,7 @@ ll_status store_host_copy(StorePool *pool, const StoreSpan *spans, size_t count,
         pthread_sigmask(SIG_SETMASK, &before, NULL);
     }
     ll_status status = LL_OK;
-    while (status == LL_OK && copy_spans(&work, STORE_HEED_BYTES)) status = store_heed(options, error);
+    while (status == LL_OK && copy_spans(&work, STORE_INTERRUPT_BYTES)) status = store_check_interrupt(options, error);
     atomic_store_explicit(&work.next, count, memory_order_relaxed);
     while (started) pthread_join(helpers[--started], NULL);
     return status;

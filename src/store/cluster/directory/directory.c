@@ -11,19 +11,21 @@ bool item_has_holder(const PeerItem *item, unsigned holder) {
 }
 
 /* The key's slot, or the free one where it would go. */
-static PeerItem *probe(const Directory *directory, Fingerprint print) {
-    for (size_t index = print.second;; index++) {
+static PeerItem *probe(const Directory *directory, Fingerprint fingerprint) {
+    for (size_t index = fingerprint.second;; index++) {
         PeerItem *slot = &directory->slots[index & (directory->slot_count - 1)];
-        if (!slot->holder_count || same_fingerprint(slot->print, print)) return slot;
+        if (!slot->holder_count || same_fingerprint(slot->fingerprint, fingerprint)) return slot;
     }
 }
 
-static PeerItem *find(const Directory *directory, Fingerprint print) {
-    PeerItem *slot = directory->count ? probe(directory, print) : NULL;
+static PeerItem *find(const Directory *directory, Fingerprint fingerprint) {
+    PeerItem *slot = directory->count ? probe(directory, fingerprint) : NULL;
     return slot && slot->holder_count ? slot : NULL;
 }
 
-const PeerItem *directory_find(const Directory *directory, Fingerprint print) { return find(directory, print); }
+const PeerItem *directory_find(const Directory *directory, Fingerprint fingerprint) {
+    return find(directory, fingerprint);
+}
 
 static bool grow(Directory *directory) {
     Directory larger = {.slot_count = directory->slot_count ? 2 * directory->slot_count : FIRST_SLOTS,
@@ -31,7 +33,7 @@ static bool grow(Directory *directory) {
     if (!(larger.slots = calloc(larger.slot_count, sizeof *larger.slots))) return false;
     for (size_t index = 0; index < directory->slot_count; index++)
         if (directory->slots[index].holder_count)
-            *probe(&larger, directory->slots[index].print) = directory->slots[index];
+            *probe(&larger, directory->slots[index].fingerprint) = directory->slots[index];
     free(directory->slots);
     *directory = larger;
     return true;
@@ -39,9 +41,9 @@ static bool grow(Directory *directory) {
 
 const PeerItem *directory_add(Directory *directory, const PeerItem *value, unsigned holder) {
     if (directory->count >= directory->slot_count / 4 * 3 && !grow(directory)) return NULL;
-    PeerItem *slot = probe(directory, value->print);
+    PeerItem *slot = probe(directory, value->fingerprint);
     if (!slot->holder_count) {
-        *slot = (PeerItem){value->print, value->id, value->value_bytes, value->address};
+        *slot = (PeerItem){value->fingerprint, value->id, value->value_bytes, value->address};
         directory->count++;
     }
     if (slot->id != value->id) return NULL;
@@ -54,7 +56,8 @@ const PeerItem *directory_add(Directory *directory, const PeerItem *value, unsig
 static void vacate(Directory *directory, PeerItem *slot) {
     size_t mask = directory->slot_count - 1, gap = (size_t)(slot - directory->slots);
     for (size_t distance = 1; (slot = &directory->slots[(gap + distance) & mask])->holder_count; distance++) {
-        if (((gap + distance - slot->print.second) & mask) < distance) continue; /* the gap is before its home */
+        bool hashes_past_gap = ((gap + distance - slot->fingerprint.second) & mask) < distance;
+        if (hashes_past_gap) continue;
         directory->slots[gap] = *slot;
         gap = (gap + distance) & mask;
         distance = 0;
@@ -75,12 +78,12 @@ static bool drop_holder(Directory *directory, PeerItem *slot, unsigned holder) {
 }
 
 void directory_withdraw(Directory *directory, const PeerItem *value, unsigned holder) {
-    PeerItem *slot = find(directory, value->print);
+    PeerItem *slot = find(directory, value->fingerprint);
     if (slot && slot->id == value->id) drop_holder(directory, slot, holder);
 }
 
-void directory_remove(Directory *directory, Fingerprint print) {
-    PeerItem *slot = find(directory, print);
+void directory_remove(Directory *directory, Fingerprint fingerprint) {
+    PeerItem *slot = find(directory, fingerprint);
     if (slot) vacate(directory, slot);
 }
 

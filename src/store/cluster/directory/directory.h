@@ -9,11 +9,11 @@ typedef struct {
     size_t slot_count, count;
 } Directory;
 
-const PeerItem *directory_find(const Directory *directory, Fingerprint print);
+const PeerItem *directory_find(const Directory *directory, Fingerprint fingerprint);
 /* Notes that `holder` has the value. Null if the key has another, or too many holders, or memory has run out. */
 const PeerItem *directory_add(Directory *directory, const PeerItem *value, unsigned holder);
 void directory_withdraw(Directory *directory, const PeerItem *value, unsigned holder);
-void directory_remove(Directory *directory, Fingerprint print);
+void directory_remove(Directory *directory, Fingerprint fingerprint);
 void directory_forget_holder(Directory *directory, unsigned holder);
 void directory_clear(Directory *directory);
 

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "store/cluster/directory/mirror.h"
+#include "store/cluster/directory/updates.h"
+#include "store/cluster/migration.h"
 #include "store/cluster/peers/peers.h"
 
 enum { MAX_RECENT_BYTES = 4 << 20, BOOKMARK_BYTES = 512 };
@@ -15,10 +16,12 @@ typedef struct {
     Link link;
     uint64_t ordinal;
     size_t count; /* 0 for every key */
-    Fingerprint prints[];
+    Fingerprint fingerprints[];
 } Removal;
 
-static int compare_prints(const void *left, const void *right) { return memcmp(left, right, sizeof(Fingerprint)); }
+static int compare_fingerprints(const void *left, const void *right) {
+    return memcmp(left, right, sizeof(Fingerprint));
+}
 
 bool removals_known_since(const Cluster *cluster, uint64_t removals) {
     const Link *recent = &cluster->recent_removals;
@@ -26,12 +29,13 @@ bool removals_known_since(const Cluster *cluster, uint64_t removals) {
            (list_empty(recent) ? cluster->position.removals : LIST_MEMBER(recent->next, Removal, link)->ordinal - 1);
 }
 
-bool removed_since(const Cluster *cluster, uint64_t removals, Fingerprint print) {
+bool removed_since(const Cluster *cluster, uint64_t removals, Fingerprint fingerprint) {
     for (const Link *link = cluster->recent_removals.previous; link != &cluster->recent_removals;
          link = link->previous) {
         const Removal *removal = LIST_MEMBER(link, Removal, link);
         if (removal->ordinal <= removals) break;
-        if (!removal->count || bsearch(&print, removal->prints, removal->count, sizeof print, compare_prints))
+        if (!removal->count ||
+            bsearch(&fingerprint, removal->fingerprints, removal->count, sizeof fingerprint, compare_fingerprints))
             return true;
     }
     return false;
@@ -47,34 +51,34 @@ static void trim_recent(Cluster *cluster, size_t most_bytes) {
     }
 }
 
-static void remember(Cluster *cluster, const char *prints, size_t count) {
+static void remember(Cluster *cluster, const char *fingerprints, size_t count) {
     size_t bytes = sizeof(Removal) + count * sizeof(Fingerprint);
     Removal *removal = malloc(bytes);
     trim_recent(cluster, removal ? MAX_RECENT_BYTES : 0);
     if (!removal) return;
     *removal = (Removal){.ordinal = cluster->position.removals, .count = count};
-    memcpy(removal->prints, prints, count * sizeof(Fingerprint));
-    qsort(removal->prints, count, sizeof(Fingerprint), compare_prints);
+    memcpy(removal->fingerprints, fingerprints, count * sizeof(Fingerprint));
+    qsort(removal->fingerprints, count, sizeof(Fingerprint), compare_fingerprints);
     list_append(&cluster->recent_removals, &removal->link);
     cluster->recent_bytes += bytes;
 }
 
 /* Each owner applies the removal too, so none needs to be told. */
-static void apply(Cluster *cluster, const char *prints, size_t count) {
+static void apply(Cluster *cluster, const char *fingerprints, size_t count) {
     Cache *cache = cluster->cache;
-    cluster->mirror_muted = true;
+    cluster->updates_muted = true;
     if (!count) {
         cluster->bookmark_stuck |= !cache_clear(cache);
         directory_clear(&cluster->directory);
     }
-    for (Fingerprint print; count--; prints += sizeof print) {
-        memcpy(&print, prints, sizeof print);
-        for (Entry *entry; (entry = mirror_find(cluster, &cache->stored, print)) ||
-                           (entry = mirror_find(cluster, &cache->reserved, print));)
+    for (Fingerprint fingerprint; count--; fingerprints += sizeof fingerprint) {
+        memcpy(&fingerprint, fingerprints, sizeof fingerprint);
+        for (Entry *entry; (entry = find_by_fingerprint(&cache->stored, fingerprint)) ||
+                           (entry = find_by_fingerprint(&cache->reserved, fingerprint));)
             cluster->bookmark_stuck |= !cache_remove(cache, entry);
-        directory_remove(&cluster->directory, print);
+        directory_remove(&cluster->directory, fingerprint);
     }
-    cluster->mirror_muted = false;
+    cluster->updates_muted = false;
 }
 
 static void await_bookmark(Cluster *cluster) {
@@ -84,31 +88,35 @@ static void await_bookmark(Cluster *cluster) {
 
 static void report_discard(Cluster *cluster, const char *reason) {
     fprintf(stderr, "lowland store: dropping %zu values, since %s\n", cluster->cache->stored.count, reason);
-    cluster->figures[HOST_DISCARDS]++;
+    cluster->stats[HOST_DISCARDS]++;
 }
 
-void removals_hear(Cluster *cluster, const News *news) {
+void removals_handle_event(Cluster *cluster, const Event *event) {
     EACH_PEER(peer, cluster) { /* they are true only of the position that their frame will carry */
-        if (peer->control) mirror_flush(peer->control);
+        if (peer->control) updates_flush(peer->control);
     }
     size_t count = 0;
-    const char *prints = NULL;
-    bool readable = removal_read(cluster->version, news->data, news->bytes, &prints, &count);
-    if (news->kind == NEWS_GAP) {
+    const char *fingerprints = NULL;
+    StoreBuffer migrated = {0};
+    bool is_old = migrate_removal(&cluster->cache->stored, event->data, event->bytes, &migrated) && !migrated.failed;
+    bool readable = removal_read(CLUSTER_VERSION, is_old ? migrated.data : event->data,
+                                 is_old ? migrated.bytes : event->bytes, &fingerprints, &count);
+    if (event->kind == EVENT_GAP) {
         report_discard(cluster, "etcd no longer has the removals that this host missed");
         EACH_PEER(peer, cluster) peer_reset(cluster, peer);
-    } else if (news->kind == NEWS_REMOVAL && !readable && cluster->cache->stored.count) {
-        report_discard(cluster, "a removal in etcd is not of the cluster's version");
+    } else if (event->kind == EVENT_REMOVAL && !readable && cluster->cache->stored.count) {
+        report_discard(cluster, "a removal in etcd cannot be read");
     }
-    if (news->kind != NEWS_START) apply(cluster, prints, count);
-    cluster->position = news->position;
+    if (event->kind != EVENT_START) apply(cluster, fingerprints, count);
+    cluster->position = event->position;
     cluster->bookmark_stale = true;
-    if (news->kind == NEWS_REMOVAL) {
-        remember(cluster, prints, count);
+    if (event->kind == EVENT_REMOVAL) {
+        remember(cluster, fingerprints, count);
     } else {
         trim_recent(cluster, 0);
         await_bookmark(cluster);
     }
+    store_buffer_free(&migrated);
 }
 
 typedef struct {
@@ -157,10 +165,10 @@ static void drop_unaccounted(Cluster *cluster, bool all) {
     size_t before = cache->stored.count;
     LIST_EACH(link, &cache->disk->records) {
         Entry *entry = LIST_MEMBER(link, Record, link)->entry;
-        if (all || mirror_is_id(entry->generation)) cluster->bookmark_stuck |= !cache_remove(cache, entry);
+        if (all || is_value_id(entry->generation)) cluster->bookmark_stuck |= !cache_remove(cache, entry);
     }
     if (cache->stored.count == before) return;
-    cluster->figures[HOST_DISCARDS]++;
+    cluster->stats[HOST_DISCARDS]++;
     fprintf(stderr, "lowland store: dropping %zu values, since %s/%s is damaged or missing\n",
             before - cache->stored.count, cache->disk->path, DISK_BOOKMARK);
 }

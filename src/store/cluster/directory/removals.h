@@ -6,9 +6,9 @@
 /* Reads the disk tier's bookmark, and drops the values that it does not vouch for. */
 ll_status removals_open(Cluster *cluster, ll_error *error);
 void removals_close(Cluster *cluster);
-/* For NEWS_REMOVAL, NEWS_START and NEWS_GAP. */
-void removals_hear(Cluster *cluster, const News *news);
+/* For EVENT_REMOVAL, EVENT_START and EVENT_GAP. */
+void removals_handle_event(Cluster *cluster, const Event *event);
 void removals_save_bookmark(Cluster *cluster);
 /* Are the removals after the first `removals` still known? And if so, is this key among them? */
 bool removals_known_since(const Cluster *cluster, uint64_t removals);
-bool removed_since(const Cluster *cluster, uint64_t removals, Fingerprint print);
+bool removed_since(const Cluster *cluster, uint64_t removals, Fingerprint fingerprint);

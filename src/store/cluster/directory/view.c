@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "store/cluster/directory/mirror.h"
+#include "store/cluster/directory/updates.h"
 #include "store/cluster/peers/peers.h"
 
 uint64_t rendezvous_score(uint64_t subject, unsigned rank) {
@@ -24,7 +24,7 @@ static void drop_peer(Cluster *cluster, Peer *peer) {
 static Peer *add_peer(Cluster *cluster, unsigned rank) {
     Peer *peer = cluster->by_rank[rank] = calloc(1, sizeof *peer);
     if (!peer) { /* a remove would not wait for a member that it does not know of */
-        complain(cluster->trouble, "out of memory");
+        note_trouble(cluster->trouble, "out of memory");
         cluster->failed = cluster->service->stopping = true;
         return NULL;
     }
@@ -93,13 +93,13 @@ void view_settle(Cluster *cluster) {
         cluster->view += 2 * rendezvous_score(2 * peer->member.incarnation + peer->member.draining, peer->member.rank);
         cluster->staying_count += !peer->member.draining;
         if (!peer->control) continue;
-        mirror_flush(peer->control);
+        updates_flush(peer->control);
         peer->control->in_step = false;
     }
     choose_owners(cluster, changed, changed_count);
     EACH_PEER(peer, cluster) peer->changed = false;
-    cluster->mirror_stale = cluster->repair.wanted = true;
+    cluster->updates_stale = cluster->repair.wanted = true;
     cluster->unsure_since_ns = cluster->now_ns;
     cluster->tick_ns = 0;
-    mirror_refresh(cluster);
+    updates_refresh(cluster);
 }

@@ -12,6 +12,6 @@ static inline unsigned partition_of(uint32_t hash) { return hash >> (32 - PARTIT
 static inline Peer *peer_of_rank(const Cluster *cluster, unsigned rank) {
     return rank < MAX_HOSTS ? cluster->by_rank[rank] : NULL;
 }
-static inline Peer *owner_of(const Cluster *cluster, Fingerprint print) {
-    return peer_of_rank(cluster, cluster->owners[partition_of((uint32_t)print.first)]);
+static inline Peer *owner_of(const Cluster *cluster, Fingerprint fingerprint) {
+    return peer_of_rank(cluster, cluster->owners[partition_of((uint32_t)fingerprint.first)]);
 }

@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "store/cluster/address.h"
 #include "store/cluster/peers/tls.h"
-#include "store/daemon/address.h"
-#include "store/daemon/process.h"
+#include "store/engine/system/process.h"
 
 enum { MAX_ENDPOINTS = 16, URL_BYTES = HOST_BYTES + 32, MAX_REPLY_BYTES = 64 << 20, QUOTED_BYTES = 200 };
 
@@ -22,6 +22,7 @@ struct Etcd {
     CURLcode result;
     char reason[CURL_ERROR_SIZE];
     StoreBuffer reply, stream;
+    json_t *parsed_reply;
     EtcdWatcher *watcher;
     void *context;
 };
@@ -114,17 +115,22 @@ void etcd_close(Etcd *etcd) {
     curl_easy_cleanup(etcd->watch);
     curl_multi_cleanup(etcd->multi);
     curl_slist_free_all(etcd->headers);
+    json_decref(etcd->parsed_reply);
     store_buffer_free(&etcd->reply);
     store_buffer_free(&etcd->stream);
     free(etcd);
 }
 
-static bool start(Etcd *etcd, CURL *handle, const char *method, const StoreBuffer *body) {
-    char url[URL_BYTES + 32];
+static bool start(Etcd *etcd, CURL *handle, const char *method, json_t *body) {
+    char url[URL_BYTES + 32], *text = json_dumps(body, JSON_COMPACT);
+    json_decref(body);
     snprintf(url, sizeof url, "%s/v3/%s", etcd->endpoints[etcd->current], method);
-    return !body->failed && !curl_easy_setopt(handle, CURLOPT_URL, url) &&
-           !curl_easy_setopt(handle, CURLOPT_POSTFIELDSIZE, (long)body->bytes) &&
-           !curl_easy_setopt(handle, CURLOPT_COPYPOSTFIELDS, body->data) && !curl_multi_add_handle(etcd->multi, handle);
+    bool started = text && !curl_easy_setopt(handle, CURLOPT_URL, url) &&
+                   !curl_easy_setopt(handle, CURLOPT_POSTFIELDSIZE, (long)strlen(text)) &&
+                   !curl_easy_setopt(handle, CURLOPT_COPYPOSTFIELDS, text) &&
+                   !curl_multi_add_handle(etcd->multi, handle);
+    free(text);
+    return started;
 }
 
 /* The stream is one message a line. */
@@ -133,8 +139,11 @@ static void deliver(Etcd *etcd) {
     size_t done = 0;
     for (const char *end;
          etcd->watching && done < stream->bytes && (end = memchr(stream->data + done, '\n', stream->bytes - done));
-         done = (size_t)(end + 1 - stream->data))
-        etcd->watcher(etcd->context, json_field((Json){stream->data + done, end}, "result"));
+         done = (size_t)(end + 1 - stream->data)) {
+        json_t *message = json_loadb(stream->data + done, (size_t)(end - stream->data) - done, 0, NULL);
+        etcd->watcher(etcd->context, json_object_get(message, "result"));
+        json_decref(message);
+    }
     if (done) memmove(stream->data, stream->data + done, stream->bytes -= done);
 }
 
@@ -159,7 +168,7 @@ void etcd_wait(Etcd *etcd, int timeout_ms) {
 
 void etcd_wake(Etcd *etcd) { curl_multi_wakeup(etcd->multi); }
 
-ll_status etcd_call(Etcd *etcd, const char *method, const StoreBuffer *body, long timeout_ms, Json *reply,
+ll_status etcd_call(Etcd *etcd, const char *method, json_t *body, long timeout_ms, const json_t **reply,
                     ll_error *error) {
     store_buffer_clear(&etcd->reply);
     *etcd->reason = '\0';
@@ -170,10 +179,11 @@ ll_status etcd_call(Etcd *etcd, const char *method, const StoreBuffer *body, lon
     long code = 0;
     curl_easy_getinfo(etcd->call, CURLINFO_RESPONSE_CODE, &code);
     const char *text = etcd->reply.bytes ? etcd->reply.data : "";
-    *reply = (Json){text, text + etcd->reply.bytes};
-    Json result = json_field(*reply, "result"); /* a streaming method wraps its reply */
-    if (result.start) *reply = result;
-    if (etcd->result == CURLE_OK && code == 200 && json_field(*reply, "header").start) return LL_OK;
+    json_decref(etcd->parsed_reply);
+    etcd->parsed_reply = json_loadb(text, etcd->reply.bytes, JSON_DISABLE_EOF_CHECK, NULL);
+    const json_t *result = json_object_get(etcd->parsed_reply, "result"); /* a streaming method wraps its reply */
+    *reply = result ? result : etcd->parsed_reply;
+    if (etcd->result == CURLE_OK && code == 200 && json_object_get(*reply, "header")) return LL_OK;
 
     const char *endpoint = etcd->endpoints[etcd->current];
     etcd->current = (etcd->current + 1) % etcd->endpoint_count;
@@ -195,7 +205,7 @@ ll_status etcd_call(Etcd *etcd, const char *method, const StoreBuffer *body, lon
     return ll_fail(error, LL_PEER_LOST, "etcd at %s answered %ld: %.*s", endpoint, code, quoted, text);
 }
 
-void etcd_watch(Etcd *etcd, const StoreBuffer *body, EtcdWatcher *watcher, void *context) {
+void etcd_watch(Etcd *etcd, json_t *body, EtcdWatcher *watcher, void *context) {
     etcd_end_watch(etcd);
     store_buffer_clear(&etcd->stream);
     etcd->watcher = watcher;

@@ -1,4 +1,4 @@
-/* One cluster's keys in etcd, and the transactions on them. For the keeper's thread. */
+/* One cluster's keys in etcd, and the transactions on them. For the membership thread. */
 #pragma once
 
 #include "store/cluster/etcd/etcd.h"
@@ -23,14 +23,14 @@ typedef struct {
     uint64_t lease, lease_s;
     KeyspaceWatcher watcher;
     uint64_t compacted_revision; /* where etcd's history begins, if the last watch failed for that; or 0 */
-    StoreBuffer request, record, key, value;
+    StoreBuffer key, value;      /* of the last pair read */
 } Keyspace;
 
 /* All of the cluster's keys at one revision. It starts as all zeroes, and the caller frees the buffers. */
 typedef struct {
-    uint64_t revision;
+    uint64_t revision, founding_revision;
     Position position;
-    ClusterVersion version;
+    unsigned version;
     StoreBuffer members, last_removal;
 } Snapshot;
 
@@ -46,7 +46,9 @@ void keyspace_close(Keyspace *keys);
 
 ll_status keyspace_snapshot(Keyspace *keys, Snapshot *snapshot, ll_error *error);
 /* Gives the cluster an identity, unless another host has just done so. */
-ll_status keyspace_found_cluster(Keyspace *keys, ClusterVersion version, ll_error *error);
+ll_status keyspace_found_cluster(Keyspace *keys, ll_error *error);
+/* Gives a cluster of an earlier version the present one. LL_EXISTS while it has members. */
+ll_status keyspace_upgrade_cluster(Keyspace *keys, const Snapshot *snapshot, ll_error *error);
 void keyspace_watch(Keyspace *keys, uint64_t first_revision, KeyspaceWatcher watcher);
 
 ll_status keyspace_grant_lease(Keyspace *keys, ll_error *error);
@@ -58,5 +60,5 @@ ll_status keyspace_check_alarms(Keyspace *keys, bool *raised, ll_error *error);
 /* These write only if the member's key is still of its incarnation. One that has none gets one, if its rank is free. */
 ll_status keyspace_write_member(Keyspace *keys, Member *self, bool *written, ll_error *error);
 /* `*removals` counts the record, or is 0 if that may not have been written. */
-ll_status keyspace_write_removal(Keyspace *keys, const Member *self, const char *record, size_t bytes,
-                                 uint64_t *removals, ll_error *error);
+ll_status keyspace_write_removal(Keyspace *keys, const Member *self, const char *data, size_t bytes, uint64_t *removals,
+                                 ll_error *error);

@@ -5,8 +5,8 @@
 #include "store/cluster/state.h"
 
 /* False if the request breaks the protocol. */
-bool answer_request(Conversation *conversation, const Frame *request);
-/* Replies to the peer that asked for the errand with each parcel's outcome. */
-bool answer_errand(Errand *errand);
+bool answer_request(PeerConnection *connection, const Frame *request);
+/* Replies to the peer that asked for the task with each subtask's outcome. */
+bool answer_task(Task *task);
 /* Stops answering CODE_UNSURE once every member has said what it holds, or has had its time. */
 void directory_review(Cluster *cluster);

@@ -162,7 +162,7 @@ static void gather(const Channel *channel, bool *gathering, bool wanted) {
         setsockopt(channel->fd, SOL_SOCKET, SO_RCVLOWAT, &(int){wanted ? WAKING_BYTES : 1}, sizeof(int));
 }
 
-void channel_pump(Channel *channel, int patience_ms) {
+void channel_pump(Channel *channel, int idle_ms) {
     bool gathering = false;
     for (uint64_t end_ns = monotonic_ns() + TURN_NS; channel->payload_bytes && !channel->failure;) {
         gather(channel, &gathering,
@@ -172,7 +172,7 @@ void channel_pump(Channel *channel, int patience_ms) {
             channel->needs_room = true; /* so that the loop comes straight back, even if TLS has read ahead */
             break;
         }
-        if (poll(&(struct pollfd){channel->fd, channel->needs_room ? POLLOUT : POLLIN}, 1, patience_ms) <= 0) break;
+        if (poll(&(struct pollfd){channel->fd, channel->needs_room ? POLLOUT : POLLIN}, 1, idle_ms) <= 0) break;
     }
     gather(channel, &gathering, false);
 }

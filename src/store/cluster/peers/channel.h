@@ -33,5 +33,5 @@ bool channel_fill(Channel *channel);
 /* The entry must stay pinned until the channel is closed or the receiver has all its bytes, since the kernel may send
  * from the pool's own pages. */
 void channel_add_payload(Channel *channel, const Entry *entry, bool sends);
-/* Moves payload until it is done, the peer has been idle for `patience_ms`, or a fair turn is over. */
-void channel_pump(Channel *channel, int patience_ms);
+/* Moves payload until it is done, the peer has been idle for `idle_ms`, or a fair turn is over. */
+void channel_pump(Channel *channel, int idle_ms);

@@ -22,7 +22,7 @@ static bool sound_item(const PeerItem *item, bool keyed) {
     return true;
 }
 
-static bool sound_items(const Frame *frame, bool keyed, ClusterVersion version) {
+static bool sound_items(const Frame *frame, bool keyed) {
     const char *cursor = frame->body, *end = cursor + frame->head.body_bytes;
     for (unsigned index = 0; index < frame->head.count; index++) {
         PeerItem item;
@@ -30,13 +30,13 @@ static bool sound_items(const Frame *frame, bool keyed, ClusterVersion version) 
         memcpy(&item, cursor, sizeof item);
         cursor += sizeof item;
         if (!sound_item(&item, keyed) || item.key_bytes > end - cursor) return false;
-        if (keyed && !same_fingerprint(item.print, fingerprint_of(version, cursor, item.key_bytes))) return false;
+        if (keyed && !same_fingerprint(item.fingerprint, fingerprint_of(cursor, item.key_bytes))) return false;
         cursor += item.key_bytes;
     }
     return cursor == end;
 }
 
-FrameState frame_parse(const char *data, size_t bytes, bool greeted, ClusterVersion version, Frame *frame) {
+FrameState frame_parse(const char *data, size_t bytes, bool greeted, Frame *frame) {
     if (bytes < sizeof frame->head) return FRAME_PARTIAL;
     const FrameHead *head = memcpy(&frame->head, data, sizeof *head);
     frame->body = data + sizeof *head;
@@ -49,5 +49,5 @@ FrameState frame_parse(const char *data, size_t bytes, bool greeted, ClusterVers
             (has_items ? head->count * (sizeof(PeerItem) + keyed * LL_STORE_MAX_KEY_BYTES) : MAX_NOTE_BYTES))
         return FRAME_BAD;
     if (bytes - sizeof *head < head->body_bytes) return FRAME_PARTIAL;
-    return !has_items || sound_items(frame, keyed, version) ? FRAME_WHOLE : FRAME_BAD;
+    return !has_items || sound_items(frame, keyed) ? FRAME_WHOLE : FRAME_BAD;
 }

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "store/cluster/records.h"
-#include "store/protocol.h"
+#include "store/protocol/messages.h"
 
 enum { LEAST_PEER_PROTOCOL = 1, MOST_PEER_PROTOCOL = 1 };
 enum { MAX_HOLDERS = LL_STORE_MAX_HOLDERS, MAX_NOTE_BYTES = 1024 };
@@ -14,7 +14,7 @@ enum { MAX_HOLDERS = LL_STORE_MAX_HOLDERS, MAX_NOTE_BYTES = 1024 };
 typedef enum {
     PEER_HELLO = 1, /* body: a PeerHello, both ways. Its layout is the same in every version */
     PEER_REFUSE,    /* body: why, in place of a hello's reply */
-    PEER_PING,      /* the reply's body is the host's figures */
+    PEER_PING,      /* the reply's body is the host's stats */
     PEER_LOOKUP,    /* gives the directory's items */
     PEER_UPDATE,    /* the sender holds these values or, with CODE_MISSING, no longer does */
     PEER_ADOPT,     /* keyed: fetch these from the sender, and hold them */
@@ -45,7 +45,7 @@ typedef struct {
 
 /* One value. The directory is a table of these. */
 typedef struct {
-    Fingerprint print;
+    Fingerprint fingerprint;
     uint64_t id; /* tells the puts of one key apart. Its low bits are the number of replicas wanted, less one */
     uint64_t value_bytes, address;
     uint16_t key_bytes;
@@ -75,6 +75,6 @@ static inline bool op_is_keyed(PeerOp op) { return op == PEER_ADOPT || op == PEE
 
 typedef enum { FRAME_WHOLE, FRAME_PARTIAL, FRAME_BAD } FrameState;
 /* Checks all of a frame. One that is past the limits is bad as soon as its head has come. */
-FrameState frame_parse(const char *data, size_t bytes, bool greeted, ClusterVersion version, Frame *frame);
+FrameState frame_parse(const char *data, size_t bytes, bool greeted, Frame *frame);
 /* Copies out the next item of a frame that has been parsed, and gives its key. */
 const char *frame_next(const char **cursor, PeerItem *item);

@@ -18,7 +18,7 @@ static Progress answer_fenced(Handling *handling, const Stages *stage) {
     Cluster *cluster = handling->service->cluster;
     Request *request = handling->request;
     if (!cluster->fenced_since_ns) cluster->tick_ns = 0;
-    if ((!cluster->fenced_since_ns || cluster->now_ns < cluster->fenced_since_ns + cluster->patience_ns) &&
+    if ((!cluster->fenced_since_ns || cluster->now_ns < cluster->fenced_since_ns + cluster->retry_window_ns) &&
         !request_is_overdue(handling))
         return PROGRESS_WAITING;
     EACH_ITEM(item, request) {
@@ -64,7 +64,7 @@ static Progress drain(Handling *handling) {
         return handler_fail(handling, PROGRESS_FAILED, LL_PEER_LOST,
                             "this host is cut off from its cluster, so it cannot drain");
     cluster->draining = cluster->drain.wanted = true;
-    keeper_drain(cluster->keeper);
+    membership_drain(cluster->membership);
     return PROGRESS_WAITING;
 }
 
@@ -73,7 +73,7 @@ Progress cluster_handle(Handling *handling) {
     Request *request = handling->request;
     const Stages *stage = stages[request->header.op];
     if (request->rest && request->stage == STAGE_NEW && request->header.op != STORE_RELEASE)
-        take_up_rest(cluster, request);
+        resume_fetch(cluster, request);
     if (request->header.op == STORE_CONFIGURE) return configure(handling);
     if (request->header.op == STORE_DRAIN) return drain(handling);
     if (!stage || request->stage == STAGE_LOCAL) return handle_request(handling);
@@ -84,11 +84,11 @@ Progress cluster_handle(Handling *handling) {
             return handler_fail(handling, PROGRESS_FAILED, LL_NO_MEMORY, "the daemon is out of memory");
         request->stage = STAGE_REMOTE;
     }
-    if (request->errand && !request->errand->finished && !request_is_overdue(handling) && !instalment_is_due(request))
+    if (request->task && !request->task->finished && !request_is_overdue(handling) && !partial_reply_is_due(request))
         return PROGRESS_WAITING;
     Progress progress = stage->end(handling);
-    if (request->errand) errand_release(request->errand);
-    request->errand = NULL;
+    if (request->task) task_release(request->task);
+    request->task = NULL;
     if (progress != PROGRESS_WAITING) return progress;
     request->stage = STAGE_LOCAL;
     request->begun = request->header.op == STORE_FETCH; /* whose first pass is done */

@@ -7,27 +7,27 @@ bool request_is_overdue(const Handling *handling) {
     return timeout_ns && handling->service->cluster->now_ns > handling->request->started_ns + allowed_ns;
 }
 
-bool ask_about_rest(const Handling *handling, const ErrandKind *kind) {
+bool start_remote_task(const Handling *handling, const TaskKind *kind) {
     Request *request = handling->request;
     EACH_ITEM(item, request) {
         if (item->settled || item->found) continue;
-        if (!request->errand && !(request->errand = errand_start(handling->service->cluster, kind,
-                                                                 request->header.count, request->header.body_bytes)))
+        if (!request->task && !(request->task = task_start(handling->service->cluster, kind, request->header.count,
+                                                           request->header.body_bytes)))
             return false;
-        Parcel *parcel = errand_add_key(request->errand, item->key.text, item->key.bytes);
-        parcel->number = item->number;
-        item->parcel = (uint32_t)request->errand->count;
+        Subtask *subtask = task_add_key(request->task, item->key.text, item->key.bytes);
+        subtask->number = item->number;
+        item->subtask = (uint32_t)request->task->count;
     }
     return true;
 }
 
-Parcel *news_of(const Request *request, const Item *item) {
-    Parcel *parcel = item->parcel ? &request->errand->parcels[item->parcel - 1] : NULL;
-    return parcel && !parcel->step && parcel->outcome != LL_STORE_MISSING ? parcel : NULL;
+Subtask *result_of(const Request *request, const Item *item) {
+    Subtask *subtask = item->subtask ? &request->task->subtasks[item->subtask - 1] : NULL;
+    return subtask && !subtask->step && subtask->outcome != LL_STORE_MISSING ? subtask : NULL;
 }
 
-void settle_remote(Item *item, int outcome, const Parcel *parcel) {
+void settle_remote(Item *item, int outcome, const Subtask *subtask) {
     handler_settle(item, outcome, NULL);
-    item->answer.value_bytes = parcel->item.value_bytes;
-    item->answer.address = parcel->item.address;
+    item->answer.value_bytes = subtask->item.value_bytes;
+    item->answer.address = subtask->item.address;
 }

@@ -72,15 +72,15 @@ static void cluster_metrics(Cluster *cluster, StoreBuffer *out) {
     plain_metric(out, "cluster_epoch", "The revision in etcd as of which the members are known", report.epoch);
     plain_metric(out, "cluster_removals_total", "Batches of removals that this host has caught up with",
                  report.removals);
-    for (int row = 0; row <= HOST_FIGURE_COUNT; row++) {
-        bool counted = row < HOST_FIGURE_COUNT;
-        const Figure *figure =
-            counted ? &host_figures[row] : &(Figure){.metric = "host_reachable", .help = "1 if this host reaches it"};
-        begin_metric(out, figure->metric, figure->help);
+    for (int row = 0; row <= HOST_STAT_COUNT; row++) {
+        bool counted = row < HOST_STAT_COUNT;
+        const Statistic *statistic =
+            counted ? &host_stats[row] : &(Statistic){.metric = "host_reachable", .help = "1 if this host reaches it"};
+        begin_metric(out, statistic->metric, statistic->help);
         for (unsigned index = 0; index < report.host_count; index++) {
             HostReport host = cluster_report_host(cluster, index);
-            store_buffer_print(out, "memcache_%s{rank=\"%u\"} %" PRIu64 "\n", figure->metric, host.rank,
-                               counted ? host.figures[row] : host.reachable);
+            store_buffer_print(out, "memcache_%s{rank=\"%u\"} %" PRIu64 "\n", statistic->metric, host.rank,
+                               counted ? host.stats[row] : host.reachable);
         }
     }
 }
@@ -94,9 +94,9 @@ void report_metrics(const Service *service, StoreBuffer *out) {
         snprintf(name, sizeof name, "%s%s_failures_total", row->prefix, row->name);
         plain_metric(out, name, "Requests that failed for at least one key", row->counters.failures);
     }
-    Figures figures = gather_figures(service);
-    for (const Figure *figure = figures.rows; figure->name; figure++)
-        plain_metric(out, figure->metric, figure->help, figure->value);
+    Stats stats = gather_stats(service);
+    for (const Statistic *statistic = stats.rows; statistic->name; statistic++)
+        plain_metric(out, statistic->metric, statistic->help, statistic->value);
     segment_metric(out, service, "segment_capacity_bytes", true);
     segment_metric(out, service, "segment_allocated_bytes", false);
     medium_metric(out, service, "total_capacity_bytes", true);

@@ -1,7 +1,7 @@
 /* What the daemon answers over HTTP: MemCache's read-only routes, and /status. */
 #pragma once
 
-#include "store/daemon/session/service.h"
+#include "store/engine/session/service.h"
 
 typedef struct {
     const char *method, *path;

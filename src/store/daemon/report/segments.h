@@ -1,7 +1,7 @@
 /* The pool as MemCache's tools see it. */
 #pragma once
 
-#include "store/daemon/session/service.h"
+#include "store/engine/session/service.h"
 
 /* A part of the pool, under the name that MemCache would give it. */
 typedef struct {

@@ -4,14 +4,14 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "store/daemon/process.h"
 #include "store/daemon/report/text.h"
+#include "store/engine/system/process.h"
 
-Figures gather_figures(const Service *service) {
+Stats gather_stats(const Service *service) {
     static const Disk no_disk;
     const Cache *cache = &service->cache;
     const Disk *disk = cache->disk ? cache->disk : &no_disk;
-    return (Figures){{
+    return (Stats){{
         {"uptime_seconds", "uptime_seconds", "Time since the daemon started",
          (monotonic_ns() - service->started_ns) / 1000000000},
         {"clients", "clients", "Connected clients", service->client_count},
@@ -41,7 +41,7 @@ Figures gather_figures(const Service *service) {
 }
 
 #define AS_ROW(id, name, help) {name, "host_" name, help},
-const Figure host_figures[HOST_FIGURE_COUNT] = {HOST_FIGURES(AS_ROW)};
+const Statistic host_stats[HOST_STAT_COUNT] = {HOST_STATS(AS_ROW)};
 
 static const char *truth(bool value) { return value ? "true" : "false"; }
 
@@ -66,8 +66,8 @@ static void cluster_status(Cluster *cluster, StoreBuffer *out) {
                            truth(host.reachable), truth(host.draining));
         text_field(out, "address", host.address);
         text_field(out, "trouble", host.trouble);
-        for (int row = 0; row < HOST_FIGURE_COUNT; row++)
-            store_buffer_print(out, ", \"%s\": %" PRIu64, host_figures[row].name, host.figures[row]);
+        for (int row = 0; row < HOST_STAT_COUNT; row++)
+            store_buffer_print(out, ", \"%s\": %" PRIu64, host_stats[row].name, host.stats[row]);
         store_buffer_print(out, "}");
     }
     store_buffer_print(out, "]}");
@@ -82,9 +82,9 @@ void report_status(const Service *service, StoreBuffer *out) {
     store_buffer_print(out, "{\"pid\": %d, \"private\": %s", getpid(), truth(service->is_private));
     for (size_t index = 0; index < sizeof texts / sizeof *texts; index++)
         text_field(out, texts[index][0], texts[index][1]);
-    Figures figures = gather_figures(service);
-    for (const Figure *figure = figures.rows; figure->name; figure++)
-        store_buffer_print(out, ", \"%s\": %" PRIu64, figure->name, figure->value);
+    Stats stats = gather_stats(service);
+    for (const Statistic *statistic = stats.rows; statistic->name; statistic++)
+        store_buffer_print(out, ", \"%s\": %" PRIu64, statistic->name, statistic->value);
     if (service->cluster) cluster_status(service->cluster, out);
     store_buffer_print(out, "}");
 }

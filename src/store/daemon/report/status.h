@@ -6,15 +6,15 @@
 typedef struct {
     const char *name, *metric, *help; /* a metric whose name ends in _total is a counter */
     uint64_t value;
-} Figure;
+} Statistic;
 
 typedef struct {
-    Figure rows[24]; /* up to one without a name */
-} Figures;
+    Statistic rows[24]; /* up to one without a name */
+} Stats;
 
-Figures gather_figures(const Service *service);
+Stats gather_stats(const Service *service);
 /* The names of what each host of a cluster reports. */
-extern const Figure host_figures[HOST_FIGURE_COUNT];
+extern const Statistic host_stats[HOST_STAT_COUNT];
 
 /* Appends to `out`. */
 void report_status(const Service *service, StoreBuffer *out);

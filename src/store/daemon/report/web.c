@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "store/daemon/address.h"
+#include "store/cluster/address.h"
 #include "store/daemon/report/routes.h"
 
 enum { MAX_CONNECTIONS = 64, IDLE_SECONDS = 15 };

@@ -1,7 +1,7 @@
 /* The HTTP server. It has no thread: the daemon's loop drives it, so routes read the cache without locks. */
 #pragma once
 
-#include "store/daemon/session/service.h"
+#include "store/engine/session/service.h"
 
 typedef struct MHD_Daemon Web;
 

@@ -1,8 +1,0 @@
-/* What each request does. */
-#pragma once
-
-#include "store/daemon/session/answer.h"
-
-Progress handle_request(Handling *handling);
-/* Counts as used what a query found. */
-void handle_touches(Cache *cache, Request *request);

@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-_waiting: dict[str, list[Callable[[Any], None]]] = {}
+_waiting: dict[str, list[Callable[[Any], object]]] = {}
 
 
 class _WatchedSpec(ModuleSpec):
@@ -29,11 +29,12 @@ class _Finder:
         return spec
 
 
-def after_import(name: str, then: Callable[[Any], None]) -> None:
+def after_import(name: str, then: Callable[[Any], object]) -> None:
     """`then` is given the module."""
     module = sys.modules.get(name)
     if module and not getattr(module.__spec__, "_initializing", False):
-        return then(module)
+        then(module)
+        return
     _waiting.setdefault(name, []).append(then)
     if module:
         module.__spec__.__class__ = _WatchedSpec

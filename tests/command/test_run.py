@@ -108,7 +108,7 @@ def test_importing_lowland_leaves_an_installed_triton_alone(upstream_triton):
 
 def test_the_names_win_over_an_installed_triton(upstream_triton):
     program = "import importlib.metadata, triton; print(triton.__file__, importlib.metadata.version('triton'))"
-    assert output_of(*RUN, "-c", program) == [f"{COMPAT_FOLDER}/triton/__init__.py 3.5.0"]
+    assert output_of(*RUN, "-c", program) == [f"{COMPAT_FOLDER}/triton/__init__.py 3.9.0"]
 
 
 def test_activating_too_late_is_refused_and_changes_nothing(upstream_triton):

@@ -80,17 +80,17 @@ def freed(tensor):
 
 
 @pytest.mark.parametrize(
-    "hollow",
+    "strip",
     [FakeTensorMode().from_tensor, torch._to_functional_tensor, lambda x: torch._efficientzerotensor(x.shape), freed],
     ids=["fake", "functional", "zero", "freed"],
 )
 @pytest.mark.filterwarnings("ignore:Accessing the data pointer")
-def test_a_tensor_without_memory_is_refused_where_it_is_used(hollow):
+def test_a_tensor_without_memory_is_refused_where_it_is_used(strip):
     @triton.jit
     def copy_if(out, sources, WANTED: tl.constexpr):
         tl.store(out, tl.load(sources[1]) if WANTED else 7)
 
-    out, tensor = torch.zeros(1), hollow(torch.ones(4))
+    out, tensor = torch.zeros(1), strip(torch.ones(4))
     with pytest.raises(ValueError, match=r"test_launch.py:\d+: copy_if uses `sources`, a tensor that has elements but"):
         copy_if[(1,)](out, (3, tensor), True)
     copy_if.warmup(out, (3, tensor), True, grid=(1,))
@@ -257,7 +257,7 @@ def test_the_driver_describes_an_ascend_chip():
     properties = driver.active.utils.get_device_properties("npu")
     assert properties["num_vectorcore"] >= 2 * properties["num_aicore"] > 0
     assert set(properties) == {"max_shared_mem", "num_aicore", "num_vectorcore"}
-    assert importlib.metadata.version("triton") == triton.__version__ == "3.5.0"
+    assert importlib.metadata.version("triton") == triton.__version__ == "3.9.0"
 
 
 @pytest.mark.parametrize("kind", ["npu", "cuda", "cpu"])

@@ -102,3 +102,21 @@ def test_directed_sums_round_the_exact_value(check, mode):
 def test_ascends_unsigned_functions(check):
     x = torch.tensor([-1, 6], dtype=torch.int32)
     check(lambda x: libdevice.uhadd(x, 1).to(tl.int64), x, want=[2**31, 3])
+
+
+@pytest.mark.parametrize("name", ["jn", "yn"])
+def test_bessel_functions_of_any_order(name, check):
+    import mpmath
+
+    order = torch.tensor([0, 1, 2, 5, 30, 30, 7, 100], dtype=torch.int32)
+    x = torch.tensor([0.5, 3, 0.01, 5, 2, 80, 7.5, 90], dtype=torch.float64)
+    exact = mpmath.besselj if name == "jn" else mpmath.bessely
+    want = torch.tensor([float(exact(n, at)) for n, at in zip(order.tolist(), x.tolist(), strict=True)], dtype=x.dtype)
+    check(getattr(libdevice, name), order, x, want=want, rtol=1e-11, atol=0)
+
+
+@pytest.mark.parametrize(("mode", "steps"), [("rz", [0, 0, 0]), ("rd", [0, -2, 0]), ("ru", [2, 0, 0])])
+def test_large_integers_round_to_fp64_in_any_direction(mode, steps, check):
+    x = torch.tensor([2**53 + 1, -(2**53) - 1, 5])
+    want = torch.tensor([2**53, -(2**53), 5], dtype=torch.float64) + torch.tensor(steps)
+    check(getattr(libdevice, f"ll2double_{mode}"), x, want=want, rtol=0, atol=0)

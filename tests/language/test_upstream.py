@@ -148,3 +148,85 @@ def test_aggregates_have_defaults_and_inherit(check):
 def test_mistakes_are_named(traced, function, message):
     with pytest.raises((TypeError, ValueError, NotImplementedError), match=message):
         traced(function)
+
+
+@triton.jit
+def a_third():
+    return 1 / 3
+
+
+@triton.aggregate
+class Doubled:
+    value: tl.tensor
+
+    @triton.jit
+    def __rmul__(self, other):
+        return 2 * self.value * other
+
+    @triton.jit
+    def __getitem__(self, shift):
+        return self.value + shift
+
+
+def test_a_helpers_constant_takes_the_type_that_it_meets(check):
+    @triton.jit
+    def scale(x):
+        return x * a_third()
+
+    x = torch.arange(4, dtype=torch.half)
+    check(scale, x, want=x * torch.tensor(1 / 3, dtype=torch.half))
+
+
+def test_named_expressions_declared_constants_and_operators_of_aggregates(check):
+    @triton.jit
+    def mixed(x):
+        length: tl.constexpr
+        length, start = 4, 1
+        return (y := x + start) * Doubled(y) + Doubled(x)[tl.arange(0, length)]
+
+    x = torch.arange(4.0)
+    check(mixed, x, want=2 * (x + 1) ** 2 + 2 * x)
+
+
+def test_a_kernel_takes_any_number_of_arguments():
+    @triton.jit
+    def total(out, *terms, SCALE: tl.constexpr):
+        value = 0.0
+        for term in tl.static_range(len(terms)):
+            value += terms[term]
+        tl.store(out, SCALE * value)
+
+    out = torch.ones(1)
+    for terms in ([], [2.0], [2.0, 3, 1]):
+        total[(1,)](out, *terms, SCALE=2)
+        assert out.item() == 2 * sum(terms)
+
+
+def test_a_descriptor_rounds_to_tf32():
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    @triton.jit
+    def copy(source, out):
+        tl.store(out + tl.arange(0, 4), source.load([0]))
+
+    x, out = torch.tensor([1 + 2**-11, 1 + 3 * 2**-11, -1 - 2**-10 - 2**-20, torch.inf]), torch.empty(4)
+    copy[(1,)](TensorDescriptor.from_tensor(x, [4], round_f32_to_tf32=True), out)
+    assert out.tolist() == [1, 1 + 2**-9, -1 - 2**-10, torch.inf]
+
+
+def test_compiles_in_threads_and_tells_the_hooks():
+    from concurrent.futures import ThreadPoolExecutor
+
+    @triton.jit
+    def fill(out, VALUE: tl.constexpr):
+        tl.static_assert(VALUE > 0)
+        tl.store(out, VALUE)
+
+    seen, out = [], torch.zeros(1)
+    with triton.knobs.runtime.scope(), ThreadPoolExecutor(2) as threads:
+        triton.knobs.runtime.jit_post_compile_hook = lambda compile, **_: seen.append(compile["constants"]["VALUE"])
+        with triton.AsyncCompileMode(threads, ignore_errors=True):
+            kernels = [fill.warmup(out, value, grid=(1,)) for value in (0, 2, 3)]
+        assert sorted(seen) == [2, 3] and kernels[0].result(ignore_errors=True) is None
+        assert fill[(1,)](out, 3) is kernels[2].result()
+    assert out.item() == 3 and len(seen) == 2

@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from lowland.tuning import race, timing
+from lowland.jit.host import timing
+from lowland.tuning import race
 
 
 class Track:

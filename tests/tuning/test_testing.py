@@ -8,7 +8,7 @@ import torch
 import triton
 from triton.backends.ascend.testing import do_bench_npu
 
-from lowland.tuning.timing import quantiles_of
+from lowland.jit.host.timing import quantiles_of
 
 
 def nap():

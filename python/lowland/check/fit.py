@@ -13,27 +13,8 @@ from lowland.check.language import Reader
 from lowland.check.watch import Watch
 from lowland.jit.compiled import Target
 from lowland.jit.function import JITFunction
-from lowland.jit.options import Options
+from lowland.jit.options import ASCEND_OPTIONS, Options
 from lowland.settings import is_switched_on
-
-# The launch options that Triton-Ascend knows. Any other raises KeyError there.
-_ASCEND_OPTIONS = frozenset(
-    """add_auto_scheduling allow_fp8e4nv allowed_dot_input_precisions arch auto_blockify_size
-    auto_tile_and_bind_subblock auto_vectorize_v2_max_fused_ops_num bisheng_options cluster_dims compile_mode
-    compile_on_910_95 debug default_dot_input_precision deprecated_fp8_dtypes disable_auto_inject_block_sync disable_fma
-    disable_size_align_for_cast disable_tightly_coupled_buffer_reuse enable_auto_bind_sub_block enable_auto_vectorize_v2
-    enable_bishengir_simt_optimization enable_cce_vf_auto_sync enable_cce_vf_remove_membar enable_drop_unit_dims
-    enable_flatten enable_fp_fusion enable_hivm_auto_cv_balance enable_mask_fallback_conversion enable_mixed_cv
-    enable_nd2nz_on_vector enable_persistent enable_select_analysis enable_simt_reorder_instruction
-    enable_sync_block_lock enable_ubuf_saving enable_vf_fusion enable_warp_specialization extern_libs force_simt_only
-    force_simt_template hfusion_enable_multiple_consumer_fusion inject_barrier_all inject_block_all kernel_name
-    limit_auto_multi_buffer_of_local_buffer limit_auto_multi_buffer_only_for_local_buffer llvm_version
-    max_num_imprecise_acc_default mix_mode multibuffer num_buffers_warp_spec num_consumer_groups num_ctas num_stages
-    num_warps optimize_dynamic_offset optimize_epilogue parallel_mode prevec_max_fused_ops_num reg_dec_producer
-    reg_inc_consumer sanitize_overflow set_workspace_multibuffer shared_mem_dynamic_size simt_stack_limit stream
-    supported_fp8_dtypes sync_solver tile_mix_cube_loop tile_mix_vector_loop unit_flag use_bytecode vf_merge_level
-    warp_size""".split()
-)
 
 # Set while the autotuner tries a configuration: Ascend passes over those that overflow, so they are only listed here.
 overflows_in_trial: ContextVar[list[str] | None] = ContextVar("overflows_in_trial", default=None)
@@ -55,7 +36,7 @@ class Fit:
             notes = ["use larger blocks, loop inside the kernel, or set TRITON_ALL_BLOCKS_PARALLEL=1"]
             self._report("grid-too-large", message, notes=notes, grid=list(grid), limit=MOST_PROGRAMS)
         for name, value in options.items():
-            if name not in _ASCEND_OPTIONS and value is not None and (name, value) != ("lowering", "fast"):
+            if name not in ASCEND_OPTIONS and value is not None and (name, value) != ("lowering", "fast"):
                 message = f"Triton-Ascend has no launch option {name}, and raises KeyError"
                 self._report("unsupported-option", message, subject=name, option=name)
         if on_host := [name for name, tensor in tensors if _is_pageable_host_memory(tensor)]:

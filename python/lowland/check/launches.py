@@ -17,7 +17,9 @@ from lowland.check.faults import Argument, Fault, report_fault
 from lowland.check.findings import WARNING, Line, definition_of, line_of
 from lowland.check.fit import Fit
 from lowland.check.memory import Allocations
+from lowland.check.tuning import try_each
 from lowland.check.watch import Settings, Watch
+from lowland.jit import hooks
 from lowland.jit.compiled import CompiledKernel, Target
 from lowland.jit.dialect_choice import asks_for_ascend
 from lowland.jit.extents import EVERYWHERE, Reach, Span, reach_of
@@ -106,6 +108,7 @@ _numbers = itertools.count(1)
 def install() -> None:
     """Has every launch from now on follow `watch.current`."""
     JITFunction.kernel_type = CheckedKernel if watch.current else CompiledKernel
+    hooks.rank_configs = try_each if watch.current else None
     launcher.set_checker(CheckedKernel.launch, next(_numbers) if watch.current else 0)
 
 

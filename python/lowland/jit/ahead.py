@@ -70,8 +70,10 @@ def compile(src: ASTSource, target: GPUTarget | None = None, options: dict[str, 
     """Generates the source, and loads nothing: a CUDA target needs no GPU."""
     if not isinstance(src, ASTSource):
         raise NotImplementedError("triton.compile takes an ASTSource; files of Triton's MLIR cannot be read")
-    if target is None or (target.backend == "cuda" and simulated_gpu()):
+    if target is None:
         chosen = Target.at(default_place())
+    elif target.backend == "cuda" and simulated_gpu():
+        chosen = Target(False, 0, simulated_arch=int(target.arch))
     else:
         chosen = Target(target.backend == "npu", int(target.arch) if target.backend == "cuda" else 0)
     return CompiledKernel(src.fn, src.descriptions(), Options.read(options or {}, src.fn.debug), chosen)

@@ -52,6 +52,7 @@ class DescriptorParts(NamedTuple):
     strides: Any
     block_shape: Any
     padding: Any
+    rounds_to_tf32: Any
 
 
 class ByValue:
@@ -138,7 +139,7 @@ def _adapt(value: Any, must_be_constant: bool) -> Any:
     if must_be_constant:
         return _as_constant(value)
     if isinstance(value, TensorDescriptor):
-        constants = tl.constexpr(value.block_shape), tl.constexpr(value.padding)
+        constants = map(tl.constexpr, (value.block_shape, value.padding, value.round_f32_to_tf32))
         return DescriptorParts(value.base, tuple(value.shape), tuple(value.strides), *constants)
     memory = _as_memory(value)
     if memory is not None:
@@ -165,7 +166,7 @@ def tensors_in(value: Any) -> Iterator[Any]:
         yield memory
 
 
-def is_hollow(tensor: Any) -> bool:
+def lacks_memory(tensor: Any) -> bool:
     """Whether it has elements without memory: it is fake, a tracer's wrapper, freed or cut short, or a view of one."""
     if not tensor.numel():
         return False

@@ -15,17 +15,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lowland import language as tl
 from lowland._core import cpu, cuda, launcher
 from lowland.jit import explaining, faults, hooks, sharing
-from lowland.jit.arguments import is_hollow, tensors_in
-from lowland.jit.dialect_choice import dialect_on_npu
+from lowland.jit.arguments import lacks_memory, tensors_in
+from lowland.jit.dialect_choice import dialect_elsewhere, dialect_on_npu, strict_gpu
 from lowland.jit.environment import check_environment
 from lowland.jit.errors import CompilationError, KernelAssertionError, KernelFaultError, UnsupportedLanguageConstruct
 from lowland.jit.options import Options
 from lowland.jit.places import Place, on_stream
 from lowland.jit.slots import parameters_with, slots_of
+from lowland.jit.strict import launches as strict_launches
+from lowland.jit.strict.needs import Needs
 from lowland.jit.tracing.guards import guards_of
 from lowland.jit.tracing.kernel import trace
 from lowland.jit.uses import Uses
-from lowland.language.dialects import UPSTREAM, Dialect
+from lowland.language.dialects import Dialect
 from lowland.language.dtypes import short_name
 from lowland.language.session import Recorder, Session, Site
 from lowland.settings import as_switch, is_switched_on, text_of
@@ -39,13 +41,15 @@ class Target(NamedTuple):
     cuda_arch: int  # 0 for this machine's CPU
     shares_memory: bool = False  # with other processes
     has_lines: bool = False  # whether or not a debugger wants them
+    simulated_arch: int = 0  # under --cuda, if it is not that of the GPU which the flag names
 
     @classmethod
     def at(cls, place: Place) -> Target:
         return cls(place.npu, cuda.describe(place.ordinal)[1] if place.cuda else 0)
 
     def dialect_of(self, function: JITFunction[Any]) -> Dialect:
-        return dialect_on_npu(function.__globals__) if self.npu else UPSTREAM
+        names = function.__globals__
+        return dialect_on_npu(names) if self.npu else dialect_elsewhere(names, self.cuda_arch or self.simulated_arch)
 
 
 def _type_name(value: Any) -> Any:
@@ -83,8 +87,14 @@ class CompiledKernel(launcher.Kernel):
         self.slots = slots_of(function.params, descriptions)
         self._dialect = target.dialect_of(function)
         self._num_warps = options.num_warps or self._dialect.default_num_warps
+        self._num_stages = self._dialect.default_num_stages if options.num_stages is None else options.num_stages
         name = re.sub(r"\W", "_", function.__name__, flags=re.ASCII)
         session = Session(name, self._dialect, options.debug, self._num_warps, recorder=self._recorder)
+        self.definition = f"{function.source.filename}:{function.source.first_line}"
+        self.needs: Needs | None = None
+        if capability := self._dialect.refuses_for:
+            strict_launches.check_options(options, capability, self.definition)
+            self.needs = session.needs = Needs(capability, self._num_warps, self._num_stages, descriptions)
         with session.entered():
             arguments = trace(session, function, descriptions, bool(target.cuda_arch))
         self.constants = {param.name: arguments[param.name] for param in function.params if param.is_constexpr}
@@ -115,12 +125,11 @@ class CompiledKernel(launcher.Kernel):
     def _for_arguments(self, values: tuple[Any, ...]) -> CompiledKernel:
         return self if all(sharing.is_private(values[index]) for index in self._private_parameters) else self._twin
 
-    def _refuse_hollow(self, values: tuple[Any, ...]) -> None:
-        source = self.function.source
+    def _refuse_missing_memory(self, values: tuple[Any, ...]) -> None:
         for index in self.uses.needed:
-            if any(map(is_hollow, tensors_in(values[index]))):
+            if any(map(lacks_memory, tensors_in(values[index]))):
                 raise ValueError(
-                    f"{source.filename}:{source.first_line}: {self.name} uses `{self.function.params[index].name}`, "
+                    f"{self.definition}: {self.name} uses `{self.function.params[index].name}`, "
                     "a tensor that has elements but no memory: it is fake, wraps another, or was freed or cut short"
                 )
 
@@ -146,7 +155,7 @@ class CompiledKernel(launcher.Kernel):
         self.asm |= {"optimised": optimised, "lowered": lowered, "cu" if target.cuda_arch else "c": source}
         self._dump(source)
         if explains:
-            explaining.print_explanation(self._title(), places, self._builder.explanation())
+            explaining.print_explanation(self.title(), places, self._builder.explanation())
         # Ascend's names for the stages after the first.
         self.asm |= {"ttadapter": lowered, "npubin": source} if target.npu else {}
         self.source = source
@@ -155,14 +164,15 @@ class CompiledKernel(launcher.Kernel):
             name=self.name,
             hash=self.hash,
             num_warps=self._num_warps,
-            num_stages=options.num_stages or self._dialect.default_num_stages,
+            num_stages=self._num_stages,
             num_ctas=options.num_ctas or 1,
             debug=options.debug,
-            shared=max(shared, 1),  # programs divide by it to estimate occupancy
+            # Programs divide by it to estimate occupancy.
+            shared=max(shared, self.needs.shared_bytes if self.needs else 0, 1),
             scratch=scratch,
         )
 
-    def _title(self) -> str:
+    def title(self) -> str:
         arguments = ", ".join(f"{name}={self.constants.get(name, kind)}" for name, kind in self.src.signature.items())
         where = f"sm_{self.target.cuda_arch}" if self.target.cuda_arch else self._products or cpu.isa()
         return f"{self.name}({arguments}) on {where}"
@@ -189,9 +199,10 @@ class CompiledKernel(launcher.Kernel):
         """Load the code, through the kernel cache."""
         if not self._builder:
             return
+        if self.needs and (gpu := strict_gpu()):
+            strict_launches.check_resources(self, gpu)
         hooks.call("kernel_load_start_hook", None, None, self.name, {}, self.hash)
-        definition = f"{self.function.source.filename}:{self.function.source.first_line}"
-        label = faults.label(self.function.__name__, definition, self._accesses, self.slots)
+        label = faults.label(self.function.__name__, self.definition, self._accesses, self.slots)
         try:
             self._load(self._builder, label)
         except RuntimeError as error:

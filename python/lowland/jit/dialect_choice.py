@@ -8,7 +8,9 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
+from lowland.device.settings import Gpu, simulated_gpu
 from lowland.language.dialects import ASCEND, UPSTREAM, Dialect
+from lowland.settings import is_switched_on
 
 _ASCENDS_MODULES = (
     "torch_npu.",
@@ -51,3 +53,19 @@ def asks_for_ascend(kernel_globals: Mapping[str, Any]) -> bool:
 
 def dialect_on_npu(kernel_globals: Mapping[str, Any]) -> Dialect:
     return ASCEND if asks_for_ascend(kernel_globals) else _UPSTREAM_ON_NPU
+
+
+def strict_gpu() -> Gpu | None:
+    """The GPU for which what upstream refuses is refused."""
+    gpu = simulated_gpu()
+    return gpu if gpu and is_switched_on("LOWLAND_CUDA_STRICT", True) else None
+
+
+def is_users(kernel_globals: Mapping[str, Any]) -> bool:
+    """lowland's kernels are not for upstream, and those of PyTorch's compiler are for the release that it pins."""
+    return str(kernel_globals.get("__name__")).partition(".")[0] not in ("lowland", "torch")
+
+
+def dialect_elsewhere(kernel_globals: Mapping[str, Any], cuda_arch: int) -> Dialect:
+    gpu = strict_gpu() if is_users(kernel_globals) else None
+    return UPSTREAM._replace(refuses_for=cuda_arch or gpu.capability) if gpu else UPSTREAM

@@ -14,12 +14,14 @@ from typing import Any, Generic, TypeVar
 
 from lowland import language as tl
 from lowland._core import launcher
-from lowland.jit import tracers
+from lowland.jit import asynchronous, hooks, tracers
 from lowland.jit.arguments import has_storage, tensors_in
 from lowland.jit.compiled import CompiledKernel, Target
+from lowland.jit.dialect_choice import is_users
 from lowland.jit.options import Options
 from lowland.jit.places import Place
 from lowland.jit.stand_ins import MockTensor
+from lowland.jit.strict.walker import StrictWalker
 from lowland.jit.tracing.guards import admitted, watched_call
 from lowland.jit.tracing.source import Source
 from lowland.jit.tracing.statements import Walker
@@ -39,7 +41,9 @@ class KernelInterface(Generic[Function]):
 
     def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> Any:
         """Compile without launching. A dtype may stand for a tensor."""
-        return self.run(*map(MockTensor.wrap_dtype, args), grid=grid, warmup=True, **kwargs)
+        work = functools.partial(self.run, *map(MockTensor.wrap_dtype, args), grid=grid, warmup=True, **kwargs)
+        mode = asynchronous.active_mode.get()
+        return mode.submit(work) if mode else work()
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         return functools.partial(self.run, grid=grid, warmup=False)
@@ -188,7 +192,9 @@ class JITFunction(launcher.Launcher, JITCallable, KernelInterface[Function]):
         self.arg_names = [param.name for param in self.params]
         self.constexprs = [param.num for param in self.params if param.is_constexpr]
         self.pre_run_hooks = []
-        positional_count = sum(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
+        positional_count = sum(each.kind <= each.VAR_POSITIONAL for each in parameters)
+        if any(each.kind == each.VAR_POSITIONAL for each in parameters):
+            vars(self)["run"] = functools.partial(self._run_with_star, positional_count - 1)
         self._declare(tuple(param.declaration for param in self.params), positional_count)
         self.cache = _PerDevice(self._kernels, self._kernels)
         self.device_caches = _PerDevice(self._kernels, (self._kernels, {}, None, None, None))
@@ -203,6 +209,15 @@ class JITFunction(launcher.Launcher, JITCallable, KernelInterface[Function]):
     def repr(self, specialisation: Any) -> str:
         return self._repr(specialisation) if self._repr else self.__name__
 
+    def _run_with_star(self, named: int, /, *args: Any, **kwargs: Any) -> Any:
+        """To the launcher, `*rest` is one parameter that takes a tuple."""
+        if len(args) < named:
+            return type(self).run(self, *args, **kwargs, **{self.arg_names[named]: ()})
+        return type(self).run(self, *args[:named], args[named:], **kwargs)
+
+    def is_gluon(self) -> bool:
+        return False
+
     def add_pre_run_hook(self, hook: Callable[..., Any]) -> None:
         self.pre_run_hooks.append(hook)
 
@@ -216,13 +231,16 @@ class JITFunction(launcher.Launcher, JITCallable, KernelInterface[Function]):
 
     def _specialise(self, descriptions: tuple[Any, ...], options: dict[str, Any], place: Place) -> CompiledKernel:
         kernel = self.kernel_type(self, descriptions, Options.read(options, self.debug), Target.at(place))
+        hooks.call_for_compile("jit_cache_hook", kernel)
         kernel._init_handles()
+        hooks.call_for_compile("jit_post_compile_hook", kernel)
         return kernel
 
     def walker(self, arguments: dict[str, Any]) -> Walker:
         session = current()
         session.watch(vars(self), "source", self.source)
-        return Walker(session, inspect.unwrap(self.fn), self.source, arguments)
+        kind = StrictWalker if session.needs and is_users(self.__globals__) else Walker
+        return kind(session, inspect.unwrap(self.fn), self.source, arguments)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if compilation() is None:

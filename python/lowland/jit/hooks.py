@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import types
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -13,6 +14,8 @@ Observer = Callable[[Any, Grid, tuple[Any, ...]], Callable[[], Any]]
 Hook = TypeVar("Hook", bound=Callable[..., Any])
 
 _observers: list[Observer] = []
+# If set, tuners time nothing, and call it with themselves, their configurations and a launch's arguments.
+rank_configs: Callable[..., Any] | None = None
 
 
 def _tell_all(kernel: Any, grid: Grid, arguments: tuple[Any, ...]) -> Callable[[], Any]:
@@ -56,6 +59,8 @@ installed: dict[str, Any] = {
     "launch_exit_hook": HookChain(reversed=True),
     "kernel_load_start_hook": HookChain(),
     "kernel_load_end_hook": HookChain(reversed=True),
+    "jit_cache_hook": None,
+    "jit_post_compile_hook": None,
 }
 
 
@@ -67,6 +72,18 @@ def install(name: str, hook: Any) -> None:
 def call(name: str, *args: Any) -> None:
     if hook := installed[name]:
         hook(*args)
+
+
+def call_for_compile(name: str, kernel: Any) -> None:
+    if not (hook := installed[name]):
+        return
+    function, key = kernel.function, kernel.title()
+    facts = {"key": key, "signature": kernel.src.signature, "constants": kernel.src.constants, "is_warmup": False}
+    facts |= {name: getattr(kernel.metadata, name) for name in ("num_warps", "num_stages", "num_ctas")}
+    about = types.SimpleNamespace(module=function.module, name=function.__qualname__, jit_function=function)
+    skips = hook(key=key, repr=key, fn=about, compile=facts, is_manual_warmup=False, already_compiled=False)
+    if skips and name == "jit_cache_hook":
+        raise NotImplementedError(f"jit_cache_hook asked to skip compiling {function.__name__}, which is not built")
 
 
 class LaunchMetadata:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from lowland.language.dtypes import block_type, dtype, int8, int32, int64, pointer_type
+from lowland.language.dtypes import block_type, dtype, float32, int8, int32, int64, pointer_type, uint32
 from lowland.language.shapes import arange, full, item, reshape
 from lowland.language.values import (
     Bundle,
@@ -130,10 +130,20 @@ def _atomic_method(kind: str) -> Callable[..., None]:
 class tensor_descriptor(_Window):
     """Reads outside the array give the padding, and writes there are dropped."""
 
-    def __init__(self, base: Any, shape: Any, strides: Any, block_shape: Any, padding_option: str = "zero") -> None:
+    def __init__(
+        self,
+        base: Any,
+        shape: Any,
+        strides: Any,
+        block_shape: Any,
+        padding_option: str = "zero",
+        rounds_to_tf32: bool = False,
+    ) -> None:
         super().__init__(base, shape, strides, block_shape, int32)
         self.padding(padding_option)
-        self.padding_option = padding_option
+        if rounds_to_tf32 and self.dtype is not float32:
+            raise ValueError(f"round_f32_to_tf32 is only for float32, not {self.dtype}")
+        self.padding_option, self.rounds_to_tf32 = padding_option, rounds_to_tf32
 
     def __repr__(self) -> str:
         return f"tensor_descriptor<{self.block_type}>"
@@ -152,9 +162,17 @@ class tensor_descriptor(_Window):
         columns = self._positions(_integers((0, column), int64, "the offsets", 2))[1]
         return self._lanes([rows.to(int64), columns], (0, 1))
 
+    def _read(self, pointers: tensor, mask: tensor | None) -> tensor:
+        values = build("load", pointers, mask, self.padding(self.padding_option))
+        if not self.rounds_to_tf32:
+            return values
+        bits = values.to(uint32, bitcast=True)  # to nearest even, keeping 10 bits of the mantissa
+        rounded = (bits + 0xFFF + (bits >> 13 & 1)) >> 13 << 13
+        return build("where", abs(values) < math.inf, rounded.to(float32, bitcast=True), values)
+
     @builtin
     def load(self, offsets: Any) -> tensor:
-        return build("load", *self._block(offsets), self.padding(self.padding_option))
+        return self._read(*self._block(offsets))
 
     @builtin
     def store(self, offsets: Any, value: Any) -> None:
@@ -163,7 +181,7 @@ class tensor_descriptor(_Window):
 
     @builtin
     def gather(self, x_offsets: tensor, y_offset: Any) -> tensor:
-        return build("load", *self._rows(x_offsets, y_offset), self.padding(self.padding_option))
+        return self._read(*self._rows(x_offsets, y_offset))
 
     @builtin
     def scatter(self, value: Any, x_offsets: tensor, y_offset: Any) -> None:

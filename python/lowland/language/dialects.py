@@ -6,7 +6,7 @@ from lowland._core import compiler
 
 
 class Dialect(NamedTuple):
-    """Its ll_dialect, then the fields of dialect.h."""
+    """Its ll_dialect, then the fields of dialect.h, then the one field that the builder does not know."""
 
     number: int
     counts_bools: bool
@@ -20,8 +20,10 @@ class Dialect(NamedTuple):
     widens_bf16: bool
     fdiv_keeps_its_type: bool
     cumprod_keeps_its_type: bool
+    returns_tensors: bool
     default_num_warps: int
     default_num_stages: int
+    refuses_for: int = 0  # a compute capability: what upstream refuses for it is refused
 
 
 UPSTREAM, ASCEND = (Dialect(number, **fields) for number, fields in enumerate(compiler.dialects()))

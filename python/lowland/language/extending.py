@@ -78,6 +78,9 @@ def aggregate(cls: type) -> type:
 
     start = library_builtin(vars(cls).get("__init__", fill_fields))
     members = {"__init__": start, "__module__": cls.__module__, "__doc__": cls.__doc__, "_declared": declared}
+    for name, member in vars(cls).items():
+        if name.startswith("__") and name != "__init__" and hasattr(member, "walker"):  # Python binds no helper
+            members[name] = functools.partialmethod(member)
     return type(cls.__name__, (cls,) if issubclass(cls, Aggregate) else (Aggregate, cls), members)
 
 

@@ -17,7 +17,12 @@ def multiple_of(input: Any, values: Any) -> Any:
     return input
 
 
-max_contiguous = max_constancy = multiple_of
+@builtin
+def max_contiguous(input: Any, values: Any) -> Any:
+    return multiple_of(input, values)
+
+
+max_constancy = max_contiguous
 
 
 def dependent_launch_hint() -> None:

@@ -32,6 +32,7 @@ class range(Bounds):
         bind_sub_block: bool = False,
     ) -> None:
         super().__init__(arg1, arg2, step)
+        self.num_stages = plain(num_stages)
 
 
 def condition(arg1: Any, disable_licm: bool = False) -> Any:

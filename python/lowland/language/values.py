@@ -20,7 +20,9 @@ _methods: dict[str, Callable[..., Any]] = {}
 
 
 def _operator(operation: str, reflected: bool = False) -> Callable[[tensor, Any], Any]:
-    def apply(self: tensor, other: Any) -> tensor:
+    def apply(self: tensor, other: Any) -> Any:
+        if isinstance(other, Bundle):  # an aggregate may define the operator
+            return NotImplemented
         return build(operation, plain(other), self) if reflected else build(operation, self, plain(other))
 
     return apply
@@ -30,14 +32,16 @@ class tensor:
     """A scalar or a tile whose elements are known when the kernel runs."""
 
     def __init__(self, handle: int, type: Any = None, is_const: bool = False) -> None:
-        code, depth, shape, constant = current().builder.describe(handle)
+        session = current()
+        code, depth, shape, constant = session.builder.describe(handle)
         element = dtypes.BY_CODE[code]
         for level in range(depth):
             element = dtypes.pointer_type(element, const=is_const and level == depth - 1)
         self.handle = handle
         self.dtype: dtypes.dtype = element
         self.shape = shape
-        self.constant = constant  # the number that a scalar was folded to, or None
+        # The number that a scalar was folded to, or None. Upstream never takes a tensor for a constant.
+        self.constant = None if session.dialect.refuses_for else constant
         self.cast_from: tuple[tensor, int] | None = None  # and in which stretch of code
 
     @property
@@ -182,10 +186,10 @@ def method(function: Function) -> Function:
 
 
 @builtin
-def to_tensor(value: Any) -> tensor:
-    if isinstance(value, Alternatives):
-        return value[0]
-    return value if isinstance(value, tensor) else build("value", value)
+def to_tensor(x: Any) -> tensor:
+    if isinstance(x, Alternatives):
+        return x[0]
+    return x if isinstance(x, tensor) else build("value", x)
 
 
 def static(value: Any) -> Any:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from lowland.jit import hooks
-from lowland.tuning.timing import gpu_in_use
+from lowland.jit.host.timing import gpu_in_use
 
 DEFAULT_PROFILE_NAME = "proton"
 TIME = "time (ns)"
@@ -55,6 +55,7 @@ class _Span:
 class _Open(threading.local):
     def __init__(self) -> None:
         self.spans: list[_Span] = []
+        self.state: str | None = None
 
 
 _sessions: dict[int, _Session] = {}
@@ -103,11 +104,33 @@ def scope(name: str, metrics: dict[str, Any] | None = None) -> Iterator[None]:
         exit_scope(name)
 
 
+def enter_state(name: str) -> None:
+    """Until `exit_state`, each launch is listed under this name, inside whatever scopes are open."""
+    _open.state = name
+
+
+def exit_state() -> None:
+    _open.state = None
+
+
+@contextlib.contextmanager
+def state(name: str) -> Iterator[None]:
+    enter_state(name)
+    try:
+        yield
+    finally:
+        exit_state()
+
+
 def _launching(kernel: Any, grid: hooks.Grid, arguments: tuple[Any, ...]) -> Callable[[], None]:
     metadata = hooks.LaunchMetadata(kernel, grid, arguments)
     facts = metadata.get() if any(session.reads_metadata for session in _active()) else metadata.data
-    enter_scope(facts["name"], metrics={key: facts[key] for key in facts if key.startswith(("flops", "bytes"))})
-    return exit_scope
+    metrics = {key: facts[key] for key in facts if key.startswith(("flops", "bytes"))}
+    with contextlib.ExitStack() as scopes:
+        if _open.state:
+            scopes.enter_context(scope(_open.state))
+        scopes.enter_context(scope(facts["name"], metrics))
+        return scopes.pop_all().close
 
 
 def _chosen(session: int | None) -> list[int]:

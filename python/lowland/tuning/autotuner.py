@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from lowland._core.runtime import tuning_key
-from lowland.check import watch
-from lowland.jit import JITFunction, KernelInterface
+from lowland.jit import JITFunction, KernelInterface, hooks
 from lowland.jit.arguments import place_of
 from lowland.jit.environment import warn_once
 from lowland.jit.errors import (
@@ -21,13 +20,13 @@ from lowland.jit.errors import (
     OutOfResources,
     PTXASError,
 )
+from lowland.jit.host.timing import Work, describe_hardware, quantiles_of
 from lowland.settings import is_switched_on
 from lowland.tuning import notes, testing
 from lowland.tuning.config import Config
 from lowland.tuning.layers import jit_function_in, layers
 from lowland.tuning.race import race
 from lowland.tuning.rehearsal import CannotRehearse, Rehearsal
-from lowland.tuning.timing import Work, describe_hardware, quantiles_of
 
 _QUANTILES = (0.5, 0.2, 0.8)
 _CANNOT_RUN = [math.inf] * len(_QUANTILES)
@@ -199,7 +198,7 @@ class Autotuner(KernelInterface):
         arguments = self.nargs | kwargs
         place = place_of(list(arguments.values()))
         gpu = place.ordinal if place.cuda else None
-        note = self._note_name(key, arguments, gpu, configs) if self.cache_results and not watch.current else None
+        note = self._note_name(key, arguments, gpu, configs) if self.cache_results and not hooks.rank_configs else None
         timings = notes.recall(note, configs) if note else {}
         recalled = bool(timings)
         if not recalled:
@@ -229,7 +228,7 @@ class Autotuner(KernelInterface):
             if self._rehearsal:
                 yield self._rehearsal
                 return
-            shows_results = self.user_defined_post_hook or bool(watch.current)
+            shows_results = self.user_defined_post_hook or bool(hooks.rank_configs)
             self._rehearsal = Rehearsal(shows_results, self._sees_to_updates)
             kernel = next((layer for layer in layers(self.fn) if isinstance(layer, JITFunction)), None)
             try:
@@ -264,10 +263,8 @@ class Autotuner(KernelInterface):
     def _time_all(
         self, configs: list[Config], args: tuple[Any, ...], kwargs: dict[str, Any], on_gpu: bool
     ) -> notes.Timings:
-        if watch.current:
-            from lowland.check.tuning import try_each
-
-            return try_each(self, configs, args, kwargs)
+        if hooks.rank_configs:
+            return hooks.rank_configs(self, configs, args, kwargs)
         if self.do_bench is not testing.do_bench or type(self)._bench is not Autotuner._bench:
             return {config: self._bench(*args, config=config, **kwargs) for config in configs}
         failures: dict[Config, Exception] = {}

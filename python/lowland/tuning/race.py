@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from lowland.tuning.timing import Work, time_for
+from lowland.jit.host.timing import Work, time_for
 
 Entrant = TypeVar("Entrant")
 

@@ -1,49 +1,10 @@
 """What `triton.testing` offers for timing and comparing."""
 
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from lowland.tuning.timing import Work, gpu_in_use, quantiles_of, time_calls, time_for
-
-_SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
-    "min": min,
-    "max": max,
-    "mean": statistics.fmean,
-    "median": statistics.median,
-    "all": list,
-}
-
-
-def do_bench(
-    fn: Work,
-    warmup: float = 25,
-    rep: float = 100,
-    grad_to_none: Iterable[Any] | None = None,
-    quantiles: Sequence[float] | None = None,
-    return_mode: str = "mean",
-) -> Any:
-    """Milliseconds that a call of `fn` takes: it runs for `warmup` ms, then is timed for `rep` ms, at least once.
-
-    Gives the `quantiles` if there are any, and otherwise the min, max, mean or median, or all the times. The
-    gradients of the tensors in `grad_to_none` are dropped before each timed call.
-    """
-    if return_mode not in _SUMMARIES:
-        raise ValueError(f"return_mode is {return_mode!r}; expected one of {', '.join(_SUMMARIES)}")
-    tensors = list(grad_to_none or ())
-
-    def drop_gradients() -> None:
-        for tensor in tensors:
-            tensor.grad = None
-
-    fn()  # compiles, and shows whether a GPU is involved
-    on_gpu = gpu_in_use()
-    time_for(fn, warmup, on_gpu)
-    times = time_for(fn, rep, on_gpu, drop_gradients)
-    if quantiles is None:
-        return _SUMMARIES[return_mode](times)
-    found = quantiles_of(times, quantiles)
-    return found[0] if len(found) == 1 else found
+from lowland.jit.host.timing import Work, do_bench, gpu_in_use, time_calls
 
 
 def do_bench_cudagraph(

@@ -181,7 +181,7 @@ static int note_null_address(Encoding *encoding, PyObject *tensor, PyObject *pla
     PyObject *count = PyObject_CallMethodNoArgs(tensor, names.numel);
     int has_elements = count ? PyObject_IsTrue(count) : -1;
     Py_XDECREF(count);
-    encoding->has_hollow_tensor |= has_elements > 0;
+    encoding->may_lack_memory |= has_elements > 0;
     return has_elements < 0 ? -1 : 0;
 }
 
@@ -198,7 +198,7 @@ static int note_low_address(Encoding *encoding, PyObject *tensor, uint64_t addre
     Py_XDECREF(given);
     if (PyErr_Occurred()) return -1;
     if (offset && address % offset == 0 && address / offset <= sizeof(uint64_t))
-        encoding->has_hollow_tensor = true;
+        encoding->may_lack_memory = true;
     else
         *seen = address;
     return 0;
@@ -221,7 +221,7 @@ static int encode_tensor(Encoding *encoding, PyObject *tensor, Parameter paramet
         encoding->has_several_places = true;
     }
     if (address && address < lowest_trusted_address && note_low_address(encoding, tensor, address) < 0) return -1;
-    if (outgrows_storage && outgrows_storage(tensor)) encoding->has_hollow_tensor = true;
+    if (outgrows_storage && outgrows_storage(tensor)) encoding->may_lack_memory = true;
     bool is_aligned = counts_as_aligned(address, parameter);
     if (add_slot(encoding, address, is_aligned) < 0 || encode_tag(encoding, TAG_TENSOR, PyLong_AsLong(dtype)) < 0)
         return -1;

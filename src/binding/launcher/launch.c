@@ -124,8 +124,8 @@ static int rehearse(const Launcher *self, const Call *call, PyObject *kernel, En
 
 static int carry_out(const Launcher *self, const Call *call, PyObject *kernel, const int32_t sizes[3],
                      Encoding *encoding, PyObject *place) {
-    if (encoding->has_hollow_tensor && sizes[0] && sizes[1] && sizes[2] &&
-        ask_python(self, call, kernel, "_refuse_hollow") < 0)
+    if (encoding->may_lack_memory && sizes[0] && sizes[1] && sizes[2] &&
+        ask_python(self, call, kernel, "_refuse_missing_memory") < 0)
         return -1;
     if (self->rehearsal && self->rehearsal != Py_None && rehearse(self, call, kernel, encoding, place) < 0) return -1;
     if (!checker) return kernel_launch((KernelObject *)kernel, sizes, encoding, place);

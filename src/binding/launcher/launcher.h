@@ -59,7 +59,7 @@ typedef struct {
     PyObject *kept;                /* null, or a list of adapted arguments that must outlive the launch */
     PyObject *place, *empty_place; /* borrowed from hooks.places; the second is of a tensor with no memory */
     bool has_several_places;
-    bool has_hollow_tensor; /* perhaps: one with elements but no memory */
+    bool may_lack_memory; /* a tensor may have elements but no memory */
     int slot_count, key_count, depth;
     uint64_t aligned[MAX_SLOTS / 64]; /* which slots are multiples of 16 */
     uint64_t slots[MAX_SLOTS], key[MAX_KEY_WORDS];

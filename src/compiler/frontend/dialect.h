@@ -18,6 +18,7 @@
     X(widens_bf16,               false,    true)  /* in minimum, maximum, clamp and scans */ \
     X(fdiv_keeps_its_type,       false,    true)  /* otherwise it gives at least fp32 */ \
     X(cumprod_keeps_its_type,    false,    true)  /* otherwise narrow integers widen, as in a sum */ \
+    X(returns_tensors,           false,    true)  /* otherwise a helper's constant result stays a constant */ \
     X(default_num_warps,         4,        32)    \
     X(default_num_stages,        3,        1)
 // clang-format on

@@ -8,6 +8,7 @@ from lowland._core import cuda, runtime
 from lowland.device import shim
 from lowland.device.settings import core_counts, simulated_gpu, soc
 from lowland.jit.ahead import GPUTarget
+from lowland.jit.host.timing import do_bench
 from lowland.jit.places import default_device, default_place
 from lowland.settings import text_of
 
@@ -94,8 +95,6 @@ class Driver:
         return place.stream_of(place.ordinal) if place.stream_of else 0
 
     def get_benchmarker(self) -> Callable[..., Any]:
-        from lowland.tuning.testing import do_bench
-
         return do_bench
 
     def get_empty_cache_for_benchmark(self) -> Any:

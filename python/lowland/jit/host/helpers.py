@@ -16,14 +16,6 @@ def next_power_of_2(n: Any) -> int:
     return 1 << (n - 1).bit_length() if n > 0 else 0
 
 
-def set_allocator(allocator: Any) -> None:
-    """Triton asks it for the memory of descriptors that kernels make. Here they need none."""
-
-
-class NullAllocator:
-    """What a program passes to `set_allocator` to take its own away."""
-
-
 def log2(n: Any) -> int:
     return max(int(n).bit_length() - 1, 0)
 

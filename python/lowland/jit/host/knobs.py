@@ -118,8 +118,6 @@ runtime = _group(
     debug=_Switch("TRITON_DEBUG"),
     **{name: _Hook() for name in hooks.installed},
     interpret=False,
-    jit_cache_hook=None,
-    jit_post_compile_hook=None,
 )
 nvidia = _group(libdevice_path="")
 compilation = _group(always_compile=False, disable_line_info=False, front_end_debugging=False, listener=None)

@@ -11,13 +11,13 @@ from lowland.jit.errors import CompilationError, CompileTimeAssertionFailure, Un
 from lowland.jit.tracing import names
 from lowland.jit.tracing.guards import watched_call
 from lowland.jit.tracing.joins import Join, Undefined
-from lowland.jit.tracing.source import Source
+from lowland.jit.tracing.source import Source, assigned_names
 from lowland.language.constant import plain, tuple_like
 from lowland.language.debugging import StaticAssertionError
 from lowland.language.limits import DEEPEST_SYNTAX, LimitError, check_growth, check_length
 from lowland.language.loops import Bounds
 from lowland.language.session import Session, current
-from lowland.language.values import build, emit, static, static_ints, tensor
+from lowland.language.values import Bundle, build, emit, static, static_ints, tensor
 
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -56,7 +56,7 @@ def is_run_time(value: Any) -> bool:
 
 
 def settled(value: Any) -> Any:
-    """As in Triton, a number that is assigned or returned becomes a tensor, with a type of its own."""
+    """As in Triton, a number that is assigned becomes a tensor, with a type of its own."""
     if isinstance(value, tuple):
         current().spend(len(value))
         return tuple_like(type(value), map(settled, value))
@@ -74,6 +74,7 @@ def unrolled(iterable: Any) -> Any:
 class Evaluator:
     def __init__(self, session: Session, function: Any, source: Source, scope: dict[str, Any]) -> None:
         self.session, self.function, self.source, self.scope = session, function, source, scope
+        self.declared_constants: set[str] = set()  # by `name: tl.constexpr`, until they are assigned
 
     def visit(self, node: ast.AST) -> Any:
         """Whatever goes wrong below comes out as a CompilationError at the innermost node."""
@@ -118,6 +119,23 @@ class Evaluator:
         else:
             raise NotImplementedError("only names and the items of tuples can be assigned; tensors never change")
 
+    def is_declared_constant(self, target: ast.expr) -> bool:
+        return isinstance(target, ast.Name) and target.id in self.declared_constants
+
+    def bind(self, target: ast.expr, value: Any) -> None:
+        """What `=` does."""
+        if isinstance(target, ast.Tuple) and isinstance(value, tuple) and self.declared_constants:
+            kept = [self.is_declared_constant(part) for part in target.elts] + [False] * len(value)
+            value = tuple(item if keeps else settled(item) for item, keeps in zip(value, kept, strict=False))
+        elif not self.is_declared_constant(target):
+            value = settled(value)
+        self.declared_constants -= set(assigned_names([target])) if self.declared_constants else set()
+        self.assign(target, value)
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> Any:
+        self.bind(node.target, self.visit(node.value))
+        return self.scope[node.target.id]
+
     def visit_Constant(self, node: ast.Constant) -> Any:
         return node.value
 
@@ -136,7 +154,7 @@ class Evaluator:
         whole, index = self.visit(node.value), self.visit(node.slice)
         if isinstance(whole, (int, float)):
             whole = tl.to_tensor(whole)
-        return plain(whole[index if isinstance(whole, tensor) else static(index)])
+        return plain(whole[index if isinstance(whole, (tensor, Bundle)) else static(index)])
 
     def visit_Slice(self, node: ast.Slice) -> slice:
         return slice(*(part and self.visit(part) for part in (node.lower, node.upper, node.step)))
@@ -183,7 +201,7 @@ class Evaluator:
         return OPERATORS[type(node.op)](self.visit(node.operand))
 
     def operate(self, operation: ast.AST, left: Any, right: Any) -> Any:
-        if isinstance(left, tuple) or isinstance(right, tuple):
+        if isinstance(operation, ast.operator) and (isinstance(left, tuple) or isinstance(right, tuple)):
             left, right = static(left), static(right)
         if type(operation) in _GROWING:
             check_growth(_GROWING[type(operation)], left, right)
@@ -197,7 +215,7 @@ class Evaluator:
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         values = [self.visit(part) for part in (node.left, *node.comparators)]
-        results = (OPERATORS[type(operation)](*values[index : index + 2]) for index, operation in enumerate(node.ops))
+        results = (self.operate(operation, *values[index : index + 2]) for index, operation in enumerate(node.ops))
         return functools.reduce(operator.and_, results)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
@@ -218,15 +236,17 @@ class Evaluator:
             value = self.visit(node.body if condition else node.orelse)
             return settled(value) if isinstance(condition, tensor) else value
         sides = node.body, node.orelse
-        if not any(isinstance(inner, ast.Call) for side in sides for inner in ast.walk(side)):
+        if not any(isinstance(inner, (ast.Call, ast.NamedExpr)) for side in sides for inner in ast.walk(side)):
             values = [self.visit(side) for side in sides]
             types = {value.type for value in values if isinstance(value, tensor)}
             if len(types) <= 1 and all(isinstance(value, (tensor, int, float)) for value in values):
                 return tl.where(condition, *values)
-        join = Join()
+        join, outer = Join(), self.scope
         emit("if", condition)
         for side, closer in zip(sides, ("else", "end"), strict=True):
+            self.scope = dict(outer)
             join.arrive({"its value": self.visit(side)})
+            self.scope = outer
             emit(closer)
         (value,) = join.results().values()
         if isinstance(value, Undefined):
@@ -242,6 +262,9 @@ class Evaluator:
         for keyword in node.keywords:
             value = self.visit(keyword.value)
             kwargs.update({keyword.arg: value} if keyword.arg else value)
+        return self.apply(node, callee, args, kwargs)
+
+    def apply(self, node: ast.Call, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if id(callee) in names.IN_KERNELS:
             return names.IN_KERNELS[id(callee)](*args, **kwargs)
         if getattr(callee, "__module__", None) == "builtins":

@@ -32,7 +32,7 @@ def _argument(description: tuple[Any, ...], param: KernelParam, on_gpu: bool) ->
         return detail.value
     if kind == launcher.TUPLE:
         items = [_argument(item, param, on_gpu) for item in rest[0]]
-        return tl.make_tensor_descriptor(*items) if detail is DescriptorParts else tuple_like(detail, items)
+        return tl.tensor_descriptor(*items) if detail is DescriptorParts else tuple_like(detail, items)
     dtype = POINTER_TYPES[detail] if kind == launcher.TENSOR else BY_CODE[detail]
     if param.dtype and param.dtype.is_ptr():
         dtype = param.dtype
@@ -64,7 +64,7 @@ def _room_to_recurse() -> Iterator[None]:
 def trace(session: Session, function: JITFunction[Any], descriptions: tuple[Any, ...], on_gpu: bool) -> dict[str, Any]:
     """Builds the whole kernel in the session, and gives its arguments as it saw them."""
     for parameter in function.signature.parameters.values():
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        if parameter.kind == parameter.VAR_KEYWORD:
             raise TypeError(f"a kernel that is launched cannot take {parameter}: pass a tuple instead")
     session.source, session.node = function.source, function.tree
     arguments = {

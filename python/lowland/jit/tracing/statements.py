@@ -96,18 +96,22 @@ class Walker(Evaluator):
         self.call(node.value, callee)
 
     def visit_Assign(self, node: ast.Assign) -> None:
-        value = settled(self.visit(node.value))
+        value = self.visit(node.value)
         for target in node.targets:
-            self.assign(target, value)
+            self.bind(target, value)
+
+    def is_constexpr(self, annotation: ast.expr) -> bool:
+        return "constexpr" in ast.unparse(annotation) or self.visit(annotation) is tl.constexpr
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
+        value = self.visit(node.value) if node.value else None
+        if isinstance(node.target, ast.Name) and self.is_constexpr(node.annotation):
+            self.declared_constants.add(node.target.id)
         if node.value:
-            value = self.visit(node.value)
-            is_constexpr = "constexpr" in ast.unparse(node.annotation) or self.visit(node.annotation) is tl.constexpr
-            self.assign(node.target, value if is_constexpr else settled(value))
+            self.bind(node.target, value)
 
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
-        self.assign(node.target, settled(self.operate(node.op, self.visit(node.target), self.visit(node.value))))
+        self.bind(node.target, self.operate(node.op, self.visit(node.target), self.visit(node.value)))
 
     def visit_Assert(self, node: ast.Assert) -> None:
         tl.device_assert(self.visit(node.test), self.visit(node.msg) if node.msg else ast.unparse(node.test))
@@ -121,7 +125,8 @@ class Walker(Evaluator):
             return self.run(node.body)
 
     def visit_Return(self, node: ast.Return) -> bool:
-        value = settled(self.visit(node.value)) if node.value else None
+        value = self.visit(node.value) if node.value else None
+        value = settled(value) if self.session.dialect.returns_tensors else value
         if self.exit:
             block, join = self.exit
             join.arrive({_RESULT: value})
@@ -185,13 +190,21 @@ class Walker(Evaluator):
     def visit_For(self, node: ast.For) -> bool:
         iterable = self.visit(node.iter)
         if not isinstance(iterable, tl.range):
-            return self._unroll(node, unrolled(iterable))
+            goes_on = self._unroll(node, unrolled(iterable))
+            for name in assigned_names([node.target]):
+                if not self.source.outlives_loops(name):
+                    self.scope[name] = Undefined(f"{name} is not defined outside its loop")
+            return goes_on
+        self._count(node, iterable)
+        return True
+
+    def _count(self, node: ast.For, bounds: tl.range) -> None:
         if not isinstance(node.target, ast.Name):
             raise TypeError("a loop over a range has one counter")
-        counter, bounds = node.target.id, (iterable.start, iterable.end, iterable.step)
+        counter = node.target.id
 
         def open_loop() -> Handle:
-            return emit("for", *bounds)
+            return emit("for", bounds.start, bounds.end, bounds.step)
 
         def begin_iteration(region: Handle) -> bool:
             self.scope[counter] = tensor(region.handle)
@@ -202,7 +215,6 @@ class Walker(Evaluator):
         elif isinstance(self.scope.get(counter, Undefined("")), Undefined):
             self.scope[counter] = 0
         self._loop(node, open_loop, begin_iteration)
-        return True
 
     def visit_While(self, node: ast.While) -> bool:
         is_endless = False

@@ -1,6 +1,7 @@
 """CUDA's and Ascend's libdevice. Every function takes every float type, and gives it back."""
 
 import functools
+import itertools
 import math
 import operator
 import re
@@ -10,14 +11,16 @@ from typing import Any
 from lowland.language import math as core
 from lowland.language.dtypes import dtype, float16, float32, float64, int32, int64, uint32, uint64
 from lowland.language.elementwise import clamp, maximum, minimum, where
-from lowland.language.libdevice import bits, special
+from lowland.language.libdevice import bessel, bits, special
 from lowland.language.session import current
 from lowland.language.shapes import flip
 from lowland.language.values import build, builtin, tensor, to_tensor
 
 Function = Callable[..., tensor]
-FUNCTIONS: dict[str, Function] = {name: getattr(core, name) for name in core.__all__}
+# Wrapped again, since Triton has other rules for these than for those of `tl`.
+FUNCTIONS: dict[str, Function] = {name: builtin(getattr(core, name)) for name in core.__all__}
 FUNCTIONS |= {"flip": flip, "max": maximum, "min": minimum, "fmax": maximum, "fmin": minimum, "scalbn": bits.ldexp}
+FUNCTIONS |= {"jn": bessel.jn, "yn": bessel.yn}
 for _name in """signbit copysign nextafter ldexp popc clz ffs brev mulhi hadd rhadd float_as_int int_as_float
     float_as_uint uint_as_float double_as_longlong longlong_as_double byte_perm mul24 sad hiloint2double
     double2hiint double2loint""".split():
@@ -51,6 +54,10 @@ def _norm(*values: tensor) -> tensor:
     return functools.reduce(_ir("hypot"), values)
 
 
+def _upper_half(x: tensor) -> tensor:
+    return (x.to(float64).to(uint64, bitcast=True) >> 32 << 32).to(float64, bitcast=True)
+
+
 def _reciprocal_of(function: Function) -> Function:
     return lambda *values: 1 / function(*values)
 
@@ -78,11 +85,13 @@ for _name in ("finitef", "isfinited", "isfinite"):
     _define(_name, lambda x: abs(x) < math.inf, keeps_type=False)
 _define("llrint", lambda x: _ir("rint")(x).to(int64, overflow_mode="saturate"), keeps_type=False)
 _define("llround", lambda x: _ir("round")(x).to(int64, overflow_mode="saturate"), keeps_type=False)
+_define("nan", lambda x: x * math.nan)
+_define("rcp64h", lambda x: _upper_half(1 / _upper_half(x)))
 _define("fast_dividef", operator.truediv)
 for _name in "sin cos tan tanh exp exp10 log log2 log10 pow".split():
     FUNCTIONS[f"fast_{_name}f"] = FUNCTIONS[_name]
 FUNCTIONS |= {"add_rn": builtin(operator.add), "sub_rn": builtin(operator.sub), "mul_rn": builtin(operator.mul)}
-FUNCTIONS |= {"fma_rn": core.fma, "rsqrt_rn": core.rsqrt, "rcp_rn": FUNCTIONS["reciprocal"]}
+FUNCTIONS |= {"fma_rn": FUNCTIONS["fma"], "rsqrt_rn": FUNCTIONS["rsqrt"], "rcp_rn": FUNCTIONS["reciprocal"]}
 
 
 @builtin
@@ -129,6 +138,15 @@ def _integer_to_float(x: Any, mode: str) -> tensor:
     return _rounded(_sticky_sum((x >> 32 << 32).to(float64), x.to(uint32).to(float64), mode), mode)
 
 
+def _integer_to_double(x: Any, mode: str) -> tensor:
+    x = to_tensor(x)
+    upper, lower = (x >> 32 << 32).to(float64), x.to(uint32).to(float64)
+    nearest = upper + lower
+    error = lower - (nearest - upper)
+    overshot = error * nearest < 0 if mode == "rz" else error < 0 if mode == "rd" else error > 0
+    return where(overshot, bits.nextafter(nearest, error * math.inf), nearest)
+
+
 def _directed(compute: Function, mode: str) -> Function:
     def apply(*values: Any) -> tensor:
         operands = bits.floats("directed rounding", *values)
@@ -161,6 +179,8 @@ for _mode, _rounding in {"rn": "rint", "rz": "trunc", "rd": "floor", "ru": "ceil
         FUNCTIONS[f"{_name}2float_{_mode}"] = builtin(functools.partial(_integer_to_float, mode=_mode))
         FUNCTIONS[f"float2{_name}_{_mode}"] = FUNCTIONS[f"double2{_name}_{_mode}"] = _to_integer(_rounding, _type)
         FUNCTIONS[f"{_name}2float_rn"], FUNCTIONS[f"{_name}2double_rn"] = _cast_to(float32), _cast_to(float64)
+for _name, _mode in itertools.product(("ll", "ull"), ("rz", "rd", "ru")):
+    FUNCTIONS[f"{_name}2double_{_mode}"] = builtin(functools.partial(_integer_to_double, mode=_mode))
 FUNCTIONS |= {"float2half_rn": _cast_to(float16), "half2float": _cast_to(float32)}
 FUNCTIONS |= {f"u{name}": bits.on_unsigned(FUNCTIONS[name]) for name in ("hadd", "rhadd", "mul24", "sad")}
 

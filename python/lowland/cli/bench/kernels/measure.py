@@ -11,7 +11,7 @@ import torch
 from lowland.cli.bench.kernels import programs
 from lowland.cli.bench.kernels.cases import Case
 from lowland.jit.arguments import place_of
-from lowland.tuning.timing import Work, describe_hardware
+from lowland.jit.host.timing import Work, describe_hardware
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _SPIN_DOWN_SECONDS = 0.03

@@ -3,10 +3,13 @@ from lowland.tools.profiler import (
     activate,
     deactivate,
     enter_scope,
+    enter_state,
     exit_scope,
+    exit_state,
     finalize,
     profile,
     scope,
     start,
+    state,
 )
 from lowland.tools.profiler import scope as cpu_timed_scope

@@ -1,1 +1,2 @@
-from lowland.jit.host.helpers import NullAllocator, set_allocator
+from lowland.jit.allocator import NullAllocator, set_allocator
+from lowland.jit.allocator import current as _allocator

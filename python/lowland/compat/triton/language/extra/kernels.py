@@ -1,1 +1,1 @@
-from lowland.language.ascend.kernels import gather_2d_simd
+from lowland.tools.ascend_kernels import gather_2d_simd

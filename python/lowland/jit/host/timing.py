@@ -1,8 +1,9 @@
 """Timing of calls, on the host's clock or on a GPU's."""
 
+import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from lowland._core import cpu, cuda, runtime
@@ -77,3 +78,43 @@ def quantiles_of(times: Sequence[float], fractions: Sequence[float]) -> list[flo
         low, high = ordered[int(below)], ordered[int(below) + (weight > 0)]
         found.append(low + (high - low) * weight)
     return found
+
+
+_SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
+    "min": min,
+    "max": max,
+    "mean": statistics.fmean,
+    "median": statistics.median,
+    "all": list,
+}
+
+
+def do_bench(
+    fn: Work,
+    warmup: float = 25,
+    rep: float = 100,
+    grad_to_none: Iterable[Any] | None = None,
+    quantiles: Sequence[float] | None = None,
+    return_mode: str = "mean",
+) -> Any:
+    """Milliseconds that a call of `fn` takes: it runs for `warmup` ms, then is timed for `rep` ms, at least once.
+
+    Gives the `quantiles` if there are any, and otherwise the min, max, mean or median, or all the times. The
+    gradients of the tensors in `grad_to_none` are dropped before each timed call.
+    """
+    if return_mode not in _SUMMARIES:
+        raise ValueError(f"return_mode is {return_mode!r}; expected one of {', '.join(_SUMMARIES)}")
+    tensors = list(grad_to_none or ())
+
+    def drop_gradients() -> None:
+        for tensor in tensors:
+            tensor.grad = None
+
+    fn()  # compiles, and shows whether a GPU is involved
+    on_gpu = gpu_in_use()
+    time_for(fn, warmup, on_gpu)
+    times = time_for(fn, rep, on_gpu, drop_gradients)
+    if quantiles is None:
+        return _SUMMARIES[return_mode](times)
+    found = quantiles_of(times, quantiles)
+    return found[0] if len(found) == 1 else found

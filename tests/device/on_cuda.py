@@ -173,6 +173,61 @@ def test_products_with_a_wider_result():
         torch.mm(x, x, out_dtype=torch.float16)
 
 
+def eight_bits(*shape):
+    return torch.randint(-8, 9, shape, device="cuda").to(torch.float8_e4m3fn)
+
+
+def powers_of_two(*shape):
+    return 2.0 ** torch.randint(-2, 3, shape, device="cuda")
+
+
+def scaled_by_blocks(values, scales):
+    for axis in (0, 1):
+        scales = scales.repeat_interleave(values.shape[axis] // scales.shape[axis], axis)
+    return values.float() * scales
+
+
+@pytest.mark.parametrize("shapes", [((1, 1), (1, 1)), ((48, 1), (1, 256)), ((48, 3), (3, 256)), ((48, 3), (3, 2))])
+def test_scaled_products(shapes):
+    a, b, scales = eight_bits(48, 384), eight_bits(256, 384).t(), [powers_of_two(*shape) for shape in shapes]
+    expected = scaled_by_blocks(a, scales[0]) @ scaled_by_blocks(b, scales[1])
+    assert_close(torch._scaled_mm(a, b, *scales, out_dtype=torch.float32), expected)
+    with pytest.raises(RuntimeError, match="column-major"):
+        torch._scaled_mm(a, b.contiguous(), *scales)
+
+
+def test_products_with_swizzled_scales():
+    from torch.testing._internal.common_quantized import to_blocked
+    from triton._C.libtriton import nvidia
+
+    factors, scales = (eight_bits(130, 160), eight_bits(32, 160)), (powers_of_two(130, 5), powers_of_two(32, 5))
+    a, b = map(scaled_by_blocks, factors, scales)
+    swizzled = [to_blocked(each).to(torch.float8_e8m0fnu) for each in scales]
+    assert_close(torch._scaled_mm(factors[0], factors[1].t(), *swizzled, out_dtype=torch.float32), a @ b.t())
+    result = torch.empty(130, 32, device="cuda")
+    nvidia.cublas.CublasLt(result).block_scaled_matmul_mxfp8(*factors, result, *swizzled)
+    assert_close(result, a @ b.t())
+
+
+def test_products_of_four_bit_floats():
+    from torch.testing._internal.common_quantized import _bfloat16_to_float4_e2m1fn_x2, to_blocked
+
+    values, scales = torch.randint(-4, 5, (16, 32)).bfloat16(), powers_of_two(16, 2)
+    packed, swizzled = _bfloat16_to_float4_e2m1fn_x2(values).cuda(), to_blocked(scales).to(torch.float8_e4m3fn)
+    a = scaled_by_blocks(values.cuda(), scales)
+    assert_close(torch._scaled_mm(packed, packed.t(), swizzled, swizzled, out_dtype=torch.float32), a @ a.t())
+
+
+def test_scaled_grouped_products():
+    a, b, ends = eight_bits(32, 32), eight_bits(2, 16, 32), torch.tensor([16, 32], dtype=torch.int32, device="cuda")
+    a_scales, b_scales = powers_of_two(2, 32, 1), powers_of_two(2, 16, 1)
+    left, right = a.float() * a_scales, b.float() * b_scales
+    by_rows = torch._scaled_grouped_mm(a, b.mT, a_scales[0, :, 0], b_scales[..., 0], ends)
+    assert_close(by_rows, torch.cat([left[0, :16] @ right[0].t(), left[0, 16:] @ right[1].t()]).bfloat16())
+    by_depth = torch._scaled_grouped_mm(a, a.t(), a_scales.flatten(), a_scales.flatten(), ends)
+    assert_close(by_depth, torch.stack([part @ part.t() for part in (left[0, :, :16], left[1, :, 16:])]).bfloat16())
+
+
 @pytest.mark.parametrize("keys", [5, 40])
 @pytest.mark.parametrize("heads", [2, 4])
 @pytest.mark.parametrize("masking", ["none", "causal", "mask"])
@@ -266,6 +321,10 @@ def test_compiled_training(mode):
 
 
 def test_a_launch_in_a_graph():
+    from torch._inductor import cudagraph_trees
+
+    cudagraph_trees.reset_cudagraph_trees()  # as test suites do between tests
+
     @torch.compile(fullgraph=True)
     def function(x):
         y = torch.empty_like(x)

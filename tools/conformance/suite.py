@@ -46,6 +46,7 @@ class Suite:
     pytest_arguments: Sequence[str] = ()
     paths: Sequence[str] = ()  # where the project's own packages are, from the folder
     environment: dict[str, str] = dataclasses.field(default_factory=dict)
+    cuda: bool = False  # it is written for an NVIDIA GPU, and runs as with `lowland run --cuda`
     setup: str = ""  # a function of surroundings.py
     imports: Sequence[str] = ()  # modules that are imported once, before the first file
     exclusions: Sequence[Exclusion] = ()

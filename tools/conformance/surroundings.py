@@ -1,5 +1,6 @@
 """What a suite expects around it. A suite's rules name one of these functions, which runs before its files do."""
 
+import builtins
 import importlib
 import importlib.util
 import logging
@@ -103,12 +104,35 @@ def flag_gems(folder: Path) -> None:
     sys.modules[left_out.__name__] = left_out
 
 
-_SETUPS = {setup.__name__: setup for setup in (upstream, vllm_ascend, sgl_kernel_npu, mamba, flag_gems)}
+def triton_tutorials(folder: Path) -> None:
+    """Their benchmarks are left out. Most print a verdict and assert nothing, so a printed cross is made an error."""
+    importlib.import_module("triton.testing").Mark.run = lambda *arguments, **keywords: None
+    importlib.import_module("triton.profiler").start = lambda *arguments, **keywords: sys.exit()  # only timing follows
+    show = builtins.print
+
+    def show_verdict(*values: Any, **keywords: Any) -> None:
+        show(*values, **keywords)
+        assert not any(isinstance(each, str) and "\N{CROSS MARK}" in each for each in values), values
+
+    builtins.print = show_verdict
+
+
+def helion(folder: Path) -> None:
+    """An example compares its kernel with PyTorch's operators, and then times both, which is left out."""
+    testing = vars(importlib.import_module("helion._testing"))
+    testing["compute_repeat"] = testing["do_bench"] = lambda *arguments, **keywords: 1
+    testing["interleaved_bench"] = lambda functions, **keywords: [1] * len(functions)
+
+
+_SETUPS = {
+    setup.__name__: setup
+    for setup in (upstream, vllm_ascend, sgl_kernel_npu, mamba, flag_gems, triton_tutorials, helion)
+}
 
 
 def prepare(suite: Suite, forked: bool) -> None:
     """Called before and after the fork. A setup may start CUDA, which a forked process could then not use."""
-    if forked != bool(torch.version.cuda):
+    if forked != bool(torch.version.cuda and not suite.cuda):
         return
     if suite.setup and suite.setup not in _SETUPS:
         raise ValueError(f"there is no setup named {suite.setup!r}")

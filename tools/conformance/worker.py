@@ -50,7 +50,7 @@ class Reporter:
         random.seed(number)
         numpy.random.seed(number)
         torch.default_generator.manual_seed(number)
-        torch.npu.manual_seed_all(number)  # type: ignore[attr-defined]
+        getattr(torch, "cuda" if self.suite.cuda else "npu").manual_seed_all(number)
         self.outcome, self.started = Outcome(PASSED), time.monotonic()
 
     def finish(self, case: str) -> None:

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lowland.device.cuda import attention
+from lowland.device.cuda import attention, batch_norm, scaled
 from lowland.device.dispatcher import Diversion, implement, implement_composite, overload
 from lowland.device.lenient import histogram
 
 _PRODUCTS = "mm", "bmm", "addmm", "baddbmm"
+_LIBRARY_QUESTIONS = "_use_cudnn_ctc_loss _use_cudnn_ctc_loss.Tensor _use_miopen_ctc_loss _use_miopen_ctc_loss.Tensor"
 _INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 
 
@@ -51,12 +52,14 @@ DIVERSIONS = [
 def register() -> None:
     kernels: dict[str, Callable[..., Any]] = {
         **attention.KERNELS,
+        **batch_norm.KERNELS,
+        **scaled.KERNELS,
         **{
             f"{name}.{form}": functools.partial(_product_as, name)
             for name in _PRODUCTS
             for form in ("dtype", "dtype_out")
         },
-        **dict.fromkeys(("_use_cudnn_ctc_loss", "_use_cudnn_ctc_loss.Tensor"), lambda *arguments: False),
+        **dict.fromkeys(_LIBRARY_QUESTIONS.split(), lambda *arguments: False),
         "record_stream": lambda tensor, stream: None,
     }
     for name, kernel in kernels.items():

@@ -139,7 +139,12 @@ def install() -> None:
         **{name: functools.partial(_refuse, name) for name in _NOT_SIMULATED.split()},
     }
     vars(torch._C).update({f"_cuda_{name}": function for name, function in functions.items()})
-    vars(torch._C).update(_CudaDeviceProperties=_CudaDeviceProperties)
+    vars(torch._C).update(
+        _CudaDeviceProperties=_CudaDeviceProperties,
+        # Inductor imports these two, for a way of capturing graphs that is switched off.
+        _cuda_CUDAAllocator_AllocatorState=object,
+        _set_cached_tensors_enabled=lambda enabled: None,
+    )
     # torch.cuda has taken its own copies of these, or would ask the driver.
     vars(torch.cuda).update(
         _CudaDeviceProperties=_CudaDeviceProperties,

@@ -1,0 +1,1 @@
+from lowland.tools import cublas

@@ -77,8 +77,7 @@ struct Casting final : c10::OperatorKernel {
 
 void install_autocast() {
     if (c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(AUTOCAST_KEY)) return;
-    static auto *const all = new torch::Library(torch::Library::IMPL, "_", AUTOCAST_KEY, "lowland", 0);
-    all->fallback(torch::CppFunction::makeFallthrough());
+    register_fallback(AUTOCAST_KEY, torch::CppFunction::makeFallthrough());
 }
 
 void autocast(const std::string &name, Cast rule) {

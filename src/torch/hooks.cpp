@@ -4,6 +4,8 @@
 #include <ATen/Context.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <c10/util/ApproximateClock.h>
+#include <torch/csrc/profiler/stubs/base.h>
 
 namespace lowland {
 
@@ -52,7 +54,34 @@ struct CudaHooks final : Hooks<at::CUDAHooksInterface> {
     void deviceSynchronize(DeviceIndex index) const override {
         c10::impl::getDeviceGuardImpl(label.type)->synchronizeDevice(index);
     }
+    int64_t cuFFTGetPlanCacheSize(DeviceIndex) const override { return 0; }
+    int64_t cuFFTGetPlanCacheMaxSize(DeviceIndex) const override { return 0; }
+    void cuFFTSetPlanCacheMaxSize(DeviceIndex, int64_t) const override {}
+    void cuFFTClearPlanCache(DeviceIndex) const override {}
     std::string showConfig() const override { return "  - CUDA is simulated on the CPU by lowland\n"; }
+};
+
+// Without CUPTI, PyTorch's profiler records an event on each side of an operator. Here an event is a time.
+struct CudaProfiling final : torch::profiler::impl::ProfilerStubs {
+    using Event = torch::profiler::impl::ProfilerVoidEventStub;
+
+    bool enabled() const override { return true; }
+    void record(DeviceIndex *index, Event *event, int64_t *host_ns) const override {
+        int64_t now_ns = c10::getTime();
+        *event = std::make_shared<int64_t>(now_ns);
+        if (index) *index = npu_device(-1).index();
+        if (host_ns) *host_ns = now_ns;
+    }
+    float elapsed(const Event *begin, const Event *end) const override {
+        return static_cast<float>(*static_cast<int64_t *>(end->get()) - *static_cast<int64_t *>(begin->get())) / 1e3F;
+    }
+    void onEachDevice(std::function<void(int)> visit) const override {
+        for (int index = 0; index < backing.device_count; index++) visit(index);
+    }
+    void synchronize() const override {}
+    void mark(const char *) const override {}
+    void rangePush(const char *) const override {}
+    void rangePop() const override {}
 };
 
 // PyTorch makes its CUDA hooks as it is imported, and has no way to set others. So these are built in their place.
@@ -61,6 +90,7 @@ void replace_cuda_hooks() {
     auto *hooks = const_cast<at::CUDAHooksInterface *>(&at::detail::getCUDAHooks());
     hooks->~CUDAHooksInterface();
     new (hooks) CudaHooks();
+    torch::profiler::impl::registerCUDAMethods(&lasting<CudaProfiling>());
 }
 
 } // namespace

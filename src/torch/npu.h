@@ -174,6 +174,7 @@ void call_in_float32(const Route &route, const c10::OperatorHandle &op, torch::j
 
 c10::OperatorHandle find_operator(const std::string &name);
 int argument_named(const c10::FunctionSchema &schema, std::string_view name);
+void register_fallback(c10::DispatchKey key, torch::CppFunction kernel);
 void register_kernel(const std::string &name, c10::DispatchKey key, torch::CppFunction kernel);
 void install_routes();
 void route(const std::string &name, uint64_t foreign_arguments);

@@ -107,6 +107,11 @@ int argument_named(const c10::FunctionSchema &schema, std::string_view name) {
     return schema.argumentIndexWithName(name).value_or(-1);
 }
 
+void register_fallback(c10::DispatchKey key, torch::CppFunction kernel) {
+    auto &libraries = lasting<std::vector<torch::Library>>();
+    libraries.emplace_back(torch::Library::IMPL, "_", key, "lowland", 0).fallback(std::move(kernel));
+}
+
 void register_kernel(const std::string &name, c10::DispatchKey key, torch::CppFunction kernel) {
     static auto *const aten = new torch::Library(torch::Library::IMPL, "aten", std::nullopt, "lowland", 0);
     aten->impl(name.c_str(), torch::dispatch(key, std::move(kernel)));
@@ -133,7 +138,8 @@ void cover_cuda_kernels() {
     } silence;
     c10::WarningUtils::WarningHandlerGuard about_overriding(&silence);
     using enum c10::DispatchKey;
-    for (c10::DispatchKey key : {CUDA, SparseCUDA, SparseCsrCUDA, NestedTensorCUDA, QuantizedCUDA})
+    for (c10::DispatchKey key : {CUDA, SparseCUDA, SparseCsrCUDA, NestedTensorCUDA, QuantizedCUDA}) {
+        if (key != CUDA) register_fallback(key, torch::CppFunction::makeFromBoxedFunction<refuse_layout>());
         for (const c10::OperatorName &op : c10::Dispatcher::singleton().getRegistrationsForDispatchKey(key)) {
             if (op.getNamespace() != "aten") continue;
             if (key == CUDA)
@@ -141,6 +147,7 @@ void cover_cuda_kernels() {
             else
                 register_kernel(c10::toString(op), key, torch::CppFunction::makeFromBoxedFunction<refuse_layout>());
         }
+    }
 }
 
 } // namespace
@@ -169,8 +176,7 @@ void widen(const std::string &name, uint64_t dtypes, bool is_normalisation) {
 }
 
 void install_routes() {
-    static auto *const all = new torch::Library(torch::Library::IMPL, "_", label.key, "lowland", 0);
-    all->fallback(torch::CppFunction::makeFromBoxedFunction<fall_back>());
+    register_fallback(label.key, torch::CppFunction::makeFromBoxedFunction<fall_back>());
     if (label.is_cuda()) cover_cuda_kernels();
     // These CPU kernels only compute sizes and strides.
     register_view("view", at::native::view);

@@ -82,6 +82,8 @@ def test_what_lowland_lacks_is_named():
     x = torch.ones(2, 2, device="cuda")
     with pytest.raises(RuntimeError, match="sparse"):
         x.to_sparse()
+    with pytest.raises(NotImplementedError, match="has no sparse"):
+        x.cpu().to_sparse().cuda()
     with pytest.raises(NotImplementedError, match="cudnn_grid_sampler cannot run on cuda:0"):
         torch.cudnn_grid_sampler(x, x)
     with pytest.raises(NotImplementedError, match="real GPU"):
@@ -304,9 +306,23 @@ def test_profilers():
     with torch.cuda.profiler.profile(), torch.cuda.nvtx.range("outer"):
         assert (torch.cuda.nvtx.range_push("inner"), torch.cuda.nvtx.range_pop()) == (1, 1)
     kinds = torch.profiler.ProfilerActivity
-    with torch.profiler.profile(activities=[kinds.CPU, kinds.CUDA]) as profile:
-        torch.ones(4, device="cuda").sum()
-    assert "aten::sum" in profile.key_averages().table(sort_by="cuda_time_total")
+    for activities in (None, [kinds.CUDA]):
+        with torch.profiler.profile(activities=activities) as profile:
+            torch.ones(1 << 16, device="cuda").sum()
+        assert next(each for each in profile.key_averages() if each.key == "aten::sum").device_time_total > 0
+    with torch.autograd.profiler.emit_nvtx():
+        assert torch.ones(2, device="cuda").sum() == 2
+
+
+def test_data_parallel():
+    layer = torch.nn.Linear(4, 3)
+
+    def run(x):
+        model = copy.deepcopy(layer).to(x.device)
+        result = (torch.nn.DataParallel(model) if x.is_cuda else model)(x)
+        return result + torch.autograd.grad(result.square().sum(), model.bias, retain_graph=True)[0]
+
+    assert_as_on_cpu(run, torch.randn(5, 4))
 
 
 @pytest.mark.parametrize("mode", [None, "reduce-overhead"])

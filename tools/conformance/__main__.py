@@ -42,8 +42,9 @@ def _parser() -> argparse.ArgumentParser:
 def _import_once(suite: Suite) -> None:
     """What every file needs is imported here, before the forks, since it takes seconds."""
     lowland.activate(cuda=suite.cuda)
-    for name in f"torch {'' if suite.cuda else 'torch_npu'} triton lowland.device.startup numpy.random numpy.testing pdb".split():
-        importlib.import_module(name)
+    for name in "torch torch_npu triton lowland.device.startup numpy.random numpy.testing pdb".split():
+        if not (suite.cuda and name == "torch_npu"):
+            importlib.import_module(name)
     # Other projects have packages named `tests` too.
     sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).parents[2]]
     importlib.import_module("tools.conformance.surroundings").prepare(suite, forked=False)

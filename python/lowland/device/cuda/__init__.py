@@ -8,7 +8,7 @@ import os
 
 import torch
 
-from lowland.device.cuda import libraries, runtime, streams, tensors
+from lowland.device.cuda import libraries, peers, runtime, streams, tensors
 
 _CUDA_VERSION = "12.8"  # that a CPU build reports
 
@@ -16,7 +16,10 @@ _CUDA_VERSION = "12.8"  # that a CPU build reports
 def install() -> None:
     torch._C._has_cuda = True
     torch.version.cuda = torch.version.cuda or _CUDA_VERSION
-    # PyTorch would put kernels for particular GPUs, in CuTe and other languages, over some operators.
-    os.environ["TORCH_DISABLE_NATIVE_JIT"] = "1"
-    for part in (runtime, streams, tensors, libraries):
+    major, minor = map(int, torch.version.cuda.split(".")[:2])
+    vars(torch._C).update(_cuda_getCompiledVersion=lambda: 1000 * major + 10 * minor)
+    # Unasked, PyTorch and transformers would swap some operators for machine code that needs a real GPU.
+    os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
+    os.environ.setdefault("USE_HUB_KERNELS", "0")
+    for part in (runtime, streams, tensors, peers, libraries):
         part.install()

@@ -1,6 +1,7 @@
-"""NVIDIA's libraries, as far as PyTorch shows them: NVTX, the runtime, and cuDNN, which is absent."""
+"""NVIDIA's libraries, as far as PyTorch shows them: NVTX, the runtime, the profiler, and cuDNN, which is absent."""
 
 import enum
+import functools
 import itertools
 import threading
 import types
@@ -48,7 +49,22 @@ _CUDART = types.SimpleNamespace(
 )
 
 
+def _profile_by_events() -> None:
+    """PyTorch's way without CUPTI, in which an operator's time on the device is taken beside its time on the CPU."""
+    kinds, profiler = torch.profiler.ProfilerActivity, torch.autograd.profiler
+    vars(torch.autograd).update(_supported_activities=lambda: {kinds.CPU, kinds.CUDA})
+    vars(profiler).update(_supported_activities=lambda: {kinds.CPU})
+    original = profiler.profile.__init__
+
+    @functools.wraps(original)
+    def initialise(self: Any, *arguments: Any, **keywords: Any) -> None:
+        original(self, *arguments, **keywords | {"use_cpu": True})
+
+    profiler.profile.__init__ = initialise  # type: ignore[method-assign]
+
+
 def install() -> None:
+    _profile_by_events()
     vars(torch.cuda.nvtx).update(_nvtx=_Nvtx())
     vars(torch.cuda).update(_cudart=_CUDART)
     vars(torch._C).update(_has_cudnn=False)

@@ -14,7 +14,10 @@ _NOT_SIMULATED = """
     cudaCachingAllocator_raw_alloc getCurrentBlasHandle getCurrentSolverHandle jiterator_compile_and_launch_kernel
     memorySnapshot record_memory_history record_memory_history_legacy
 """
-_WITHOUT_EFFECT = "clearCublasWorkspaces cudaCachingAllocator_enable emptyCache ipc_collect sleep"
+_WITHOUT_EFFECT = """
+    clearCublasWorkspaces cudaCachingAllocator_enable emptyCache ipc_collect resetAccumulatedHostMemoryStats
+    resetPeakHostMemoryStats sleep
+"""
 
 _fractions: dict[int, float] = {}
 
@@ -104,12 +107,12 @@ def _maybe_exchange_device(index: int) -> int:
 
 
 def _refuse(name: str, *arguments: Any, **keywords: Any) -> NoReturn:
-    raise NotImplementedError(f"torch._C._cuda_{name} needs a real GPU: lowland's --cuda does not simulate it")
+    raise NotImplementedError(f"{name} needs a real GPU: lowland's --cuda does not simulate it")
 
 
 def _set_sync_debug_mode(mode: int) -> None:
     if mode:
-        _refuse("set_sync_debug_mode")
+        _refuse("torch.cuda.set_sync_debug_mode")
 
 
 def install() -> None:
@@ -128,6 +131,7 @@ def install() -> None:
         "get_sync_debug_mode": lambda: 0,
         "set_sync_debug_mode": _set_sync_debug_mode,
         "memoryStats": torch._C._accelerator_getDeviceStats,
+        "hostMemoryStats": dict,
         "resetPeakMemoryStats": torch._C._accelerator_resetPeakStats,
         "resetAccumulatedMemoryStats": torch._C._accelerator_resetAccumulatedStats,
         "getAllocatorBackend": lambda: "native",
@@ -136,7 +140,7 @@ def install() -> None:
         "getMemoryFraction": lambda index: _fractions.get(index, 1.0),
         "setMemoryFraction": lambda fraction, index: _fractions.update({index: fraction}),
         **dict.fromkeys(_WITHOUT_EFFECT.split(), lambda *arguments: None),
-        **{name: functools.partial(_refuse, name) for name in _NOT_SIMULATED.split()},
+        **{name: functools.partial(_refuse, f"torch._C._cuda_{name}") for name in _NOT_SIMULATED.split()},
     }
     vars(torch._C).update({f"_cuda_{name}": function for name, function in functions.items()})
     vars(torch._C).update(
@@ -145,6 +149,7 @@ def install() -> None:
         _cuda_CUDAAllocator_AllocatorState=object,
         _set_cached_tensors_enabled=lambda enabled: None,
     )
+    torch.cuda.MemPool.__new__ = functools.partial(_refuse, "torch.cuda.MemPool")  # type: ignore[assignment, method-assign]
     # torch.cuda has taken its own copies of these, or would ask the driver.
     vars(torch.cuda).update(
         _CudaDeviceProperties=_CudaDeviceProperties,

@@ -35,11 +35,21 @@ def is_traced(*tensors: Tensor) -> bool:
     return False
 
 
-def is_watched(*tensors: Tensor) -> bool:
-    """Whether autograd or a tracer follows these tensors."""
-    if is_traced(*tensors) or torch.autograd.forward_ad._current_level >= 0:
+def needs_formula(*tensors: Tensor | None) -> bool:
+    """Whether something follows these tensors that only PyTorch's operators have rules for."""
+    given = [each for each in tensors if each is not None]
+    if is_traced(*given) or torch.autograd.forward_ad._current_level >= 0:
         return True
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    return any(map(torch._C._functorch.is_legacy_batchedtensor, given))
+
+
+def is_tracked(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in tensors)
+
+
+def is_watched(*tensors: Tensor | None) -> bool:
+    """Whether autograd or a tracer follows these tensors."""
+    return needs_formula(*tensors) or is_tracked(*tensors)
 
 
 def refuse_tracing() -> None:

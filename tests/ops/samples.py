@@ -7,21 +7,12 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from lowland.ops.declaration import DECLARED
 
-
-def floats(*shape):
-    return torch.rand(shape, device="npu") + 0.1
+from . import training_samples
+from .training_samples import floats, indices, same
 
 
 def codes(*shape):
     return torch.randint(-8, 8, shape, dtype=torch.int8, device="npu")
-
-
-def indices(*values):
-    return torch.tensor(values, dtype=torch.int32, device="npu")
-
-
-def same(names, *shape):
-    return {name: floats(*shape) for name in names.split()}
 
 
 def attention(**more):
@@ -58,6 +49,7 @@ def update():
 
 
 SAMPLES = {
+    **training_samples.SAMPLES,
     "_npu_dropout_gen_mask": lambda: {"self": floats(2, 2), "size": [9], "p": 0.5, "seed": 1, "offset": 0},
     "_npu_flash_attention_unpad": lambda: (
         same("query key value out", 3, 2, 4)
@@ -161,6 +153,8 @@ SAMPLES = {
 VARIANTS = {
     "npu_add_rms_norm_quant:fp8": lambda: added(scales1=floats(8), zero_points1=None, dst_type=torch.float8_e4m3fn),
     "npu_dynamic_mx_quant:fp8": lambda: {"input": floats(3, 70), "dst_type": torch.float8_e4m3fn},
+    "npu_fusion_attention:kernel": lambda: attention(head_num=2, sink=floats(2)),
+    "npu_fusion_attention_grad:kernel": lambda: attention_gradient() | {"pse": None},
     "npu_fusion_attention:packed": lambda: (
         same("query key value", 5, 2, 4)
         | {"head_num": 2, "input_layout": "TND", "actual_seq_qlen": [2, 5], "actual_seq_kvlen": [2, 5]}

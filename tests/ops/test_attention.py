@@ -3,7 +3,7 @@ import torch
 import torch_npu
 from torch_npu import npu_fusion_attention  # transformers does this wherever torch_npu can be imported
 
-from lowland.ops.attention import training
+from lowland.ops.attention import formula
 
 B, N, KV, SQ, SK, D = 2, 4, 2, 5, 7, 8
 TRIANGLE = torch.ones(16, 16, dtype=torch.bool).triu(1)
@@ -18,8 +18,8 @@ LAYOUTS = {
 
 @pytest.fixture
 def qkv(monkeypatch):
-    monkeypatch.setattr(training, "_SCORES_AT_ONCE", 2 * B * N * SK)
-    monkeypatch.setattr(training, "_FEWEST_QUERIES", 1)
+    monkeypatch.setattr(formula, "_SCORES_AT_ONCE", 2 * B * N * SK)
+    monkeypatch.setattr(formula, "_FEWEST_QUERIES", 1)
     torch.manual_seed(0)
     return torch.randn(B, N, SQ, D), torch.randn(B, KV, SK, D), torch.randn(B, KV, SK, D - 2)
 

@@ -84,6 +84,8 @@ def test_a_wrapper_gives_an_error_or_the_right_results(call):
 FREE = {
     "npu_dequant_swiglu_quant": ["x", "bias"],
     "npu_moe_token_permute": ["indices"],
+    "npu_moe_token_permute_grad": ["indices"],
+    "npu_one_hot": ["self"],
 }
 # Any negative slot means "none", and the third operator is not told how many experts there are.
 ONE_SIDED = {("_npu_reshape_and_cache", "slot_indices", -1000), ("npu_scatter_pa_kv_cache", "slot_mapping", -1000)}

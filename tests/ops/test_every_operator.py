@@ -20,7 +20,7 @@ from .samples import CALLS, SAMPLES, Flat, sample
 
 MANUAL = "".join(
     (Path(__file__).parents[2] / "docs/reference" / f"{page}.md").read_text()
-    for page in ("operators", "attention", "collectives")
+    for page in ("operators", "attention", "collectives", "training-operators")
 )
 
 
@@ -40,7 +40,7 @@ def test_the_manual_lists_the_arguments_that_nothing_reads():
     assert unread and not unread - set(re.findall(r"`(\w+)`", section))
 
 
-@pytest.mark.parametrize("name", [name for name, declaration in DECLARED.items() if declaration.unbuilt])
+@pytest.mark.parametrize("name", [name for name, declaration in DECLARED.items() if declaration.unbuilt and name in SAMPLES])
 def test_an_argument_that_is_not_built_is_named(name):
     one = torch.ones(1, device="npu")
     for keyword, kind in DECLARED[name].unbuilt.items():

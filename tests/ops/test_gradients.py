@@ -6,20 +6,13 @@ import torch_npu
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 
-from .samples import CALLS, Flat, floats
+from .definitions import CONSTANTS, DEFINITIONS, STATISTICS
+from .samples import CALLS, SPANNING, Flat, floats
 
 pytestmark = pytest.mark.usefixtures("lone_rank")
 
-# Statistics that are saved for a backward pass, by their place among the results. As in PyTorch, they have no gradient.
-STATISTICS = {"npu_rms_norm": [1], "npu_gemma_rms_norm": [1], "npu_add_rms_norm": [1], "npu_fusion_attention": [1, 2]}
-DIFFERENTIABLE = """
-    _npu_rotary_embedding npu_add_rms_norm npu_apply_rotary_pos_emb npu_attention_update npu_clipped_swiglu
-    npu_fast_gelu npu_format_cast npu_fusion_attention npu_fusion_attention:packed npu_gelu npu_gelu_backward
-    npu_gemma_rms_norm npu_interleave_rope npu_moe_finalize_routing npu_moe_gating_top_k npu_moe_gating_top_k_softmax
-    npu_moe_init_routing npu_moe_init_routing_v2:floats npu_moe_token_permute npu_moe_token_unpermute npu_mrope
-    npu_rms_norm npu_rotary_mul npu_rotary_mul:matrix npu_scatter_nd_update npu_scatter_nd_update_ npu_silu npu_swiglu
-    npu_top_k_top_p npu_transpose_batchmatmul
-""".split()
+DIFFERENTIABLE = list(DEFINITIONS)
+BACKWARD_ONLY = [call for call in DEFINITIONS if "grouped" in call or call in SPANNING]
 
 
 def losses(flat, tensors):
@@ -54,7 +47,8 @@ def test_a_gradient_is_right_or_refused(call):
             try:  # With the residual, a result that passed its input by would go unnoticed.
                 (gradient,) = torch.autograd.grad(loss + leaf.sum(), leaf, retain_graph=True)
             except NotImplementedError as error:
-                assert call not in DIFFERENTIABLE and f"{flat.name}: a gradient is not" in str(error)
+                assert call not in DIFFERENTIABLE or (call, flat.names[at]) in CONSTANTS
+                assert f"{flat.name}: a gradient is not" in str(error)
             else:
                 found = ((gradient - 1) * direction).sum().item()
                 assert found == pytest.approx(expected, rel=0.02, abs=0.01), flat.names[at]
@@ -71,15 +65,17 @@ def test_a_forward_mode_gradient_is_right_or_refused(call):
                 duals = losses(flat, with_one(flat, at, forward_ad.make_dual(tensor, direction)))
                 found = [float(forward_ad.unpack_dual(each).tangent or 0) for each in duals]
         except NotImplementedError as error:
-            assert call not in DIFFERENTIABLE and "forward-mode" in str(error)
+            assert (
+                call not in DIFFERENTIABLE or call in BACKWARD_ONLY or (call, flat.names[at]) in CONSTANTS
+            ) and "forward-mode" in str(error)
         else:
             assert found == pytest.approx(slopes(flat, at, direction), rel=0.02, abs=0.01), flat.names[at]
 
 
 def test_a_result_that_refuses_its_gradient_can_be_changed_in_place():
-    flat = Flat("npu_grouped_matmul:floats")
+    flat = Flat("npu_weight_quant_batchmatmul:floats")
     (result,) = flat(*[each.requires_grad_(each.is_floating_point()) for each in flat.tensors])
-    with pytest.raises(NotImplementedError, match="npu_grouped_matmul: a gradient"):
+    with pytest.raises(NotImplementedError, match="npu_weight_quant_batchmatmul: a gradient"):
         result.mul_(2).sum().backward()
 
 
@@ -112,7 +108,7 @@ def both_passes(function, tensors, is_differentiable, enabled):
 @pytest.mark.parametrize("spelling", [torch_npu, torch.ops.npu], ids=["torch_npu", "torch.ops"])
 def test_autocast_changes_no_bit(spelling, call):
     flat = Flat(call, spelling)
-    for is_differentiable in {False, call in DIFFERENTIABLE}:
+    for is_differentiable in {False, call in DIFFERENTIABLE and call not in dict(CONSTANTS)}:
         assert_close(*(both_passes(flat, flat.tensors, is_differentiable, enabled) for enabled in (True, False)))
 
 

@@ -121,10 +121,6 @@ def test_mistakes_are_named():
         torch_npu.npu_quant_matmul(x, x, one, group_sizes=[1, 1, 2])
     with pytest.raises(NotImplementedError, match="npu_quant_matmul: y_scale"):
         torch.ops.npu.npu_quant_matmul(x, x, one, y_scale=one)
-    weight = torch.ones(4, 4, device="npu", requires_grad=True)
-    (result,) = torch_npu.npu_grouped_matmul([x.float()], [weight], group_type=-1)
-    with pytest.raises(NotImplementedError, match="npu_grouped_matmul: a gradient"):
-        result.sum().backward()
     with pytest.raises(TypeError, match="scales"):
         torch_npu.npu_quant_matmul(x, x, one, scales=one)
     with pytest.raises(RuntimeError, match="cannot multiply"):

@@ -6,6 +6,7 @@ import math
 
 import pytest
 import torch
+import torch_npu
 from torch import optim
 from torch.testing import assert_close
 from torch_npu import optim as fused
@@ -159,3 +160,18 @@ def test_combined_tensors_are_the_parameters_and_their_gradients():
     assert_close(flat, torch.nn.utils.parameters_to_vector(before.parameters()) - 6)
     flat.zero_()
     assert not model.weight.any()
+
+
+def test_the_operators_of_adam():
+    (theirs, first, second), slopes = torch.ones(3, 5, device="npu"), torch.randn(3, 5, device="npu")
+    optimiser, states = optim.AdamW([theirs], 0.1, weight_decay=0, amsgrad=True), torch.zeros(5, 5, device="npu")
+    plain = optim.Adam([other := theirs.clone()], 0.1, eps=0)
+    for step, slope in enumerate(slopes):
+        theirs.grad = other.grad = slope
+        optimiser.step()
+        plain.step()
+        numbers = 0.9**step, 0.999**step, 0.1, 0, 0.9, 0.999, 1e-8
+        torch_npu.npu_apply_adam_w(*numbers, -slope, states[4], True, True, out=(first, *states[:2]))
+        numbers = 0.9 ** (step + 1), 0.999 ** (step + 1), 0.1, 0.9, 0.999, 0
+        torch_npu.npu_apply_adam(*numbers, slope, None, None, out=(second, *states[2:4]))
+    assert_close((first, second), (theirs, other))

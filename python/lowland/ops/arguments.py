@@ -30,6 +30,13 @@ def check_shape(name: str, tensor: Tensor | None, *shape: int) -> None:
         raise ArgumentError(f"{name} has shape {list(tensor.shape)}; expected {list(shape)}")
 
 
+def check_like(name: str, tensor: Tensor | None, model: Tensor) -> None:
+    """That it is a float of the model's shape."""
+    if tensor is not None:
+        check_floats(**{name: tensor})
+        check_shape(name, tensor, *model.shape)
+
+
 def check_axes(name: str, tensor: Tensor, *counts: int) -> None:
     if tensor.dim() not in counts:
         raise ArgumentError(f"{name} has shape {list(tensor.shape)}; expected {' or '.join(map(str, counts))} axes")
@@ -99,6 +106,11 @@ def listed(lengths: Lengths) -> list[int]:
 def with_dense_rows(tensor: Tensor) -> Tensor:
     """Kernels take any strides but the last."""
     return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
+
+
+def dense(tensor: Tensor) -> Tensor:
+    """For a kernel. The gradients that autograd hands on may be broadcast, or lazily negated."""
+    return tensor.resolve_neg().contiguous()
 
 
 def padded(length: int) -> int:

@@ -15,7 +15,7 @@ from lowland.errors import ArgumentError
 from lowland.memory import check_memory
 from lowland.ops.arguments import Lengths, not_built
 from lowland.ops.autocast import without_autocast
-from lowland.ops.gradients import check_is_no_leaf, refusing_gradient, tracked_among
+from lowland.ops.gradients import Gradient, check_is_no_leaf, refusing_gradient, tracked_among, with_gradient
 from lowland.ops.negation import call_resolved, is_negated
 from lowland.ops.opaque import enters_graph
 
@@ -42,6 +42,7 @@ def operator(
     writes: str = "",
     schema: Mapping[str, str] | None = {},
     refuses_gradient: bool = False,
+    gradient: Gradient | None = None,
     opaque: bool = False,
     namespace: str = "npu",
 ) -> Callable[[Function], Function]:
@@ -52,8 +53,9 @@ def operator(
     `unbuilt` lists, by their type in a schema, Ascend's keywords that the function lacks. Each is an error unless it is
     None, 0 or empty. `writes` names the tensors that it changes. `schema` declares the parameters that its annotations
     do not describe; with None it is not under torch.ops.npu. With `refuses_gradient`, a backward pass through its
-    results or what it writes is an error, where it would otherwise pass the inputs by. A graph holds an
-    `opaque` one as a single node. Another package's operator gives its own `namespace` in torch.ops.
+    results or what it writes is an error, where it would otherwise pass the inputs by. With `gradient`, it calls
+    that function. A graph holds an `opaque` one as a single node. Another package's operator gives its own `namespace`
+    in torch.ops.
     """
     kinds = {keyword: kind for kind, keywords in unbuilt.items() for keyword in keywords.split()}
 
@@ -65,17 +67,19 @@ def operator(
                 return call_resolved(function, written, arguments, keywords)
             return function(*arguments, **keywords)
 
-        def run_refusing_gradient(tensors: list[Tensor], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        def run_unseen(tensors: list[Tensor], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
             if not tracked_among(tensors):
                 return run(tensors, arguments, keywords)
-            given = signature.bind(*arguments, **keywords).arguments if written else {}
+            given = signature.bind(*arguments, **keywords).arguments if written or gradient else {}
             for each in written:
                 check_is_no_leaf(each, given[each])
             with torch.no_grad():
                 results = run(tensors, arguments, keywords)
+            if gradient:
+                return with_gradient(name, results, given, gradient)
             return refusing_gradient(name, results, tensors, [given[each] for each in written])
 
-        chosen = run_refusing_gradient if refuses_gradient else run
+        chosen = run_unseen if refuses_gradient or gradient else run
 
         @functools.wraps(function)
         def call(*arguments: Any, **keywords: Any) -> Any:

@@ -15,6 +15,8 @@ from lowland.ops.declaration import NAMESPACES, Declaration
 from lowland.ops.dtype_codes import DtypeCode
 
 _MODULES = """
+    aliases.layers aliases.shapes experts.gradients experts.routing_map matmul.accumulating mixing updates.adam
+    rows.dropout rows.gates rows.group_norms rows.losses rows.softmax
     attention.gradient attention.older attention.paged_cache attention.serving attention.training
     collectives.products collectives.sums experts.combining experts.gating experts.routing
     linear.delta_rule matmul.floats matmul.grouped matmul.quantised quantisation.fused quantisation.microscaled

@@ -1,87 +1,22 @@
-"""npu_fusion_attention, in PyTorch's own operators, so autograd follows it."""
+"""npu_fusion_attention: its layouts, checks and results."""
 
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.checkpoint import checkpoint
 
 from lowland.errors import ArgumentError
 from lowland.ops.arguments import Lengths, check_choice, check_shape, listed, not_built
-from lowland.ops.attention.bands import UNLIMITED, Band, band_of, check_sparse_mode, reads_mask
-from lowland.ops.attention.dropout import _npu_dropout_gen_mask, bits_at, next_draw
-from lowland.ops.autocast import matmul
+from lowland.ops.attention import flash, formula
+from lowland.ops.attention.bands import UNLIMITED, band_of, check_sparse_mode, reads_mask
+from lowland.ops.attention.dropout import _npu_dropout_gen_mask, next_draw
+from lowland.ops.attention.formula import Part, Plan
 from lowland.ops.declaration import operator
 
-# Queries are taken in runs whose scores are about this many numbers, so memory does not grow with Sq * Skv.
-_SCORES_AT_ONCE = 1 << 22
-_FEWEST_QUERIES = 32  # shorter runs spend their time reading the keys
 # The order that turns each layout, once its heads are split out, into batch, heads, sequence, depth.
 _AXES = {"BNSD": (0, 1, 2, 3), "BSND": (0, 2, 1, 3), "BSH": (0, 2, 1, 3), "SBH": (1, 2, 0, 3), "TND": (0, 2, 1, 3)}
 _ROW_COPIES = 8  # Ascend pads each row's maximum and sum to 32 bytes
-
-Results = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
-
-
-def _attend(
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    bias: torch.Tensor | None,
-    hidden: torch.Tensor | None,
-    band: Band | None,
-    sink: torch.Tensor | None,
-    scale: float,
-    dropout: tuple[torch.Tensor, int, float] | None,  # a mask, the first score's bit in it, and the share kept
-) -> Results:
-    """The output, and each row's largest score and sum of weights. All are batch, heads, sequence, depth."""
-    batch, heads, queries, _ = query.shape
-    keys = key.shape[2]
-    if not queries or not keys:
-        nothing = query.new_zeros((batch, heads, queries, 1), dtype=torch.float32)
-        return query.new_zeros((batch, heads, queries, value.shape[3])), nothing - torch.inf, nothing
-    wide = torch.promote_types(query.dtype, torch.float32)
-    sink = None if sink is None else sink.to(wide).reshape(heads, 1, 1)
-    key, value = (each.to(wide).repeat_interleave(heads // key.shape[1], 1) for each in (key, value))
-
-    def run_of(rows: slice) -> Results:
-        scores = matmul(query[:, :, rows].to(wide), key.mT)
-        if bias is not None:
-            scores = scores + bias.expand(batch, heads, queries, keys)[:, :, rows].to(wide)
-        scores = scores * scale
-        if hidden is not None:
-            scores = scores.masked_fill(hidden.expand(batch, heads, queries, keys)[:, :, rows].bool(), -torch.inf)
-        if band is not None:
-            ahead = torch.arange(keys, device=key.device) - torch.arange(queries, device=key.device)[rows, None]
-            scores = scores.masked_fill((ahead < -band[0]) | (ahead > band[1]), -torch.inf)
-        peak = scores.detach().amax(-1, keepdim=True)
-        if sink is not None:
-            peak = torch.maximum(peak, sink.detach())
-        # A row that sees no key gets zeros.
-        shift = peak.masked_fill(peak == -torch.inf, 0)
-        weights = (scores - shift).exp()
-        total = weights.sum(-1, keepdim=True)
-        if sink is not None:
-            total = total + (sink - shift).exp()
-        if dropout is not None:
-            kept, first, keep_prob = dropout
-            starts = first + keys * torch.arange(batch * heads * queries, device=key.device).view(batch, heads, -1, 1)
-            weights = weights * bits_at(kept, starts[:, :, rows] + torch.arange(keys, device=key.device)) / keep_prob
-        output = matmul(weights, value) / total.masked_fill(total == 0, 1)
-        return output.to(query.dtype), peak.float(), total.float()
-
-    step = max(_FEWEST_QUERIES, _SCORES_AT_ONCE // max(1, batch * heads * keys))
-    runs = [slice(first, first + step) for first in range(0, queries, step)]
-    if len(runs) > 1 and torch.is_grad_enabled() and any(each.requires_grad for each in (query, key, value)):
-        # Autograd would otherwise keep every run's weights.
-        return joined([checkpoint(run_of, rows, use_reentrant=False) for rows in runs])
-    return joined(list(map(run_of, runs)))
-
-
-def joined(pieces: list[Results]) -> Results:
-    output, peak, total = (torch.cat(each, 2) for each in zip(*pieces, strict=True))
-    return output, peak, total
 
 
 def heads_first(tensors: Sequence[torch.Tensor], layout: str, heads: int) -> list[torch.Tensor]:
@@ -151,10 +86,10 @@ def _check_covers(name: str, tensor: torch.Tensor | None, *scores: int) -> None:
         raise ArgumentError(f"{name} of shape {list(tensor.shape)} does not broadcast to the scores, {list(scores)}")
 
 
-def attend_all(
+def planned(
     operands: Sequence[torch.Tensor], pse: torch.Tensor | None, sink: torch.Tensor | None, settings: Settings
-) -> tuple[list[Results], int]:
-    """The results of each packed sequence, or of the whole batch, and the number of scores."""
+) -> tuple[list[torch.Tensor], Plan]:
+    """Checks a call. The operands come back as batch, heads, sequence, depth."""
     _check_settings(settings)
     query, key, value = operands
     packed, keep_prob, kept = settings.layout == "TND", settings.keep_prob, settings.dropout_mask
@@ -172,29 +107,30 @@ def attend_all(
         if len(spans) != len(key_spans):
             raise ArgumentError("actual_seq_qlen and actual_seq_kvlen must be of one length")
         key_spans[-1] = slice(0, 0)  # tokens after the last sequence see nothing
-    parts = [
-        (query[:, :, rows], key[:, :, columns], value[:, :, columns])
-        for rows, columns in zip(spans, key_spans, strict=True)
-    ]
-    firsts = [0, *itertools.accumulate(q.shape[:3].numel() * k.shape[2] for q, k, _ in parts)]
-    if keep_prob < 1 and kept is None:
-        kept = _npu_dropout_gen_mask(query, [firsts[-1]], 1 - keep_prob, *settings.draw)
-    elif kept is not None and (kept.dtype is not torch.uint8 or 8 * kept.numel() < firsts[-1]):
-        raise ArgumentError(f"dropout_mask must be uint8, with a bit for each of {firsts[-1]} scores")
-
-    def attend(part: Results, first_score: int) -> Results:
-        queries, keys = part[0].shape[2], part[1].shape[2]
-        hidden = settings.atten_mask if reads_mask(settings.window[0]) else None
-        if packed and hidden is not None and hidden.dim() >= 2:
-            hidden = hidden[..., :queries, :keys]
+    hidden = settings.atten_mask if reads_mask(settings.window[0]) else None
+    hidden = None if hidden is None else torch.atleast_2d(hidden)
+    parts, scores = [], 0
+    for rows, columns in zip(spans, key_spans, strict=True):
+        queries, keys = rows.stop - rows.start, columns.stop - columns.start
         if queries and keys:
-            _check_covers("atten_mask", hidden, *part[0].shape[:3], keys)
-            _check_covers("pse", pse, *part[0].shape[:3], keys)
+            corner = hidden[..., :queries, :keys] if packed and hidden is not None else hidden
+            _check_covers("atten_mask", corner, *query.shape[:2], queries, keys)
+            _check_covers("pse", pse, *query.shape[:2], queries, keys)
         band = None if settings.atten_mask is None else band_of(*settings.window, queries, keys)
-        dropout = None if kept is None or keep_prob == 1 else (kept.flatten(), first_score, keep_prob)
-        return _attend(*part, pse, hidden, band, sink, settings.scale, dropout)
+        parts.append(Part(rows, columns, band, scores))
+        scores += query.shape[0] * query.shape[1] * queries * keys
+    if keep_prob < 1 and kept is None:
+        kept = _npu_dropout_gen_mask(query, [scores], 1 - keep_prob, *settings.draw)
+    elif kept is not None and (kept.dtype is not torch.uint8 or 8 * kept.numel() < scores):
+        raise ArgumentError(f"dropout_mask must be uint8, with a bit for each of {scores} scores")
+    kept = None if kept is None or keep_prob == 1 else kept.flatten()
+    return [query, key, value], Plan(parts, hidden, settings.scale, kept, keep_prob, scores)
 
-    return list(map(attend, parts, firsts)), firsts[-1]
+
+def in_layout(tensor: torch.Tensor, layout: str) -> torch.Tensor:
+    """Undoes `heads_first`."""
+    tensor = tensor.permute([_AXES[layout].index(axis) for axis in range(4)])
+    return tensor.squeeze(0) if layout == "TND" else tensor.flatten(2) if "H" in layout else tensor
 
 
 @operator()
@@ -236,18 +172,19 @@ def npu_fusion_attention(
     layout, window = input_layout.upper(), (sparse_mode, pre_tockens, next_tockens)
     ends, dropout = (actual_seq_qlen, actual_seq_kvlen), (keep_prob, (seed, offset), dropout_mask)
     settings = Settings(head_num, layout, atten_mask, scale, window, ends, softmax_layout, *dropout)
-    pieces, scores = attend_all((query, key, value), pse, sink, settings)
-    if layout == "TND":
-        output, peak, total = (each[0].transpose(0, 1) for each in joined(pieces))
-        if not softmax_layout:
-            # Ascend's default keeps the shape but stores each sequence's rows head by head.
-            peak, total = (torch.cat([each[part].flatten() for each in pieces]).view(peak.shape) for part in (1, 2))
+    (query, key, value), plan = planned((query, key, value), pse, sink, settings)
+    if pse is None and flash.takes(query, key, value, sink, plan):
+        output, *statistics = flash.attend(query, key, value, sink, plan, _AXES[layout])
     else:
-        output, peak, total = pieces[0]
-        output = output.permute([_AXES[layout].index(axis) for axis in range(4)])
-        output = output.flatten(2) if "H" in layout else output
-    peak, total = (each.detach().repeat_interleave(_ROW_COPIES, -1) for each in (peak, total))
-    return output.contiguous(), peak, total, output.new_empty(0), seed, offset, scores if keep_prob < 1 else 0
+        output, *statistics = formula.attend(query, key, value, pse, sink, plan)
+    if layout == "TND" and softmax_layout:
+        statistics = [in_layout(each, layout) for each in statistics]
+    elif layout == "TND":  # Ascend's default keeps the shape but stores each sequence's rows head by head
+        flat = [torch.cat([each[:, :, part.queries].flatten() for part in plan.parts]) for each in statistics]
+        statistics = [each.view(query.shape[2], head_num, 1) for each in flat]
+    peak, total = (each.detach().expand(*each.shape[:-1], _ROW_COPIES).contiguous() for each in statistics)
+    output = in_layout(output, layout).contiguous()
+    return output, peak, total, output.new_empty(0), seed, offset, plan.scores if keep_prob < 1 else 0
 
 
 @operator(schema=None)
@@ -255,3 +192,44 @@ def npu_fusion_attention_v3(*arguments: Any, **keywords: Any) -> tuple[torch.Ten
     """The same, with tensors for the lengths, the seed and the offset."""
     output, peak, total, unused, seed, offset, _ = npu_fusion_attention(*arguments, **keywords)
     return output, peak, total, unused, torch.tensor([seed], device="cpu"), torch.tensor([offset], device="cpu")
+
+
+def with_ropes(operand: torch.Tensor, rope: torch.Tensor | None, layout: str) -> torch.Tensor:
+    """A second product that is added to the scores is the same as deeper queries and keys."""
+    if rope is None:
+        return operand
+    if "H" in layout.upper():
+        raise not_built(f"query_rope or key_rope in layout {layout}")
+    if rope.shape[:-1] != operand.shape[:-1]:
+        raise ArgumentError(f"a rope of shape {list(rope.shape)} does not fit its operand, {list(operand.shape)}")
+    return torch.cat((operand, rope), -1)
+
+
+def as_first_version(keywords: dict[str, Any], scale: float) -> dict[str, Any]:
+    """The keywords of `_v2` under the first version's names."""
+    pse_type = keywords.pop("pse_type", 1)
+    if pse_type not in (0, 1):
+        raise not_built(f"pse_type {pse_type}")
+    if any(any(keywords.pop(name, None) or ()) for name in ("q_start_idx", "kv_start_idx")):
+        raise not_built("q_start_idx or kv_start_idx")
+    if pse_type == 0 and keywords.get("pse") is not None:  # which is added after the scaling
+        keywords["pse"] = keywords["pse"].float() / scale
+    return {name.replace("_tokens", "_tockens"): value for name, value in keywords.items()}
+
+
+@operator(schema=None)
+def npu_fusion_attention_v2(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    head_num: int,
+    input_layout: str,
+    *,
+    query_rope: torch.Tensor | None = None,
+    key_rope: torch.Tensor | None = None,
+    **keywords: Any,
+) -> tuple[Any, ...]:
+    """The same, with a second product of `query_rope` and `key_rope` added to the scores."""
+    query, key = with_ropes(query, query_rope, input_layout), with_ropes(key, key_rope, input_layout)
+    keywords = as_first_version(keywords, keywords.get("scale", 1))
+    return npu_fusion_attention(query, key, value, head_num, input_layout, **keywords)

@@ -14,13 +14,14 @@ from lowland.distributed.staging import Staging, check_tensors
 from lowland.distributed.transports.interface import Collectives
 from lowland.errors import ArgumentError
 from lowland.ops.arguments import FLOATS, check_shape, not_built
+from lowland.ops.collectives import gradients
 from lowland.ops.collectives.sums import check_is_sum, rows_per_rank
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode, element_kind, float_output
 from lowland.ops.matmul.product import Operand, Terms, check_is_quantised, restored_weights, scaled_product, vector
 
 
-@operator(refuses_gradient=True)
+@operator(gradient=gradients.of_all_reduce)
 @has_ascend_limits
 def npu_mm_all_reduce_base(
     x1: Tensor,
@@ -82,7 +83,7 @@ def npu_mm_all_reduce_base(
     return labelled_like(total.to(dtype), x1)
 
 
-@operator(schema={"x1": "Tensor self"}, refuses_gradient=True)
+@operator(schema={"x1": "Tensor self"}, gradient=gradients.of_all_gather)
 @has_ascend_limits
 def npu_all_gather_base_mm(
     x1: Tensor,
@@ -123,7 +124,7 @@ def npu_all_gather_base_mm(
     return labelled_like(product.to(dtype), x1), labelled_like(rows if gather_output else rows.new_empty(0), x1)
 
 
-@operator(schema={"x1": "Tensor self"}, refuses_gradient=True)
+@operator(schema={"x1": "Tensor self"}, gradient=gradients.of_reduce_scatter)
 @has_ascend_limits
 def npu_mm_reduce_scatter_base(
     x1: Tensor,

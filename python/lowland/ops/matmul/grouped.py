@@ -1,36 +1,23 @@
 """npu_grouped_matmul: a product for each group of tokens, with that group's own weight."""
 
 import dataclasses
-import functools
-import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from lowland.device.tensors import labelled_like
 from lowland.errors import ArgumentError
-from lowland.ops.arguments import check_choice, check_indices, listed, not_built
+from lowland.ops.arguments import check_choice, not_built
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode
 from lowland.ops.matmul import product, stacked
+from lowland.ops.matmul.grouped_gradient import grouped_gradient
+from lowland.ops.matmul.groups import ACTIVATIONS, Spans, spans_of
 from lowland.ops.matmul.product import Operand, Terms
-from lowland.ops.rows.activations import fast_gelu
 from lowland.tracers import refuse_tracing
 
 Tensors = Sequence[Tensor] | None
-Spans = list[tuple[int, slice]]  # each group's number, and its part of the grouped axis
-
-_ACTIVATIONS: dict[int | None, Callable[[Tensor], Tensor] | None] = {
-    None: None,
-    0: None,
-    1: F.relu,
-    2: functools.partial(F.gelu, approximate="tanh"),
-    4: fast_gelu,
-    5: F.silu,
-}
 
 
 @dataclasses.dataclass
@@ -76,23 +63,6 @@ class _Weights:
                 raise ArgumentError(f"antiquant_scale has {len(steps)} rows, which do not divide the depth, {depth}")
             run = depth // len(steps)
         return product.restored_weights(codes, like, steps, shifts, run)
-
-
-def _spans(group_list: Tensor | Sequence[int], list_type: int | None, length: int) -> Spans:
-    if isinstance(group_list, Tensor):
-        check_indices("group_list", group_list)
-    rank = group_list.dim() if isinstance(group_list, Tensor) else 1
-    entries: list[Any] = listed(group_list)
-    is_pairs = list_type == 2
-    if list_type not in (None, 0, 1, 2) or rank != 1 + is_pairs or (is_pairs and any(len(e) != 2 for e in entries)):
-        raise ArgumentError(f"group_list_type {list_type} does not fit a list of {rank} axes")
-    numbers: Sequence[int] = range(len(entries))
-    if is_pairs:
-        numbers, entries = [number for number, _ in entries], [size for _, size in entries]
-    ends = [0, *(itertools.accumulate(entries) if list_type else entries)]
-    if ends != sorted(ends) or ends[-1] > length:
-        raise ArgumentError(f"the groups end at {ends[1:]}; expected rising ends up to {length}")
-    return [(number, slice(*span)) for number, span in zip(numbers, itertools.pairwise(ends), strict=True)]
 
 
 def _separately(x: Sequence[Tensor], weights: _Weights, row_scales: Tensors, spans: Spans | None) -> list[Tensor]:
@@ -144,7 +114,7 @@ def _described(
 @operator(
     unbuilt={"Tensor[]?": "offset activation_input activation_quant_scale activation_quant_offset"},
     schema={"group_list": "Tensor? group_list"},
-    refuses_gradient=True,
+    gradient=grouped_gradient,
     opaque=True,
 )
 def npu_grouped_matmul(
@@ -177,7 +147,7 @@ def npu_grouped_matmul(
     if group_type not in (None, -1, 0, 2):
         raise ArgumentError(f"The group type must be -1, 0 or 2, not {group_type}")
     check_choice("split_item", split_item or 0, range(4))
-    if act_type not in _ACTIVATIONS:
+    if act_type not in ACTIVATIONS:
         raise not_built(f"act_type {act_type}")
     if antiquant_offset and not antiquant_scale:
         raise ArgumentError("antiquant_offset needs antiquant_scale")
@@ -193,16 +163,16 @@ def npu_grouped_matmul(
         own = Terms(*(each[0] if each else None for each in lists[2:]))
         if isinstance(group_list, Tensor) and stacked.takes(x[0], weight[0], own, group_list, dtype):
             return [stacked.multiply(x[0], weight[0], own, group_list, not group_list_type, dtype)]
-    weights = _Weights(weight, terms, x_dtype, weight_dtype, dtype, _ACTIVATIONS[act_type])
+    weights = _Weights(weight, terms, x_dtype, weight_dtype, dtype, ACTIVATIONS[act_type])
 
     if isinstance(group_list, Tensor) and group_list.is_meta:
         results = _described(x, weights, row_scales, group_list.shape[0], group_type, joined)
     elif group_type != 2 and (len(x) > 1 or group_type == -1 or (group_list is None and weights.count == 1)):
-        spans = None if group_list is None else _spans(group_list, group_list_type, sum(map(len, x)))
+        spans = None if group_list is None else spans_of(group_list, group_list_type, sum(map(len, x)))
         results = _separately(x, weights, row_scales, spans)
     elif group_list is None or len(x) > 1 or x[0].dim() != 2:
         raise ArgumentError("grouping along an axis needs group_list, and one x that is a matrix")
     else:
         along, length = (_along_depth, x[0].shape[1]) if group_type == 2 else (_along_rows, len(x[0]))
-        results = along(x[0], weights, row_scales, _spans(group_list, group_list_type, length), joined)
+        results = along(x[0], weights, row_scales, spans_of(group_list, group_list_type, length), joined)
     return [labelled_like(each, x[0]) for each in ([torch.cat(results)] if joined else results)]

@@ -1,32 +1,13 @@
 """Activations, plain and gated."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
 
-import lowland.language
 from lowland.errors import ArgumentError
-from lowland.jit import jit
-from lowland.ops.arguments import check_choice, check_floats, check_indices, check_range, check_shape
+from lowland.ops.arguments import check_choice, check_floats, check_indices, check_like, check_range, check_shape
 from lowland.ops.declaration import operator
-from lowland.tracers import is_watched
-
-tl: Any = lowland.language
-
-_STEP = 1024
-
-
-@jit
-def _gate_rows(out: Any, halves: Any, width: Any, STEP: tl.constexpr) -> None:
-    steps = tl.cdiv(width, STEP)
-    row = (tl.program_id(0) // steps).to(tl.int64)
-    column = (tl.program_id(0) % steps).to(tl.int64) * STEP + tl.arange(0, STEP)
-    inside, gates = column < width, halves + 2 * row * width + column
-    gate = tl.load(gates, inside).to(tl.float32)
-    other = tl.load(gates + width, inside).to(tl.float32)
-    tl.store(out + row * width + column, gate / (1 + tl.exp(-gate)) * other, inside)
 
 
 def halved_shape(x: Tensor, dim: int) -> list[int]:
@@ -51,19 +32,6 @@ def clipped_gate(gate: Tensor, other: Tensor, alpha: float, limit: float, bias: 
 
 def fast_gelu(x: Tensor) -> Tensor:
     return x * torch.sigmoid(1.702 * x)
-
-
-@operator()
-def npu_swiglu(self: Tensor, dim: int = -1) -> Tensor:
-    """SiLU of the first half along `dim`, times the second half."""
-    check_floats(self=self)
-    shape = halved_shape(self, dim)
-    if 0 in shape or is_watched(self):
-        gate, other = halves(self.float(), dim, interleaved=False)
-        return (torch.nn.functional.silu(gate) * other).to(self.dtype)
-    out, width = self.new_empty(shape), math.prod(shape[dim:])
-    _gate_rows[(out.numel() // width * -(-width // _STEP),)](out, self.contiguous(), width, _STEP)
-    return out
 
 
 @operator()
@@ -117,3 +85,45 @@ def npu_fast_gelu(self: Tensor) -> Tensor:
     """`self * sigmoid(1.702 * self)`."""
     check_floats(self=self)
     return fast_gelu(self.float()).to(self.dtype)
+
+
+@operator()
+def npu_fast_gelu_backward(grad: Tensor, self: Tensor) -> Tensor:
+    check_floats(self=self)
+    check_like("grad", grad, self)
+    return _through_silu(grad, 1.702 * self.float()).to(self.dtype)
+
+
+def _through_silu(slope: Tensor, x: Tensor) -> Tensor:
+    share = x.sigmoid()
+    return slope * share * (1 + x * (1 - share))
+
+
+@operator(writes="self", schema={"return": "Tensor(a!)"})
+def npu_silu_(self: Tensor) -> Tensor:
+    check_floats(self=self)
+    return torch.nn.functional.silu(self, inplace=True)
+
+
+@operator()
+def npu_silu_backward(grad_output: Tensor, x0: Tensor, x1: Tensor) -> Tensor:
+    """`x0` is the input, and `x1` the result."""
+    check_floats(x0=x0)
+    check_like("grad_output", grad_output, x0)
+    check_like("x1", x1, x0)
+    return _through_silu(grad_output, x0.float()).to(x0.dtype)
+
+
+@operator()
+def npu_mish(self: Tensor) -> Tensor:
+    check_floats(self=self)
+    return torch.nn.functional.mish(self)
+
+
+@operator()
+def npu_mish_backward(grad: Tensor, input: Tensor) -> Tensor:
+    check_floats(input=input)
+    check_like("grad", grad, input)
+    x = input.float()
+    bent = torch.nn.functional.softplus(x).tanh()
+    return (grad * (bent + x * x.sigmoid() * (1 - bent * bent))).to(input.dtype)

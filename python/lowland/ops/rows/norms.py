@@ -1,37 +1,12 @@
-"""Root-mean-square normalisation."""
-
-from typing import Any
+"""Normalisation of rows, by their root mean square or as LayerNorm does."""
 
 import torch
 from torch import Tensor
 
-import lowland.language
 from lowland.errors import ArgumentError
-from lowland.jit import jit
-from lowland.ops.arguments import check_floats, check_shape, padded
+from lowland.ops.arguments import check_floats, check_like, check_shape
 from lowland.ops.declaration import operator
-from lowland.tracers import is_watched
-
-tl: Any = lowland.language
-
-_WIDEST_TILE = 1 << 16
-
-
-@jit
-def _normalise_rows(
-    out: Any, factors: Any, sums: Any, x: Any, addend: Any, gain: Any, width: Any, epsilon: Any, PADDED: tl.constexpr
-) -> None:
-    row = tl.program_id(0).to(tl.int64)
-    column = tl.arange(0, PADDED)
-    inside, at = column < width, row * width + column
-    values = tl.load(x + at, inside, 0).to(tl.float32)
-    if addend is not None:
-        total = (values + tl.load(addend + at, inside, 0).to(tl.float32)).to(sums.dtype.element_ty)
-        tl.store(sums + at, total, inside)
-        values = total.to(tl.float32)
-    factor = tl.rsqrt(tl.sum(values * values, 0) / width + epsilon)
-    tl.store(factors + row, factor)
-    tl.store(out + at, values * factor * tl.load(gain + column, inside).to(tl.float32), inside)
+from lowland.ops.rows.norm_kernels import Norm, norm_gradients, normalised
 
 
 def check_addend(x1: Tensor, x2: Tensor | None) -> None:
@@ -40,25 +15,26 @@ def check_addend(x1: Tensor, x2: Tensor | None) -> None:
         raise ArgumentError(f"x1 is {x1.dtype} and x2 is {x2.dtype}")
 
 
+def _check(x: Tensor, gamma: Tensor, beta: Tensor | None = None) -> None:
+    check_floats(x=x, gamma=gamma)
+    if gamma.dim() == 0 or x.shape[-gamma.dim() :] != gamma.shape:
+        raise ArgumentError(f"gamma of shape {list(gamma.shape)} is not the last axes of {list(x.shape)}")
+    check_like("beta", beta, gamma)
+
+
+def _statistic(name: str, saved: Tensor, x: Tensor, gamma: Tensor) -> Tensor:
+    shape = x.shape[: -gamma.dim()]
+    if saved.numel() != shape.numel():
+        raise ArgumentError(f"{name} has shape {list(saved.shape)}; expected a number for each of {list(shape)} rows")
+    return saved.float().reshape(*shape, *[1] * gamma.dim())
+
+
 def normalise(x: Tensor, addend: Tensor | None, gamma: Tensor, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     """Of `x + addend`: the normalised rows, their factors, and that sum."""
-    check_floats(x=x, gamma=gamma)
+    _check(x, gamma)
     check_addend(x, addend)
-    axes, width, shape = gamma.dim(), gamma.numel(), x.shape
-    if axes == 0 or shape[-axes:] != gamma.shape:
-        raise ArgumentError(f"gamma of shape {list(gamma.shape)} is not the last axes of {list(shape)}")
-    if not 0 < width <= _WIDEST_TILE or is_watched(x, gamma, x if addend is None else addend):
-        sums = x if addend is None else x + addend
-        wide = sums.float()
-        factors = (wide.square().mean(list(range(-axes, 0)), keepdim=True) + epsilon).rsqrt()
-        return (wide * factors * gamma).to(x.dtype), factors.detach(), sums
-    x = sums = x.contiguous()
-    if addend is not None:
-        addend, sums = addend.contiguous(), torch.empty_like(x)
-    out, factors = torch.empty_like(x), x.new_empty((*shape[:-axes], *[1] * axes), dtype=torch.float32)
-    launch = _normalise_rows[(factors.numel(),)]
-    launch(out, factors, sums, x, addend, gamma.contiguous(), width, float(epsilon), padded(width))
-    return out, factors, sums
+    out, sums, _, factors = normalised(x, addend, gamma, None, Norm(epsilon, 1, x.dtype))
+    return out, factors, x if sums is None else sums
 
 
 @operator()
@@ -78,3 +54,59 @@ def npu_gemma_rms_norm(self: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tu
 def npu_add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, Tensor, Tensor]:
     """The two results of `npu_rms_norm` for `x1 + x2`, and that sum."""
     return normalise(x1, x2, gamma, epsilon)
+
+
+@operator()
+def npu_rms_norm_backward(dy: Tensor, self: Tensor, gamma: Tensor, rstd: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradients of `self` and, in float32, of `gamma`."""
+    _check(self, gamma)
+    check_like("dy", dy, self)
+    return norm_gradients(dy, None, self, gamma, None, _statistic("rstd", rstd, self, gamma))[:2]
+
+
+@operator()
+def npu_add_layer_norm(
+    x1: Tensor, x2: Tensor, gamma: Tensor, beta: Tensor, epsilon: float = 1e-5, additional_output: bool = False
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """LayerNorm of `x1 + x2`, each row's mean and factor, and that sum."""
+    _check(x1, gamma, beta)
+    check_like("x2", x2, x1)
+    dtype = x1.dtype if x1.dtype is x2.dtype else torch.float32
+    out, sums, means, factors = normalised(x1.to(dtype), x2, gamma, beta, Norm(epsilon, 1, dtype))
+    return out, means, factors, sums
+
+
+@operator()
+def npu_add_layer_norm_backward(
+    dy_opt: Tensor | None, x1: Tensor, x2: Tensor, rstd: Tensor, mean: Tensor, gamma: Tensor, dsum_opt: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    _check(x1, gamma)
+    for name, tensor in (("dy_opt", dy_opt), ("x2", x2), ("dsum_opt", dsum_opt)):
+        check_like(name, tensor, x1)
+    saved = _statistic("mean", mean, x1, gamma), _statistic("rstd", rstd, x1, gamma)
+    dx, *others = norm_gradients(torch.zeros_like(x1) if dy_opt is None else dy_opt, dsum_opt, x1 + x2, gamma, *saved)
+    return dx, dx.clone(), others[0], others[1]
+
+
+@operator()
+def npu_deep_norm(
+    x: Tensor, gx: Tensor, beta: Tensor, gamma: Tensor, alpha: float = 0.3, epsilon: float = 1e-6
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's mean and factor, and LayerNorm of `alpha * x + gx`."""
+    _check(x, gamma, beta)
+    check_like("gx", gx, x)
+    out, _, means, factors = normalised(x, gx, gamma, beta, Norm(epsilon, alpha, torch.float32))
+    return means, factors, out
+
+
+@operator()
+def npu_deep_norm_backward(
+    dy: Tensor, x: Tensor, gx: Tensor, gamma: Tensor, mean: Tensor, rstd: Tensor, alpha: float = 0.3
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The gradients of `x`, `gx`, `beta` and `gamma`."""
+    _check(x, gamma)
+    check_like("dy", dy, x)
+    check_like("gx", gx, x)
+    saved = _statistic("mean", mean, x, gamma), _statistic("rstd", rstd, x, gamma)
+    dx, dgamma, dbeta = norm_gradients(dy, None, alpha * x.float() + gx, gamma, *saved)
+    return (alpha * dx).to(x.dtype), dx.to(gx.dtype), dbeta, dgamma

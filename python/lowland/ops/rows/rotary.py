@@ -14,6 +14,7 @@ from lowland.ops.arguments import (
     check_choice,
     check_floats,
     check_indices,
+    check_like,
     check_range,
     check_shape,
     not_built,
@@ -23,7 +24,7 @@ from lowland.ops.arguments import (
 from lowland.ops.autocast import matmul
 from lowland.ops.declaration import operator
 from lowland.ops.rows.activations import halves
-from lowland.tracers import is_watched
+from lowland.tracers import is_tracked, needs_formula
 
 tl: Any = lowland.language
 
@@ -48,6 +49,7 @@ def _rotate_rows(
     row_count: Any,
     HALF: tl.constexpr,
     INTERLEAVED: tl.constexpr,
+    BACK: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
     program, tiles = tl.program_id(0).to(tl.int64), tl.cdiv(row_count, ROWS)
@@ -59,8 +61,9 @@ def _rotate_rows(
     out, x = _rows_of(out, strides[0], outer, middle, rows), _rows_of(x, strides[1], outer, middle, rows)
     cos, sin = _rows_of(cos, strides[2], outer, middle, rows), _rows_of(sin, strides[3], outer, middle, rows)
     low, high = tl.load(x + first, inside).to(tl.float32), tl.load(x + second, inside).to(tl.float32)
-    tl.store(out + first, low * tl.load(cos + first, inside) - high * tl.load(sin + first, inside), inside)
-    tl.store(out + second, high * tl.load(cos + second, inside) + low * tl.load(sin + second, inside), inside)
+    to_low, to_high = -tl.load(sin + first, inside), tl.load(sin + second, inside)
+    tl.store(out + first, low * tl.load(cos + first, inside) + high * (to_high if BACK else to_low), inside)
+    tl.store(out + second, high * tl.load(cos + second, inside) + low * (to_low if BACK else to_high), inside)
 
 
 def _check(x: Tensor, cos: Tensor, sin: Tensor) -> None:
@@ -79,21 +82,50 @@ def _is_interleaved(rotary_mode: str, of: str) -> bool:
     return rotary_mode == "interleave"
 
 
-def _rotated(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, in_place: bool) -> Tensor:
-    fits_kernel = x.dim() <= 4 and x.stride(-1) == 1 and 0 < x.shape[-1] <= _DEEPEST_TILE
-    if not fits_kernel or is_watched(x, cos, sin):
+def _turned(x: Tensor, interleaved: bool) -> Tensor:
+    low, high = halves(x, -1, interleaved)
+    return torch.stack((-high, low), -1 if interleaved else -2).reshape(x.shape)
+
+
+def _rotated(
+    x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, in_place: bool = False, back: bool = False
+) -> Tensor:
+    """`back` applies the transpose, which takes the result's gradient to that of x."""
+    fits_kernel = x.dim() <= 4 and 0 < x.shape[-1] <= _DEEPEST_TILE
+    if not fits_kernel or needs_formula(x, cos, sin) or (in_place and (x.stride(-1) != 1 or is_tracked(x, cos, sin))):
         wide = x.to(torch.float32, copy=in_place)  # autograd keeps it for the gradient of `cos`
-        low, high = halves(wide, -1, interleaved)
-        result = wide * cos + torch.stack((-high, low), -1 if interleaved else -2).flatten(-2) * sin
+        result = wide * cos + (-_turned(wide * sin, interleaved) if back else _turned(wide, interleaved) * sin)
         return x.copy_(result) if in_place else result.to(x.dtype)
+    if is_tracked(x, cos, sin):
+        return _Rotation.apply(x, cos, sin, interleaved, back)
     if in_place:
         prepare_to_write("query or key", x)
     out, shape = x if in_place else x.new_empty(x.shape), (*[1] * (4 - x.dim()), *x.shape)
-    cos, sin = with_dense_rows(cos), with_dense_rows(sin)
+    x, cos, sin = with_dense_rows(x), with_dense_rows(cos), with_dense_rows(sin)
     strides = tuple(each.expand(shape).stride() for each in (out, x, cos, sin))
     launch = _rotate_rows[(shape[0] * shape[1] * -(-shape[2] // _ROWS),)]
-    launch(out, x, cos, sin, strides, shape[1], shape[2], shape[3] // 2, interleaved, _ROWS)
+    launch(out, x, cos, sin, strides, shape[1], shape[2], shape[3] // 2, interleaved, back, _ROWS)
     return out
+
+
+def _table_gradients(slope: Tensor, x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> tuple[Tensor, Tensor]:
+    of_cos, of_sin = slope.float() * x, slope.float() * _turned(x, interleaved)
+    return of_cos.sum_to_size(cos.shape).to(cos.dtype), of_sin.sum_to_size(sin.shape).to(sin.dtype)
+
+
+class _Rotation(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, back: bool) -> Tensor:
+        context.save_for_backward(x if cos.requires_grad or sin.requires_grad else None, cos, sin)
+        context.options = interleaved, back
+        return _rotated(x, cos, sin, interleaved, back=back)
+
+    @staticmethod
+    def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
+        (x, cos, sin), (interleaved, back) = context.saved_tensors, context.options
+        outer, inner = (x, slope) if back else (slope, x)
+        tables = (None, None) if x is None else _table_gradients(outer, inner, cos, sin, interleaved)
+        return _rotated(slope.resolve_neg(), cos, sin, interleaved, back=not back), *tables, None, None
 
 
 @operator()
@@ -104,11 +136,21 @@ def npu_rotary_mul(
     interleaved = _is_interleaved(rotary_mode, "npu_rotary_mul")
     _check(self, r1, r2)
     if rotate is None:
-        return _rotated(self, r1, r2, interleaved, in_place=False)
+        return _rotated(self, r1, r2, interleaved)
     check_shape("rotate", rotate, self.shape[-1], self.shape[-1])
     wide = self.float()
     turned = matmul(torch.atleast_2d(wide).flatten(0, -2), rotate.float()).view(self.shape)
     return (wide * r1 + turned * r2).to(self.dtype)
+
+
+@operator()
+def npu_rotary_mul_backward(
+    grad: Tensor, self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str = "half"
+) -> tuple[Tensor, Tensor, Tensor]:
+    interleaved = _is_interleaved(rotary_mode, "npu_rotary_mul_backward")
+    _check(self, r1, r2)
+    check_like("grad", grad, self)
+    return _rotated(grad, r1, r2, interleaved, back=True), *_table_gradients(grad, self, r1, r2, interleaved)
 
 
 @operator(writes="query key")
@@ -129,7 +171,7 @@ def npu_apply_rotary_pos_emb(
 def npu_interleave_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Puts each row's even elements before its odd ones, and rotates by halves."""
     _check(x, cos, sin)
-    return _rotated(torch.cat(halves(x, -1, interleaved=True), -1), cos, sin, interleaved=False, in_place=False)
+    return _rotated(torch.cat(halves(x, -1, interleaved=True), -1), cos, sin, interleaved=False)
 
 
 def _look_up(cos_sin_cache: Tensor, positions: Tensor) -> Tensor:

@@ -8,57 +8,11 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-import lowland.language
-from lowland.jit import jit
+from lowland.ops.updates.adam import adam
+from lowland.ops.updates.kernel import Row
 from lowland.training.optim.base import Group, NpuFusedOptimizerBase, check_at_least_zero, check_fractions
-from lowland.training.optim.kernel import Row, update
-
-tl: Any = lowland.language
 
 _LARGEST_TRUSTED_NORM = 10
-
-
-@jit
-def _adam(
-    weight: Any,
-    slope: Any,
-    mean: Any,
-    square: Any,
-    most: Any,
-    scale: Any,
-    decay: Any,
-    shrink: Any,
-    mean_gain: Any,
-    square_gain: Any,
-    correction: Any,
-    epsilon: Any,
-    rate: Any,
-    keeps_most: Any,
-) -> Any:
-    slope *= scale
-    if decay is not None:
-        slope += decay * weight
-    mean += mean_gain * (slope - mean)
-    square = (1 - square_gain) * square + square_gain * slope * slope
-    most = square if keeps_most is None else tl.maximum(most, square, tl.PropagateNan.ALL)
-    return shrink * weight - rate * mean / (tl.sqrt_rn(most) * correction + epsilon), mean, square, most
-
-
-def adam(
-    rows: list[Row],
-    betas: tuple[float, float],
-    epsilon: float,
-    rate: float,
-    *,
-    powers: tuple[float, float] = (0, 0),
-    scale: float = 1,
-    decay: float = 0,
-    shrink: float = 1,
-) -> None:
-    """`powers` of the betas correct the bias. `decay` joins the gradient, and `shrink` multiplies the weight."""
-    gains, correction = (1 - betas[0], 1 - betas[1]), (1 - powers[1]) ** -0.5
-    keeps_most = None if rows[0][4] is None else 1
-    update(_adam, rows, scale, decay or None, shrink, *gains, correction, epsilon, rate / (1 - powers[0]), keeps_most)
 
 
 def _powers(group: Group, step: int) -> tuple[float, float]:

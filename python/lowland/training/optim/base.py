@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from lowland.ops.arguments import FLOATS
+from lowland.ops.updates.kernel import Row
 from lowland.training.combining import is_combined_tensor_valid, npu_combine_tensors
-from lowland.training.optim.kernel import Row
 
 Group = dict[str, Any]
 
@@ -78,7 +78,8 @@ class NpuFusedOptimizerBase(torch.optim.Optimizer):
             self._check(weight)
         self._prepare()
         for group in self.param_groups:
-            names, batches = self._states(group), collections.defaultdict(list)
+            names = self._states(group)
+            batches: dict[tuple[Any, Any, int], list[Row]] = collections.defaultdict(list)
             for weight in self._trained([group]):
                 state = self.state[weight]
                 for name in names:

@@ -8,8 +8,8 @@ from torch.optim.optimizer import ParamsT
 
 import lowland.language
 from lowland.jit import jit
+from lowland.ops.updates.kernel import Row, update
 from lowland.training.optim.base import Group, NpuFusedOptimizerBase, check_at_least_zero
-from lowland.training.optim.kernel import Row, update
 
 tl: Any = lowland.language
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import lowland.language
+from lowland.errors import ArgumentError
 from lowland.jit import jit
 from lowland.memory import check_memory
 
@@ -88,7 +89,7 @@ def _in_step(row: Row) -> Row:
     for each in row:
         if each is not None:
             if each.shape != weight.shape or each.dtype is not weight.dtype or each.device != weight.device:
-                raise ValueError(
+                raise ArgumentError(
                     f"a parameter is {weight.dtype} {list(weight.shape)} on {weight.device}, but its gradient or state "
                     f"is {each.dtype} {list(each.shape)} on {each.device}"
                 )

@@ -1,0 +1,1 @@
+"""Updating parameters by their gradients."""

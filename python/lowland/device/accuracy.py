@@ -42,7 +42,7 @@ _NORMALISATIONS = """
     native_layer_norm.default
 """
 # oneDNN's accumulate in float32, on processors for which it has them.
-_CONVOLUTIONS = "convolution convolution_backward"
+_CONVOLUTIONS = "_convolution convolution_backward"
 
 
 @functools.cache

@@ -21,6 +21,7 @@ _DECOMPOSED = {
     "_pack_padded_sequence",
     "_pin_memory",
     "_unsafe_view",
+    "convolution",  # torch.jit.trace records the `_convolution` inside it
     "is_pinned",
     "is_same_size",
     "lift",

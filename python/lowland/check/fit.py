@@ -52,6 +52,14 @@ class Fit:
         elif self.buffer.overflows(multibuffers):
             trial.append(self.name)
 
+    def check_barrier(self, grid: tuple[int, ...]) -> None:
+        cores = self.chip.cube_cores if self.reader.uses_cube else self.chip.vector_cores
+        if math.prod(grid) > cores:
+            message = (
+                f"sync_block_all waits for all {math.prod(grid)} programs, and {self.chip.name} runs {cores} at once"
+            )
+            self._report("grid-too-large", message, subject="barrier", grid=list(grid), limit=cores)
+
     def _report(self, kind: str, message: str, **details: Any) -> None:
         self.watch.report(kind, calling_line(), message, kernel=self.name, **details)
 

@@ -11,9 +11,11 @@ from typing import Any
 
 from lowland import language as tl
 from lowland.check.chips import Chip
+from lowland.check.explicit_buffers import ExplicitBuffers
 from lowland.check.findings import ERROR, WARNING, Line, is_ours
 from lowland.check.watch import Watch
-from lowland.language import libdevice
+from lowland.language import ascend, libdevice
+from lowland.language.ascend import buffers
 from lowland.settings import is_switched_on
 
 _ASCEND_LIBDEVICE = frozenset(
@@ -31,6 +33,7 @@ class Reader:
     def __init__(self, watch: Watch, chip: Chip, kernel: str) -> None:
         self.watch, self.chip, self.kernel = watch, chip, kernel
         self.found: dict[tuple[str, Any], tuple[Line, str, str]] = {}
+        self.buffers, self.uses_cube = ExplicitBuffers(chip), False
 
     def report(self, is_simt: bool) -> None:
         for (kind, subject), (place, message, severity) in self.found.items():
@@ -69,6 +72,14 @@ class Reader:
         name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
         if libdevice.FUNCTIONS.get(name) is callee and name not in _ASCEND_LIBDEVICE and not hasattr(tl, name):
             self._note(walker, node, "unsupported-operation", name, f"Ascend's libdevice has no {name}")
+        self.uses_cube |= callee in (tl.dot, tl.dot_scaled, ascend.dot)
+        if callee in (ascend.copy, ascend.copy_from_ub_to_l1, ascend.fixpipe) and not self.chip.is_950:
+            self._note(walker, node, "unsupported-operation", name, f"`{name}` needs an Ascend950")
+        if callee in (buffers.alloc, buffers.to_buffer) and not any(
+            result is each for each in (*args, *kwargs.values())
+        ):
+            for memory, message in self.buffers.add(node, result):
+                self._note(walker, node, "buffer-overflow", memory, message, WARNING)
         if callee is tl.inline_asm_elementwise:
             self._note(walker, node, "unsupported-operation", "ptx", "Ascend cannot run PTX")
         if callee is tl.arange and result.numel & (result.numel - 1):

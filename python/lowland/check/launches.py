@@ -19,7 +19,7 @@ from lowland.check.fit import Fit
 from lowland.check.memory import Allocations
 from lowland.check.tuning import try_each
 from lowland.check.watch import Settings, Watch
-from lowland.jit import hooks
+from lowland.jit import barriers, hooks
 from lowland.jit.compiled import CompiledKernel, Target
 from lowland.jit.dialect_choice import asks_for_ascend
 from lowland.jit.extents import EVERYWHERE, Reach, Span, reach_of
@@ -63,9 +63,11 @@ class CheckedKernel(CompiledKernel):
             self.fit.check_launch(
                 grid, options, [(slot.name, each) for slot, each in zip(self.slots, tensors, strict=True)]
             )
+            if self._has_barrier:
+                self.fit.check_barrier(grid)
         if not self.plan:
             self._warn_unchecked("it ran unchecked, since only kernels on the CPU are checked; give it npu tensors")
-            self._launch(grid, words, place)
+            (self._launch_with_counter if self._has_barrier else self._launch)(grid, words, place)
             return
         if not self._has_run:
             self._has_run = True
@@ -76,6 +78,10 @@ class CheckedKernel(CompiledKernel):
         for index, slot in enumerate(self.slots):
             if slot.is_pointer and not reaches[index]:
                 reaches[index] = self._reach_of_address(slot.name, addresses[index])
+        if self._has_barrier:
+            counter = barriers.new_counter(grid, place, self.definition)
+            words += struct.pack("Q", counter.address)
+            reaches.append(Reach(*[Span(counter.address, 8)] * 2))
         faults: list[Any] = []
         try:
             self.plan.run(

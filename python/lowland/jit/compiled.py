@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import re
+import struct
 import sys
 import types
 import warnings
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lowland import language as tl
 from lowland._core import cpu, cuda, launcher
-from lowland.jit import explaining, faults, hooks, sharing
+from lowland.jit import barriers, explaining, faults, hooks, sharing
 from lowland.jit.arguments import lacks_memory, tensors_in
 from lowland.jit.dialect_choice import dialect_elsewhere, dialect_on_npu, strict_gpu
 from lowland.jit.environment import check_environment
@@ -27,6 +28,7 @@ from lowland.jit.strict.needs import Needs
 from lowland.jit.tracing.guards import guards_of
 from lowland.jit.tracing.kernel import trace
 from lowland.jit.uses import Uses
+from lowland.language.ascend.cores import arrival_counter
 from lowland.language.dialects import Dialect
 from lowland.language.dtypes import short_name
 from lowland.language.session import Recorder, Session, Site
@@ -111,6 +113,11 @@ class CompiledKernel(launcher.Kernel):
         self._private_parameters = parameters_with(self._builder.private_slots(), self.slots)
         self._has_twin = bool(self._private_parameters)
         self._descriptions = descriptions
+        self._has_barrier = arrival_counter in session.prologue
+
+    def _launch_with_counter(self, grid: tuple[int, int, int], words: bytes, place: Place) -> None:
+        counter = barriers.new_counter(grid, place, self.definition)
+        self._launch(grid, words + struct.pack("Q", counter.data_ptr()), place)
 
     def _variant(self, target: Target) -> CompiledKernel:
         variant = type(self)(self.function, self._descriptions, self.options, target)

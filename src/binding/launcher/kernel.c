@@ -138,7 +138,9 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-static PyMemberDef members[] = {{"_has_twin", T_BOOL, offsetof(KernelObject, has_twin)}, {NULL}};
+static PyMemberDef members[] = {{"_has_twin", T_BOOL, offsetof(KernelObject, has_twin)},
+                                {"_has_barrier", T_BOOL, offsetof(KernelObject, has_barrier)},
+                                {NULL}};
 
 PyTypeObject kernel_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},

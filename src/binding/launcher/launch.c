@@ -128,11 +128,18 @@ static int carry_out(const Launcher *self, const Call *call, PyObject *kernel, c
         ask_python(self, call, kernel, "_refuse_missing_memory") < 0)
         return -1;
     if (self->rehearsal && self->rehearsal != Py_None && rehearse(self, call, kernel, encoding, place) < 0) return -1;
-    if (!checker) return kernel_launch((KernelObject *)kernel, sizes, encoding, place);
+    if (!checker && !((KernelObject *)kernel)->has_barrier)
+        return kernel_launch((KernelObject *)kernel, sizes, encoding, place);
+    Py_ssize_t size = encoding->slot_count * (Py_ssize_t)sizeof *encoding->slots;
+    if (!checker) {
+        Py_XDECREF(PyObject_CallMethod(kernel, "_launch_with_counter", "(iii)y#O", sizes[0], sizes[1], sizes[2],
+                                       encoding->slots, size, place));
+        return PyErr_Occurred() ? -1 : 0;
+    }
     PyObject *held = Py_NewRef(checker);
     Py_XDECREF(PyObject_CallFunction(held, "O(iii)NNy#O", kernel, sizes[0], sizes[1], sizes[2],
-                                     tuple_of(call->values, self->count), options_of(call), encoding->slots,
-                                     encoding->slot_count * (Py_ssize_t)sizeof *encoding->slots, place));
+                                     tuple_of(call->values, self->count), options_of(call), encoding->slots, size,
+                                     place));
     Py_DECREF(held);
     return PyErr_Occurred() ? -1 : 0;
 }

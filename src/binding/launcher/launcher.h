@@ -78,6 +78,7 @@ typedef struct {
     ll_kernel *kernel;
     uint32_t argument_count;
     char has_twin;     /* each launch asks its `_for_arguments` which of the two to run */
+    char has_barrier;  /* each launch goes through its `_launch_with_counter` */
     const char *label; /* or null */
     PyObject *guards;  /* of (dictionary or object, name, what it held at compile time) */
 } KernelObject;

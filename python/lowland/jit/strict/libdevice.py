@@ -1,6 +1,5 @@
 """The functions of CUDA's libdevice, and the types that each takes. Triton converts no operand."""
 
-import itertools
 import re
 from typing import Any
 
@@ -56,6 +55,7 @@ _NAMES = {FUNCTIONS[one]: [name for name in SIGNATURES if FUNCTIONS[name] is FUN
 
 def check_call(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if names := _NAMES.get(callee):
-        given = ",".join(short_name(tl.to_tensor(each).dtype) for each in itertools.chain(args, kwargs.values()))
+        require(not kwargs, f"libdevice's {names[0]} takes no keywords")
+        given = ",".join(short_name(tl.to_tensor(each).dtype) for each in args)
         taken = list(dict.fromkeys(each for name in names for each in SIGNATURES[name]))
         require(given in taken, f"libdevice's {names[0]} takes ({') or ('.join(taken)}), not ({given})")

@@ -1,5 +1,7 @@
 """Ascend's additions to the language: what `triton.language.extra.cann.extension` holds."""
 
+from lowland.language.ascend.buffers import address_space as AddressSpace
+from lowland.language.ascend.buffers import address_space as ascend_address_space
 from lowland.language.ascend.cores import (
     CORE,
     MODE,
@@ -24,7 +26,18 @@ from lowland.language.ascend.indexing import (
     insert_slice,
     scatter_ub_to_out,
 )
-from lowland.language.ascend.on_chip import copy, copy_from_ub_to_l1, custom, fixpipe
+from lowland.language.ascend.layouts import dot
+from lowland.language.ascend.not_built import conv1d, conv2d, custom, sparse_gather_load_to_L1buffer
+from lowland.language.ascend.transfers import (
+    FixpipeDMAMode,
+    FixpipeDualDstMode,
+    FixpipePreQuantMode,
+    FixpipePreReluMode,
+    copy,
+    copy_from_ub_to_l1,
+    fixpipe,
+)
+from lowland.language.dtypes import int64
 from lowland.language.elementwise import cast
 from lowland.language.libdevice import atan2, finitef, isfinited
 from lowland.language.loops import range as parallel
@@ -32,17 +45,26 @@ from lowland.language.reductions import sort
 from lowland.language.shapes import flip
 
 __all__ = [
+    "AddressSpace",
     "CORE",
+    "FixpipeDMAMode",
+    "FixpipeDualDstMode",
+    "FixpipePreQuantMode",
+    "FixpipePreReluMode",
     "MODE",
     "PIPE",
     "SYNC_IN_VF",
+    "ascend_address_space",
     "atan2",
     "cast",
     "compile_hint",
+    "conv1d",
+    "conv2d",
     "copy",
     "copy_from_ub_to_l1",
     "custom",
     "debug_barrier",
+    "dot",
     "extract_slice",
     "finitef",
     "fixpipe",
@@ -52,12 +74,14 @@ __all__ = [
     "index_put",
     "index_select_simd",
     "insert_slice",
+    "int64",
     "isfinited",
     "multibuffer",
     "parallel",
     "scatter_ub_to_out",
     "scope",
     "sort",
+    "sparse_gather_load_to_L1buffer",
     "sub_vec_id",
     "sub_vec_num",
     "sync_block_all",

@@ -5,8 +5,9 @@ import enum
 from typing import Any
 
 from lowland.language.debugging import check_at_run_time
-from lowland.language.dtypes import int32, int64
+from lowland.language.dtypes import int32, int64, pointer_type
 from lowland.language.elementwise import where
+from lowland.language.memory import atomic_add, atomic_load
 from lowland.language.session import Handle, current
 from lowland.language.shapes import arange, num_programs, zeros
 from lowland.language.values import build, builtin, check_choice, emit, tensor
@@ -105,14 +106,33 @@ def sync_block_wait(
     )
 
 
+def refuse_two_vector_cores(action: str) -> None:
+    if _run_on_each_vector_core in current().prologue:
+        raise NotImplementedError(f"the two vector cores of a program run one after the other, so they cannot {action}")
+
+
+def arrival_counter() -> tensor:
+    """One more parameter, after the kernel's own: a zero that each launch has to itself."""
+    return build("param", pointer_type(int64), 1)
+
+
+def _wait_for_all_programs() -> None:
+    counter = current().from_prologue(arrival_counter)
+    programs = (num_programs(0) * num_programs(1) * num_programs(2)).to(int64)
+    all_arrived = (atomic_add(counter, 1) // programs + 1) * programs
+    loop = emit("loop")
+    emit("if", atomic_load(counter) >= all_arrived)
+    emit("leave", loop)
+    emit("end")
+    emit("end")
+
+
 @builtin
 def sync_block_all(mode: str, event_id: int) -> None:
     check_choice("the mode", mode, "all", "all_cube", "all_vector", "all_sub_vector")
     _check_event(event_id)
-    if mode == "all_sub_vector":
-        if _run_on_each_vector_core in current().prologue:
-            raise NotImplementedError("the two vector cores of a program run one after the other, and cannot meet")
-    else:
-        is_alone = (num_programs(0) == 1) & (num_programs(1) == 1) & (num_programs(2) == 1)
-        check_at_run_time(is_alone, "programs do not run all at once, and cannot meet: split the kernel here")
+    refuse_two_vector_cores("meet at a barrier")
     emit("barrier")
+    if mode != "all_sub_vector":
+        _wait_for_all_programs()
+        emit("barrier")

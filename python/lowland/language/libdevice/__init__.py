@@ -20,6 +20,7 @@ Function = Callable[..., tensor]
 # Wrapped again, since Triton has other rules for these than for those of `tl`.
 FUNCTIONS: dict[str, Function] = {name: builtin(getattr(core, name)) for name in core.__all__}
 FUNCTIONS |= {"flip": flip, "max": maximum, "min": minimum, "fmax": maximum, "fmin": minimum, "scalbn": bits.ldexp}
+FUNCTIONS["tanh"] = builtin(lambda x, high_precision=True: core.tanh(x))
 FUNCTIONS |= {"jn": bessel.jn, "yn": bessel.yn}
 for _name in """signbit copysign nextafter ldexp popc clz ffs brev mulhi hadd rhadd float_as_int int_as_float
     float_as_uint uint_as_float double_as_longlong longlong_as_double byte_perm mul24 sad hiloint2double

@@ -1,1 +1,1 @@
-from lowland.language.ascend.on_chip import alloc, subview, to_buffer, to_tensor
+from lowland.language.ascend.buffers import address_space, alloc, buffer, subview, to_buffer, to_tensor

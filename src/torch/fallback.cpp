@@ -211,26 +211,14 @@ bool is_among(uint64_t dtypes, const Route &route, const c10::IValue *arguments)
 
 } // namespace
 
-void call_on_backing(const Route &route, const c10::OperatorHandle &op, torch::jit::Stack &stack) {
-    ensure_started();
-    size_t count = op.schema().arguments().size(), base = stack.size() - count;
-    c10::IValue *arguments = stack.data() + base;
-    Call call(op);
-    for (size_t index = 0; index < count; index++)
-        call.swap_argument(arguments[index], index < 64 && route.foreign_arguments >> index & 1);
-    Device target = call.settle_target();
-
+void run_on_backing(const BackingCall &call, torch::jit::Stack &stack) {
+    const c10::OperatorHandle &op = call.op;
+    Device target = call.target;
+    const Route &route = *call.route;
+    c10::IValue *arguments = stack.data() + stack.size() - op.schema().arguments().size();
     std::optional<Draw> draw;
-    if (route.generator >= 0) {
-        c10::IValue &argument = arguments[route.generator];
-        at::Generator given = call.checked_generator(argument);
-        if (target.type() == label.type)
-            argument = draw.emplace(given.defined() ? given : default_generator(target.index()), false).backed;
-    } else if (route.draws_from_default && backing.gpu && target.type() == label.type) {
-        if (route.dropout < 0 || arguments[route.dropout].toDouble() != 0)
-            draw.emplace(default_generator(target.index()), true);
-    }
-
+    if (call.generator.defined()) draw.emplace(call.generator, route.generator < 0);
+    if (draw && route.generator >= 0) arguments[route.generator] = draw->backed;
     try {
         AllocatingFor scope(target.type() == label.type ? target.index() : DeviceIndex{-1});
         // The backing's autocast must not reach the operators that a kernel is composed of.
@@ -250,6 +238,36 @@ void call_on_backing(const Route &route, const c10::OperatorHandle &op, torch::j
                                     backing.type, ", for which the operator has no kernel");
         throw;
     }
+}
+
+void call_on_backing(const Route &route, const c10::OperatorHandle &op, torch::jit::Stack &stack) {
+    ensure_started();
+    size_t count = op.schema().arguments().size(), base = stack.size() - count;
+    c10::IValue *arguments = stack.data() + base;
+    HostTensors on_host;
+    if (capture) {
+        bool is_diverted = route.substitute && is_among(route.diverted_dtypes, route, arguments);
+        if (is_diverted && capture_substitute(route, stack)) return;
+        on_host = host_tensors(c10::ArrayRef<c10::IValue>(arguments, count));
+    } else {
+        refuse_behind_replay(op.operator_name().name);
+    }
+    Call call(op);
+    for (size_t index = 0; index < count; index++)
+        call.swap_argument(arguments[index], index < 64 && route.foreign_arguments >> index & 1);
+    BackingCall backed{&route, op, call.settle_target()};
+
+    bool draws = route.generator >= 0;
+    if (draws)
+        backed.generator = call.checked_generator(arguments[route.generator]);
+    else if (route.draws_from_default && backing.gpu)
+        draws = route.dropout < 0 || arguments[route.dropout].toDouble() != 0;
+    if (backed.target.type() != label.type)
+        backed.generator = {};
+    else if (draws && !backed.generator.defined())
+        backed.generator = default_generator(backed.target.index());
+
+    capture ? capture_call(backed, on_host, stack) : run_on_backing(backed, stack);
     call.follow_aliases();
     for (size_t index = base; index < stack.size(); index++) call.label_result(stack[index]);
 }

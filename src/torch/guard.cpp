@@ -88,6 +88,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     }
     void synchronizeDevice(DeviceIndex index) const override {
         index = npu_device(index).index();
+        refuse_wait("synchronize()");
         lasting<Callbacks>().wait_for_collectives();
         if (!on_gpu()) return;
         await_gpu_stream(backing.gpu->getStream(backing_device({label.type, index})));
@@ -122,9 +123,11 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
         return previous;
     }
     bool queryStream(const Stream &npu) const override {
+        refuse_wait("a stream's query()", npu);
         return !on_gpu() || backing.gpu->queryStream(gpu_stream(npu));
     }
     void synchronizeStream(const Stream &npu) const override {
+        refuse_wait("a stream's synchronize()", npu);
         if (!on_gpu()) return;
         await_gpu_stream(gpu_stream(npu));
         backing.gpu->synchronizeStream(gpu_stream(npu)); // which flushes what kernels printed
@@ -139,7 +142,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 #endif
 #if TORCH_SINCE(12)
     bool isStreamCapturing(const Stream &npu) const override {
-        return backing.gpu && backing.gpu->isStreamCapturing(gpu_stream(npu));
+        return capture || (backing.gpu && backing.gpu->isStreamCapturing(gpu_stream(npu)));
     }
 #endif
 #if TORCH_SINCE(16)
@@ -152,6 +155,8 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 #endif
 
     void record(void **event, const Stream &npu, DeviceIndex index, c10::EventFlag flag) const override {
+        TORCH_CHECK(!capture || flag == c10::EventFlag::PYTORCH_DEFAULT, "an event cannot time a part of a graph");
+        refuse_behind_replay("an event", npu);
         if (on_gpu()) return backing.gpu->record(event, gpu_stream(npu), index < 0 ? index : gpu_index(index), flag);
         std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
         *event = reinterpret_cast<void *>(now.count());
@@ -164,6 +169,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     }
     bool queryEvent(void *event) const override { return !on_gpu() || backing.gpu->queryEvent(event); }
     void synchronizeEvent(void *event) const override {
+        if (capture) refuse_wait("an event's synchronize()");
         if (!on_gpu()) return;
         poll_until([&] { return backing.gpu->queryEvent(event); });
         backing.gpu->synchronizeEvent(event);

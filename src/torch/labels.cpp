@@ -51,11 +51,6 @@ bool has_own_storage(const at::TensorBase &tensor) {
 
 bool has_memory(const at::TensorBase &tensor) { return has_own_storage(tensor) && fits_storage(tensor); }
 
-bool is_host_array(const at::TensorBase &tensor) {
-    bool on_host = tensor.is_cpu() || (tensor.device().type() == label.type && !backing.gpu);
-    return on_host && has_memory(tensor) && tensor.is_contiguous() && !tensor.is_neg();
-}
-
 at::Tensor holding_memory(const at::Tensor &backed) {
     // Sharing replaces the deleter, by which PyTorch recognises its own CUDA, pinned and shared memory.
     const c10::DataPtr &memory = backed.storage().data_ptr();

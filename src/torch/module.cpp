@@ -1,5 +1,6 @@
 // The functions of lowland.device.shim. Its stub, shim.pyi, says what each does.
-#include "npu.h"
+#include "backend.h"
+#include "graph.h"
 
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <torch/csrc/Generator.h>
@@ -11,8 +12,6 @@
 
 namespace lowland {
 namespace {
-
-namespace py = pybind11;
 
 std::function<void()> calling(py::object function) {
     return [kept = function.release()] {
@@ -55,6 +54,7 @@ Device checked_device(int index) {
 at::Tensor as_npu(const at::Tensor &tensor, int index, bool is_result) {
     ensure_started();
     Device npu = checked_device(index);
+    if (capture && tensor.device() == npu) return tensor;
     check_memory(tensor, backing.type);
     TORCH_CHECK_VALUE(!backing.gpu || backing_device(npu) == tensor.device(), npu, " is on ", backing_device(npu),
                       ", not on this tensor's GPU");
@@ -74,19 +74,23 @@ bool outgrows_storage(PyObject *object) {
     return has_own_storage(tensor) && !fits_storage(tensor);
 }
 
-// The next four are on the path of every torch_npu operator, where pybind11 would cost more than they do.
+// The next five are on the path of every torch_npu operator, where pybind11 would cost more than they do.
 PyObject *python_is_npu(PyObject *, PyObject *object) { return PyBool_FromLong(is_npu_tensor(object)); }
 
-template <bool (*holds)(const at::TensorBase &)> PyObject *python_test(PyObject *, PyObject *object) {
+PyObject *python_is_capturing(PyObject *, PyObject *) { return PyBool_FromLong(capture != nullptr); }
+
+PyObject *python_has_memory(PyObject *, PyObject *object) {
     HANDLE_TH_ERRORS
     bool is_tensor = PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject *>(THPVariableClass));
-    return PyBool_FromLong(is_tensor && holds(THPVariable_Unpack(object)));
+    return PyBool_FromLong(is_tensor && has_memory(THPVariable_Unpack(object)));
     END_HANDLE_TH_ERRORS
 }
 
+// A capture sees only what is done to the device's own tensors.
 PyObject *python_as_backing(PyObject *, PyObject *object) {
-    if (!is_npu_tensor(object)) return Py_NewRef(object);
+    if (!is_npu_tensor(object) || capture) return Py_NewRef(object);
     HANDLE_TH_ERRORS
+    refuse_behind_replay("an operator");
     check_memory(THPVariable_Unpack(object), label.type);
     return THPVariable_Wrap(as_backing(THPVariable_Unpack(object)));
     END_HANDLE_TH_ERRORS
@@ -100,8 +104,8 @@ PyObject *call_allocating(PyObject *, PyObject *const *arguments, Py_ssize_t cou
 
 PyMethodDef quick_functions[] = {
     {"is_npu", python_is_npu, METH_O, nullptr},
-    {"has_memory", python_test<has_memory>, METH_O, nullptr},
-    {"is_host_array", python_test<is_host_array>, METH_O, nullptr},
+    {"has_memory", python_has_memory, METH_O, nullptr},
+    {"is_capturing", python_is_capturing, METH_NOARGS, nullptr},
     {"as_backing", python_as_backing, METH_O, nullptr},
     {"call_allocating", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_allocating)),
      METH_FASTCALL | METH_KEYWORDS, nullptr},
@@ -109,6 +113,8 @@ PyMethodDef quick_functions[] = {
 };
 
 void bind(py::module_ &module) {
+    bind_backend(module);
+    bind_graphs(module);
     if (PyModule_AddFunctions(module.ptr(), quick_functions) < 0) throw py::error_already_set();
     module.attr("storage_test") = py::capsule(reinterpret_cast<void *>(outgrows_storage), "outgrows_storage");
     module.def("install", install);

@@ -121,8 +121,6 @@ at::Tensor as_backing(const at::TensorBase &npu);
 bool has_own_storage(const at::TensorBase &tensor);
 // Whether all its elements are in memory of its own, on whichever device.
 bool has_memory(const at::TensorBase &tensor);
-// Whether C can take it as an array in host memory.
-bool is_host_array(const at::TensorBase &tensor);
 // An alias of a backing tensor that keeps the npu's host memory even if that is freed. Any other memory is not held.
 at::Tensor holding_memory(const at::Tensor &backed);
 
@@ -163,7 +161,35 @@ struct Route {
     bool is_normalisation = false; // widened, its results after the first stay in float32
 };
 
+// A call whose arguments are the backing's.
+struct BackingCall {
+    const Route *route;
+    c10::OperatorHandle op;
+    Device target;           // of the results, as the program sees it
+    at::Generator generator; // the npu's, if the call draws from one
+};
+
 void call_on_backing(const Route &route, const c10::OperatorHandle &op, torch::jit::Stack &stack);
+void run_on_backing(const BackingCall &call, torch::jit::Stack &stack);
+
+// ---- The files of graph.h ----
+
+// What this thread is capturing, or null.
+class Capture;
+extern constinit thread_local Capture *capture;
+
+using HostTensors = std::vector<const c10::TensorImpl *>;
+// Before the arguments become the backing's, after which nothing tells them from the device's.
+HostTensors host_tensors(c10::ArrayRef<c10::IValue> arguments);
+// Leaves results on the stack that get their values in a replay.
+void capture_call(const BackingCall &call, const HostTensors &on_host, torch::jit::Stack &stack);
+// Captures what the substitute does with the npu arguments. False for a call that the substitute itself has made.
+bool capture_substitute(const Route &route, torch::jit::Stack &stack);
+// Throws if a replay waits for an event on the current stream, or on the given one, or with nullopt on any.
+void refuse_behind_replay(std::string_view what);
+void refuse_behind_replay(std::string_view what, std::optional<c10::Stream> stream);
+// The same for a wait of the host's, which a capture cannot hold either.
+void refuse_wait(std::string_view what, std::optional<c10::Stream> stream = std::nullopt);
 
 // ---- widen.cpp ----
 

@@ -13,10 +13,6 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 from lowland.device import backend
 
-TRACERS = [lambda function, inputs: make_fx(function)(*inputs)]
-if hasattr(torch.jit, "trace"):  # until PyTorch 2.16
-    TRACERS.append(torch.jit.trace)
-
 
 def calls(good, pair, **how):
     """Each takes a bad tensor of 4 elements, and one of 8."""
@@ -60,25 +56,28 @@ def pass_tensors_without_memory(rank, size, place):
     def ones(count):
         return torch.ones(count, device=place)
 
-    mode = FakeTensorMode()
     kinds = [
         (lambda count: resized(ones(count), 0), "has been freed"),
         (lambda count: resized(ones(64 + count)[64:], 0), "has been freed"),
         (lambda count: resized(ones(2 * count)[::2], 0), "has been freed"),
         (lambda count: resized(ones(count + 1)[1:], 4 * count), "has been cut to"),
         (lambda count: resized(torch.nn.Parameter(ones(count)), 0), "has been freed"),
-        (lambda count: mode.from_tensor(ones(64 + count))[64:], "not a FakeTensor"),
-        (lambda count: TwoTensor(ones(count), ones(count)), "not a TwoTensor"),
     ]
     for async_op in (False, True) * (rank == 0):  # alone, so a call that reached the group would hang
         for make, message in kinds:
             for call in calls(ones(4), ones(8), async_op=async_op):
                 with pytest.raises(ValueError, match=message):
                     call(make(4), make(8))
-        for call in calls(ones(4), ones(8), async_op=async_op):
-            for trace in TRACERS:
-                with pytest.raises(NotImplementedError, match="tracing is not supported"):
-                    trace(call, (ones(4), ones(8)))
+    own = dist.group.WORLD._get_backend(torch.device(place))
+    for stand_in in (FakeTensorMode().from_tensor(ones(4)), TwoTensor(ones(4), ones(4))):
+        with pytest.raises(ValueError, match=f"not a {type(stand_in).__name__}"):
+            own.allreduce([stand_in])
+    if rank == 0 and hasattr(torch.jit, "trace"):  # until PyTorch 2.16
+        for call in calls(ones(4), ones(8)):
+            with pytest.raises(RuntimeError):
+                torch.jit.trace(call, (ones(4), ones(8)))
+    traced = make_fx(lambda x: dist.all_reduce(x) or x + 1, tracing_mode="fake")(ones(4))
+    assert "c10d.allreduce_" in traced.code
     dist.all_reduce(total := ones(4))
     assert total.tolist() == [2] * 4
 

@@ -27,6 +27,10 @@ UFUNCS = {
 }
 
 
+def backend_of_world():
+    return dist.group.WORLD._get_backend(torch.device("npu"))
+
+
 def draw(seed, shape, dtype=torch.float32):
     """Floats are small whole numbers, so that the order of a sum, which differs between hosts, does not matter."""
     generator = torch.Generator().manual_seed(seed)
@@ -180,7 +184,7 @@ def sum_reals(rank, size):
         results.append(inputs[rank].to(dtype).npu())
         dist.all_reduce(results[-1])
         in_rank_order = functools.reduce(torch.add, [each.to(dtype).float() for each in inputs]).to(dtype)
-        exact = {"rtol": 0, "atol": 0} if dist.group.WORLD._communicator.one_host else {}
+        exact = {"rtol": 0, "atol": 0} if backend_of_world()._communicator.host_group else {}
         torch.testing.assert_close(results[-1].cpu(), in_rank_order, equal_nan=True, **exact)
     same(results[0], results[2].cpu())
     return [result.cpu().view(torch.uint8).numpy().tobytes() for result in results]
@@ -344,6 +348,8 @@ def rejoin(rank, size):
         assert [value.item() for value in values] == [size, size]
         dist.destroy_process_group()
     assert "lowland-group" not in Path("/proc/self/maps").read_text()
+    time.sleep(0.1)  # a thread that has been waited for may have yet to end
+    assert not [task for task in Path("/proc/self/task").iterdir() if "lowland-hccl" in (task / "comm").read_text()]
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("lowland")]
 
 

@@ -58,7 +58,7 @@ def pass_bad_arguments(rank, size):
         (lambda: dist.all_reduce(ones, dist.ReduceOp.BXOR), "cannot reduce float32 with BXOR"),
         (lambda: dist.all_reduce(ones.to(torch.float8_e5m2), async_op=True), "cannot reduce float8_e5m2"),
         (lambda: dist.all_reduce(torch.ones(4).to_sparse()), "dense tensors"),
-        (lambda: dist.all_reduce(torch.ones(4, device="meta")), "not one on meta"),
+        (lambda: dist.group.WORLD._get_backend(ones.device).allreduce([ones.to("meta")]), "not one on meta"),
         (lambda: dist.all_reduce(tiled[1:]), "storage_offset must be 0"),
         (lambda: dist.broadcast(ones, 5), "the root is rank 5"),
         (lambda: dist.isend(ones, 2), "the peer is rank 2"),

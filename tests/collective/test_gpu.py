@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(not (torch.version.cuda and os.path.exists("/dev
 
 
 def use_streams(rank, size):
-    hcom, side = dist.group.WORLD.get_hccl_comm_name(rank), torch.cuda.Stream()
+    hcom, side = dist.group.WORLD._get_backend(torch.device("npu")).get_hccl_comm_name(rank), torch.cuda.Stream()
     for place in ("npu", "cuda"):
         for async_op in (False, True):
             with torch.cuda.stream(side):
@@ -25,7 +25,7 @@ def use_streams(rank, size):
             assert values.unique().tolist() == [size * (size + 1) // 2]
     x, scales = torch.full((size, 128), -7, dtype=torch.int8).npu(), torch.full((size, 1), 0.5).npu()
     assert torch_npu.npu_quant_all_reduce(x, scales, hcom, size).float().unique().tolist() == [-3.5 * size]
-    return dist.group.WORLD._communicator._gpus is not None
+    return dist.group.WORLD._get_backend(torch.device("npu"))._communicator._gpus is not None
 
 
 @pytest.mark.parametrize("size", [1, 2])

@@ -129,11 +129,12 @@ def misuse(rank, size):
         reduce(x[2 * rank :], scales[2 * rank :], name, 2)
 
     group = dist.new_group()
-    assert group.get_hccl_comm_name(rank, init_comm=False) == ""
-    group._set_hccl_comm_name("tensor_parallel")
-    assert group_name(group) == "tensor_parallel" == group.get_hccl_comm_name(rank, init_comm=False)
+    backend = group._get_backend(torch.device("npu"))
+    assert backend.get_hccl_comm_name(rank, init_comm=False) == ""
+    backend._set_hccl_comm_name("tensor_parallel")
+    assert group_name(group) == "tensor_parallel" == backend.get_hccl_comm_name(rank, init_comm=False)
     with pytest.raises(RuntimeError, match="already named"):
-        group._set_hccl_comm_name("other")
+        backend._set_hccl_comm_name("other")
     assert reduce(x, scales, "tensor_parallel", 2).sum().item() == 2048
     dist.destroy_process_group(group)
     with pytest.raises(RuntimeError, match="no group is named"):
@@ -224,7 +225,9 @@ class GlooAsNccl:
 
 def drive_gpu_engine(rank, size):
     place = [f"gpu{rank}"]
-    gpus = SeparateGpus(dist.group.WORLD._communicator.transport, GlooAsNccl(), lambda _: place[0])
+    gpus = SeparateGpus(
+        dist.group.WORLD._get_backend(torch.device("npu"))._communicator.transport, GlooAsNccl(), lambda _: place[0]
+    )
     values = torch.tensor([[256.0, 1, 1][rank]] * 6, dtype=torch.bfloat16)  # 256 + 1 is 256 in bfloat16
     part, gathered, announced = (
         torch.empty(2, dtype=torch.bfloat16),

@@ -172,7 +172,7 @@ VARIANTS = {
 
 
 def spanning(**more):
-    return {"hcom": dist.group.WORLD.get_hccl_comm_name(0)} | more
+    return {"hcom": dist.group.WORLD._get_backend(torch.device("npu")).get_hccl_comm_name(0)} | more
 
 
 def product(**more):
@@ -184,7 +184,20 @@ def quantised_sum():
 
 
 # These need the fixture `lone_rank`.
+def parallel_experts(**more):
+    group = {"group_ep": spanning()["hcom"], "ep_world_size": 1, "ep_rank_id": 0, "moe_expert_num": 3}
+    return {"expert_ids": indices([2, 0], [1, 2]), "expert_scales": floats(2, 2)} | group | more
+
+
+def combination(name):
+    return parallel_experts(expand_x=floats(4, 8), ep_send_counts=indices(1, 2, 4), **{name: indices(0, 0, 0, 1)})
+
+
 SPANNING = {
+    "npu_moe_distribute_dispatch": lambda: parallel_experts(x=floats(2, 8)),
+    "npu_moe_distribute_dispatch_v2": lambda: parallel_experts(x=floats(2, 8), quant_mode=2, scales=floats(3, 8)),
+    "npu_moe_distribute_combine": lambda: combination("expand_idx"),
+    "npu_moe_distribute_combine_v2": lambda: combination("assist_info_for_combine"),
     "npu_all_gather_base_mm": lambda: product(world_size=1),
     "npu_mm_all_reduce_base": lambda: product(x3=floats(4, 4)),
     "npu_mm_reduce_scatter_base": lambda: product(world_size=1),

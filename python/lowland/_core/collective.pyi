@@ -34,6 +34,7 @@ QUANT_E5M2: int
 QUANT_HIFLOAT8: int
 SCALES_F32_PER_128: int
 SCALES_E8M0_PER_32: int
+run_for_shim: object  # a capsule of CoreRunCollective, in src/torch/core.h
 
 class Request:
     def wait(self) -> bool: ...

@@ -15,7 +15,7 @@ from lowland.check.chips import Chip
 from lowland.check.findings import calling_line
 from lowland.check.watch import Watch
 from lowland.device.tensors import dtype_name
-from lowland.distributed.names import find_communicator
+from lowland.distributed.names import find_backend
 
 Objections = Iterator[str]
 
@@ -45,7 +45,7 @@ def _product_dtype(x1: Tensor) -> Objections:
 
 
 def _product_and_all_reduce(chip: Chip, x1: Tensor, hcom: str, **_: Any) -> Objections:
-    yield from _ranks(find_communicator(hcom).size, (1, 2, 4, 8))
+    yield from _ranks(find_backend(hcom).size(), (1, 2, 4, 8))
     yield from _product_dtype(x1)
 
 
@@ -82,7 +82,7 @@ _RULES: dict[str, tuple[str | None, Callable[..., Objections]]] = {
     "npu_all_gather_base_mm": (None, _product_and_rows),
     "npu_mm_reduce_scatter_base": (None, _product_and_rows),
     "_reduction": ("hccl", _reduction),
-    "_backings": ("hccl", _tensors),
+    "_tensors": ("hccl", _tensors),
 }
 
 

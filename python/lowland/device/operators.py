@@ -62,7 +62,7 @@ def _route(names: Iterable[str]) -> None:
 
 
 def _record_stream(tensor: torch.Tensor, stream: torch.Stream) -> None:
-    if (gpu_stream := backing_stream(stream)) is not None:
+    if not shim.is_capturing() and (gpu_stream := backing_stream(stream)) is not None:
         shim.as_backing(tensor).record_stream(gpu_stream)
 
 

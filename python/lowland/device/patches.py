@@ -49,6 +49,18 @@ def patch_compile() -> None:
     torch._TorchCompileInductorWrapper.__call__ = compile_graph  # type: ignore[method-assign, assignment]
 
 
+def _patch_compile_options() -> None:
+    """`npu_backend` chooses among Ascend's code generators for Inductor. lowland has one."""
+    original = torch._TorchCompileInductorWrapper.apply_options
+
+    @functools.wraps(original)
+    def apply_options(self: Any, options: dict[str, Any] | None) -> None:
+        original(self, options and {name: value for name, value in options.items() if name != "npu_backend"})
+
+    torch._TorchCompileInductorWrapper.apply_options = apply_options  # type: ignore[method-assign]
+
+
 def apply() -> None:
+    _patch_compile_options()
     _patch_dlpack()
     patch_compile()

@@ -55,6 +55,7 @@ def _run_above_autograd(operator: torch._ops.OpOverload, *arguments: Any, **keyw
         _needs_the_npus_own(operator, arguments, tensors)
         # Someone is watching, and expects npu tensors.
         or any(type(tensor) not in (Tensor, torch.nn.Parameter) for tensor in tensors)
+        or shim.is_capturing()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0

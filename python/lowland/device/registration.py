@@ -59,6 +59,7 @@ def _install(label: str, retry: bool) -> None:
     shim.install(label == "cuda", count, startup.start, _wait_for_collectives)
     shim.label = label
     launcher.test_storages(shim.storage_test)
+    launcher.set_recorder(shim.launch_recorder)
     operators.register()
     engine.install()
 

@@ -24,6 +24,10 @@ def is_npu(value: object) -> bool:
     return False
 
 
+def is_capturing() -> bool:
+    return False
+
+
 def as_backing(value: Any) -> Any:
     return value
 

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 
@@ -32,13 +32,12 @@ def is_npu(value: object, /) -> bool:
 def has_memory(tensor: torch.Tensor, /) -> bool:
     """Whether it is dense, and all its elements are in memory of its own, on whichever device."""
 
-def is_host_array(tensor: torch.Tensor, /) -> bool:
-    """Whether it also is contiguous, in host memory and not lazily negated."""
-
 def holding_memory(backing: torch.Tensor, /) -> torch.Tensor:
     """An alias that keeps the npu's host memory even if that is freed. Any other memory is not held."""
 
-def as_backing(value: _T, /) -> _T: ...
+def as_backing(value: _T, /) -> _T:
+    """While this thread captures a graph, an npu tensor is returned as it is."""
+
 def as_npu(tensor: torch.Tensor, index: int, is_result: bool, /) -> torch.Tensor:
     """With `is_result`, memory that the npu's allocator did not make, and that no other tensor holds, is moved."""
 
@@ -65,3 +64,46 @@ def number_of(dtype: torch.dtype, /) -> int:
     """Its bit in a set of dtypes."""
 
 def autocast(name: str, rule: int, /) -> None: ...
+
+# ---- Graphs. Pools, graphs, task groups and events are capsules.
+
+launch_recorder: object  # for `launcher.set_recorder`
+
+def is_capturing() -> bool:
+    """Whether this thread is capturing a graph, or the update of a task group."""
+
+def new_pool() -> object: ...
+def begin_capture(pool: object | None, updated_group: object | None, /) -> None: ...
+def end_capture(is_update: bool, /) -> object:
+    """Returns the graph, unless it is an update."""
+
+def begin_task_group() -> None: ...
+def end_task_group() -> object: ...
+def capture_mark() -> int: ...
+def undo_for_host_read(mark: int, /) -> bool:
+    """If the capture has refused to read a value since the mark, takes back all that it has listed since."""
+
+def capture_python_call(function: Callable[[], object], /) -> None: ...
+def capture_range_check(
+    integers: torch.Tensor, least: int, most: int, explain: Callable[[], object], may_wait: bool, /
+) -> None:
+    """A replay calls `explain` if a value is outside the range. A GPU that may not wait fails an assertion."""
+
+def join_nodes(graph: object, join: Callable[[Callable[[], None]], Callable[[], None]], /) -> None:
+    """Gives `join` each run of nodes that a CUDA graph can hold, and puts what it returns in the run's place."""
+
+def replay(graph: object, /) -> None: ...
+def abandon_replays(graph: object, /) -> None:
+    """Drops those that wait for an event."""
+
+def node_names(graph: object, /) -> list[str]: ...
+def new_external_event() -> object: ...
+def use_external_event(
+    event: object, action: Literal["record", "wait", "reset"], stream: torch.Stream | None, /
+) -> None: ...
+def weak_tensor(tensor: torch.Tensor, /) -> torch.Tensor:
+    """An alias that does not keep later captures from taking the memory, if it is a pool's."""
+
+# ---- torch.distributed
+
+Backend: Any  # a c10d.Backend: (rank, size, name, communicator, the C library's group if all ranks share a host)

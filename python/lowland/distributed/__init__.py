@@ -1,21 +1,21 @@
 """The `hccl` back end of torch.distributed, and what torch_npu.distributed adds to it."""
 
+import importlib
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from lowland.distributed.communicator import synchronize
 from lowland.distributed.errors import CollectiveError
 from lowland.distributed.interruption import make_rendezvous_interruptible
-from lowland.distributed.process_group import ProcessGroupHCCL, create_process_group
 from lowland.errors import ArgumentError
 
 __all__ = [
     "ArgumentError",
     "CollectiveError",
-    "ProcessGroupHCCL",
     "all_gather_into_tensor_uneven",
     "is_hccl_available",
     "reduce_scatter_tensor_uneven",
@@ -24,34 +24,35 @@ __all__ = [
 ]
 
 
+def _backend_class() -> Any:
+    """Its base is in the shim, which a program that never asks for the device does not load."""
+    return importlib.import_module(f"{__name__}.backend").ProcessGroupHCCL
+
+
+def __getattr__(name: str) -> Any:
+    if name == "ProcessGroupHCCL":
+        return _backend_class()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
 def register() -> None:
-    dist.Backend.register_backend("hccl", create_process_group, extended_api=True, devices=["npu", "cpu"])
+    devices = ["npu", "cpu", "cuda"] if torch.version.cuda else ["npu", "cpu"]
+    dist.Backend.register_backend("hccl", lambda *request: _backend_class().create(*request), True, devices)
+    for module in (dist, dist.distributed_c10d):
+        module.is_hccl_available = is_hccl_available  # type: ignore[attr-defined]
     make_rendezvous_interruptible()
-    _keep_from_flight_recorder()
-
-
-def _keep_from_flight_recorder() -> None:
-    """From 2.15 on PyTorch attaches it to every new group, and it needs a back end written in C++."""
-    c10d: Any = dist.distributed_c10d
-    if attach := getattr(c10d, "_maybe_attach_flight_recorder", None):
-        c10d._maybe_attach_flight_recorder = lambda group, *others: (
-            None if isinstance(group, ProcessGroupHCCL) else attach(group, *others)
-        )
 
 
 def is_hccl_available() -> bool:
     return "hccl" in dist.Backend.backend_list
 
 
-def _call(group: Any, method: str, arguments: Sequence[Any], options: Any, async_op: bool) -> dist.Work | None:
-    if group == dist.GroupMember.NON_GROUP_MEMBER:
-        return None
+def _backend_of(group: Any, tensor: Tensor) -> Any:
     group = group or dist.distributed_c10d._get_default_group()
-    if not isinstance(group, ProcessGroupHCCL):
-        raise ArgumentError(f"{method} needs an hccl group, not {dist.get_backend(group)}")
-    options.asyncOp = async_op
-    work = getattr(group, method)(*arguments, options)
-    return work if async_op else None
+    backend = group._get_backend(tensor.device)
+    if not isinstance(backend, _backend_class()):
+        raise ArgumentError(f"uneven parts need an hccl group, not {dist.get_backend(group)}")
+    return backend
 
 
 def all_gather_into_tensor_uneven(
@@ -62,8 +63,10 @@ def all_gather_into_tensor_uneven(
     async_op: bool = False,
 ) -> dist.Work | None:
     """Rank r's `input` becomes the r-th run of `output_split_sizes` rows of `output`."""
-    options = dist.distributed_c10d.AllgatherOptions()
-    return _call(group, "all_gather_into_tensor_uneven", (output, input, output_split_sizes), options, async_op)
+    if group == dist.GroupMember.NON_GROUP_MEMBER:
+        return None
+    work = _backend_of(group, input)._all_gather_uneven(output, input, output_split_sizes or [], async_op)
+    return work if async_op else None
 
 
 def reduce_scatter_tensor_uneven(
@@ -75,6 +78,9 @@ def reduce_scatter_tensor_uneven(
     async_op: bool = False,
 ) -> dist.Work | None:
     """Rank r gets the r-th run of `input_split_sizes` rows of the reduction."""
-    options = dist.ReduceScatterOptions()
-    options.reduceOp = op
-    return _call(group, "reduce_scatter_tensor_uneven", (output, input, input_split_sizes), options, async_op)
+    if group == dist.GroupMember.NON_GROUP_MEMBER:
+        return None
+    options: Any = dist.ReduceScatterOptions()
+    options.reduceOp, options.asyncOp = op, async_op
+    work = _backend_of(group, input)._reduce_scatter_uneven(output, input, input_split_sizes or [], options)
+    return work if async_op else None

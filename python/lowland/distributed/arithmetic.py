@@ -40,19 +40,19 @@ class Reduction(NamedTuple):
     factor: float = 1.0
 
 
-_REDUCTIONS = {
+_BY_TORCH_OP = {
     getattr(ReduceOp, name).value: Reduction(name, getattr(core, f"REDUCE_{name.removeprefix('B')}"))
     for name in ("SUM", "PRODUCT", "MIN", "MAX", "AVG", "PREMUL_SUM", "BAND", "BOR", "BXOR")
 }
-SUM = _REDUCTIONS[ReduceOp.SUM.value]
+REDUCTIONS = {reduction.code: reduction for reduction in _BY_TORCH_OP.values()}
+SUM = REDUCTIONS[core.REDUCE_SUM]
 
 
 def reduction_of(op: Any) -> Reduction:
-    """`op` is a ReduceOp, or one of the constants such as ReduceOp.SUM."""
-    reduction = _REDUCTIONS[int(getattr(op, "op", op))]
-    if reduction.code != core.REDUCE_PREMUL_SUM:
-        return reduction
-    return reduction._replace(factor=float(op.__getstate__()[1]))
+    """`op` is one of the constants such as ReduceOp.SUM, or its number."""
+    if int(op) not in _BY_TORCH_OP:
+        raise NotImplementedError(f"there is no reduction numbered {int(op)}")
+    return _BY_TORCH_OP[int(op)]
 
 
 def check_reducible(dtype: torch.dtype, reduction: Reduction) -> None:
@@ -135,15 +135,15 @@ def sum_quantised(output: Tensor, inputs: Sequence[Quantised]) -> None:
 
 
 @functools.cache
-def _hifloat8_values(device: torch.device) -> Tensor:
+def _hifloat8_values() -> Tensor:
     codes = torch.arange(256, device="cpu").to(torch.uint8)
     values = torch.empty_like(codes, dtype=torch.float32)
     sum_quantised(values, [Quantised("hifloat8", codes, values.new_ones(2))])
-    return values.to(device)
+    return values
 
 
 def decode(codes: Tensor, kind: str) -> Tensor:
     """The float32 values of one-byte codes."""
     if kind == "hifloat8":
-        return _hifloat8_values(codes.device)[codes.view(torch.uint8).int()]
+        return _hifloat8_values().to(codes.device)[codes.view(torch.uint8).int()]
     return codes.view(getattr(torch, kind)).float()

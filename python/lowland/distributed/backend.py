@@ -1,98 +1,75 @@
-"""What PyTorch and torch_npu ask of a group besides moving data: its names, options, timeout and end."""
+"""The class that PyTorch holds for each group. Its calls are in src/torch/backend.cpp."""
 
-from datetime import timedelta
-from typing import Any, Self
+import dataclasses
+import functools
+from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.utils._pytree import tree_map_only
 
+import lowland.device
+from lowland.device import shim
 from lowland.distributed import settings
 from lowland.distributed.communicator import Communicator
-from lowland.distributed.names import CommName
-from lowland.distributed.work import Work
 
-# PyTorch's stubs overload each method by argument style; one signature here serves them all.
-_ProcessGroup: Any = dist.ProcessGroup
+lowland.device.register()  # which loads the base class
 
 
-class Backend(_ProcessGroup):
-    """PyTorch's own methods would look for all this in a C++ back end. Here the group is its own."""
+class ProcessGroupHCCL(shim.Backend):
+    """A back end of torch.distributed. Making one waits for the other ranks."""
 
     Options = settings.Options
-    supports_splitting = False
-    supports_coalescing = False
+    backend_name = "hccl"
 
     def __init__(self, store: dist.Store, rank: int, size: int, options: settings.Options | None = None) -> None:
-        super().__init__(rank, size)
-        settings.check_variables()
-        self.options = options = options or settings.Options()
-        self._store, self._rank, self._size = store, rank, size
-        self._name, self._description = options.group_id, ""
-        labels = options.global_ranks_in_group or list(range(size))
-        self._communicator = Communicator(
-            store, rank, labels, settings.join_timeout(options), settings.call_timeout(options)
+        self._options = options = options or settings.Options()
+        self._communicator = communicator = Communicator(store, rank, size, options)
+        super().__init__(rank, size, self.backend_name, communicator, communicator.host_group)
+        communicator.open(self)
+
+    @classmethod
+    def create(cls, request: Any, options: settings.Options | None) -> "ProcessGroupHCCL":
+        """What PyTorch calls for each new group. Options of another back end's type are ignored."""
+        options = dataclasses.replace(
+            options if isinstance(options, settings.Options) else settings.Options(),
+            global_ranks_in_group=list(request.global_ranks_in_group),
+            group_id=request.group_id,
+            _timeout=request.timeout,
         )
-        self._comm_name = CommName(self._communicator, f"group_name_{options.group_id}")
-        self._coalesced: list[Work] | None = None
-
-    def get_hccl_comm_name(self, rank: int, init_comm: bool = True) -> str:
-        return self._comm_name.publish() if init_comm else self._comm_name.published
-
-    def _set_hccl_comm_name(self, name: str) -> None:
-        self._comm_name.choose(name)
-
-    def set_timeout(self, timeout: timedelta) -> None:
-        self._communicator.set_timeout(timeout.total_seconds())
-
-    def shutdown(self) -> None:
-        self._comm_name.withdraw()
-        self._communicator.close(self._communicator.timeout)
-
-    def abort(self) -> None:
-        self._comm_name.withdraw()
-        self._communicator.close(0)
-
-    def _record(self, work: Work) -> Work:
-        if self._coalesced is not None:
-            self._coalesced.append(work)
-        return work
-
-    def _start_coalescing(self, device: torch.device) -> None:
-        self._coalesced = []
-
-    def _end_coalescing(self, device: torch.device) -> Work:
-        works, self._coalesced = self._coalesced or [], None
-        return Work(works, [])
-
-    def _get_backend(self, device: torch.device) -> Self:
-        return self
+        return cls(request.store, request.group_rank, request.group_size, options)
 
     @property
-    def _device_types(self) -> list[torch.device]:
-        return [torch.device("npu"), torch.device("cpu")]
+    def options(self) -> settings.Options:
+        return self._options
 
-    def get_group_store(self) -> dist.Store:
-        return self._store
+    def get_hccl_comm_name(self, rank: int, init_comm: bool = True) -> str:
+        name = self._communicator.name
+        return name.publish(self) if init_comm else name.published
 
-    def getBackendName(self) -> str:
-        return "hccl"
+    def _set_hccl_comm_name(self, name: str) -> None:
+        self._communicator.name.choose(name)
 
-    def getGroupName(self) -> str:
-        return self._name
+    def _set_default_timeout(self, timeout: Any) -> None:
+        self._communicator.set_timeout(timeout.total_seconds())
 
-    def setGroupName(self, name: str) -> None:
-        self._name = name
 
-    def getGroupDesc(self) -> str:
-        return self._description
+def _with_negated_view(operator: Any, *arguments: Any) -> Any:
+    """PyTorch does not know that a collective writes, and would give it a copy of such a view, as it still does here
+    for other back ends."""
+    group = dist.ProcessGroup.unbox(next(each for each in arguments if isinstance(each, torch.ScriptObject)))
+    backends: list[Any] = [group._get_backend(device) for device in group._device_types]
+    if not all(isinstance(each, ProcessGroupHCCL) for each in backends):
+        return operator(*tree_map_only(torch.Tensor, torch.resolve_neg, arguments))
+    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(torch._C.DispatchKey.Negative)):
+        return operator(*arguments)
 
-    def setGroupDesc(self, description: str) -> None:
-        self._description = description
 
-    get_backend = _get_backend
-    _get_backend_name = getBackendName
-    _set_default_timeout = set_timeout
-    _set_group_name = setGroupName
-    _set_group_desc = setGroupDesc
-    group_name = property(getGroupName)
-    group_desc = property(getGroupDesc)
+_WRITERS = """
+    _allgather_base_ _reduce_scatter_base_ allgather_ allgather_coalesced_ allgather_into_tensor_coalesced_ allreduce_
+    allreduce_coalesced_ alltoall_ alltoall_base_ broadcast_ gather_ recv_ reduce_ reduce_scatter_
+    reduce_scatter_tensor_coalesced_ scatter_
+""".split()
+_library = torch.library.Library("c10d", "IMPL")
+for _name in _WRITERS:
+    _library.impl(_name, functools.partial(_with_negated_view, getattr(torch.ops.c10d, _name).default), "Negative")

@@ -43,7 +43,7 @@ def _quantised(shape: list[int], gloo: Any) -> dict[str, Contender]:
     torch.manual_seed(dist.get_rank())
     x = torch.randint(-128, 128, shape, dtype=torch.int8)
     scales = torch.randint(1, 100, [*shape[:-1], shape[-1] // 128]).float()  # whole, so that any order gives one sum
-    world: Any = dist.group.WORLD
+    world: Any = dist.distributed_c10d._get_default_group()._get_backend(torch.device("npu"))
     on_npu = (x.to("npu"), scales.to("npu"), world.get_hccl_comm_name(dist.get_rank()), dist.get_world_size())
 
     def with_gloo() -> Tensor:

@@ -1,6 +1,10 @@
-"""One rank's end of a group: orders its calls, stages their tensors and picks the engine that moves them."""
+"""One rank's end of a group: joins it, ends it, and moves the data that is on a GPU or leaves the host.
+
+The back end in src/torch calls it, one collective at a time, with flat tensors that do not overlap.
+"""
 
 import atexit
+import itertools
 import math
 import multiprocessing.util
 import os
@@ -14,153 +18,183 @@ import torch.distributed as dist
 from torch import Tensor
 
 from lowland._core.cuda import wait_for_stream
+from lowland.check import watch
+from lowland.device import shim
+from lowland.device.tensors import backing
+from lowland.distributed import settings
+from lowland.distributed.arithmetic import REDUCTIONS
 from lowland.distributed.errors import CollectiveError
 from lowland.distributed.interruption import CTRL_C_GRACE_SECONDS
-from lowland.distributed.lane import Lane
-from lowland.distributed.staging import Staging, held_backing
-from lowland.distributed.transports.gpus import SeparateGpus
+from lowland.distributed.messages import Message, Messages
+from lowland.distributed.names import CommName
+from lowland.distributed.tensors import carrier, check_tensors, encoding_of
+from lowland.distributed.transports.gpus import SeparateGpus, nccl_can
 from lowland.distributed.transports.joining import join
 from lowland.distributed.transports.one_host import OneHost
-from lowland.distributed.work import DONE, Work
 
-# Moves a call's data, given the engine and the staging to use. The engine is a Transport unless the call allows NCCL.
-Move = Callable[[Any, Staging], None]
+# Moves a call's data, given an engine, its outputs and its inputs. The engine is a Transport, or else SeparateGpus.
+Move = Callable[[Any, Sequence[Tensor], Sequence[Tensor]], None]
 
 _EXIT_PATIENCE_SECONDS = 2.0
-_open: list["Communicator"] = []
+_unnamed = (f"made_by_hand_{number}" for number in itertools.count())
+_open: dict["Communicator", Any] = {}  # with the back end of each, which PyTorch holds only as its base class
 
 
 class Communicator:
-    def __init__(self, store: dist.Store, rank: int, labels: list[int], join_timeout: float, timeout: float) -> None:
-        self.rank, self.size, self.timeout, self._label = rank, len(labels), timeout, labels[rank]
-        self.transport, self._store = join(store, rank, labels, join_timeout, timeout)
-        self.one_host = self.transport if isinstance(self.transport, OneHost) else None
-        self.lane = Lane(self.one_host is not None, lambda: self.transport.abort(f"rank {self._label} was interrupted"))
+    vet = staticmethod(encoding_of)
+
+    def __init__(self, store: dist.Store, rank: int, size: int, options: settings.Options) -> None:
+        settings.check_variables()
+        labels = settings.rank_labels(options, rank, size)
+        self.timeout, self._label = settings.call_timeout(options), labels[rank]
+        self.transport, self._store = join(store, rank, labels, settings.join_timeout(options), self.timeout)
+        self.host_group = self.transport.group if isinstance(self.transport, OneHost) else None
+        self.vets_every_call = bool(watch.current and watch.current.chip)  # against Ascend's limits
+        self.name = CommName(f"group_name_{options.group_id or next(_unnamed)}")
         self._gpus: SeparateGpus | None = None
-        self._gpus_known = False
+        self._gpus_known = self._is_closed = False
         self._was_interrupted = False  # in a wait for the GPU, so an orderly end of NCCL would wait too
-        self._messages: dict[Work, bool] = {}  # whether each is a send; a program may drop the handle and the buffer
-        self._prune_at = 1
-        _open.append(self)
-        if not self.one_host and multiprocessing.parent_process():
+        self._messages = Messages()
+
+    def open(self, backend: Any) -> None:
+        _open[self] = backend
+        if not self.host_group and multiprocessing.parent_process():
             # A forked child skips atexit, and other hosts would take its end for a death.
             multiprocessing.util.Finalize(None, _close_all, exitpriority=-1)
 
-    def call(
-        self, move: Move, sample: Tensor | None, outputs: Sequence[Tensor], asynchronous: bool, nccl_can: bool = False
-    ) -> Work:
-        """`sample` is one of the call's `backing` tensors, and says where they all are."""
+    # ---- Calls
 
-        def on_host() -> None:
-            staging = Staging(on_host=True)
-            move(self.transport, staging)
-            staging.finish()
+    def move(
+        self, name: str, outputs: Sequence[Tensor], inputs: Sequence[Tensor], op: int, factor: float, root: int
+    ) -> None:
+        """`name` is a Transport's method. A call in place has its buffer as an output if this rank writes it."""
+        reduction = REDUCTIONS[op]._replace(factor=factor)
 
-        job = on_host
-        if sample is not None and sample.is_cuda:
-            stream = torch.cuda.current_stream(sample.device)
+        def move(engine: Any, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
+            first = next(iter((*outputs, *inputs)), None)
+            arguments = {
+                "barrier": (),
+                "all_reduce": (first, reduction),
+                "reduce": (first, reduction, root),
+                "reduce_scatter": (first, inputs, reduction),
+                "broadcast": (first, root),
+                "all_gather": (outputs, *inputs),
+                "all_to_all": (outputs, inputs),
+                "gather": (outputs, *inputs, root),
+                "scatter": (first, inputs, root),
+            }
+            getattr(engine, name)(*arguments[name])
 
-            def job() -> None:
-                with torch.cuda.stream(stream):
-                    gpus = self._separate_gpus(sample) if nccl_can else None
-                    if gpus is None:  # or the first copy to the host would wait, deaf to Ctrl-C
-                        self._wait_for(stream)
-                    staging = Staging(on_host=gpus is None)
-                    move(gpus or self.transport, staging)
-                    staging.finish()
-                    if asynchronous:
-                        self._wait_for(stream)  # whoever waits may go on in another stream
+        suits_nccl = bool(outputs or inputs) and nccl_can(name, (outputs or inputs)[0].dtype, reduction)
+        self.move_with(move, outputs, inputs, suits_nccl, reads_outputs=name in ("all_reduce", "reduce"))
 
-        if asynchronous:
-            return Work([self.lane.submit(job)], outputs)
-        self.lane.run(job)
-        return DONE
+    def move_with(
+        self,
+        move: Move,
+        outputs: Sequence[Tensor],
+        inputs: Sequence[Tensor],
+        suits_nccl: bool = True,
+        reads_outputs: bool = False,
+    ) -> None:
+        outputs, inputs = ([each.view(carrier(each.dtype)) for each in side] for side in (outputs, inputs))
+        sample = next((each for each in (*outputs, *inputs) if not each.is_cpu), None)
+        if sample is None:
+            return move(self.transport, outputs, inputs)
+        if suits_nccl and (gpus := self._separate_gpus(sample)):
+            return move(gpus, outputs, inputs)
+        self.wait_for_gpu(sample)  # or the first copy to the host would wait, deaf to Ctrl-C
+        results = [each.cpu() if reads_outputs else torch.empty_like(each, device="cpu") for each in outputs]
+        move(self.transport, results, [each.cpu() for each in inputs])
+        for output, result in zip(outputs, results, strict=True):
+            output.copy_(result)
 
-    def start_message(self, is_send: bool, tensor: Tensor, peer: int, tag: int) -> Work:
-        staging = Staging(on_host=True)
-        held = held_backing(tensor)
-        if is_send and held.is_cuda:
-            self._wait_for(torch.cuda.current_stream(held.device))
-        buffer = (staging.source if is_send else staging.target)(held)
-        request = self.transport.start_message(is_send, buffer, peer, tag)
-        work = Work([request], [tensor], staging.finish, held=buffer)
-        if len(self._messages) >= self._prune_at:
-            self._forget_delivered()
-            self._prune_at = 2 * len(self._messages) + 1
-        self._messages[work] = is_send
-        return work
-
-    def finish_messages(self) -> None:
-        for work in self._messages.copy():
+    def barrier_within(self, seconds: float) -> Move:
+        def move(engine: Any, *_: Sequence[Tensor]) -> None:
+            engine.set_timeout(seconds)
             try:
-                work.wait()
+                engine.barrier()
             finally:
-                if work.is_completed():
-                    self._messages.pop(work, None)
+                engine.set_timeout(self.timeout)
 
-    def set_timeout(self, seconds: float) -> None:
-        self.timeout = seconds
-        self.transport.set_timeout(seconds)
+        return move
 
-    def close(self, patience: float) -> None:
-        """Give calls and sends in flight `patience` seconds to end. Any that remain fail the group."""
-        if self not in _open:
-            return
-        _open.remove(self)
-        if isinstance(sys.exception(), KeyboardInterrupt):
-            patience = min(patience, CTRL_C_GRACE_SECONDS)
-        deadline = time.monotonic() + patience
-        try:
-            while self._is_busy() and time.monotonic() < deadline:
-                time.sleep(0.001)
-        finally:
-            orderly = patience > 0 and not self._is_busy()
-            if not orderly:
-                self.transport.abort(
-                    f"rank {self._label} {'left with calls in flight' if patience else 'aborted the group'}"
-                )
-            if self._gpus:
-                self._gpus.close(orderly and not self._was_interrupted)
-            self._forget_delivered()  # which lets go of the group
-            self.transport.close()
-            self.lane.close(_EXIT_PATIENCE_SECONDS)
-            self._forget_delivered()
+    def start_message(self, is_send: bool, tensor: Tensor, peer: int, tag: int) -> Message:
+        check_tensors([tensor])
+        held = shim.holding_memory(backing(tensor))  # as on a card, a program may free the tensor now
+        if is_send and not held.is_cpu:
+            self.wait_for_gpu(held)
+        self._messages.add(message := Message(self.transport, is_send, held, peer, tag))
+        return message
 
-    def _wait_for(self, stream: torch.cuda.Stream) -> None:
-        reason = f"rank {self._label} was interrupted"
+    def wait_for_gpu(self, sample: Tensor) -> None:
+        """For the current stream of its GPU."""
+        stream = torch.cuda.current_stream(sample.device)
         try:
             if not wait_for_stream(stream.device_index, stream.cuda_stream):
-                raise CollectiveError(reason)
+                raise CollectiveError(f"rank {self._label} was interrupted")
         except BaseException:
-            self.transport.abort(reason)
+            self.interrupt()
             self._was_interrupted = True
             raise
         stream.synchronize()  # which raises a fault as PyTorch does
 
-    def _forget_delivered(self) -> None:
-        for work in self._messages.copy():
-            if work.is_completed():
-                self._messages.pop(work, None)
-
-    def _is_busy(self) -> bool:
-        return self.lane.has_work_elsewhere() or any(
-            is_send and not work.is_completed() for work, is_send in self._messages.copy().items()
-        )
-
     def _separate_gpus(self, sample: Tensor) -> SeparateGpus | None:
-        if self not in _open and not self.lane.tasks:
+        if self._is_closed:
             raise CollectiveError("the group has been destroyed")
         if not self._gpus_known:
             self._gpus = SeparateGpus.if_possible(self.transport, self._store, sample, self.timeout)
             self._gpus_known = True
         return self._gpus
 
+    # ---- The group
+
+    def set_timeout(self, seconds: float) -> None:
+        self.timeout = seconds
+        self.transport.set_timeout(seconds)
+
+    def interrupt(self) -> None:
+        self.transport.abort(f"rank {self._label} was interrupted")
+
+    def shutdown(self) -> None:
+        self.close(self.timeout)
+
+    def abort(self) -> None:
+        self.close(0)
+
+    def close(self, patience: float) -> None:
+        """Give calls and sends in flight `patience` seconds to end. Any that remain fail the group."""
+        if (backend := _open.pop(self, None)) is None:
+            return
+        self.name.withdraw(backend)
+        if isinstance(sys.exception(), KeyboardInterrupt):
+            patience = min(patience, CTRL_C_GRACE_SECONDS)
+
+        def is_busy() -> bool:
+            return backend._is_busy() or self._messages.has_unsent()
+
+        deadline = time.monotonic() + patience
+        try:
+            while is_busy() and time.monotonic() < deadline:
+                time.sleep(0.001)
+        finally:
+            orderly, self._is_closed = patience > 0 and not is_busy(), True
+            if not orderly:
+                self.transport.abort(
+                    f"rank {self._label} {'left with calls in flight' if patience else 'aborted the group'}"
+                )
+            if self._gpus:
+                self._gpus.close(orderly and not self._was_interrupted)
+            self._messages.forget_delivered()  # which lets go of the group
+            self.transport.close()
+            backend._end_thread(int(1000 * _EXIT_PATIENCE_SECONDS))
+            self._messages.forget_delivered()
+
 
 def synchronize() -> None:
     """Wait for this process's asynchronous collectives and messages, and raise the error of one that failed unheard."""
-    for communicator in _open.copy():
-        communicator.lane.drain()
-        communicator.finish_messages()
+    for communicator, backend in _open.copy().items():
+        backend._drain()
+        communicator._messages.wait()
 
 
 @atexit.register

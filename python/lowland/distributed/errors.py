@@ -4,9 +4,8 @@ from collections.abc import Iterable
 
 from torch.distributed import DistBackendError
 
-
-class CollectiveError(DistBackendError):
-    """The ranks disagree, or the group has failed."""
+# The ranks disagree, or the group has failed.
+CollectiveError = DistBackendError
 
 
 def name_ranks(labels: Iterable[int]) -> str:

@@ -1,19 +1,18 @@
-"""The names by which fused operators find a group."""
+"""The names by which fused operators find a group's back end."""
 
-from lowland.distributed.communicator import Communicator
+from typing import Any
+
 from lowland.errors import ArgumentError
 
 _LONGEST_NAME = 126
-_named: dict[str, Communicator] = {}
+_named: dict[str, Any] = {}
 
 
 class CommName:
     """A group's name: chosen by the program or by default, and fixed once it has been handed out."""
 
-    def __init__(self, communicator: Communicator, default: str) -> None:
-        self._communicator, self._default = communicator, default
-        self._chosen = ""
-        self.published = ""
+    def __init__(self, default: str) -> None:
+        self._default, self._chosen, self.published = default, "", ""
 
     def choose(self, name: str) -> None:
         if not 0 < len(name) <= _LONGEST_NAME:
@@ -22,23 +21,24 @@ class CommName:
             raise ArgumentError(f"the communicator is already named {self.published or self._chosen!r}")
         self._chosen = name
 
-    def publish(self) -> str:
+    def publish(self, backend: Any) -> str:
         name = self._chosen or self._default
-        if _named.setdefault(name, self._communicator) is not self._communicator:
+        if _named.setdefault(name, backend) is not backend:
             raise ArgumentError(f"another group is already named {name!r}")
         self.published = name
         return name
 
-    def withdraw(self) -> None:
-        if _named.get(self.published) is self._communicator:
+    def withdraw(self, backend: Any) -> None:
+        if _named.get(self.published) is backend:
             del _named[self.published]
 
 
-def find_communicator(hcom: str, world_size: int | None = None) -> Communicator:
+def find_backend(hcom: str, world_size: int | None = None) -> Any:
+    """A ProcessGroupHCCL."""
     if not isinstance(hcom, str) or hcom not in _named:
         known = f"known names: {', '.join(_named)}" if _named else "none has been named"
         raise ArgumentError(f"no group is named {hcom!r} ({known}); hcom comes from get_hccl_comm_name")
-    communicator = _named[hcom]
-    if world_size not in (None, communicator.size):
-        raise ArgumentError(f"world_size is {world_size}, but the group {hcom!r} has {communicator.size} ranks")
-    return communicator
+    backend = _named[hcom]
+    if world_size not in (None, backend.size()):
+        raise ArgumentError(f"world_size is {world_size}, but the group {hcom!r} has {backend.size()} ranks")
+    return backend

@@ -12,18 +12,27 @@ from torch.distributed.constants import default_pg_timeout
 from lowland.errors import ArgumentError
 
 FOREVER = timedelta(days=3650).total_seconds()
+_UNSET_OP_TIMEOUT = timedelta(seconds=10)  # as programs expect to read it; only one that they set has an effect
 
 
-@dataclass
+@dataclass(slots=True)
 class Options:
     """Passed as `pg_options`. Only the timeouts have an effect; the rest is kept for the program to read back."""
 
-    op_timeout: timedelta | None = None
+    op_timeout: timedelta | None = _UNSET_OP_TIMEOUT
     is_high_priority_stream: bool = False
     hccl_config: dict[str, Any] = field(default_factory=dict)
     global_ranks_in_group: list[int] = field(default_factory=list)
     group_id: str = ""
+    group_name: str = ""
     _timeout: timedelta = default_pg_timeout
+
+
+def rank_labels(options: Options, rank: int, size: int) -> list[int]:
+    """The number by which errors name each rank."""
+    if not 0 <= rank < size:
+        raise ArgumentError(f"the rank is {rank}; expected 0 to {size - 1}")
+    return list(options.global_ranks_in_group if len(options.global_ranks_in_group) == size else range(size))
 
 
 def _seconds(name: str, value: object) -> float | None:
@@ -53,9 +62,10 @@ def call_timeout(options: Options) -> float:
     for key in options.hccl_config.keys() - {"hccl_exec_timeout"}:  # the others tune a card, and differ by release
         if difflib.get_close_matches(str(key).lower(), ["hccl_exec_timeout"], cutoff=0.8):
             raise ArgumentError(f"hccl_config has the key {key!r}; did you mean 'hccl_exec_timeout'?")
+    op_timeout = None if options.op_timeout is _UNSET_OP_TIMEOUT else options.op_timeout
     limit = (
         _seconds("hccl_exec_timeout", options.hccl_config.get("hccl_exec_timeout"))
-        or _seconds("op_timeout", options.op_timeout.total_seconds() if options.op_timeout else None)
+        or _seconds("op_timeout", op_timeout.total_seconds() if op_timeout else None)
         or _seconds("HCCL_EXEC_TIMEOUT", os.environ.get("HCCL_EXEC_TIMEOUT"))
     )
     return _with_limit(options._timeout, limit)

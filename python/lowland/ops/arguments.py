@@ -1,11 +1,13 @@
 """What the operators share in looking at their arguments."""
 
-from collections.abc import Collection, Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from lowland.device import shim
 from lowland.device.tensors import backing
 from lowland.errors import ArgumentError
 from lowland.tracers import is_traced
@@ -54,20 +56,32 @@ def check_range(name: str, indices: Tensor, first: int, stop: int) -> None:
     """PyTorch would count a negative index from the end, and on a GPU lose its context over a large one."""
     if is_traced(indices):
         return _check_traced_range(name, indices, first, stop)
-    if (stray := outside(indices, first, stop)) is not None:
+
+    def refuse(stray: int, _: Tensor) -> None:
         raise ArgumentError(f"{name} holds {stray}; expected {first} to {stop - 1}")
 
+    if_outside(indices, first, stop, refuse)
 
-def outside(indices: Tensor, first: int, stop: int) -> int | None:
-    """A value that is not in the range, if there is one. On a GPU this waits for the tensor."""
+
+def if_outside(
+    indices: Tensor, first: int, stop: int, report: Callable[[int, Tensor], None], is_fatal: bool = True
+) -> None:
+    """Reports a value that is not in the range, with the indices. On a GPU this waits for the tensor.
+
+    In a graph each replay does so. A GPU then fails an assertion instead, if the value `is_fatal`.
+    """
     if not indices.numel():
-        return None
-    indices = backing(indices)
-    if indices.is_cuda and torch.cuda.is_current_stream_capturing():
-        torch._assert_async(_is_within(indices, first, stop))
-        return None
-    least, most = torch.stack(indices.aminmax()).tolist() if indices.is_cuda else map(int, indices.aminmax())
-    return least if least < first else most if most >= stop else None
+        return
+    if shim.is_capturing() and shim.is_npu(indices):
+        kept = shim.weak_tensor(indices)
+        explain = functools.partial(if_outside, kept, first, stop, report)
+        return shim.capture_range_check(indices, first, min(stop - 1, 2**63 - 1), explain, not is_fatal)
+    values = backing(indices)
+    if values.is_cuda and torch.cuda.is_current_stream_capturing():
+        return torch._assert_async(_is_within(values, first, stop))
+    least, most = torch.stack(values.aminmax()).tolist() if values.is_cuda else map(int, values.aminmax())
+    if least < first or most >= stop:
+        report(least if least < first else most, indices)
 
 
 def _is_within(indices: Tensor, first: int, stop: int) -> Tensor:

@@ -15,6 +15,7 @@ from lowland.errors import ArgumentError
 from lowland.memory import check_memory
 from lowland.ops.arguments import Lengths, not_built
 from lowland.ops.autocast import without_autocast
+from lowland.ops.capture import captured_call
 from lowland.ops.gradients import Gradient, check_is_no_leaf, refusing_gradient, tracked_among, with_gradient
 from lowland.ops.negation import call_resolved, is_negated
 from lowland.ops.opaque import enters_graph
@@ -99,8 +100,14 @@ def operator(
                 error.args = (f"{name}: {error}",)
                 raise
 
-        published = _entering_graphs(call, kinds, namespace) if opaque else call
-        declaration = Declaration(published, kinds, written, schema, call if opaque else None)
+        @functools.wraps(function)
+        def steps(*arguments: Any, **keywords: Any) -> Any:
+            if not torch.compiler.is_dynamo_compiling() and shim.is_capturing():
+                return captured_call(call, arguments, keywords)
+            return call(*arguments, **keywords)
+
+        published = _entering_graphs(steps, kinds, namespace) if opaque else call
+        declaration = Declaration(published, kinds, written, schema, steps if opaque else None)
         NAMESPACES.setdefault(namespace, {})[name] = declaration
         return cast(Function, published)
 

@@ -18,7 +18,7 @@ _MODULES = """
     aliases.layers aliases.shapes experts.gradients experts.routing_map matmul.accumulating mixing updates.adam
     rows.dropout rows.gates rows.group_norms rows.losses rows.softmax
     attention.gradient attention.older attention.paged_cache attention.serving attention.training
-    collectives.products collectives.sums experts.combining experts.gating experts.routing
+    collectives.experts collectives.products collectives.sums experts.combining experts.gating experts.routing
     linear.delta_rule matmul.floats matmul.grouped matmul.quantised quantisation.fused quantisation.microscaled
     quantisation.scaled rows.activations rows.norms rows.rotary rows.sampling tensors
 """.split()

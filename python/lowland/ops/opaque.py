@@ -4,6 +4,7 @@ Such an operator's fake kernel is the operator itself, run on meta tensors: it c
 where `only_describes` tells it to.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -37,6 +38,13 @@ def _like(tensor: Tensor, device: torch.device | str) -> Tensor:
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
 
 
+def described(steps: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Results of the right shapes, without values."""
+    device = _tensors(arguments, keywords)[0].device
+    arguments, keywords = tree_map_only(Tensor, lambda each: _like(each, "meta"), (arguments, keywords))
+    return tree_map_only(Tensor, lambda each: _like(each, device), steps(*arguments, **keywords))
+
+
 def register(library: torch.library.Library, name: str, steps: Callable[..., Any]) -> None:
     operator = getattr(getattr(torch.ops, library.ns), name).default
 
@@ -46,11 +54,6 @@ def register(library: torch.library.Library, name: str, steps: Callable[..., Any
         with torch._C._AutoDispatchBelowAutograd():
             return operator(*arguments, **keywords)
 
-    def fake(*arguments: Any, **keywords: Any) -> Any:
-        device = _tensors(arguments)[0].device
-        arguments, keywords = tree_map_only(Tensor, lambda each: _like(each, "meta"), (arguments, keywords))
-        return tree_map_only(Tensor, lambda each: _like(each, device), steps(*arguments, **keywords))
-
     library.impl(name, steps, "CompositeExplicitAutograd")
     library.impl(name, above_autograd, "Autograd")
-    torch.library.register_fake(operator, fake, lib=library)
+    torch.library.register_fake(operator, functools.partial(described, steps), lib=library)

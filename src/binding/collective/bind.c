@@ -125,5 +125,8 @@ int bind_collective(PyObject *module) {
     for (size_t index = 0; index < sizeof constants / sizeof *constants; index++)
         if (PyModule_AddIntConstant(module, constants[index].name, constants[index].value) < 0) return -1;
     if (PyModule_AddType(module, &group_type) < 0 || PyModule_AddType(module, &request_type) < 0) return -1;
-    return PyModule_AddFunctions(module, functions);
+    PyObject *run = PyCapsule_New((void *)group_run_for_shim, "run_for_shim", NULL);
+    int status = PyModule_AddObjectRef(module, "run_for_shim", run);
+    Py_XDECREF(run);
+    return status < 0 ? -1 : PyModule_AddFunctions(module, functions);
 }

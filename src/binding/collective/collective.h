@@ -3,13 +3,14 @@
 
 #include "binding/ctrl_c.h"
 #include "lowland/collective.h"
+#include "torch/core.h"
 
 typedef struct {
-    PyObject_HEAD ll_group *group;
+    PyObject_HEAD ll_group *_Atomic group;
     PyObject *error_type;
-    PyObject *watch; /* borrowed, and only while joining */
-    int users;       /* running calls and live requests: a closed group is freed by the last of them */
-    bool closed;
+    PyObject *watch;   /* borrowed, and only while joining */
+    _Atomic int users; /* running calls and live requests: a closed group is freed by the last of them */
+    _Atomic bool closed;
 } GroupObject;
 
 extern PyTypeObject group_type, request_type;
@@ -24,6 +25,8 @@ PyObject *group_start_message(GroupObject *self, PyObject *arguments);
 
 /* Releases the interpreter's lock for a call that Ctrl-C may end. */
 PyThreadState *group_begin_call(void);
+
+CoreRunCollective group_run_for_shim;
 
 /* Converters for PyArg_ParseTuple's "O&". */
 int to_address(PyObject *object, void *address);

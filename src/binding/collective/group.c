@@ -1,26 +1,27 @@
+#include <stdatomic.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "binding/collective/collective.h"
 
-bool group_acquire(GroupObject *self) {
-    if (self->closed) {
-        PyErr_SetString(self->error_type, "the group has been destroyed");
-        return false;
-    }
-    self->users++;
-    return true;
-}
+static const char destroyed[] = "the group has been destroyed";
 
-static void leave_if_unused(GroupObject *self) {
-    if (!self->closed || self->users) return;
-    ll_group_leave(self->group);
-    self->group = NULL;
-}
-
+/* These two need no lock of the interpreter's, which the shim's threads do not hold. */
 void group_release(GroupObject *self) {
-    self->users--;
-    leave_if_unused(self);
+    if (--self->users == 0 && self->closed) ll_group_leave(atomic_exchange(&self->group, NULL));
+}
+
+static bool try_acquire(GroupObject *self) {
+    self->users++;
+    if (!self->closed) return true;
+    group_release(self);
+    return false;
+}
+
+bool group_acquire(GroupObject *self) {
+    if (try_acquire(self)) return true;
+    PyErr_SetString(self->error_type, destroyed);
+    return false;
 }
 
 PyObject *group_outcome(const GroupObject *self, ll_status status, const ll_error *error) {
@@ -65,9 +66,11 @@ static PyObject *group_new(PyTypeObject *type, PyObject *arguments, PyObject *ke
     self->error_type = Py_NewRef(error_type);
     self->watch = watch;
     ll_error error;
+    ll_group *joined = NULL;
     PyThreadState *thread = group_begin_call();
-    ll_status status = ll_group_join(&options, &self->group, &error);
+    ll_status status = ll_group_join(&options, &joined, &error);
     PyEval_RestoreThread(thread);
+    self->group = joined;
     self->watch = NULL;
     if (status == LL_OK) return (PyObject *)self;
     group_outcome(self, status, &error);
@@ -84,23 +87,28 @@ static void group_dealloc(GroupObject *self) {
 static PyObject *group_close(GroupObject *self, PyObject *reason) {
     const char *text = PyUnicode_AsUTF8(reason);
     if (!text) return NULL;
-    if (self->users) ll_group_abort(self->group, LL_PEER_LOST, text);
+    if (!try_acquire(self)) Py_RETURN_NONE;
     self->closed = true;
-    leave_if_unused(self);
+    if (self->users > 1) ll_group_abort(self->group, LL_PEER_LOST, text);
+    group_release(self);
     Py_RETURN_NONE;
 }
 
 static PyObject *group_abort(GroupObject *self, PyObject *reason) {
     const char *text = PyUnicode_AsUTF8(reason);
     if (!text) return NULL;
-    if (self->group) ll_group_abort(self->group, LL_PEER_LOST, text);
+    if (!try_acquire(self)) Py_RETURN_NONE;
+    ll_group_abort(self->group, LL_PEER_LOST, text);
+    group_release(self);
     Py_RETURN_NONE;
 }
 
 static PyObject *group_set_timeout(GroupObject *self, PyObject *milliseconds) {
     unsigned long long timeout_ms = PyLong_AsUnsignedLongLong(milliseconds);
     if (PyErr_Occurred()) return NULL;
-    if (self->group) ll_group_set_timeout(self->group, timeout_ms);
+    if (!try_acquire(self)) Py_RETURN_NONE;
+    ll_group_set_timeout(self->group, timeout_ms);
+    group_release(self);
     Py_RETURN_NONE;
 }
 
@@ -227,6 +235,39 @@ static PyObject *group_quant_sum(GroupObject *self, PyObject *arguments) {
         return NULL;
     RETURN_UNLOCKED(
         (scatter ? ll_quant_reduce_scatter : ll_quant_all_reduce)(group, output, input, count, format, &error));
+}
+
+static ll_span span_of(CoreSpan span) { return (ll_span){span.data, span.count}; }
+
+static ll_status run_collective(ll_group *group, const CoreCollective *call, ll_error *error) {
+    ll_span outputs[LL_MAX_RANKS], inputs[LL_MAX_RANKS];
+    outputs[0] = inputs[0] = (ll_span){0};
+    for (int index = 0; index < call->output_count; index++) outputs[index] = span_of(call->outputs[index]);
+    for (int index = 0; index < call->input_count; index++) inputs[index] = span_of(call->inputs[index]);
+    ll_span only = call->output_count ? outputs[0] : inputs[0];
+    ll_reduction how = {call->dtype, call->op, call->factor};
+    switch (call->kind) {
+    case CORE_ALL_REDUCE: return ll_all_reduce(group, only.data, only.data, only.count, how, error);
+    case CORE_REDUCE: return ll_reduce(group, only.data, only.data, only.count, how, call->root, error);
+    case CORE_REDUCE_SCATTER: return ll_reduce_scatter(group, only.data, inputs, how, error);
+    case CORE_BROADCAST: return ll_broadcast(group, only, how.dtype, call->root, error);
+    case CORE_ALL_GATHER: return ll_all_gather(group, outputs, inputs[0], how.dtype, error);
+    case CORE_ALL_TO_ALL: return ll_all_to_all(group, outputs, inputs, how.dtype, error);
+    case CORE_GATHER: return ll_gather(group, outputs, inputs[0], how.dtype, call->root, error);
+    case CORE_SCATTER: return ll_scatter(group, only, inputs, how.dtype, call->root, error);
+    default: return ll_barrier(group, error);
+    }
+}
+
+bool group_run_for_shim(PyObject *group, const CoreCollective *call, char message[CORE_MESSAGE_BYTES]) {
+    GroupObject *self = (GroupObject *)group;
+    if (!try_acquire(self)) return snprintf(message, CORE_MESSAGE_BYTES, "%s", destroyed), false;
+    presses_at_start = ctrl_c_presses();
+    ll_error error;
+    ll_status status = run_collective(self->group, call, &error);
+    group_release(self);
+    if (status != LL_OK) snprintf(message, CORE_MESSAGE_BYTES, "%s", error.message);
+    return status == LL_OK;
 }
 
 static PyMethodDef methods[] = {{"close", (PyCFunction)group_close, METH_O},

@@ -6,6 +6,7 @@ Names names;
 PyObject *absent, *observer, *checker;
 uint64_t checker_number;
 bool (*outgrows_storage)(PyObject *tensor);
+const LaunchRecorder *recorder;
 
 static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Hooks given;
@@ -29,6 +30,11 @@ static PyObject *test_storages(PyObject *Py_UNUSED(module), PyObject *capsule) {
     Py_RETURN_NONE;
 }
 
+static PyObject *set_recorder(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    recorder = PyCapsule_GetPointer(capsule, "launch_recorder");
+    return recorder ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *set_checker(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *function;
     unsigned number;
@@ -50,6 +56,7 @@ static PyMethodDef functions[] = {
     {"watch_tracers", watch_tracers, METH_VARARGS, "Say how to notice a tracer: see Tracers in launcher.h."},
     {"set_checker", set_checker, METH_VARARGS, "Set `checker` and `checker_number` of launcher.h; 0 clears both."},
     {"test_storages", test_storages, METH_O, "Set `outgrows_storage` of launcher.h from a capsule."},
+    {"set_recorder", set_recorder, METH_O, "Set `recorder` of launcher.h from a capsule."},
     {"observe", observe, METH_O, "Set or clear the profiler: see `observer` in launcher.h."},
     {"configure", configure, METH_VARARGS, "Say how to read arguments: see Hooks in launcher.h."},
     {NULL},

@@ -31,6 +31,15 @@ static int find_stream(PyObject *place, ll_launch *launch) {
     return PyErr_Occurred() ? -1 : 0;
 }
 
+static int raise_failure(KernelObject *kernel, const ll_launch *launch, ll_status status, const ll_error *error) {
+    if (status == LL_BAD_KERNEL && !error->site && kernel->label) raise_fault(kernel, launch);
+    if (status == LL_BAD_KERNEL && error->site)
+        Py_XDECREF(PyObject_CallMethod((PyObject *)kernel, "_raise_failure", "I", error->site));
+    if (!PyErr_Occurred()) raise_error(error);
+    if (status == LL_SYSTEM) note_gpu_suspects();
+    return -1;
+}
+
 int kernel_launch(KernelObject *kernel, const int32_t grid[3], const Encoding *encoding, PyObject *place) {
     if (!kernel->kernel || kernel->argument_count > (uint32_t)encoding->slot_count) {
         PyErr_SetString(PyExc_RuntimeError, "the kernel is not loaded, or was compiled for other arguments");
@@ -43,12 +52,26 @@ int kernel_launch(KernelObject *kernel, const int32_t grid[3], const Encoding *e
     PyThreadState *thread = PyEval_SaveThread();
     ll_status status = ll_kernel_launch(kernel->kernel, &launch, &error);
     PyEval_RestoreThread(thread);
+    return status == LL_OK ? 0 : raise_failure(kernel, &launch, status, &error);
+}
+
+int kernel_launch_again(PyObject *owner, const int32_t grid[3], const uint64_t *slots) {
+    KernelObject *kernel = (KernelObject *)PyTuple_GET_ITEM(owner, 0);
+    PyObject *place = PyTuple_GET_ITEM(owner, 1);
+    ll_fault fault;
+    ll_launch launch = {{grid[0], grid[1], grid[2]}, slots, .fault = &fault, .label = kernel->label};
+    if (PyTuple_GET_ITEM(place, 3) != Py_None) {
+        PyGILState_STATE lock = PyGILState_Ensure();
+        int found = find_stream(place, &launch);
+        PyGILState_Release(lock);
+        if (found < 0) return -1;
+    }
+    ll_error error;
+    ll_status status = ll_kernel_launch(kernel->kernel, &launch, &error);
     if (status == LL_OK) return 0;
-    if (status == LL_BAD_KERNEL && !error.site && kernel->label) raise_fault(kernel, &launch);
-    if (status == LL_BAD_KERNEL && error.site)
-        Py_XDECREF(PyObject_CallMethod((PyObject *)kernel, "_raise_failure", "I", error.site));
-    if (!PyErr_Occurred()) raise_error(&error);
-    if (status == LL_SYSTEM) note_gpu_suspects();
+    PyGILState_STATE lock = PyGILState_Ensure();
+    raise_failure(kernel, &launch, status, &error);
+    PyGILState_Release(lock);
     return -1;
 }
 

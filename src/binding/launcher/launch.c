@@ -122,25 +122,54 @@ static int rehearse(const Launcher *self, const Call *call, PyObject *kernel, En
     return PyErr_Occurred() ? -1 : 0;
 }
 
+static bool needs_python(PyObject *kernel) { return checker || ((KernelObject *)kernel)->has_barrier; }
+
+/* The function that carries out such a launch, and its arguments. */
+static PyObject *python_launch(const Launcher *self, const Call *call, PyObject *kernel, const int32_t sizes[3],
+                               const Encoding *encoding, PyObject *place) {
+    Py_ssize_t size = encoding->slot_count * (Py_ssize_t)sizeof *encoding->slots;
+    if (!checker)
+        return Py_BuildValue("N((iii)y#O)", PyObject_GetAttrString(kernel, "_launch_with_counter"), sizes[0], sizes[1],
+                             sizes[2], encoding->slots, size, place);
+    return Py_BuildValue("O(O(iii)NNy#O)", checker, kernel, sizes[0], sizes[1], sizes[2],
+                         tuple_of(call->values, self->count), options_of(call), encoding->slots, size, place);
+}
+
+static bool is_rehearsed(const Launcher *self) { return self->rehearsal && self->rehearsal != Py_None; }
+
+/* 1 if a graph has taken the launch, 0 if it is to run, or -1 with an exception set. */
+static int offer_to_graph(const Launcher *self, const Call *call, PyObject *kernel, const int32_t sizes[3],
+                          const Encoding *encoding, PyObject *place) {
+    if (!((KernelObject *)kernel)->kernel) return 0; /* which is an error */
+    CoreLaunch launch = {
+        .owner = needs_python(kernel) ? python_launch(self, call, kernel, sizes, encoding, place)
+                                      : PyTuple_Pack(2, kernel, place),
+        .grid = {sizes[0], sizes[1], sizes[2]},
+        .slot_count = encoding->slot_count,
+        .slots = encoding->slots,
+        .is_npu = PyTuple_GET_ITEM(place, 0) == Py_True,
+        .run = needs_python(kernel) ? NULL : kernel_launch_again,
+    };
+    PyObject *adapted = encoding->kept ? encoding->kept : Py_None;
+    PyObject *arguments = launch.owner ? Py_BuildValue("NO", tuple_of(call->values, self->count), adapted) : NULL;
+    int taken = arguments ? recorder->take(is_rehearsed(self) ? NULL : &launch, arguments) : -1;
+    Py_XDECREF(arguments);
+    Py_XDECREF(launch.owner);
+    return taken;
+}
+
 static int carry_out(const Launcher *self, const Call *call, PyObject *kernel, const int32_t sizes[3],
                      Encoding *encoding, PyObject *place) {
     if (encoding->may_lack_memory && sizes[0] && sizes[1] && sizes[2] &&
         ask_python(self, call, kernel, "_refuse_missing_memory") < 0)
         return -1;
-    if (self->rehearsal && self->rehearsal != Py_None && rehearse(self, call, kernel, encoding, place) < 0) return -1;
-    if (!checker && !((KernelObject *)kernel)->has_barrier)
-        return kernel_launch((KernelObject *)kernel, sizes, encoding, place);
-    Py_ssize_t size = encoding->slot_count * (Py_ssize_t)sizeof *encoding->slots;
-    if (!checker) {
-        Py_XDECREF(PyObject_CallMethod(kernel, "_launch_with_counter", "(iii)y#O", sizes[0], sizes[1], sizes[2],
-                                       encoding->slots, size, place));
-        return PyErr_Occurred() ? -1 : 0;
-    }
-    PyObject *held = Py_NewRef(checker);
-    Py_XDECREF(PyObject_CallFunction(held, "O(iii)NNy#O", kernel, sizes[0], sizes[1], sizes[2],
-                                     tuple_of(call->values, self->count), options_of(call), encoding->slots, size,
-                                     place));
-    Py_DECREF(held);
+    int taken = recorder && recorder->is_watching() ? offer_to_graph(self, call, kernel, sizes, encoding, place) : 0;
+    if (taken) return taken < 0 ? -1 : 0;
+    if (is_rehearsed(self) && rehearse(self, call, kernel, encoding, place) < 0) return -1;
+    if (!needs_python(kernel)) return kernel_launch((KernelObject *)kernel, sizes, encoding, place);
+    PyObject *launch = python_launch(self, call, kernel, sizes, encoding, place);
+    if (launch) Py_XDECREF(PyObject_CallObject(PyTuple_GET_ITEM(launch, 0), PyTuple_GET_ITEM(launch, 1)));
+    Py_XDECREF(launch);
     return PyErr_Occurred() ? -1 : 0;
 }
 

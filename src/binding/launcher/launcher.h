@@ -7,6 +7,7 @@
 #include "binding/binding.h"
 #include "lowland/dtype.h"
 #include "lowland/runtime.h"
+#include "torch/core.h"
 
 enum { MAX_PARAMETERS = 512, MAX_SLOTS = 1024, MAX_KEY_WORDS = 4096 };
 
@@ -30,6 +31,8 @@ extern PyObject *checker;
 extern uint64_t checker_number;
 /* Whether a PyTorch tensor reaches past its storage. Null until the shim is loaded: asking Python is too slow. */
 extern bool (*outgrows_storage)(PyObject *tensor);
+/* Null until the shim is loaded, which captures graphs. */
+extern const LaunchRecorder *recorder;
 
 /* Null until PyTorch is in use. A tracer may be at work if `is_tracing()`, or unless `globals[flag]` is False. */
 typedef struct {
@@ -88,6 +91,8 @@ extern PyTypeObject kernel_type, launcher_type, bound_type;
 /* Whether everything that the kernel's source named is as it was: 1, 0, or -1 with an exception set. */
 int kernel_is_current(const KernelObject *kernel);
 int kernel_launch(KernelObject *kernel, const int32_t grid[3], const Encoding *encoding, PyObject *place);
+/* The `run` of a CoreLaunch whose owner is (kernel, place). */
+int kernel_launch_again(PyObject *owner, const int32_t grid[3], const uint64_t *slots);
 
 /* gpu_supervisor.c. The first two are for a kernel that has been loaded; -1 comes with an exception. */
 int supervise_gpu_faults(void);

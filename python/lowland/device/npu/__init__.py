@@ -1,9 +1,10 @@
 """`torch.npu`, which is also `torch_npu.npu`."""
 
+import importlib
 import sys
 from typing import Any
 
-from lowland.device.npu import aclnn, amp, backends, devices, memory, random, streams, utils
+from lowland.device.npu import aclnn, amp, backends, devices, graphs, memory, random, streams, utils
 from lowland.device.npu.amp.autocast_mode import (
     get_amp_supported_dtype,
     get_autocast_dtype,
@@ -41,6 +42,19 @@ from lowland.device.npu.devices import (
     is_initialized,
     set_device,
     synchronize,
+)
+from lowland.device.npu.graphed_callables import make_graphed_callables
+from lowland.device.npu.graphs import (
+    ExternalEvent,
+    NPUGraph,
+    graph,
+    graph_pool_handle,
+    graph_task_group_begin,
+    graph_task_group_end,
+    graph_task_update_begin,
+    graph_task_update_end,
+    super_kernel_scope_begin,
+    super_kernel_scope_end,
 )
 from lowland.device.npu.marks import mstx
 from lowland.device.npu.memory import (
@@ -93,19 +107,17 @@ memory_cached = memory_reserved
 max_memory_cached = max_memory_reserved
 reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats
 
-_NOT_BUILT = ("NPUGraph", "graph", "graph_pool_handle", "make_graphed_callables", "ExternalEvent")
-
 
 def __getattr__(name: str) -> Any:
     if name == "default_generators":
         return random.generators()
-    if name in _NOT_BUILT or name.startswith("graph_task_"):
-        raise AttributeError(f"torch.npu.{name} is not available: lowland does not capture graphs")
+    if name == "npugraph_ex":
+        return importlib.import_module(name)
     raise AttributeError(f"module 'torch.npu' has no attribute {name!r}")
 
 
 def publish_as(name: str) -> None:
     """Let this module and its parts be imported under another name."""
     sys.modules[name] = sys.modules[__name__]
-    for part in (aclnn, amp, amp.autocast_mode, amp.grad_scaler, backends, memory, random, streams, utils):
+    for part in (aclnn, amp, amp.autocast_mode, amp.grad_scaler, backends, graphs, memory, random, streams, utils):
         sys.modules[name + part.__name__.removeprefix(__name__)] = part

@@ -112,4 +112,6 @@ def stream(stream: torch.Stream | None) -> StreamContext:
 
 
 def is_current_stream_capturing() -> bool:
+    if shim.is_capturing():
+        return True
     return shim.started() and gpu_of(None) is not None and torch.cuda.is_current_stream_capturing()

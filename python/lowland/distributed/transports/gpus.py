@@ -18,7 +18,9 @@ from lowland.distributed.transports.interface import Transport
 _INTEGERS = (torch.int8, torch.uint8, torch.int32, torch.int64)
 
 
-def nccl_can_reduce(dtype: torch.dtype, reduction: Reduction) -> bool:
+def nccl_can(call: str, dtype: torch.dtype, reduction: Reduction) -> bool:
+    if call not in ("all_reduce", "reduce_scatter"):
+        return call in ("broadcast", "all_gather", "all_to_all")
     if dtype.is_floating_point:  # NCCL's MIN and MAX drop a NaN
         return reduction.code not in (core.REDUCE_MIN, core.REDUCE_MAX)
     return dtype in _INTEGERS and reduction.name in ("SUM", "PRODUCT", "MIN", "MAX")

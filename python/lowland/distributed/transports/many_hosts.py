@@ -4,7 +4,6 @@ What every rank of a host needs crosses the network once, between the hosts' fir
 """
 
 import itertools
-import threading
 from collections.abc import Sequence
 
 import torch
@@ -13,8 +12,8 @@ from torch import Tensor
 from lowland._core import collective as core
 from lowland.device.tensors import dtype_name
 from lowland.distributed.arithmetic import DTYPES, Quantised, Reduction, narrow, reduce_tensors, sum_quantised, widen
-from lowland.distributed.lane import Lane
 from lowland.distributed.transports.agreement import Claims, describe, lengths
+from lowland.distributed.transports.background import BackgroundRequest, OrderedThreads
 from lowland.distributed.transports.interface import Request
 from lowland.distributed.transports.network import COLLECTIVE_TAG, FIRST_MESSAGE_TAG, GRACE_SECONDS, Network, Transfer
 from lowland.distributed.transports.one_host import OneHost
@@ -41,8 +40,7 @@ class ManyHosts:
         self._claims = Claims(self.labels, [by_host.index(rank) for rank in range(self._size)])
         self._claims_by_host = [rows.view(-1) for rows in self._claims.rows.split([len(host) for host in hosts])]
         self._activity = ""
-        self._message_lanes: dict[tuple[bool, int, int], Lane] = {}
-        self._message_lock = threading.Lock()
+        self._message_threads = OrderedThreads()
 
     def barrier(self) -> None:
         self._agree("barrier()")
@@ -110,10 +108,11 @@ class ManyHosts:
             return self._local.start_message(is_send, values, self._neighbours.index(peer), tag)
         if not 0 <= tag <= _LAST_TAG:
             raise ArgumentError(f"tag is {tag}; between hosts it must be 0 to {_LAST_TAG}")
-        with self._message_lock:
-            self._message_lanes = {key: lane for key, lane in self._message_lanes.items() if not lane.is_idle()}
-            lane = self._message_lanes.setdefault((is_send, peer, tag), Lane(False, self._interrupted))
-            return lane.submit(lambda: self._pass_message(is_send, values, peer, FIRST_MESSAGE_TAG + tag))
+        request = BackgroundRequest(
+            lambda: self._pass_message(is_send, values, peer, FIRST_MESSAGE_TAG + tag), self._interrupted
+        )
+        self._message_threads.submit((is_send, peer, tag), request)
+        return request
 
     def set_timeout(self, seconds: float) -> None:
         self._network.timeout = seconds
@@ -125,8 +124,7 @@ class ManyHosts:
     def close(self) -> None:
         self._network.close()
         self._local.close()
-        for lane in self._message_lanes.values():
-            lane.close(GRACE_SECONDS)
+        self._message_threads.join(GRACE_SECONDS)
 
     def _interrupted(self) -> None:
         self.abort(f"rank {self.labels[self.rank]} was interrupted")

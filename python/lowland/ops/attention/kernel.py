@@ -10,7 +10,7 @@ from lowland._core import runtime
 from lowland.device.tensors import backing, is_on_cpu, labelled_like
 from lowland.errors import ArgumentError
 from lowland.jit import jit
-from lowland.ops.arguments import check_floats, check_range, not_built, outside
+from lowland.ops.arguments import check_floats, check_range, if_outside, not_built
 from lowland.tracers import only_describes
 
 tl: Any = lowland.language
@@ -190,13 +190,15 @@ def _check_fit(operands: Operands, is_paged: bool) -> None:
 
 def _check_table(table: Tensor, sequences: list[Sequence], pages: int, page_size: int) -> None:
     """Only the entries that the kernel reads count. Programs pad the others as they like."""
-    if outside(table, 0, pages) is None:
-        return
-    table = backing(table)[: len(sequences)]
-    reached = [(-each.before, each.keys if each.queries else 0) for each in sequences]
-    first, stop = torch.tensor(reached, device=table.device).view(-1, 2).clamp(min=0).T[..., None]
-    starts = torch.arange(table.shape[1], device=table.device) * page_size
-    check_range("block_table", table[(starts + page_size > first) & (starts < stop) & (first < stop)], 0, pages)
+
+    def check_reached(_: int, table: Tensor) -> None:
+        table = backing(table)[: len(sequences)]
+        reached = [(-each.before, each.keys if each.queries else 0) for each in sequences]
+        first, stop = torch.tensor(reached, device=table.device).view(-1, 2).clamp(min=0).T[..., None]
+        starts = torch.arange(table.shape[1], device=table.device) * page_size
+        check_range("block_table", table[(starts + page_size > first) & (starts < stop) & (first < stop)], 0, pages)
+
+    if_outside(table, 0, pages, check_reached, is_fatal=False)
 
 
 def _parts(programs: int, keys: int, on_cpu: bool) -> int:

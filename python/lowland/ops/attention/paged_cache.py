@@ -16,8 +16,8 @@ from lowland.ops.arguments import (
     check_indices,
     check_range,
     check_shape,
+    if_outside,
     not_built,
-    outside,
     padded,
     prepare_to_write,
 )
@@ -93,8 +93,11 @@ def _scatter(pairs: list[tuple[Tensor, Tensor]], name: str, slots: Tensor, mode:
     for tokens, _ in pairs:
         check_shape(name, slots, len(tokens))
     capacity = min(cache.shape[0] * cache.shape[1] for cache in caches)
-    if (stray := outside(slots, -(2**63), capacity)) is not None:
+
+    def refuse(stray: int, _: Tensor) -> None:
         raise ArgumentError(f"{name} holds {stray}, and the cache has {capacity} slots")
+
+    if_outside(slots, -(2**63), capacity, refuse)
     for cache in caches:
         prepare_to_write("a cache", cache)
     for (tokens, _), cache in zip(pairs, caches, strict=True):

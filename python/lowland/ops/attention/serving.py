@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lowland.device import shim
+from lowland.device.npu.graphs import updatable_calls
 from lowland.errors import ArgumentError
 from lowland.memory import check_memory
 from lowland.ops.arguments import Lengths, check_axes, check_choice, check_floats, check_shape, prepare_to_write
@@ -153,12 +154,14 @@ def _out_form(function: Callable[..., tuple[Tensor, Tensor]]) -> Callable[..., t
 
     def is_plain(tensors: list[Any], keywords: dict[str, Any]) -> bool:
         tensors += [each for each in keywords.values() if isinstance(each, Tensor)]
+        if updatable_calls.get() is not None:
+            return False
         return not is_watched(*tensors) and keywords.keys() <= fields.keys() and all(map(shim.has_memory, tensors))
 
     def into(
         query: Tensor, key: Tensor, value: Tensor, *, out: Sequence[Tensor], workspace: Any = None, **keywords: Any
     ) -> tuple[Tensor, Tensor]:
-        if is_plain([query, key, value, out[0]], keywords):
+        if not torch.compiler.is_dynamo_compiling() and is_plain([query, key, value, out[0]], keywords):
             call = Call(**{fields[each]: given for each, given in keywords.items() if each != "inner_precise"})
             try:
                 prepare_to_write("out", out[0])

@@ -7,14 +7,11 @@ from torch import Tensor
 
 from lowland.check.watch import has_ascend_limits
 from lowland.device.tensors import backing, labelled_like
-from lowland.distributed import parts
-from lowland.distributed.arithmetic import SUM
-from lowland.distributed.names import find_communicator
-from lowland.distributed.staging import Staging, check_tensors
-from lowland.distributed.transports.interface import Collectives
+from lowland.distributed.names import find_backend
+from lowland.distributed.tensors import check_tensors
 from lowland.errors import ArgumentError
 from lowland.ops.arguments import FLOATS, check_shape, not_built
-from lowland.ops.collectives import gradients
+from lowland.ops.collectives import calls, gradients
 from lowland.ops.collectives.sums import check_is_sum, rows_per_rank
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode, element_kind, float_output
@@ -52,7 +49,7 @@ def npu_mm_all_reduce_base(
 
     The `comm_*` arguments tune how Ascend moves the data, at some cost in precision. They have no effect.
     """
-    communicator = find_communicator(hcom)
+    backend = find_backend(hcom)
     check_is_sum(reduce_op)
     _check_operands(x1, x2, (2, 3), bias, antiquant_scale, antiquant_offset, x3, dequant_scale, pertoken_scale)
     scale_kinds = [
@@ -75,12 +72,7 @@ def npu_mm_all_reduce_base(
     total = scaled_product(left, right, Terms(bias, pertoken_scale, dequant_scale)).view(shape)
     if x3 is not None:
         total += backing(x3)
-
-    def move(engine: Collectives, staging: Staging) -> None:
-        engine.all_reduce(staging.target(total, keep_values=True), SUM)
-
-    communicator.call(move, total, [], asynchronous=False, nccl_can=True)
-    return labelled_like(total.to(dtype), x1)
+    return calls.summed(backend, labelled_like(total, x1)).to(dtype)
 
 
 @operator(schema={"x1": "Tensor self"}, gradient=gradients.of_all_gather)
@@ -101,7 +93,7 @@ def npu_all_gather_base_mm(
     comm_mode: str | None = None,
 ) -> tuple[Tensor, Tensor]:
     """With g the ranks' `x1` stacked by rows: `g @ x2 + bias`, and g or, without `gather_output`, an empty tensor."""
-    communicator = find_communicator(hcom, world_size)
+    backend = find_backend(hcom, world_size)
     _check_operands(x1, x2, (2,), bias, x1_scale, x2_scale)
     if gather_index != 0:
         raise ArgumentError(f"gather_index is {gather_index}; only x1, which is 0, can be gathered")
@@ -112,13 +104,7 @@ def npu_all_gather_base_mm(
     if x1_scale is not None:
         check_is_quantised(left.kind)
         pieces.append(vector(x1_scale, len(x1), "the scale of x1").expand(len(x1)))
-    gathered = [piece.new_empty(world_size * len(piece), *piece.shape[1:]) for piece in pieces]
-
-    def move(engine: Collectives, staging: Staging) -> None:
-        for whole, piece in zip(gathered, pieces, strict=True):
-            engine.all_gather(parts.cut(staging.target(whole), [1] * world_size), staging.source(piece))
-
-    communicator.call(move, pieces[0], [], asynchronous=False, nccl_can=True)
+    gathered = [backing(calls.gathered(backend, labelled_like(piece, x1))) for piece in pieces]
     rows, row_scale = gathered[0], gathered[1] if x1_scale is not None else None
     product = scaled_product(Operand.of(rows), right, Terms(bias, row_scale, x2_scale))
     return labelled_like(product.to(dtype), x1), labelled_like(rows if gather_output else rows.new_empty(0), x1)
@@ -141,18 +127,13 @@ def npu_mm_reduce_scatter_base(
     comm_mode: str | None = None,
 ) -> Tensor:
     """Rank r's block of rows of the sum over ranks of `x1 @ x2 + bias`."""
-    communicator = find_communicator(hcom, world_size)
+    backend = find_backend(hcom, world_size)
     check_is_sum(reduce_op)
     _check_operands(x1, x2, (2,), bias, x1_scale, x2_scale)
-    rows, dtype = rows_per_rank(len(x1), communicator), _output_dtype(x1, output_dtype)
+    rows_per_rank(len(x1), backend.size())
+    dtype = _output_dtype(x1, output_dtype)
     product = scaled_product(Operand.of(x1), Operand.of(x2), Terms(bias, x1_scale, x2_scale))
-    total = product.new_empty(rows, x2.shape[1])
-
-    def move(engine: Collectives, staging: Staging) -> None:
-        engine.reduce_scatter(staging.target(total), parts.cut(staging.source(product), [1] * world_size), SUM)
-
-    communicator.call(move, total, [], asynchronous=False, nccl_can=True)
-    return labelled_like(total.to(dtype), x1)
+    return calls.own_rows_summed(backend, labelled_like(product, x1)).to(dtype)
 
 
 def _check_operands(x1: Tensor, x2: Tensor, x1_dimensions: tuple[int, ...], *optional: Tensor | None) -> None:

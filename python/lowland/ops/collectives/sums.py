@@ -1,19 +1,21 @@
 """Sums of quantised tensors over a group. The bytes cross between ranks as they are."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from lowland._core.collective import advise_huge_pages
 from lowland.check.watch import has_ascend_limits
-from lowland.device.tensors import backing, labelled_like
-from lowland.distributed.communicator import Communicator
-from lowland.distributed.names import find_communicator
-from lowland.distributed.staging import Staging, check_tensors
+from lowland.device.tensors import is_on_cpu
+from lowland.distributed.arithmetic import Quantised
+from lowland.distributed.names import find_backend
+from lowland.distributed.tensors import check_tensors
 from lowland.distributed.transports.interface import Collectives
 from lowland.errors import ArgumentError
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode, element_kind, float_output
-from lowland.tracers import refuse_tracing
 
 _FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 
@@ -33,7 +35,7 @@ def npu_quant_all_reduce(
 ) -> Tensor:
     """The sum over ranks of `x` times its `scales`, in x's shape."""
     kind = _check_quantised(x, scales, x_dtype, scales_dtype)
-    return _sum(find_communicator(hcom, world_size), reduce_op, kind, x, scales, output_dtype, scatter=False)
+    return _sum(find_backend(hcom, world_size), reduce_op, kind, x, scales, output_dtype, scatter=False)
 
 
 @operator(refuses_gradient=True)
@@ -51,7 +53,7 @@ def npu_quant_reduce_scatter(
 ) -> Tensor:
     """Rank r's block of the rows of that sum, as a matrix."""
     kind = _check_quantised(x, scales, x_dtype, scales_dtype)
-    return _sum(find_communicator(hcom, world_size), reduce_op, kind, x, scales, output_dtype, scatter=True)
+    return _sum(find_backend(hcom, world_size), reduce_op, kind, x, scales, output_dtype, scatter=True)
 
 
 def check_is_sum(reduce_op: str | None) -> None:
@@ -59,10 +61,10 @@ def check_is_sum(reduce_op: str | None) -> None:
         raise ArgumentError(f"reduce_op is {reduce_op!r}; expected 'sum'")
 
 
-def rows_per_rank(rows: int, communicator: Communicator) -> int:
-    if rows % communicator.size:
-        raise ArgumentError(f"{rows} rows do not divide among {communicator.size} ranks")
-    return rows // communicator.size
+def rows_per_rank(rows: int, ranks: int) -> int:
+    if rows % ranks:
+        raise ArgumentError(f"{rows} rows do not divide among {ranks} ranks")
+    return rows // ranks
 
 
 def _check_quantised(x: Tensor, scales: Tensor, x_dtype: DtypeCode, scales_dtype: DtypeCode) -> str:
@@ -90,7 +92,7 @@ def _check_quantised(x: Tensor, scales: Tensor, x_dtype: DtypeCode, scales_dtype
 
 
 def _sum(
-    communicator: Communicator,
+    backend: Any,
     reduce_op: str | None,
     kind: str,
     x: Tensor,
@@ -99,15 +101,13 @@ def _sum(
     scatter: bool,
 ) -> Tensor:
     check_is_sum(reduce_op)
-    shape = (rows_per_rank(x.shape[:-1].numel(), communicator), x.shape[-1]) if scatter else x.shape
-    refuse_tracing()
-    codes, factors = backing(x), backing(scales)
-    output = codes.new_empty(shape, dtype=float_output(output_dtype, torch.bfloat16, "output_dtype"))
-    if output.is_cpu:
+    shape = (rows_per_rank(x.shape[:-1].numel(), backend.size()), x.shape[-1]) if scatter else x.shape
+    output = x.new_empty(shape, dtype=float_output(output_dtype, torch.bfloat16, "output_dtype"))
+    if is_on_cpu(output):
         advise_huge_pages((output.data_ptr(), output.nbytes))  # faulting in small pages takes longer than the sum
 
-    def move(engine: Collectives, staging: Staging) -> None:
-        engine.quant_sum(staging.target(output), staging.quantised(kind, codes, factors), scatter)
+    def move(engine: Collectives, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
+        engine.quant_sum(outputs[0], Quantised(kind, inputs[0].view(torch.uint8), inputs[1]), scatter)
 
-    communicator.call(move, output, [], asynchronous=False, nccl_can=True)
-    return labelled_like(output, x)
+    backend._call_in_order(move, [output], [x, scales])
+    return output

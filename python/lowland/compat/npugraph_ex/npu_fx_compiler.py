@@ -1,0 +1,1 @@
+from lowland.fx.backends import Compiler as _NpuFxCompiler

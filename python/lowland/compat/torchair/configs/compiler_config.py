@@ -1,0 +1,1 @@
+from lowland.fx.config import CompilerConfig as CompilerConfig

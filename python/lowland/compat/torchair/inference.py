@@ -1,0 +1,1 @@
+from lowland.fx.backends import cache_compile as cache_compile

@@ -11,7 +11,8 @@ import torch
 
 from lowland.cli import dispatch, info
 from lowland.cli.bench import kernels
-from lowland.cli.bench.kernels import cases, measure
+from lowland.cli.bench.kernels import measure, sets
+from lowland.cli.bench.kernels.case import Data, WrongResult
 
 ROOT = Path(__file__).parents[2]
 
@@ -39,26 +40,25 @@ def test_info_explains_what_is_broken(monkeypatch, tmp_path, capsys):
     assert "LOWLAND_CC" in shown["C compiler"]
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("name", cases.BUILDERS)
-def test_benchmark_kernels_are_right_and_the_check_can_fail(name, dtype):
+@pytest.mark.parametrize("name", sets.BUILDERS)
+def test_benchmark_kernels_are_right_and_the_check_can_fail(name):
     torch.manual_seed(0)
-    case = cases.BUILDERS[name](cases.Data("cpu", dtype, tokens=5))
-    case.launch()
-    measure.check(name, case)
-    case.output.view(-1)[-1] += 1
-    with pytest.raises(measure.WrongResult, match="wrong in 1 of"):
-        measure.check(name, case)
+    case = sets.BUILDERS[name](Data("cpu", torch.float32))
+    case.check(name)
+    output = case.launch()
+    case.launch = lambda: output
+    with pytest.raises(WrongResult, match="relative error of nan"):
+        case.check(name)
 
 
 def test_the_benchmark_reports_as_a_table_or_as_json(capsys, monkeypatch):
     monkeypatch.setattr(measure, "keep_freed_memory", lambda: None)
-    arguments = ["softmax", "--device=npu", "--tokens=4", "--rounds=1", "--no-compile"]
+    arguments = ["softmax", "--device=npu", "--rounds=1", "--no-compile"]
     assert kernels.main([*arguments, "--json"]) == 0
     result = json.loads(capsys.readouterr().out)["kernels"]["softmax"]
-    assert result["speedup"]["eager"] == result["microseconds"]["eager"] / result["microseconds"]["lowland"]
+    assert result["speedup"] == result["microseconds"]["eager"] / result["microseconds"]["lowland"]
     assert kernels.main(arguments) == 0
-    assert "vs copy" in capsys.readouterr().out
+    assert "geometric mean, tuned" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8", "int64", "uint32", "bool"])

@@ -65,8 +65,8 @@ RULES = [
     Rule(r"run_mutil_process\.py write", prints=r"(?s)(write finish.*){2}"),
     Rule(r"run_mutil_process\.py read", prints=r"(?s)(every byte verified.*){2}"),
     # Benchmarks
-    Rule(r"bench kernels", more="softmax --tokens 4 --rounds 1 --no-compile", prints="vs copy"),
-    Rule(r"bench check", more="softmax --tokens 4 --rounds 1", prints="geometric mean"),
+    Rule(r"bench kernels", more="softmax --rounds 1 --no-compile", prints="geometric mean"),
+    Rule(r"bench check", more="softmax --rounds 1", prints="geometric mean"),
     Rule(r"bench device", more="--rounds 1", prints="autocast"),
     Rule(r"bench collectives", more="--ranks 2 --sizes 4K --quant-shape 2 128 --seconds 0.001", prints="^quant_all"),
     Rule(r"store\.bench$", more="--memory 1MiB --batch 2 --laps 1", prints="Every byte of every value was verified"),
@@ -89,7 +89,7 @@ RULES = [
     Rule(
         r"bench\.chart",
         {"docs/reference/": ""},
-        more="--rounds 1 softmax --tokens 4 --no-compile",
+        more="--rounds 1 softmax --no-compile",
         needs=[needs.importable("matplotlib")],
         then="grep -q '>matmul<' limits.svg",
     ),

@@ -70,6 +70,7 @@ def product_shares(rounds: int) -> dict[str, float]:
 def measure(rounds: int, arguments: list[str]) -> tuple[str, Shares]:
     """The dtype and hardware, and the contenders' shares of each kernel's limit."""
     command = [sys.executable, "-m", "lowland", "bench", "kernels", "--json", f"--rounds={rounds}", *arguments]
+    command += [] if any(not each.startswith("-") for each in arguments) else ["tuned"]
     done = subprocess.run(command, stdout=subprocess.PIPE)
     if done.returncode:
         sys.exit(done.returncode)
@@ -77,6 +78,7 @@ def measure(rounds: int, arguments: list[str]) -> tuple[str, Shares]:
     shares = {
         name: {who: result["microseconds"]["copy"] / taken for who, taken in result["microseconds"].items()}
         for name, result in report["kernels"].items()
+        if "copy" in result["microseconds"]
     }
     return f"{report['dtype']} ({report['hardware']})", shares | {"matmul": product_shares(2 * rounds + 1)}
 

@@ -1,4 +1,4 @@
-"""What `lowland check` costs: the kernels of `bench kernels`, unchecked, without races and with them."""
+"""What `lowland check` costs: the tuned kernels of `bench kernels`, unchecked, without races and with them."""
 
 import argparse
 import contextlib
@@ -6,6 +6,7 @@ import statistics
 import sys
 import time
 
+import lowland
 from lowland.check.watch import Settings
 from lowland.cli import positive
 from lowland.tables import format_table
@@ -18,24 +19,23 @@ def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser("lowland bench check", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="KERNEL", help="run only these")
     parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], default="float32")
-    parser.add_argument("--tokens", type=positive, default=512, help="rows of data (default: 512)")
     parser.add_argument("--rounds", type=positive, default=5, help="turns that each mode takes (default: 5)")
     options = parser.parse_args(arguments)
+    lowland.activate()
     import torch
 
     from lowland.check.launches import checking
-    from lowland.cli.bench.kernels import cases, measure
+    from lowland.cli.bench.kernels import sets
+    from lowland.cli.bench.kernels.case import Data
 
     rows, ratios = [["kernel", *_MODES]], []
-    for name, build in cases.chosen(options.names, parser.error).items():
-        case = build(cases.Data("cpu", getattr(torch, options.dtype), options.tokens))
+    for name, build in sets.chosen(options.names or ["tuned"], parser.error).items():
+        case = build(Data("cpu", getattr(torch, options.dtype)))
         samples: list[list[float]] = [[] for _ in _MODES]
         for _ in range(options.rounds):  # in turns, so that a noisy moment hits all of them
             for own, settings in zip(samples, _MODES.values(), strict=True):
                 with checking(settings) if settings else contextlib.nullcontext() as watch:
-                    case.output.fill_(float("nan"))
-                    case.launch()
-                    measure.check(name, case)
+                    case.check(name)
                     for _ in range(_CALLS):
                         start = time.perf_counter()
                         case.launch()

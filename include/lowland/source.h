@@ -33,6 +33,15 @@ typedef struct {
     uint32_t panel_bytes; /* 32, 64 or 128; 0 means 128 */
 } ll_cuda_tile_map;
 
+/* The code does the work of a group of neighbouring programs at once, so along this axis it is launched on a grid of
+ * groups. A CPU kernel then takes two more int32_t arguments: the programs along the axis, and those in a group. */
+typedef struct {
+    int32_t axis;
+    int32_t least, most; /* in a group; 0 if programs are not merged. On a GPU they are equal. */
+} ll_merging;
+
+enum { LL_MAX_MERGING_ARGUMENTS = 126 };
+
 typedef struct {
     ll_target target;
     const char *name; /* of the entry point */
@@ -51,6 +60,8 @@ typedef struct {
     ll_cuda_tile_map tile_maps[LL_CUDA_MAX_TILE_MAPS];
     size_t zeroed_bytes; /* CPU: a thread's scratch starts each launch with so many zeros, and lasts through it */
     bool only_reads;     /* it has no store and no atomic */
+    ll_merging merging;
+    uint32_t window_count; /* CPU: the `ll_sum_window`s that its scratch starts with */
 } ll_source;
 
 /* A CPU kernel's entry point. Runs programs `first` to `end - 1`, numbered with axis 0 fastest. Each argument sits in
@@ -63,6 +74,21 @@ typedef uint32_t ll_cpu_entry(const uint64_t *arguments, const int32_t grid[3], 
  * other. A held lock names its owner, so that it can be freed if that thread is stopped. */
 enum { LL_LOCKED_BYTES = 4096, LL_LOCK_BITS = 10 };
 static inline uint32_t ll_lock_owner(const void *scratch) { return (uint32_t)((uintptr_t)scratch >> 11 | 1); }
+
+/* Atomic sums that nothing waits for are added without locks to a thread's own copy of the addresses from `start` to
+ * `end`, which lies `shift` bytes from them. The run time opens such a window and adds it to memory in the end. After a
+ * sum outside the window, the kernel fills in the second part and calls `notify` with the window's address. With a
+ * weight of 0, that closes the window: the kernel is about to make another access there. */
+typedef struct {
+    void (*notify)(void *const *addresses);
+    int64_t start, end, shift;
+
+    int64_t missed_start, missed_end, dtype;
+    int64_t weight; /* what the locks cost, as a count of bytes added */
+
+    int64_t seen_start, seen_end, spent; /* the run time's own */
+    void *memory;
+} ll_sum_window;
 
 /* A CPU kernel that prints does so through `int (*print_line)(int descriptor, const char *format, ...)`, which it
  * exports, and which starts as dprintf. */

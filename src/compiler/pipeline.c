@@ -4,6 +4,7 @@
 #include "compiler/analysis/origins.h"
 #include "compiler/emit/emit.h"
 #include "compiler/frontend/builder.h"
+#include "compiler/passes/tiles.h"
 #include "compiler/target/cpu/cpu.h"
 #include "compiler/target/cuda/cuda.h"
 
@@ -25,13 +26,20 @@ static const Pass passes[] = {
     /* On tiles */
     {"remove-dead-values",  ALL,      remove_dead_values},
     {"simplify-variables",  FAST,     simplify_variables},
+    {"inline-single-trips", FAST,     inline_single_trips},
     {"widen-narrow-floats", ALL,      widen_narrow_floats},
+    {"expand-powers",       FAST,     expand_constant_powers},
     {"remove-dead-values",  ALL,      remove_dead_values},
+    {"trim-masked-lanes",   FAST,     .run_with = trim_masked_lanes},
+    {"decide-comparisons",  FAST,     decide_comparisons},
     {"add-inside-dots",     FAST,     add_inside_dots},
     {"remove-dead-values",  FAST,     remove_dead_values},
     {"reduce-inside-loops", FAST_CPU, reduce_inside_loops},
     {"remove-dead-values",  FAST_CPU, remove_dead_values},
     {"describe-tiles",      ALL,      .run_with = describe_tiles},
+    {"widen-strips",        FAST_CPU, .run_with = widen_strips},
+    {"merge-programs",      FAST,     .run_with = merge_programs},
+    {"limit-masked-lanes",  FAST_CPU, limit_masked_lanes},
     /* For the CPU */
     {"lower-to-loops",      CPU,      .run_with = lower_to_loops},
     {"decide-comparisons",  FAST_CPU, decide_comparisons},
@@ -45,6 +53,7 @@ static const Pass passes[] = {
     {"narrow-factors",      GPU,      narrow_factors},
     {"split-deep-products", GPU,      .run_with = split_deep_products},
     {"mark-approximations", GPU,      .run_with = mark_approximations},
+    {"load-trips-ahead",    FAST_GPU, .run_with = load_trips_ahead},
     {"lower-to-threads",    GPU,      .run_with = lower_to_threads},
     {"remove-dead-values",  GPU,      remove_dead_values},
     {"hoist-divisions",     GPU,      .run_with = hoist_divisions},

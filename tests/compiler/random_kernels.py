@@ -70,15 +70,21 @@ class RandomKernel:
         self.places = [(array, MEMORY // 2 + shift) for array in range(3) for shift in (0, self.shift())]
         self.lengths = [self.pick(LENGTHS), self.pick(LENGTHS[:16]), self.pick(LENGTHS[:8])]
         self.lines, self.values, self.pointers, self.counters, self.depth, self.names = [], [], [], [], 0, 0
+        self.begin()
         while not self.is_complete(statements):
             self.attempt(self.statement)
         self.outputs = [value for value in self.values if self.is_output(value)] or self.values
         for slot, value in enumerate(self.outputs):
-            flat = (
-                code(f"tl.reshape({{}}, ({math.prod(value.shape)},))", "np.ravel({})", value) if value.shape else value
-            )
-            place = code(f"out{slot} + {{}}", None, self.arange(math.prod(value.shape)) if value.shape else number(0))
-            self.emit(code("tl.store({}, {})", "store({}, {}, True)", place, flat, shape=()))
+            self.output(f"out{slot}", value)
+
+    def begin(self):
+        pass
+
+    def output(self, pointer, value):
+        count = math.prod(value.shape)
+        flat = code(f"tl.reshape({{}}, ({count},))", "np.ravel({})", value) if value.shape else value
+        place = code(f"{pointer} + {{}}", None, self.arange(count) if value.shape else number(0))
+        self.emit(code("tl.store({}, {})", "store({}, {}, True)", place, flat, shape=()))
 
     def is_complete(self, statements):
         return len(self.lines) >= statements
@@ -429,7 +435,9 @@ class RandomKernel:
         return f"def kernel({', '.join(parameters)}):\n" + "\n".join(line[language] for line in self.lines) + "\n"
 
     def fresh_arrays(self, outputs):
-        blank = [np.zeros(math.prod(value.shape), numpy_oracle.NUMPY_TYPES[value.dtype]) for value in outputs]
+        blank = [
+            np.zeros(math.prod(value.shape + self.grid), numpy_oracle.NUMPY_TYPES[value.dtype]) for value in outputs
+        ]
         return [array.copy() for array in self.memory] + blank
 
     def expected(self, outputs):
@@ -437,10 +445,13 @@ class RandomKernel:
         exec(self.text(1, outputs), scope)
         pointers = [numpy_oracle.Pointer(arrays[array], place) for array, place in self.places]
         with np.errstate(all="ignore"):
-            scope["kernel"](
-                *pointers, *map(np.int32, SCALARS.values()), *(numpy_oracle.Pointer(a, 0) for a in arrays[3:])
+            self.run(
+                scope, *pointers, *map(np.int32, SCALARS.values()), *(numpy_oracle.Pointer(a, 0) for a in arrays[3:])
             )
         return arrays
+
+    def run(self, scope, *arguments):
+        scope["kernel"](*arguments)
 
     def load_kernel(self, folder):
         path = folder / "random_kernel.py"

@@ -10,6 +10,7 @@ import pytest
 
 from ..compiler import random_kernels
 from ..compiler.random_features import FeatureKernel
+from ..compiler.random_grids import ConstantRows, ReadingLoops, SmallPrograms, check_rewrite
 
 SEEDS = range(*map(int, os.environ.get("LOWLAND_TEST_SEEDS", "0:12").split(":")))
 
@@ -36,3 +37,8 @@ def test_agrees_with_numpy(gpu, seed, tmp_path, monkeypatch):
 def test_rarer_features_agree_with_numpy(gpu, seed, tmp_path):
     program = FeatureKernel(seed)
     program.check(OnGpu(gpu, program.load_kernel(tmp_path)))
+
+
+@pytest.mark.parametrize("kind", [SmallPrograms, ConstantRows, ReadingLoops])
+def test_rewritten_programs_agree_with_numpy(gpu, kind, tmp_path, monkeypatch):
+    check_rewrite(kind, SEEDS[::2], tmp_path, monkeypatch, lambda kernel: OnGpu(gpu, kernel))

@@ -50,6 +50,8 @@ static Interval counter_interval(Interval start, Interval stop, Fact step) {
 static Interval derive_interval(const Inst *inst, const Fact *of) {
     if (inst->op == OP_CONST) return (Interval){inst->imm[0], inst->imm[0]};
     if (inst->op == OP_LANES || inst->op == OP_RUNS || inst->op == OP_REPEAT) return (Interval){0, inst->imm[0] - 1};
+    if (inst->op == OP_IOTA) return (Interval){0, inst->type->count - 1};
+    if (op_is(inst->op, VIEW) && of[0].bounded) return (Interval){of[0].low, of[0].high};
     Fact second = of[inst->operand_count > 1];
     if (!of[0].bounded || !second.bounded) return unbounded;
     Interval left = {of[0].low, of[0].high}, right = {second.low, second.high};
@@ -104,6 +106,16 @@ Fact fact_of(Facts *facts, Value value) {
     for (; facts->count <= value; facts->count++)
         facts->known[facts->count] = derive(facts, ir_inst(function, facts->count));
     return facts->known[value];
+}
+
+bool is_decided(Op op, Fact left, Fact right, bool *truth) {
+    if ((op != OP_LT && op != OP_LE) || !left.bounded || !right.bounded) return false;
+    *truth = op == OP_LT ? left.high < right.low : left.high <= right.low;
+    return *truth || (op == OP_LT ? right.high <= left.low : right.high < left.low);
+}
+
+void assume_at_least(Facts *facts, Value bounded, int32_t low) {
+    if (fact_of(facts, bounded).low < low) facts->known[bounded].low = low;
 }
 
 void assume_zeros(Facts *facts, Value value, int zeros) {

@@ -22,5 +22,8 @@ typedef struct {
 Facts solve_facts(const Function *function);
 Fact fact_of(Facts *facts, Value value);
 static inline int low_zeros(Facts *facts, Value value) { return fact_of(facts, value).zeros; }
-/* Records what is known from elsewhere about a variable, or a value that has no user yet. */
+/* Whether `op` is lt or le, and has one answer for all values with these facts. */
+bool is_decided(Op op, Fact left, Fact right, bool *truth);
+/* These record what is known from elsewhere about a variable, or a value that has no user yet. */
 void assume_zeros(Facts *facts, Value value, int zeros);
+void assume_at_least(Facts *facts, Value bounded, int32_t low);

@@ -254,6 +254,9 @@ static const Type *implied_type(Checking at) {
                "an integer or a pointer, and an i64");
         return operand(at, 0);
     case OP_VECTORS: EXPECT(operand(at, 0) == ir_scalar_type(function, LL_I64), "an i64"); return NULL;
+    case OP_LIMIT:
+        EXPECT(operand(at, 0) == ir_scalar_type(function, LL_I32) && !function->region, "an i32, at the top level");
+        return NULL;
     case OP_VAR: return stated_type(at);
     case OP_GET: return variable_type(at);
     case OP_RUNNING:

@@ -98,6 +98,8 @@ enum { ANY_COUNT = -1 };
     /* CPU only. Calls the `void (void *const *)` at the first operand with the addresses of its result, of rank 0 or 1, and \
      * of a row-major copy of each other operand. If it writes memory, a `barrier` must follow. */ \
     X(HOST,         "host",         ANY_COUNT, "",   EFFECT | TYPED) \
+    /* CPU only, and at the top level. From here on, an axis of this length ends at the operand, an i32 of at least 1. */ \
+    X(LIMIT,        "limit",        1,         "n",  EFFECT) \
     /* Only in lowered code, where every value is a scalar */ \
     X(UNKNOWN,      "unknown",      ANY_COUNT, "",   TYPED)                   /* stands for any value while the analysis asks; never printed */ \
     X(SCRATCH,      "scratch",      0,         "n",  PURE | TYPED)            /* a pointer into the program's own memory, at this byte */ \
@@ -108,7 +110,7 @@ enum { ANY_COUNT = -1 };
     X(RAMP,         "ramp",         2,         "",   PURE | TYPED)            /* a value in the first step, and the i64 that each step adds to it; for a pointer, in bytes */ \
     X(ACCUMULATE,   "accumulate",   2,         "o",  EFFECT)                  /* variable, value: combines them, in any order */ \
     X(RUNNING,      "running",      2,         "o",  EFFECT | TYPED)          /* the same, and gives the total so far */ \
-    X(HOLD,         "hold",         1,         "",   EFFECT)                  /* an address, whose lock takes the place of the one held; 0 for none */ \
+    X(HOLD,         "hold",         1,         "f",  EFFECT)                  /* an address, whose lock takes the place of the one held; 0 for none. 1 if it needs no lock, but steps may meet at it. */ \
     X(CALL,         "call",         ANY_COUNT, "s",  EFFECT | WRITES)         /* a helper that the back end defines */ \
     X(REPEAT,       "repeat",       0,         "nn", OPENS | EFFECT | TYPED)  /* a loop of so many steps in order; how many to unroll, 0 for all */ \
     X(NOTE,         "note",         0,         "s",  EFFECT)                  /* for `lowland explain`: a form, a tab and the reason. It leaves no code. */ \

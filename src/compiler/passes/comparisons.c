@@ -4,11 +4,10 @@
 /* What an instruction over these two intervals must give, or 0. */
 static Value decided(Function *function, const Inst *inst, Fact left, Fact right) {
     if (!left.bounded || !right.bounded) return 0;
-    bool below = left.high < right.low, above = right.high < left.low;
+    bool below = left.high < right.low, truth = false;
+    if (is_decided(inst->op, left, right, &truth)) return ir_int(function, inst->type, truth);
     bool at_most = left.high <= right.low, at_least = right.high <= left.low;
     switch (inst->op) {
-    case OP_LT: return below || at_least ? ir_bool(function, below) : 0;
-    case OP_LE: return at_most || above ? ir_bool(function, at_most) : 0;
     case OP_MIN: return at_most || at_least ? inst->operands[!at_most] : 0;
     case OP_MAX: return at_most || at_least ? inst->operands[at_most] : 0;
     case OP_REM: return below && left.low >= 0 ? inst->operands[0] : 0;

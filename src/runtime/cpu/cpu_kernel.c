@@ -49,7 +49,10 @@ ll_status cpu_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error 
                            .scratch_bytes = source->scratch_bytes,
                            .zeroed_bytes = source->zeroed_bytes,
                            .in_order = source->in_order,
-                           .in_any_order = source->in_any_order}};
+                           .in_any_order = source->in_any_order,
+                           .merging = source->merging,
+                           .window_count = source->window_count,
+                           .argument_count = source->argument_count}};
     *kernel = &loaded->base;
     locks_share(library);
     int (**print_line)(int, const char *, ...) = dlsym(library, "print_line");

@@ -9,6 +9,7 @@
 #include "runtime/cpu/scratch.h"
 #include "runtime/cpu/spares.h"
 #include "runtime/cpu/torch_threads.h"
+#include "runtime/cpu/windows.h"
 
 enum {
     WORTH_SHARING_NS = 6000, /* below this, handing work out costs more than it saves */
@@ -71,7 +72,14 @@ static int64_t clamp(int64_t value, int64_t least, int64_t most) {
 
 static void *fresh_scratch(const CpuProgram *program) {
     void *scratch = thread_scratch(program->scratch_bytes);
-    return scratch && program->zeroed_bytes ? memset(scratch, 0, program->zeroed_bytes) : scratch;
+    if (!scratch || !program->zeroed_bytes) return scratch;
+    windows_start(memset(scratch, 0, program->zeroed_bytes), program->window_count);
+    return scratch;
+}
+
+static void finish_sums(const CpuProgram *program, Run *run, void *scratch) {
+    if (program->window_count && !run_entry(run, windows_close, 0, program->window_count, scratch))
+        windows_discard(scratch, program->window_count);
 }
 
 static bool run_chunk(Job *job, Slice *slice, void *scratch) {
@@ -91,11 +99,13 @@ static bool run_chunk(Job *job, Slice *slice, void *scratch) {
 
 static void take_part(void *context, int thread) {
     Job *job = context;
-    void *scratch = thread < job->threads ? fresh_scratch(job->program) : NULL;
+    bool is_launcher = pthread_equal(job->run->launcher, pthread_self());
+    void *scratch = is_launcher ? thread_scratch(0) : thread < job->threads ? fresh_scratch(job->program) : NULL;
     if (!scratch) return; /* the caller has its scratch already, and does whatever others leave */
     uint64_t start_ns = monotonic_ns();
     for (int step = 0; step < job->slice_count; step++)
         while (run_chunk(job, &job->slices[(thread + step) % job->slice_count], scratch)) continue;
+    finish_sums(job->program, job->run, scratch);
     atomic_fetch_add_explicit(&job->busy_ns, monotonic_ns() - start_ns, memory_order_relaxed);
 }
 
@@ -194,16 +204,17 @@ static void run_many(CpuProgram *program, Run *run, int64_t count, void *scratch
     atomic_store_explicit(&program->recent_ns, measured_ns > faded_ns ? measured_ns : faded_ns, memory_order_relaxed);
 }
 
-ll_status grid_run(CpuProgram *program, const ll_launch *launch, ll_error *error) {
+static ll_status run_grid(CpuProgram *program, const ll_launch *launch, bool is_merged, ll_error *error) {
     void *scratch = fresh_scratch(program);
     if (!scratch)
         return ll_fail(error, LL_NO_MEMORY, "no memory for the kernel's %zu bytes of tiles", program->scratch_bytes);
     int64_t count = (int64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
-    Run run = {program->code, launch, pthread_self()};
+    Run run = {program->code, launch, pthread_self(), count > 1 || is_merged};
     if (count == 1 || program->in_order)
         run_programs(&run, 0, count, scratch);
     else
         run_many(program, &run, count, scratch);
+    finish_sums(program, &run, scratch);
     uint32_t site = run.stopped_by;
     if (site == SITE_INTERRUPTED) return ll_fail(error, LL_INTERRUPTED, "the kernel was interrupted");
     if (run.has_faulted) return ll_fail(error, LL_BAD_KERNEL, "the kernel used an address that has no memory");
@@ -211,4 +222,27 @@ ll_status grid_run(CpuProgram *program, const ll_launch *launch, ll_error *error
     ll_set_error(error, LL_BAD_KERNEL, 0, "an assertion in the kernel failed");
     if (error) error->site = site;
     return LL_BAD_KERNEL;
+}
+
+/* As large as leaves a group for each thread, and then as even as can be. */
+static int32_t choose_group(ll_merging merging, const int32_t grid[3]) {
+    int64_t along = grid[merging.axis], across = (int64_t)grid[0] * grid[1] * grid[2] / along;
+    if (merging.least == merging.most || along == 1) return merging.least;
+    int64_t turn = (usable_threads(monotonic_ns()).count - 1) / across + 1;
+    int64_t groups = ((along - 1) / (merging.most * turn) + 1) * turn;
+    return (int32_t)clamp((along - 1) / groups + 1, merging.least, merging.most);
+}
+
+ll_status grid_run(CpuProgram *program, const ll_launch *launch, ll_error *error) {
+    if (!program->merging.most) return run_grid(program, launch, false, error);
+    uint64_t arguments[LL_MAX_MERGING_ARGUMENTS + 2];
+    uint32_t count = program->argument_count;
+    int32_t along = launch->grid[program->merging.axis], size = choose_group(program->merging, launch->grid);
+    if (count) memcpy(arguments, launch->arguments, count * sizeof *arguments);
+    arguments[count] = (uint64_t)along;
+    arguments[count + 1] = (uint64_t)size;
+    ll_launch groups = *launch;
+    groups.grid[program->merging.axis] = (along - 1) / size + 1;
+    groups.arguments = arguments;
+    return run_grid(program, &groups, along > 1, error);
 }

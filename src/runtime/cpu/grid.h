@@ -12,6 +12,8 @@ typedef struct {
     size_t scratch_bytes, zeroed_bytes;
     bool in_order, in_any_order;
     bool polls; /* so it may be waiting for any other program */
+    ll_merging merging;
+    uint32_t argument_count, window_count;
     History history;
     _Atomic float recent_ns; /* what one program has taken lately; 0 before the first launch */
 } CpuProgram;

@@ -65,7 +65,7 @@ static void stop(Run *run, uint32_t site) {
     atomic_compare_exchange_strong(&run->stopped_by, &none, site);
 }
 
-bool run_programs(Run *run, int64_t first, int64_t end, void *scratch) {
+bool run_entry(Run *run, ll_cpu_entry *entry, int64_t first, int64_t end, void *scratch) {
     Frame frame;
     frame.run = run;
     frame.has_missed_a_tick = false;
@@ -76,7 +76,7 @@ bool run_programs(Run *run, int64_t first, int64_t end, void *scratch) {
     }
     pthread_setspecific(frame_key, &frame);
     ticks_ensure();
-    uint32_t site = run->code.entry(run->launch->arguments, run->launch->grid, first, end, scratch);
+    uint32_t site = entry(run->launch->arguments, run->launch->grid, first, end, scratch);
     pthread_setspecific(frame_key, NULL);
     if (site && site != SITE_FAULTED) stop(run, site);
     return !site;
@@ -181,13 +181,12 @@ static bool borders_on_memory(uintptr_t address) {
 
 static ll_fault describe_fault(const Frame *frame, const siginfo_t *info, const ucontext_t *context) {
     const Run *run = frame->run;
-    const int32_t *grid = run->launch->grid;
     ll_fault fault = {.has_address = info->si_code != SI_KERNEL,
                       .address = (uintptr_t)info->si_addr,
                       .access = faulting_access(context),
                       .is_in_kernel = is_in_kernel(frame, context),
                       .code_offset = (int64_t)(program_counter(context) - (uintptr_t)run->code.entry)};
-    bool others_may_have_stored = fault.access == LL_ACCESS_WRITE && (grid[0] | grid[1] | grid[2]) > 1;
+    bool others_may_have_stored = fault.access == LL_ACCESS_WRITE && run->has_several_programs;
     fault.is_unsafe = run->code.writes && info->si_signo == SIGSEGV &&
                       (others_may_have_stored || !fault.is_in_kernel || borders_on_memory(fault.address));
     return fault;

@@ -28,6 +28,7 @@ typedef struct {
     Code code;
     const ll_launch *launch;
     pthread_t launcher;
+    bool has_several_programs;
     uint64_t next_question_ns; /* the launcher's; 0 until the launch is first seen to last */
     _Atomic uint32_t stopped_by;
     /* A fault stops only its own thread and those that poll. If the others are running over the end of their memory,
@@ -38,8 +39,11 @@ typedef struct {
 /* How many launches are running on several threads. */
 extern atomic_int shared_launches;
 
-/* Calls the entry point. False if the launch is over for this thread. */
-bool run_programs(Run *run, int64_t first, int64_t end, void *scratch);
+/* Calls an entry point, and catches its faults. False if the launch is over for this thread. */
+bool run_entry(Run *run, ll_cpu_entry *entry, int64_t first, int64_t end, void *scratch);
+static inline bool run_programs(Run *run, int64_t first, int64_t end, void *scratch) {
+    return run_entry(run, run->code.entry, first, end, scratch);
+}
 
 /* For a thread that waits for others: on the launcher, it now and then asks whether the program wants to stop. */
 void run_attend(Run *run);

@@ -110,11 +110,17 @@ static int queue_box(const CudaKernel *kernel, void *function, const int64_t box
     return cuda.launch_configured(&launch, function, parameters, NULL);
 }
 
+static void count_blocks(const int32_t grid[3], ll_merging merging, int32_t blocks[3]) {
+    memcpy(blocks, grid, 3 * sizeof *grid);
+    if (merging.most) blocks[merging.axis] = (grid[merging.axis] - 1) / merging.most + 1;
+}
+
 static int queue_boxes(const CudaKernel *kernel, void *function, const int64_t box[3], Parameter *parameter,
                        void *stream) {
     TileMaps maps;
     encode_tile_maps(&kernel->source, parameter->arguments, &maps);
-    const int32_t *grid = parameter->header.grid;
+    int32_t grid[3];
+    count_blocks(parameter->header.grid, kernel->source.merging, grid);
     int64_t programs = 0, boxes = 0; /* in this stretch */
     for (int64_t z = 0; z < grid[2]; z += box[2])
         for (int64_t y = 0; y < grid[1]; y += box[1])
@@ -144,7 +150,9 @@ static int queue(CudaKernel *kernel, const ll_launch *launch) {
     if (kernel->source.argument_count)
         memcpy(parameter.arguments, launch->arguments, kernel->source.argument_count * sizeof(uint64_t));
     int64_t box[3];
-    choose_box(launch->grid, &kernel->source, box);
+    int32_t blocks[3];
+    count_blocks(launch->grid, kernel->source.merging, blocks);
+    choose_box(blocks, &kernel->source, box);
     if (kernel->source.scratch_bytes)
         result = cuda.alloc_async(&parameter.header.scratch, box[0] * box[1] * box[2] * kernel->source.scratch_bytes,
                                   launch->stream);

@@ -18,7 +18,8 @@ static const Function *run_named_pass(const Function *function, const char *text
     Arena *arena = &function->context->arena;
     bool for_gpu = strstr(text, "; for a GPU");
     CompileOptions options = {{for_gpu ? LL_BACKEND_CUDA : LL_BACKEND_CPU, LL_ISA_AVX2, .cuda_arch = 90}};
-    Compilation compilation = {&options, .threads = &(Lowering){.arena = arena}};
+    Compiled result = {{options.target, .argument_count = function->param_count}};
+    Compilation compilation = {&options, result, .threads = &(Lowering){.arena = arena}};
     uint64_t rows = 0;
     for (size_t row = 0; pass_name(row); row++)
         rows |= (uint64_t)(strstr(text, arena_printf(arena, "; pass: %s\n", pass_name(row))) != NULL) << row;

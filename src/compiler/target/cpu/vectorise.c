@@ -60,11 +60,12 @@ static Form form_of_operand(const Vectoriser *self, Value loop, Value value) {
 }
 
 /* A lock covers one page. */
-static bool hold_for_run(Box *box, Form address) {
+static bool hold_for_run(Box *box, Form address, bool needs_lock) {
     Function *new = box->function;
     if (!address.holds || !address.steps) return false;
     int size = type_pointee_size(ir_type_of(new, address.first));
     if (!ir_is_constant(new, address.steps[0], size)) return false;
+    if (!needs_lock) return true;
     ir_unary(new, OP_HOLD, address.first);
     Value inverted = ir_with_int(new, OP_XOR, ir_bitcast(new, address.first, LL_U64), -1);
     shorten_box(box, ir_bool(new, true), ir_with_int(new, OP_AND, inverted, LL_LOCKED_BYTES - 1), size);
@@ -92,7 +93,7 @@ static Run start_run(Vectoriser *self, Value loop, Value start) {
         }
         new->site = inst->site;
         *form = (Form){0};
-        if (inst->op == OP_HOLD && !hold_for_run(&box, of[0])) return (Run){.is_scalar = true};
+        if (inst->op == OP_HOLD && !hold_for_run(&box, of[0], !inst->imm[0])) return (Run){.is_scalar = true};
         if (op_is(inst->op, EFFECT) || (moves && !is_worth_a_form(self, value, of))) continue;
         Form found = form_from(&box, *inst, of);
         if (!found.holds || ir_is_constant(new, found.holds, 0)) continue;
@@ -122,11 +123,13 @@ static void write_vectors(Vectoriser *self, Value loop, Value length) {
     IR(new, OP_END);
 }
 
+static Value add_scalar(Function *new, Inst inst) { return inst.op == OP_HOLD && inst.imm[0] ? 0 : ir_add(new, inst); }
+
 static void write_scalars(Rewrite *rewrite, Value loop, bool is_seldom_run) {
     for (Value value = loop; value <= ir_inst(rewrite->old, loop)->end; value++) {
         Inst inst = rewrite_inst(rewrite, value);
         if (value == loop) inst.imm[1] = is_seldom_run;
-        rewrite->map[value] = ir_add(rewrite->new, inst);
+        rewrite->map[value] = add_scalar(rewrite->new, inst);
     }
 }
 
@@ -172,7 +175,7 @@ const Function *vectorise(const Function *function, Compilation *compilation) {
     for (Value value = 1; value < function->count; value++) {
         Inst inst = rewrite_inst(&rewrite, value);
         if (inst.op != OP_LANES) {
-            rewrite.map[value] = ir_add(rewrite.new, inst);
+            rewrite.map[value] = add_scalar(rewrite.new, inst);
             continue;
         }
         vectorise_loop(&self, value);

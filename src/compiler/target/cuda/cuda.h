@@ -5,10 +5,11 @@
 
 enum { OLDEST_ARCH = 75, OLDEST_ARCH_WITH_FP8 = 89 };
 
-/* Each of these three says at the top of its file what it does to the tile IR. */
+/* Each of these four says at the top of its file what it does to the tile IR. */
 const Function *narrow_factors(const Function *tiles);
 const Function *split_deep_products(const Function *tiles, Compilation *compilation);
 const Function *mark_approximations(const Function *tiles, Compilation *compilation);
+const Function *load_trips_ahead(const Function *tiles, Compilation *compilation);
 
 /* Turns tiles into the scalar code of one thread, with its buffers and barriers placed. */
 const Function *lower_to_threads(const Function *tiles, Compilation *compilation);

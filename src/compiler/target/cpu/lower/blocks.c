@@ -7,6 +7,8 @@ Range measure_tile(Ranges *ranges, Value value, bool must) {
     Function *out = lowering->out;
     const Type *tile = ir_type_of(lowering->tiles, value), *type = ir_scalar_type(out, type_storage(tile));
     if (!is_tile(tile)) return range_between(out, lowering->scalars[value], lowering->scalars[value]);
+    if (ir_inst(lowering->tiles, value)->op == OP_IOTA)
+        return range_between(out, ir_i32(out, 0), ir_with_int(out, OP_SUB, axis_end(lowering, tile->count), 1));
     if (!must && !lowering->plans[value].kept) return (Range){0};
     Value least = new_accumulator(lowering, OP_MIN, type), most = new_accumulator(lowering, OP_MAX, type);
     Nest nest = open_nest(lowering, tile, inner_axis_of(lowering, value), tile->count > 32 ? VECTORISED : IN_ORDER);
@@ -30,6 +32,8 @@ bool find_block(Lowering *lowering, Value addresses, int inner_axis, Value mask,
     Box box = open_box(out, &lowering->facts, type->rank, type->shape);
     Form form = form_of(&box, element_at(&lowering->elements, addresses, box.index));
     Value live = mask ? true_everywhere(&box, element_at(&lowering->elements, mask, box.index)) : ir_bool(out, true);
+    for (int axis = 0; axis < type->rank && mask; axis++)
+        live = ir_and(out, live, ir_with_int(out, OP_EQ, axis_end(lowering, type->shape[axis]), type->shape[axis]));
     if (!form.holds) return false;
     *block = (Block){.first = ir_bitcast(out, form.first, LL_I64)};
     for (int axis = 0; axis < type->rank; axis++) block->strides[axis] = step_along(&box, form, axis);

@@ -2,20 +2,6 @@
 #include "compiler/passes/passes.h"
 #include "compiler/target/cpu/lower/lowering.h"
 
-/* Reads a guarded load from its copy where one had to be made, and otherwise from memory. */
-static Value guarded_element(Lowering *lowering, Value value, const Value *index) {
-    const Inst *load = ir_inst(lowering->tiles, value);
-    Value operands[3];
-    for (int slot = 0; slot < 3; slot++) operands[slot] = element_at(&lowering->elements, load->operands[slot], index);
-    Value copy = buffer_address(lowering, lowering->buffers[value], index);
-    Value address = ir_select(lowering->out, lowering->scalars[value], copy, operands[0]);
-    uint32_t user_site = lowering->out->site;
-    lowering->out->site = load->site;
-    Value element = IR(lowering->out, OP_LOAD, OPERANDS(address, operands[1], operands[2]));
-    lowering->out->site = user_site;
-    return element;
-}
-
 static Value kept_element(Elements *elements, Value value, const Value *index) {
     Lowering *lowering = (Lowering *)elements;
     const TilePlan *plan = &lowering->plans[value];
@@ -23,10 +9,9 @@ static Value kept_element(Elements *elements, Value value, const Value *index) {
     if (!is_tile(inst->type)) return inst->op == OP_CONST ? 0 : lowering->scalars[value];
     if (plan->kept && plan->filled_at != lowering->position)
         return buffer_read(lowering, lowering->buffers[value], index);
-    if (!plan->kept && !plan->guarded_by) return 0;
-    Value element =
-        plan->guarded_by ? guarded_element(lowering, value, index) : element_computed(elements, value, index);
-    if (plan->kept) buffer_write(lowering, lowering->buffers[value], index, element);
+    if (!plan->kept) return 0;
+    Value element = element_computed(elements, value, index);
+    buffer_write(lowering, lowering->buffers[value], index, element);
     return element;
 }
 
@@ -36,32 +21,6 @@ const Buffer *result_buffer(Lowering *lowering, int inner_axis) {
     if (plan->home) return lowering->buffers[value] = lowering->buffers[plan->home];
     return lowering->buffers[value] =
                new_buffer(lowering, ir_type_of(lowering->tiles, value), inner_axis, value, plan->live_until);
-}
-
-/* Under the lock, a plain load and store will do. */
-static Value locked_update(Lowering *lowering, const Inst *atomic, const Value *index) {
-    Function *out = lowering->out;
-    Value operands[3];
-    for (int slot = 0; slot < 3; slot++)
-        operands[slot] = element_at(&lowering->elements, atomic->operands[slot], index);
-    ir_unary(out, OP_HOLD, operands[0]);
-    Value old = IR(out, OP_LOAD, OPERANDS(operands[0], operands[1], ir_int(out, ir_type_of(out, operands[2]), 0)));
-    IR(out, OP_STORE,
-       OPERANDS(operands[0], operands[1], atomic_result(out, (AtomicKind)atomic->imm[0], old, operands[2])));
-    return old;
-}
-
-static void lower_atomic(Lowering *lowering, const Inst *atomic) {
-    Value value = lowering->position;
-    const Buffer *old = result_buffer(lowering, inner_axis_of(lowering, value));
-    bool by_lock = lowering->uses_locks && is_lockable(atomic);
-    Nest nest = by_lock ? open_nest(lowering, atomic->type, old->inner_axis, VECTORISED)
-                        : open_outer_loops(lowering, atomic->type, -1);
-    Value element = by_lock ? locked_update(lowering, atomic, nest.index)
-                            : element_computed(&lowering->elements, value, nest.index);
-    if (lowering->plans[value].uses) buffer_write(lowering, old, nest.index, element);
-    close_loops(lowering, &nest, 0);
-    if (by_lock) ir_unary(lowering->out, OP_HOLD, ir_i64(lowering->out, 0));
 }
 
 static void lower_assert(Lowering *lowering, Value condition) {
@@ -107,13 +66,13 @@ static void lower_tile(Lowering *lowering, const Inst *inst) {
     case OP_VAR: break;
     case OP_GET: copy_variable(lowering, lowering->buffers[inst->operands[0]]); break;
     case OP_ATOMIC:
-    case OP_CAS: lower_atomic(lowering, inst); break;
+    case OP_CAS: lower_atomic(lowering); break;
     default:
         if (plan->transposed) {
             lower_transposed(lowering);
             break;
         }
-        if (plan->kept || plan->guarded_by) result_buffer(lowering, inner_axis_of(lowering, value));
+        if (plan->kept) result_buffer(lowering, inner_axis_of(lowering, value));
         if (plan->kept && plan->filled_at == value) fill_buffer(lowering, lowering->buffers[value], value);
     }
 }
@@ -149,6 +108,10 @@ static void lower_inst(Lowering *lowering) {
     case OP_FOLD:
     case OP_SCAN: lower_fold_or_scan(lowering); return;
     case OP_RESULT: lowering->buffers[value] = lowering->results[inst->operands[0]][inst->imm[0]]; break;
+    case OP_LIMIT:
+        lowering->limit = lowering->scalars[inst->operands[0]];
+        lowering->limited_length = (int32_t)inst->imm[0];
+        return;
     case OP_ARGUMENT:
     case OP_YIELD: return;
     default:
@@ -174,6 +137,7 @@ void lower_range(Lowering *lowering, Value first, Value end) {
         lowering->position = value;
         lowering->out->site = inst->site;
         if (inst->op == OP_FOR) start_panels(lowering);
+        close_windows_in_the_way(lowering);
         lower_inst(lowering);
         if (inst->op == OP_END) finish_panels(lowering);
         if (inst->op == OP_FOLD || inst->op == OP_SCAN) value = inst->end;
@@ -208,6 +172,7 @@ const Function *lower_to_loops(const Function *function, Compilation *compilatio
         .buffers = ARENA_NEW(arena, const Buffer *, function->count),
         .results = ARENA_NEW(arena, const Buffer **, function->count),
     };
+    compiled->source.window_count = plan_windows(&lowering);
     compiled->source.zeroed_bytes = plan_panels(&lowering);
     for (Value value = 1; value < function->count; value++) {
         const Inst *inst = ir_inst(function, value);

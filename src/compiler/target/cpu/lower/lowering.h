@@ -26,11 +26,15 @@ typedef struct {
     bool plain, uses_locks;
     ll_target target;
     Value position;            /* the instruction being lowered */
-    Value *scalars;            /* by value: the lowered form of a scalar; of a guarded load, whether it was copied */
+    Value *scalars;            /* by value: the lowered form of a scalar */
     const Buffer **buffers;    /* by value */
     const Buffer ***results;   /* by fold or scan */
     struct Panel **panels;     /* by dot */
     struct Unturned *unturned; /* a tile that the next store is to transpose */
+    Value limit;               /* where axes of `limited_length` end; 0 for none */
+    int32_t limited_length;
+    Value first_sum; /* the first atomic that may add in a window; 0 if none may */
+    const Buffer *windows;
     Buffer *allocated;
     size_t scratch_bytes;
 } Lowering;
@@ -60,6 +64,8 @@ Index index_without_axis(const Value *index, int rank, int axis);
 Index index_replacing(const Value *index, int axis, Value position);
 const Type *with_unit_axis(const Function *function, const Type *type, int axis);
 
+/* The i32 at which loops along an axis of this length end. */
+Value axis_end(Lowering *lowering, int32_t length);
 /* Opens a loop for every axis but `skipped` (-1 for none), whose index is left at 0. */
 Nest open_outer_loops(Lowering *lowering, const Type *type, int skipped);
 void open_inner_loop(Lowering *lowering, Nest *nest, const Type *type, int axis, LoopKind kind);
@@ -97,6 +103,7 @@ const Buffer *result_buffer(Lowering *lowering, int inner_axis);
 
 /* Each of these lowers the instruction at `position`. */
 void lower_stores(Lowering *lowering);
+void lower_atomic(Lowering *lowering);
 void lower_reduce(Lowering *lowering);
 void lower_fold_or_scan(Lowering *lowering);
 void lower_dot(Lowering *lowering);
@@ -107,8 +114,13 @@ void lower_transposed(Lowering *lowering);
 /* At a store. If true, an `else` is open in which it is still to be done. */
 bool try_storing_turned(Lowering *lowering, bool alone);
 
-/* panels.c. The first comes before any other buffer, and gives the bytes of scratch that a launch must zero. The others
- * come before the `for` at `position`, and after the `end` there. */
+/* atomics.c. The first comes before any other buffer, and gives their count. The second comes before each instruction.
+ */
+uint32_t plan_windows(Lowering *lowering);
+void close_windows_in_the_way(Lowering *lowering);
+
+/* panels.c. The first comes before any buffer but the windows, and gives the bytes of scratch that a launch must zero.
+ * The others come before the `for` at `position`, and after the `end` there. */
 size_t plan_panels(Lowering *lowering);
 void start_panels(Lowering *lowering);
 void finish_panels(Lowering *lowering);

@@ -9,14 +9,20 @@ enum {
     MAX_OUTER_LOOPS = 4, /* C compilers unroll short loops whole, which doubles the code with each one */
 };
 
+Value axis_end(Lowering *lowering, int32_t length) {
+    return length == lowering->limited_length ? lowering->limit : ir_i32(lowering->out, length);
+}
+
 void open_inner_loop(Lowering *lowering, Nest *nest, const Type *type, int axis, LoopKind kind) {
     Function *out = lowering->out;
     int32_t length = type->rank ? type->shape[axis] : 1;
     if (length == 1) return;
     if (kind != IN_ORDER && !lowering->plain && length >= MIN_VECTOR_LENGTH)
-        nest->index[axis] = IR(out, OP_LANES, .imm = {length, kind == VECTORISED_BRIEFLY});
+        nest->index[axis] =
+            IR(out, OP_LANES, .operands = &lowering->limit, .operand_count = length == lowering->limited_length,
+               .imm = {length, kind == VECTORISED_BRIEFLY});
     else
-        nest->index[axis] = IR(out, OP_FOR, OPERANDS(ir_i32(out, 0), ir_i32(out, length), ir_i32(out, 1)),
+        nest->index[axis] = IR(out, OP_FOR, OPERANDS(ir_i32(out, 0), axis_end(lowering, length), ir_i32(out, 1)),
                                .string = loop_purpose(lowering));
     nest->depth++;
 }

@@ -1,5 +1,5 @@
 /* Lowers a store, with the loads and the earlier stores that share its loops. Whole tiles must still seem to be loaded
- * and stored in order. So an access that may overlap another, by a test at run time, goes through a copy. */
+ * and stored in order. So if a test at run time finds that they may overlap, the stores go through copies. */
 #include "compiler/target/cpu/lower/lowering.h"
 
 /* The one long axis beside `inner`; `inner` if there is none, and -1 if there are several. */
@@ -24,7 +24,9 @@ static Value rows_agree(Lowering *lowering, Value first, Value second, bool may_
     Value distance = ir_unary(out, OP_ABS, ir_binary(out, OP_SUB, blocks[0].first, blocks[1].first));
     Value agree = may_coincide ? ir_with_int(out, OP_EQ, distance, 0) : ir_bool(out, false);
     if (outer == inner) return ir_binary(out, OP_AND, holds, agree);
-    Value width = ir_i64(out, (int64_t)type->shape[inner] * type_pointee_size(type)), stride = blocks[0].strides[outer];
+    Value width =
+        ir_with_int(out, OP_MUL, ir_cast(out, axis_end(lowering, type->shape[inner]), LL_I64), type_pointee_size(type));
+    Value stride = blocks[0].strides[outer];
     Value beside = ir_binary(out, OP_AND, ir_binary(out, OP_LE, width, distance),
                              ir_binary(out, OP_LE, distance, ir_binary(out, OP_SUB, stride, width)));
     holds = ir_binary(out, OP_AND, holds, ir_binary(out, OP_EQ, stride, blocks[1].strides[outer]));
@@ -61,12 +63,6 @@ static Value may_overlap(Lowering *lowering, Value access, const Value *stores, 
     return ir_not(out, safe);
 }
 
-static void copy_load(Lowering *lowering, const Buffer *buffer, Value load) {
-    Nest nest = open_nest(lowering, buffer->type, buffer->inner_axis, VECTORISED_BRIEFLY);
-    buffer_write(lowering, buffer, nest.index, element_computed(&lowering->elements, load, nest.index));
-    close_loops(lowering, &nest, 0);
-}
-
 static void store_from_copy(Lowering *lowering, const Inst *store, const Buffer *copy) {
     Nest nest = open_nest(lowering, copy->type, copy->inner_axis, VECTORISED_BRIEFLY);
     Value address = element_at(&lowering->elements, store->operands[0], nest.index);
@@ -78,26 +74,21 @@ static void store_from_copy(Lowering *lowering, const Inst *store, const Buffer 
 void lower_stores(Lowering *lowering) {
     const Function *tiles = lowering->tiles;
     Function *out = lowering->out;
-    Value last = lowering->position, stores[MAX_JOINED_STORES], diverted[MAX_JOINED_STORES],
-          operands[MAX_JOINED_STORES][3];
+    Value last = lowering->position, stores[MAX_JOINED_STORES], operands[MAX_JOINED_STORES][3];
     if (lowering->plans[last].joins) return;
     int count = 0, inner = inner_axis_of(lowering, last);
     for (Value store = last; store; store = lowering->plans[store].follows) count++;
     for (Value store = last, index = count; store; store = lowering->plans[store].follows) stores[--index] = store;
     bool is_otherwise = try_storing_turned(lowering, count == 1);
-    for (Value load = lowering->plans[last].next_guarded; load; load = lowering->plans[load].next_guarded) {
-        lowering->scalars[load] = may_overlap(lowering, load, stores, count);
-        if (ir_is_constant(out, lowering->scalars[load], 0)) continue;
-        ir_unary(out, OP_IF, lowering->scalars[load]);
-        copy_load(lowering, lowering->buffers[load], load);
-        IR(out, OP_END);
-    }
-    const Buffer *copies[MAX_JOINED_STORES];
-    for (int index = 1; index < count; index++) {
-        diverted[index] = may_overlap(lowering, stores[index], stores, index);
+    Value diverted = ir_bool(out, false);
+    for (Value load = lowering->plans[last].next_guarded; load; load = lowering->plans[load].next_guarded)
+        diverted = ir_binary(out, OP_OR, diverted, may_overlap(lowering, load, stores, count));
+    for (int index = 1; index < count; index++)
+        diverted = ir_binary(out, OP_OR, diverted, may_overlap(lowering, stores[index], stores, index));
+    const Buffer *copies[MAX_JOINED_STORES] = {0};
+    for (int index = 0; index < count && !ir_is_constant(out, diverted, 0); index++)
         copies[index] =
             temporary_buffer(lowering, ir_type_of(tiles, ir_inst(tiles, stores[index])->operands[2]), inner);
-    }
     Nest nest = open_nest(lowering, ir_type_of(tiles, ir_inst(tiles, last)->operands[0]), inner, VECTORISED);
     /* A step loads all that it needs before it stores, so it may update memory in place. */
     for (int index = 0; index < count; index++)
@@ -107,14 +98,15 @@ void lower_stores(Lowering *lowering) {
     for (int index = 0; index < count; index++) {
         Value *own = operands[index];
         out->site = ir_inst(tiles, stores[index])->site;
-        if (index)
-            own[0] = ir_select(out, diverted[index], buffer_address(lowering, copies[index], nest.index), own[0]);
+        if (copies[index])
+            own[0] = ir_select(out, diverted, buffer_address(lowering, copies[index], nest.index), own[0]);
         IR(out, OP_STORE, OPERANDS(own[0], own[1], own[2]));
     }
     close_loops(lowering, &nest, 0);
-    for (int index = 1; index < count; index++) {
-        ir_unary(out, OP_IF, diverted[index]);
-        store_from_copy(lowering, ir_inst(tiles, stores[index]), copies[index]);
+    if (copies[0]) {
+        ir_unary(out, OP_IF, diverted);
+        for (int index = 0; index < count; index++)
+            store_from_copy(lowering, ir_inst(tiles, stores[index]), copies[index]);
         IR(out, OP_END);
     }
     if (is_otherwise) IR(out, OP_END);

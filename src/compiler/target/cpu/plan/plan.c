@@ -55,9 +55,9 @@ static void place_load(const Planner *planner, Value value) {
     bool moves = !load->imm[0] && planner->writes_before[place] == planner->writes_before[value];
     if (moves && op_is(sink->op, WRITES)) {
         moves = sink->op == OP_STORE && load->type->count >= MIN_GUARDED_ELEMENTS &&
-                planner->plans[load->operands[0]].index_cost && planner->plans[sink->operands[0]].index_cost;
+                planner->plans[load->operands[0]].index_cost && planner->plans[sink->operands[0]].index_cost &&
+                planner->plans[sink->operands[1]].index_cost;
         if (moves) {
-            plan->guarded_by = place;
             plan->next_guarded = planner->plans[place].next_guarded;
             planner->plans[place].next_guarded = value;
         }

@@ -23,8 +23,7 @@ typedef struct {
     bool transposed; /* it is made along one axis and then turned in registers, since it is read along another */
     bool kept;
     Value filled_at;    /* a kept tile: itself, or the first sink, whose loops store it on the way */
-    Value guarded_by;   /* a load: the store whose loops read it, unless at run time the two may overlap */
-    Value next_guarded; /* a store: the first of those loads; a load: the next */
+    Value next_guarded; /* a store: the first load that its loops carry out, which it may overlap; a load: the next */
     Value joins;        /* a store: the later one whose loops carry it out */
     Value follows;      /* a store: the one before it in those loops */
     int fused_loads;    /* a sink: how many its loops carry out */

@@ -1,15 +1,22 @@
-/* Finds the loops of products whose loads can be copied ahead of time. What their addresses need is run early, and
+/* Finds the loops whose loads can be copied ahead of time. What their addresses need is run early, and
  * twice, which changes nothing. In a loop that writes, a copy may be stale; feeding.c then makes it again. */
 #include "compiler/target/cuda/plan/products.h"
 
 enum { MAX_STAGES = 4, ENOUGH_STAGES = 3, FEW_SUMS = 64, SPARE_BYTES = 4096, MAX_BULK_ROWS = 256 };
 enum { OLDEST_ARCH_TO_COPY = 80, SMALLEST_COPY_BYTES = 4, SMALL_STAGE_BYTES = 16384 };
+enum { MAX_SHORT_STAGES = 16, BYTES_AHEAD_A_THREAD = 192 };
 
 static bool is_write(const Inst *inst) { return inst->op == OP_STORE || inst->op == OP_ATOMIC; }
 
 static bool writes(const Function *tiles, Value loop) {
     for (Value value = loop + 1; value < ir_inst(tiles, loop)->end; value++)
         if (is_write(ir_inst(tiles, value))) return true;
+    return false;
+}
+
+static bool multiplies_in(const Function *tiles, Value loop) {
+    for (Value value = loop + 1; value < ir_inst(tiles, loop)->end; value++)
+        if (ir_inst(tiles, value)->op == OP_DOT && ir_inst(tiles, value)->region == loop) return true;
     return false;
 }
 
@@ -178,6 +185,14 @@ static int count_stages(const Plan *plan, size_t fixed_bytes, size_t stage_bytes
     return stages < MAX_STAGES ? (int)stages : MAX_STAGES;
 }
 
+/* A trip without a product is short, so many must be on their way; but room is left for other blocks. */
+static int count_short_stages(const Plan *plan, size_t stage_bytes) {
+    size_t stages = (size_t)BYTES_AHEAD_A_THREAD * (size_t)plan->threads / stage_bytes;
+    return stages * stage_bytes + SPARE_BYTES > shared_limit(plan->arch) ? 0
+           : stages < MAX_SHORT_STAGES                                   ? (int)stages
+                                                                         : MAX_SHORT_STAGES;
+}
+
 static Pipeline draft_pipeline(const Plan *plan, Value loop, bool factors_only) {
     Pipeline pipeline = {.copied = ARENA_NEW(&plan->tiles->context->arena, bool, plan->tiles->count)};
     find_streams(plan, loop, factors_only, &pipeline);
@@ -188,7 +203,9 @@ static Pipeline draft_pipeline(const Plan *plan, Value loop, bool factors_only) 
         if (!factor->in_registers && !has_stream_for(plan, &pipeline, product, factor))
             fixed_bytes += panels_bytes(factor_panels(product, factor));
     }
-    pipeline.stages = stage_bytes ? count_stages(plan, fixed_bytes, stage_bytes) : 0;
+    if (stage_bytes)
+        pipeline.stages = multiplies_in(plan->tiles, loop) ? count_stages(plan, fixed_bytes, stage_bytes)
+                                                           : count_short_stages(plan, stage_bytes);
     return pipeline;
 }
 
@@ -250,12 +267,17 @@ static void plan_pipeline(Plan *plan, Value loop) {
 
 /* A loop that writes is mostly one over tiles, whose inner loop needs the shared memory more. */
 static bool is_worth_a_pipeline(const Plan *plan, Value loop) {
-    bool multiplies = false, multiplies_inside = false;
+    bool multiplies_inside = false, loops_inside = false;
     for (Value value = loop + 1; value < ir_inst(plan->tiles, loop)->end; value++) {
         const Inst *inst = ir_inst(plan->tiles, value);
-        *(inst->region == loop ? &multiplies : &multiplies_inside) |= inst->op == OP_DOT;
+        multiplies_inside |= inst->op == OP_DOT && inst->region != loop;
+        loops_inside |= inst->op == OP_FOR || inst->op == OP_LOOP;
     }
-    return multiplies && (!writes(plan->tiles, loop) || (plan->ambition == STREAMED_LOADS && !multiplies_inside));
+    /* Without a product, loads that no write is in the way of are better off in registers. */
+    if (!multiplies_in(plan->tiles, loop))
+        return !multiplies_inside && !loops_inside && plan->ambition == STREAMED_LOADS && writes(plan->tiles, loop) &&
+               !walks_along_row(plan->tiles, loop) && !makes_few_trips(plan->tiles, loop);
+    return !writes(plan->tiles, loop) || (plan->ambition == STREAMED_LOADS && !multiplies_inside);
 }
 
 void plan_pipelines(Plan *plan) {

@@ -30,7 +30,7 @@ static bool is_tile(const Planner *planner, Value value) {
     return type && type->rank;
 }
 
-static int choose_threads(const Function *tiles, int hinted_warps) {
+int choose_threads(const Function *tiles, int hinted_warps) {
     int32_t largest = 1, each = 16;
     for (Value value = 1; value < tiles->count; value++) {
         const Type *type = ir_type_of(tiles, value);

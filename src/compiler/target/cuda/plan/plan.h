@@ -42,6 +42,8 @@ typedef struct {
 
 enum { APPROXIMATE = 1, CORRECTED = 2 }; /* as the flag of an exponential or a quotient */
 
+/* For a kernel that leaves tensor cores alone. */
+int choose_threads(const Function *tiles, int hinted_warps);
 Plan plan_function(const Function *tiles, const CompileOptions *options, Ambition ambition);
 
 /* The most shared memory that one block may have. */
@@ -63,3 +65,7 @@ bool find_row_stride(const Plan *plan, Value load, ll_cuda_tile_map *map);
 bool has_range(const Plan *plan, Value access);
 /* For a `Ranges` whose asker is an `Elements`. No thread has all of a kept tile, so none is measured. */
 Range range_of_scalar(Ranges *ranges, Value value, bool must);
+
+/* Either suggests that a `for` belongs to one of many programs. In the first, each tile starts where the last ended. */
+bool walks_along_row(const Function *tiles, Value loop);
+bool makes_few_trips(const Function *tiles, Value loop);

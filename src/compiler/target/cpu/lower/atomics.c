@@ -1,0 +1,152 @@
+/* Lowers atomics on tiles. Sums that nothing waits for go to the thread's own window, where the run time has opened one
+ * over their addresses; lowland/source.h has the contract. */
+#include <stddef.h>
+
+#include "compiler/target/cpu/lower/lowering.h"
+
+enum { MAX_WINDOWS = 8, SCATTER_WEIGHT = 16 /* a lock for each element, beside one for each row */ };
+
+#define FIELD(name) (offsetof(ll_sum_window, name) / sizeof(int64_t))
+
+static bool can_defer(const Lowering *lowering, Value value) {
+    const Inst *inst = ir_inst(lowering->tiles, value);
+    return is_lockable(inst) && is_tile(inst->type) && inst->imm[0] == ATOMIC_ADD && type_size(inst->type) >= 4 &&
+           !lowering->plans[value].uses;
+}
+
+/* Whether an access may come after the first deferred sum, and so must first look whether it meets a window. */
+static bool follows_sums(const Lowering *lowering, Value access) {
+    Value last = access;
+    for (Value outer = ir_inst(lowering->tiles, access)->region; outer; outer = ir_inst(lowering->tiles, outer)->region)
+        if (ir_inst(lowering->tiles, outer)->op == OP_FOR) last = ir_inst(lowering->tiles, outer)->end;
+    return lowering->first_sum && last > lowering->first_sum && is_access(ir_inst(lowering->tiles, access)->op) &&
+           !can_defer(lowering, access);
+}
+
+/* Another program could tell that a sum is late only by an atomic or a volatile load that says when to look. */
+static bool can_defer_sums(const Lowering *lowering) {
+    const Function *tiles = lowering->tiles;
+    for (Value value = 1; value < tiles->count; value++) {
+        const Inst *inst = ir_inst(tiles, value);
+        bool signals = inst->op == OP_CAS || (inst->op == OP_ATOMIC && inst->imm[0] == ATOMIC_XCHG) ||
+                       (inst->op == OP_ATOMIC && lowering->plans[value].uses) || (inst->op == OP_LOAD && inst->imm[0]);
+        if (signals || inst->op == OP_LOOP || inst->op == OP_HOST ||
+            (follows_sums(lowering, value) && !lowering->plans[inst->operands[0]].index_cost))
+            return false;
+    }
+    return true;
+}
+
+uint32_t plan_windows(Lowering *lowering) {
+    int32_t count = 0;
+    for (Value value = lowering->tiles->count - 1; value && lowering->uses_locks; value--)
+        if (can_defer(lowering, value)) count++, lowering->first_sum = value;
+    if (!count || count > MAX_WINDOWS || !can_defer_sums(lowering)) return lowering->first_sum = 0;
+    int32_t words = count * (int32_t)(sizeof(ll_sum_window) / sizeof(int64_t));
+    lowering->windows =
+        new_buffer(lowering, ir_type(lowering->out, LL_I64, 0, 1, &words), 0, 0, lowering->tiles->count);
+    return (uint32_t)count;
+}
+
+static Value word(Lowering *lowering, int window, size_t field) {
+    return ir_i32(lowering->out, (int64_t)((size_t)window * sizeof(ll_sum_window) / sizeof(int64_t) + field));
+}
+
+static Value read_field(Lowering *lowering, int window, size_t field) {
+    return buffer_read(lowering, lowering->windows, (Value[]){word(lowering, window, field)});
+}
+
+static void write_field(Lowering *lowering, int window, size_t field, Value value) {
+    buffer_write(lowering, lowering->windows, (Value[]){word(lowering, window, field)}, value);
+}
+
+static void notify(Lowering *lowering, int window, int64_t weight) {
+    write_field(lowering, window, FIELD(weight), ir_i64(lowering->out, weight));
+    Value address = buffer_address(lowering, lowering->windows, (Value[]){word(lowering, window, 0)});
+    IR(lowering->out, OP_HOST, .type = ir_scalar_type(lowering->out, LL_BOOL),
+       OPERANDS(read_field(lowering, window, FIELD(notify)), address));
+}
+
+typedef struct {
+    Value holds, start, end; /* i64s */
+} Span;
+
+static Span span_of(Lowering *lowering, const Inst *access) {
+    Function *out = lowering->out;
+    Range range = range_of(&lowering->ranges, access->operands[0]);
+    Value bytes = ir_with_int(out, OP_ADD, ir_cast(out, range.span, LL_I64),
+                              type_pointee_size(ir_type_of(lowering->tiles, access->operands[0])));
+    Value end = ir_binary(out, OP_ADD, range.low, bytes);
+    return (Span){ir_and(out, range.holds, ir_binary(out, OP_LT, range.low, end)), range.low, end};
+}
+
+void close_windows_in_the_way(Lowering *lowering) {
+    Function *out = lowering->out;
+    if (!follows_sums(lowering, lowering->position)) return;
+    Span span = span_of(lowering, ir_inst(lowering->tiles, lowering->position));
+    for (int window = 0; (size_t)window * sizeof(ll_sum_window) < lowering->windows->type->count * sizeof(int64_t);
+         window++) {
+        Value before = ir_binary(out, OP_LE, span.end, read_field(lowering, window, FIELD(start)));
+        Value after = ir_binary(out, OP_LE, read_field(lowering, window, FIELD(end)), span.start);
+        IR(out, OP_IF, OPERANDS(ir_not(out, ir_and(out, span.holds, ir_binary(out, OP_OR, before, after)))),
+           .imm = {1});
+        notify(lowering, window, 0);
+        IR(out, OP_END);
+    }
+}
+
+/* Under the lock, or `shift` bytes away in a window, a plain load and store will do. */
+static void update_plainly(Lowering *lowering, const Inst *atomic, const Buffer *results, Value shift) {
+    Function *out = lowering->out;
+    Nest nest = open_nest(lowering, atomic->type, results->inner_axis, VECTORISED);
+    Value operands[3];
+    for (int slot = 0; slot < 3; slot++)
+        operands[slot] = element_at(&lowering->elements, atomic->operands[slot], nest.index);
+    Value address = operands[0];
+    if (shift)
+        address = IR(out, OP_BITCAST, .type = ir_type_of(out, address),
+                     OPERANDS(ir_binary(out, OP_ADD, ir_bitcast(out, address, LL_I64), shift)));
+    IR(out, OP_HOLD, OPERANDS(address), .imm = {shift != 0});
+    Value old = IR(out, OP_LOAD, OPERANDS(address, operands[1], ir_int(out, ir_type_of(out, operands[2]), 0)));
+    IR(out, OP_STORE, OPERANDS(address, operands[1], atomic_result(out, (AtomicKind)atomic->imm[0], old, operands[2])));
+    if (lowering->plans[lowering->position].uses) buffer_write(lowering, results, nest.index, old);
+    close_loops(lowering, &nest, 0);
+    if (!shift) ir_unary(out, OP_HOLD, ir_i64(out, 0));
+}
+
+static void add_in_window(Lowering *lowering, const Inst *atomic, const Buffer *results) {
+    Function *out = lowering->out;
+    int window = 0;
+    for (Value value = lowering->first_sum; value < lowering->position; value++) window += can_defer(lowering, value);
+    Span span = span_of(lowering, atomic);
+    Value inside = ir_and(out, ir_binary(out, OP_LE, read_field(lowering, window, FIELD(start)), span.start),
+                          ir_binary(out, OP_LE, span.end, read_field(lowering, window, FIELD(end))));
+    ir_unary(out, OP_IF, ir_and(out, span.holds, inside));
+    update_plainly(lowering, atomic, results, read_field(lowering, window, FIELD(shift)));
+    IR(out, OP_ELSE);
+    update_plainly(lowering, atomic, results, 0);
+    ir_unary(out, OP_IF, span.holds);
+    write_field(lowering, window, FIELD(missed_start), span.start);
+    write_field(lowering, window, FIELD(missed_end), span.end);
+    write_field(lowering, window, FIELD(dtype), ir_i64(out, atomic->type->dtype));
+    bool scatters = lowering->plans[atomic->operands[0]].contiguous_axis != results->inner_axis;
+    notify(lowering, window, (int64_t)atomic->type->count * type_size(atomic->type) * (scatters ? SCATTER_WEIGHT : 1));
+    IR(out, OP_END);
+    IR(out, OP_END);
+}
+
+void lower_atomic(Lowering *lowering) {
+    Value value = lowering->position;
+    const Inst *atomic = ir_inst(lowering->tiles, value);
+    const Buffer *results = result_buffer(lowering, inner_axis_of(lowering, value));
+    if (lowering->first_sum && can_defer(lowering, value)) {
+        add_in_window(lowering, atomic, results);
+    } else if (lowering->uses_locks && is_lockable(atomic)) {
+        update_plainly(lowering, atomic, results, 0);
+    } else {
+        Nest nest = open_outer_loops(lowering, atomic->type, -1);
+        Value old = element_computed(&lowering->elements, value, nest.index);
+        if (lowering->plans[value].uses) buffer_write(lowering, results, nest.index, old);
+        close_loops(lowering, &nest, 0);
+    }
+}

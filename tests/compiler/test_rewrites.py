@@ -1,0 +1,102 @@
+"""The passes for speed change no result, at the edges that random kernels seldom reach."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+
+
+@triton.jit
+def power(x, out, EXPONENT: tl.constexpr, N: tl.constexpr):
+    i = tl.arange(0, N)
+    tl.store(out + i, libdevice.pow(tl.load(x + i), EXPONENT))
+
+
+@pytest.mark.parametrize("exponent", [0.0, 1.0, 2.0, 3.0, 4.0, -1.0, 0.5, -0.5])
+def test_constant_powers_keep_the_special_values(exponent):
+    special = torch.tensor([0.0, -0.0, math.inf, -math.inf, math.nan, -2.0, 1e-42, 3e38])
+    x = torch.cat([special, torch.rand(248, generator=torch.Generator().manual_seed(0)) * 100])
+    got, want = torch.empty_like(x), torch.empty_like(x)
+    assert "pow" not in power[(1,)](x, got, exponent, len(x)).asm["lowered"]
+    power[(1,)](x, want, exponent, len(x), lowering="plain")
+    torch.testing.assert_close(got, want, rtol=2**-22, atol=0, equal_nan=True)
+    assert torch.equal(got.signbit()[~want.isnan()], want.signbit()[~want.isnan()])
+
+
+@triton.jit
+def softmax(x, out, cols, BLOCK: tl.constexpr):
+    j = tl.arange(0, BLOCK)
+    row = tl.load(x + tl.program_id(0) * cols + j, j < cols, -math.inf)
+    weight = tl.exp(row - tl.max(row, 0))
+    tl.store(out + tl.program_id(0) * cols + j, weight / tl.sum(weight, 0), j < cols)
+
+
+@pytest.mark.parametrize(("cols", "block"), [(7, 8), (100, 256), (256, 256)])
+def test_a_row_does_not_depend_on_the_rows_beside_it(cols, block):
+    x = torch.randn(300, cols)
+    together, alone = torch.empty_like(x), torch.empty_like(x)
+    softmax[(len(x),)](x, together, cols, block)
+    for row in range(len(x)):
+        softmax[(1,)](x[row], alone[row], cols, block)
+    torch.testing.assert_close(together, x.softmax(1))
+    assert torch.equal(together, alone)
+
+
+@triton.jit
+def column_sums(x, out, rows, cols, WIDTH: tl.constexpr):
+    x += tl.program_id(1) * WIDTH
+    total = tl.zeros((8, WIDTH), tl.float32)
+    for start in range(0, rows, 8):
+        i = start + tl.arange(0, 8)[:, None]
+        total += tl.load(x + i * cols + tl.arange(0, WIDTH)[None, :], i < rows, 0.0)
+    tl.store(out + tl.program_id(1) * WIDTH + tl.arange(0, WIDTH), tl.sum(total, 0))
+
+
+def test_strips_stop_at_the_last_program_and_sum_alike_in_any_group():
+    x = torch.randn(50, 300 * 16)
+    whole = torch.zeros(x.shape[1])
+    assert ", 4096" in column_sums[(1, 300)](x, whole, *x.shape, 16).asm["lowered"]  # lanes in a loop
+    torch.testing.assert_close(whole, x.sum(0))
+    for programs in (1, 5, 257):
+        part = torch.zeros_like(whole)
+        column_sums[(1, programs)](x, part, *x.shape, 16)
+        assert torch.equal(part[: 16 * programs], whole[: 16 * programs]) and not part[16 * programs :].any()
+
+
+@triton.jit
+def scatter(values, places, out, n):
+    i = tl.program_id(0) * 256 + tl.arange(0, 256)
+    tl.atomic_add(out + tl.load(places + i, i < n, -70), tl.load(values + i, i < n), i < n)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int32, torch.int64])
+@pytest.mark.parametrize("order", ["random", "rising"])
+def test_private_sums_reach_memory_once_and_touch_nothing_else(dtype, order):
+    places = torch.randint(100, 2000, (100_001,)) * 2
+    places = places.sort().values if order == "rising" else places
+    values, out = torch.randint(-3, 4, places.shape).to(dtype), torch.full((4200,), -0.0).to(dtype)
+    with ThreadPoolExecutor(3) as pool:
+        launch = scatter[(triton.cdiv(len(places), 256),)]
+        list(pool.map(lambda _: launch(values, places, out, len(places)), range(6)))
+    assert torch.equal(out, torch.zeros_like(out).index_add_(0, places, 6 * values))
+    assert not out.is_floating_point() or out[1::2].signbit().all()
+
+
+@triton.jit
+def count_and_look(counts, seen_at, out, trips):
+    mine = tl.program_id(0) * 64 + tl.arange(0, 64)
+    for trip in range(trips):
+        tl.atomic_add(counts + mine, 1)
+        if trip == 30:
+            tl.store(seen_at + mine, tl.load(seen_at + mine) * 2)
+    tl.store(out + mine, tl.load(seen_at + mine))
+
+
+def test_a_program_sees_its_own_sums_through_another_pointer():
+    counts, out = torch.zeros(4 * 64, dtype=torch.int32), torch.zeros(4 * 64, dtype=torch.int32)
+    count_and_look[(4,)](counts, counts, out, 100)
+    assert counts.tolist() == out.tolist() == [2 * 31 + 69] * len(out)

@@ -8,15 +8,22 @@ from lowland.device import shim
 from lowland.device.settings import DEFAULT_GPU, gpu_named, simulated_gpu
 
 COMPAT_FOLDER = os.path.join(os.path.dirname(os.path.realpath(__file__)), "compat")
+PROGRAMS_FOLDER = os.path.join(os.path.dirname(COMPAT_FOLDER), "programs")
+
+
+def _put_first(variable: str, folder: str, default: str = "") -> None:
+    inherited = os.environ.get(variable, default)
+    others = [entry for entry in inherited.split(os.pathsep) if entry != folder] if inherited else []
+    os.environ[variable] = os.pathsep.join([folder, *others])
 
 
 def export_to_children() -> None:
-    inherited = os.environ.get("PYTHONPATH")
-    others = [entry for entry in inherited.split(os.pathsep) if entry != COMPAT_FOLDER] if inherited else []
-    os.environ["PYTHONPATH"] = os.pathsep.join([COMPAT_FOLDER, *others])
+    _put_first("PYTHONPATH", COMPAT_FOLDER)
     # Libraries such as DeepSpeed insist on a folder for CANN, and take it that nothing in it can be built against.
     if not simulated_gpu():
         os.environ.setdefault("ASCEND_HOME_PATH", COMPAT_FOLDER)
+        _put_first("PATH", PROGRAMS_FOLDER, os.defpath)
+        os.environ["LOWLAND_PYTHON"] = sys.executable  # which those programs run
 
 
 def _refuse_rival_imports() -> None:

@@ -5,8 +5,6 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/DeviceGuard.h>
 
-#include <fstream>
-
 namespace lowland {
 namespace {
 
@@ -63,7 +61,17 @@ c10::DataPtr new_block(Storage backed, Device npu) {
     return {block->backed.mutable_data(), block, free_block, npu};
 }
 
+thread_local const MemorySource *memory_source;
+
+bool has_source(Device npu) { return memory_source && memory_source->index == npu.index(); }
+
+void release_taken(void *storage) { delete static_cast<Storage *>(storage); }
+
 c10::DataPtr allocate_backing(Device npu, size_t bytes) {
+    if (has_source(npu) && bytes > 0) {
+        auto *taken = new Storage(memory_source->take(bytes));
+        return {taken->mutable_data(), taken, release_taken, c10::kCPU};
+    }
     AllocatingFor scope(npu.index());
     if (!on_gpu()) return c10::GetAllocator(c10::kCPU)->allocate(bytes);
     c10::DeviceGuard current(backing_device(npu));
@@ -84,13 +92,6 @@ void reallocate(const Storage &backed, Device npu, size_t bytes) {
     }
     backed.set_data_ptr_noswap(std::move(memory));
     backed.set_nbytes(bytes);
-}
-
-size_t host_bytes(std::string_view field) {
-    std::ifstream file("/proc/meminfo");
-    for (std::string word; file >> word;)
-        if (size_t kibibytes = 0; word == field && file >> kibibytes) return 1024 * kibibytes;
-    TORCH_CHECK(false, "/proc/meminfo has no ", field);
 }
 
 // The logical devices on one GPU share its pool.
@@ -138,11 +139,13 @@ struct NpuAllocator final : c10::DeviceAllocator {
     }
     std::pair<size_t, size_t> getMemoryInfo(DeviceIndex index) override {
         if (on_gpu()) return pool()->getMemoryInfo(gpu_of(index));
-        return {host_bytes("MemAvailable:"), host_bytes("MemTotal:")};
+        return lasting<Callbacks>().host_memory_info(npu_device(index).index());
     }
 };
 
 } // namespace
+
+const MemorySource *set_memory_source(const MemorySource *source) { return std::exchange(memory_source, source); }
 
 void install_allocator() { c10::SetAllocator(label.type, &lasting<NpuAllocator>(), UINT8_MAX); }
 
@@ -185,7 +188,9 @@ void resize_storage(const Storage &npu, size_t bytes) {
 }
 
 void adopt(const Storage &backed, Device npu) {
-    if (!backing.gpu && !has_spare_room(backed.data_ptr()) && backed.data() && backed.resizable() && backed.unique())
+    const c10::DataPtr &memory = backed.data_ptr();
+    bool is_ours = memory.get_deleter() == release_taken || (has_spare_room(memory) && !has_source(npu));
+    if (!backing.gpu && !is_ours && backed.data() && backed.resizable() && backed.unique())
         reallocate(backed, npu, backed.nbytes());
 }
 

@@ -31,7 +31,8 @@ void install(bool as_cuda, int device_count, py::object start, py::object wait_f
                 "another package has taken PyTorch's PrivateUse1 device");
     if (as_cuda) label = {c10::kCUDA, c10::DispatchKey::CUDA};
     backing.device_count = static_cast<DeviceIndex>(device_count);
-    lasting<Callbacks>() = {calling(std::move(start)), calling(std::move(wait_for_collectives)), run_signal_handlers};
+    lasting<Callbacks>() = {
+        calling(std::move(start)), calling(std::move(wait_for_collectives)), run_signal_handlers, {}};
     install_guard();
     install_allocator();
     install_pinned_allocator();
@@ -39,6 +40,24 @@ void install(bool as_cuda, int device_count, py::object start, py::object wait_f
     install_routes();
     if (!as_cuda) install_autocast();
 }
+
+void report_host_memory(py::object function) {
+    lasting<Callbacks>().host_memory_info = [kept = function.release()](int index) {
+        py::gil_scoped_acquire lock;
+        return kept(index).cast<std::pair<size_t, size_t>>();
+    };
+}
+
+struct Pooling {
+    MemorySource source;
+    const MemorySource *outer = nullptr;
+
+    Pooling(int index, const py::object &take)
+        : source{static_cast<DeviceIndex>(index), [index, take](size_t bytes) {
+                     py::gil_scoped_acquire lock;
+                     return take(bytes, index).cast<at::Tensor>().storage();
+                 }} {}
+};
 
 void check_memory(const at::Tensor &tensor, c10::DeviceType type) {
     TORCH_CHECK_VALUE(has_plain_memory(tensor, type), "expected a strided tensor with its own ", type, " memory");
@@ -119,6 +138,11 @@ void bind(py::module_ &module) {
     module.attr("storage_test") = py::capsule(reinterpret_cast<void *>(outgrows_storage), "outgrows_storage");
     module.def("install", install);
     module.def("start", start);
+    module.def("report_host_memory", report_host_memory);
+    py::class_<Pooling>(module, "Pooling")
+        .def(py::init<int, const py::object &>())
+        .def("__enter__", [](Pooling &self) { self.outer = set_memory_source(&self.source); })
+        .def("__exit__", [](Pooling &self, const py::args &) { set_memory_source(self.outer); });
     module.def(
         "started", +[] { return backing.started.load(); });
     module.def(

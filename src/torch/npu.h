@@ -54,6 +54,7 @@ extern Backing backing;
 // Into the Python layer.
 struct Callbacks {
     std::function<void()> start, wait_for_collectives, run_signal_handlers;
+    std::function<std::pair<size_t, size_t>(int index)> host_memory_info;
 };
 
 inline void ensure_started() {
@@ -98,6 +99,14 @@ void install_pinned_allocator();
 bool is_pinned(const void *data);
 
 // ---- allocator.cpp ----
+
+// While a thread has one, its new storages on that device get their memory from `take`.
+struct MemorySource {
+    DeviceIndex index;
+    std::function<Storage(size_t bytes)> take;
+};
+// Returns the one that it replaces.
+const MemorySource *set_memory_source(const MemorySource *source);
 
 void install_allocator();
 [[noreturn]] void throw_out_of_memory(DeviceIndex index, const std::string &cause);

@@ -1,5 +1,6 @@
 """Matrix products of fp16 and bf16 through float32, for processors on which PyTorch's own are scalar loops."""
 
+import functools
 import itertools
 from typing import Any
 
@@ -76,3 +77,21 @@ def product(operator: torch._ops.OpOverload, *tensors: Tensor, **options: Any) -
         if target is None:
             return result
         return (target if target.shape == shape else target.resize_(shape)).copy_(result)
+
+
+def _product_as(name: str, *arguments: Any, out: Tensor | None = None, **factors: Any) -> Tensor:
+    """A product with `out_dtype`, which is the inputs' own or, for 16-bit floats, float32."""
+    *tensors, dtype = arguments
+    left, right = tensors[-2:]
+    widens = dtype is torch.float32 and left.dtype in (torch.float16, torch.bfloat16)
+    if left.dtype is not right.dtype or not (dtype is left.dtype or widens):
+        raise RuntimeError(f"{name}: out_dtype cannot be {dtype} for inputs of {left.dtype} and {right.dtype}")
+    return getattr(torch, name)(*(each.to(dtype) for each in tensors), **factors, out=out)
+
+
+# PyTorch has these for GPUs only.
+WITH_OUT_DTYPE = {
+    f"{name}.{form}": functools.partial(_product_as, name)
+    for name in ("mm", "bmm", "addmm", "baddbmm")
+    for form in ("dtype", "dtype_out")
+}

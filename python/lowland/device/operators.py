@@ -106,3 +106,5 @@ def start(backend: str) -> None:
     accuracy.start(backend)
     if backend == "cpu":
         recurrent.register_cells()
+        for name, kernel in half_products.WITH_OUT_DTYPE.items():
+            implement(name, kernel)

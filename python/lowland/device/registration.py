@@ -57,6 +57,7 @@ def _install(label: str, retry: bool) -> None:
     count = settings.device_count()
     shim.load(retry)
     shim.install(label == "cuda", count, startup.start, _wait_for_collectives)
+    shim.report_host_memory(npu.memory.host_memory_info)
     shim.label = label
     launcher.test_storages(shim.storage_test)
     launcher.set_recorder(shim.launch_recorder)

@@ -43,16 +43,21 @@ def device_count() -> int:
     """How many devices the environment shows. PyTorch's count is fixed at the device's first use."""
     if simulated_gpu():
         return min(_simulated_gpu_count(), MAX_DEVICE_COUNT)
+    return len(physical_ids())
+
+
+def physical_ids() -> list[int]:
+    """The number of the card behind each npu device."""
     listed = os.environ.get("ASCEND_RT_VISIBLE_DEVICES")
     if listed is None:
-        return DEFAULT_DEVICE_COUNT
+        return list(range(DEFAULT_DEVICE_COUNT))
     if listed.strip() in ("", "-1"):
-        return 0
+        return []
     fields = [field.strip() for field in listed.strip().removesuffix(",").split(",")]
     if not all(field.isdecimal() and int(field) < MAX_DEVICE_COUNT for field in fields):
         raise ValueError(f"ASCEND_RT_VISIBLE_DEVICES is {listed!r}; expected ids below {MAX_DEVICE_COUNT}, such as 0,1")
     ids = list(map(int, fields))
-    return len(ids) if ids == sorted(set(ids)) else 0  # Ascend's runtime takes only an ascending list
+    return ids if ids == sorted(set(ids)) else []  # Ascend's runtime takes only an ascending list
 
 
 class Soc(NamedTuple):

@@ -1,4 +1,6 @@
 #include "binding/binding.h"
+
+#include "base/cgroup.h"
 #include "binding/runtime/tuning_key.h"
 #include "runtime/cache.h"
 #include "runtime/cpu/c_compiler.h"
@@ -42,11 +44,16 @@ static PyObject *thread_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(n
     return PyLong_FromLong(grid_thread_count());
 }
 
+static PyObject *memory_limit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    return PyLong_FromLong(cgroup_memory_limit("/proc/self/cgroup", "/sys/fs/cgroup"));
+}
+
 static PyMethodDef functions[] = {
     {"c_compiler", c_compiler, METH_NOARGS, "The C compiler's path, and the options given with it."},
     {"cache_folder", cache_folder, METH_NOARGS, "Where cache entries go. Raises, with the reason, if none can."},
     {"recall", recall, METH_VARARGS, "The bytes that the cache holds under a name, or None."},
     {"remember", remember, METH_VARARGS, "Put bytes in the cache under a name. False if it cannot be written."},
+    {"memory_limit", memory_limit, METH_NOARGS, "The bytes that this process's cgroups allow it."},
     {"thread_count", thread_count, METH_NOARGS, "How many threads a large grid runs on."},
     {"tuning_key", (PyCFunction)(void (*)(void))tuning_key, METH_FASTCALL,
      "The values of the arguments that a dict places by name and position, then the name of each argument's dtype."},

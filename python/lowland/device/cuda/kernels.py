@@ -16,16 +16,6 @@ _LIBRARY_QUESTIONS = "_use_cudnn_ctc_loss _use_cudnn_ctc_loss.Tensor _use_miopen
 _INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 
 
-def _product_as(name: str, *arguments: Any, out: Tensor | None = None, **factors: Any) -> Tensor:
-    """A product with `out_dtype`, which is the inputs' own or, for 16-bit floats, float32."""
-    *tensors, dtype = arguments
-    left, right = tensors[-2:]
-    widens = dtype is torch.float32 and left.dtype in (torch.float16, torch.bfloat16)
-    if left.dtype is not right.dtype or not (dtype is left.dtype or widens):
-        raise RuntimeError(f"{name}: out_dtype cannot be {dtype} for inputs of {left.dtype} and {right.dtype}")
-    return getattr(torch, name)(*(each.to(dtype) for each in tensors), **factors, out=out)
-
-
 def _refuse_integers(operator: torch._ops.OpOverload, first: Tensor, *arguments: Any, **keywords: Any) -> None:
     raise NotImplementedError(f"{operator._opname} is not implemented for {first.dtype} on CUDA")
 
@@ -54,11 +44,6 @@ def register() -> None:
         **attention.KERNELS,
         **batch_norm.KERNELS,
         **scaled.KERNELS,
-        **{
-            f"{name}.{form}": functools.partial(_product_as, name)
-            for name in _PRODUCTS
-            for form in ("dtype", "dtype_out")
-        },
         **dict.fromkeys(_LIBRARY_QUESTIONS.split(), lambda *arguments: False),
         "record_stream": lambda tensor, stream: None,
     }

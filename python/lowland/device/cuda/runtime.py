@@ -7,8 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from lowland.device import settings, shim, startup
-from lowland.device.npu.devices import host_memory_bytes
+from lowland.device import capacity, settings, shim, startup
 
 _NOT_SIMULATED = """
     cudaCachingAllocator_raw_alloc getCurrentBlasHandle getCurrentSolverHandle jiterator_compile_and_launch_kernel
@@ -57,12 +56,12 @@ def _gpu() -> settings.Gpu:
 
 @functools.cache
 def _properties(index: int) -> _CudaDeviceProperties:
-    """Programs size their buffers by the total memory, so it is no more than the host has."""
+    """Programs size their buffers by the total memory, so it is no more than a share of the host's."""
     gpu = _gpu()
     return _CudaDeviceProperties(
         gpu.name,
         *divmod(gpu.capability, 10),
-        total_memory=min(gpu.memory, host_memory_bytes()),
+        total_memory=min(gpu.memory, capacity.total_bytes()),
         multi_processor_count=gpu.multiprocessors,
         max_threads_per_multi_processor=gpu.threads_per_multiprocessor,
         shared_memory_per_block_optin=gpu.shared_memory_per_block,

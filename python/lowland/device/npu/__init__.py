@@ -58,6 +58,8 @@ from lowland.device.npu.graphs import (
 )
 from lowland.device.npu.marks import mstx
 from lowland.device.npu.memory import (
+    MemPool,
+    NPUPluggableAllocator,
     empty_cache,
     max_memory_allocated,
     max_memory_reserved,
@@ -69,6 +71,7 @@ from lowland.device.npu.memory import (
     memory_summary,
     reset_accumulated_memory_stats,
     reset_peak_memory_stats,
+    use_mem_pool,
 )
 from lowland.device.npu.options import config, conv, is_jit_compile_false, matmul, set_compile_mode, set_option
 from lowland.device.npu.random import (

@@ -1,13 +1,12 @@
 """Choosing a device and asking about it."""
 
 import dataclasses
-import functools
 import os
 from typing import Any
 
 import torch
 
-from lowland.device import backing_device, register, settings, shim
+from lowland.device import backing_device, capacity, register, settings, shim
 
 Device = torch.device | str | int | None
 
@@ -116,14 +115,9 @@ def synchronize(device: Device = None) -> None:
     torch._C._accelerator_synchronizeDevice(index)
 
 
-@functools.cache
-def host_memory_bytes() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
 @dataclasses.dataclass(frozen=True)
 class DeviceProperties:
-    """The name is that of the reported chip. The memory is the back end's."""
+    """The name is that of the reported chip. The memory is the GPU's, or a share of the host's."""
 
     name: str
     cube_core_num: int
@@ -137,7 +131,7 @@ class DeviceProperties:
     @property
     def total_memory(self) -> int:
         gpu = gpu_of(self.index)
-        return host_memory_bytes() if gpu is None else torch.cuda.get_device_properties(gpu).total_memory
+        return capacity.total_bytes() if gpu is None else torch.cuda.get_device_properties(gpu).total_memory
 
 
 def get_device_properties(device: Device = None) -> DeviceProperties:

@@ -4,8 +4,11 @@ from typing import Any
 
 import torch
 
-from lowland.device import shim
+from lowland.device import capacity, shim
 from lowland.device.npu.devices import Device, device_index
+from lowland.device.npu.pools import MemPool, NPUPluggableAllocator, emptied_bytes, memory_snapshot, use_mem_pool
+
+# ruff: noqa: F401  (torch_npu has the pools in this module)
 
 _COLUMNS = "current", "peak", "allocated", "freed"
 
@@ -56,19 +59,18 @@ def reset_accumulated_memory_stats(device: Device = None) -> None:
     torch._C._accelerator_resetAccumulatedStats(device_index(device))
 
 
+def host_memory_info(index: int) -> tuple[int, int]:
+    """The shim asks this for `mem_get_info` on the CPU back end."""
+    used = torch._C._accelerator_getDeviceStats(index)["allocated_bytes"]["all"]["current"] - emptied_bytes(index)
+    ranks = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
+    return capacity.free_bytes(used, ranks), capacity.total_bytes()
+
+
 def mem_get_info(device: Device = None) -> tuple[int, int]:
-    """The back end's free and total bytes."""
+    """Free and total bytes: of the GPU, or of the device's share of the host's memory."""
     return torch._C._accelerator_getMemoryInfo(device_index(device))
 
 
 def empty_cache() -> None:
     if shim.started():
         torch._C._accelerator_emptyCache()
-
-
-class NPUPluggableAllocator:
-    def __init__(self, *arguments: Any) -> None:
-        raise NotImplementedError("memory pools are not built in lowland")
-
-
-MemPool = use_mem_pool = NPUPluggableAllocator

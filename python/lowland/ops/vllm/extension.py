@@ -5,6 +5,9 @@ from typing import Any
 import torch
 
 from lowland.ops import library
+from lowland.ops.vllm.sleep import init_module, python_create_and_map, python_unmap_and_release
+
+__all__ = ["init_module", "python_create_and_map", "python_unmap_and_release"]
 
 library.register("_C_ascend", ["vllm.host", "vllm.lora", "vllm.rows"])
 

@@ -1,10 +1,9 @@
 """The operators that concern the host: printing, devices' numbers, and the host's memory."""
 
-import os
-
 from torch import Tensor
 
 from lowland.device.npu.devices import device_index
+from lowland.device.settings import physical_ids
 from lowland.ops.declaration import operator
 
 
@@ -21,5 +20,14 @@ def device_print_tensor(tensor: Tensor) -> None:
 
 @operator(namespace="_C_ascend")
 def get_physical_device_id(user_device_id: int) -> int:
-    index, listed = device_index(user_device_id), os.environ.get("ASCEND_RT_VISIBLE_DEVICES")
-    return index if listed is None else int(listed.split(",")[index])
+    return physical_ids()[device_index(user_device_id)]
+
+
+@operator(namespace="_C_ascend", opaque=True)
+def register_pinned_host_mmap(x: Tensor) -> None:
+    """A card needs the host's pages locked before it copies to them. Both back ends here copy to any."""
+
+
+@operator(namespace="_C_ascend", opaque=True)
+def unregister_pinned_host_mmap(x: Tensor) -> None:
+    """Nothing was locked."""

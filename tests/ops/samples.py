@@ -48,8 +48,70 @@ def update():
     return {"self": floats(3, 4, 2), "indices": indices([0, 1], [2, 3]), "updates": floats(2, 2)}
 
 
+def sparse(**more):
+    return {"block_table": indices([0, 3], [2, 1]), "actual_seq_lengths_query": indices(1, 2)} | more
+
+
+def indexed(**more):
+    return sparse(
+        weights=floats(2, 2, 2), actual_seq_lengths_key=indices(3, 4), layout_key="PA_BSND", sparse_count=2, **more
+    )
+
+
+def picked(**more):
+    chosen = indices(0, 2, 1, -1, 2, 0, 3, 1).view(2, 2, 1, 2)
+    return sparse(
+        sparse_indices=chosen, actual_seq_lengths_kv=indices(3, 4), layout_kv="PA_BSND", scale_value=0.5, **more
+    )
+
+
+def packed_keys():
+    """Four codes, two rotated floats and one scale."""
+    return torch.cat((codes(4, 2, 1, 4), floats(4, 2, 1, 3).view(torch.int8)), 3)
+
+
+def gated(**more):
+    return {"x": codes(3, 8), "x_scale": floats(3), "group_list": indices(1, 3)} | more
+
+
+def latent_prolog():
+    weights = {"weight_dq": (8, 6), "weight_uq_qr": (6, 14), "weight_uk": (2, 3, 5), "weight_dkv_kr": (8, 9)}
+    shapes = {"token_x": (3, 8), **weights, "rmsnorm_gamma_cq": (6,), "rmsnorm_gamma_ckv": (5,)}
+    shapes |= {"rope_sin": (3, 4), "rope_cos": (3, 4), "kv_cache": (4, 2, 1, 5), "kr_cache": (4, 2, 1, 4)}
+    return {name: floats(*shape) for name, shape in shapes.items()} | {"cache_index": indices(5, -1, 2)}
+
+
 SAMPLES = {
     **training_samples.SAMPLES,
+    "_npu_flash_attention_unpad_v2": lambda: SAMPLES["_npu_flash_attention_unpad"](),
+    "_npu_group_topk": lambda: {"self": floats(3, 8), "k": 2, "group_num": 4, "n": 2},
+    "npu_dynamic_block_quant": lambda: {"x": floats(3, 7), "row_block_size": 2, "col_block_size": 4},
+    "npu_grouped_matmul_swiglu_quant": lambda: gated(weight=codes(2, 8, 4), weight_scale=floats(2, 4)),
+    "npu_grouped_matmul_swiglu_quant_v2": lambda: gated(weight=[codes(2, 8, 4)], weight_scale=[floats(2, 4)]),
+    "npu_kronecker_quant": lambda: {"x": floats(3, 2, 8), "kronecker_p1": floats(2, 2), "kronecker_p2": floats(8, 8)},
+    "npu_kv_quant_sparse_flash_attention": lambda: (
+        picked(query=floats(2, 2, 2, 6), key=packed_keys(), value=codes(4, 2, 1, 4))
+        | {"key_quant_mode": 2, "value_quant_mode": 2, "tile_size": 4, "rope_head_dim": 2}
+    ),
+    "npu_lightning_indexer": lambda: indexed(query=floats(2, 2, 2, 4), key=floats(4, 2, 1, 4), return_value=True),
+    "npu_mla_prolog_v3": latent_prolog,
+    "npu_quant_lightning_indexer": lambda: (
+        indexed(query=codes(2, 2, 2, 4), key=codes(4, 2, 1, 4), query_quant_mode=0, key_quant_mode=0)
+        | {"query_dequant_scale": floats(2, 2, 2), "key_dequant_scale": floats(4, 2, 1)}
+    ),
+    "npu_scatter_pa_cache": lambda: {
+        "key": floats(3, 2, 4),
+        "slot_mapping": indices(5, -1, 2),
+        "key_cache": floats(4, 2, 2, 4),
+    },
+    "npu_sparse_flash_attention": lambda: picked(
+        **same("query query_rope", 2, 2, 2, 4), **same("key value key_rope", 4, 2, 1, 4), return_softmax_lse=True
+    ),
+    "npu_swiglu_mx_quant": lambda: {"x": floats(3, 8)},
+    "npu_transpose_quant_batchmatmul": lambda: (
+        {"x1": floats(3, 2, 4).to(torch.float8_e4m3fn), "x2": floats(2, 4, 5).to(torch.float8_e4m3fn)}
+        | {"dtype": torch.float32, "x1_scale": floats(3), "x2_scale": floats(5)}
+    ),
     "_npu_dropout_gen_mask": lambda: {"self": floats(2, 2), "size": [9], "p": 0.5, "seed": 1, "offset": 0},
     "_npu_flash_attention_unpad": lambda: (
         same("query key value out", 3, 2, 4)
@@ -202,6 +264,7 @@ SPANNING = {
     "npu_mm_all_reduce_base": lambda: product(x3=floats(4, 4)),
     "npu_mm_reduce_scatter_base": lambda: product(world_size=1),
     "npu_quant_all_reduce": quantised_sum,
+    "npu_quant_mm_reduce_scatter": lambda: product(world_size=1),
     "npu_quant_reduce_scatter": quantised_sum,
 }
 CALLS = SAMPLES | VARIANTS | SPANNING

@@ -89,6 +89,7 @@ FREE = {
 }
 # Any negative slot means "none", and the third operator is not told how many experts there are.
 ONE_SIDED = {("_npu_reshape_and_cache", "slot_indices", -1000), ("npu_scatter_pa_kv_cache", "slot_mapping", -1000)}
+ONE_SIDED |= {("npu_scatter_pa_cache", "slot_mapping", -1000), ("npu_mla_prolog_v3", "cache_index", -1000)}
 ONE_SIDED |= {("npu_moe_init_routing", "expert_idx", 1000)}
 
 

@@ -82,3 +82,16 @@ def test_gating_by_groups(options, expected):
     )
     assert chosen.tolist() == [expected]
     assert_close(shares, 3 * scores[:, expected] / scores[:, expected].sum())
+
+
+def test_a_softmax_can_be_renormalised():
+    x = torch.randn(5, 8)
+    shares, experts, _ = torch_npu.npu_moe_gating_top_k(x.npu(), 3, renorm=1)
+    best = x.topk(3)
+    assert_close((shares.cpu(), experts.cpu().long()), (best.values.softmax(1), best.indices))
+
+
+def test_only_the_best_groups_keep_their_scores():
+    scores = torch.tensor([[9.0, 0, 1, 5, 6, 1, 2, 2, 2]], device="npu")
+    torch_npu._npu_group_topk(scores, k=1, group_num=3, n=2)
+    assert scores.tolist() == [[0, 0, 0, 5, 6, 1, 0, 0, 0]]

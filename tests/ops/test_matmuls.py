@@ -127,3 +127,35 @@ def test_mistakes_are_named():
         torch_npu.npu_quant_matmul(x, x[:3], one)
     with pytest.raises(RuntimeError, match="rising ends up to 4"):
         torch_npu.npu_grouped_matmul([x.float()], [x.float()] * 2, group_list=[3, 5])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_stacked_groups_of_any_sizes(seed):
+    torch.manual_seed(seed)
+    most, is_int8, by_columns = (2, 12, 150)[seed % 3], seed % 2 == 0, seed > 2
+    counts = torch.randint(0, most, (5,)).index_fill(0, torch.tensor(seed % 5), 0)
+    x, weight = torch.randint(-9, 9, (int(counts.sum()) + 1, 70)), torch.randint(-9, 9, (6, 70, 300))
+    bias, scale, row_scale = torch.randint(-99, 99, (6, 300)), torch.rand(6, 300), torch.rand(len(x))
+    groups = torch.repeat_interleave(counts)
+    expected = (torch.einsum("rk,rkn->rn", x[:-1].float(), weight.float()[groups]) + bias[groups]).float()
+    options = {"bias": [bias.float().npu()]}
+    if is_int8:
+        expected *= scale[groups] * row_scale[:-1, None]
+        options = {"bias": [bias.int().npu()], "scale": [scale.npu()], "per_token_scale": [row_scale.npu()]}
+    x, weight = (each.to(torch.int8 if is_int8 else torch.bfloat16).npu() for each in (x, weight))
+    options |= {"group_list": (counts if by_columns else counts.cumsum(0)).npu(), "group_list_type": int(by_columns)}
+    weight = weight.mT.contiguous().mT if by_columns else weight
+    (found,) = torch_npu.npu_grouped_matmul(
+        [x], [weight], group_type=0, split_item=2, output_dtype=torch.float32, **options
+    )
+    assert_close(found.cpu(), torch.cat((expected, torch.zeros(1, 300))))
+
+
+def test_a_transposed_product_of_fp8():
+    x1, x2 = (torch.randint(-4, 4, shape).float() for shape in ((3, 2, 4), (2, 4, 5)))
+    rows, columns = torch.rand(3), torch.rand(5)
+    codes = (each.to(torch.float8_e5m2).npu() for each in (x1, x2))
+    found = torch_npu.npu_transpose_quant_batchmatmul(
+        *codes, torch.float32, x1_scale=rows.npu(), x2_scale=columns.npu()
+    )
+    assert_close(found.cpu(), torch.einsum("mbk,bkn,m,n->mbn", x1, x2, rows, columns))

@@ -121,3 +121,30 @@ def test_mx_products(kind):
         [left], [right], scale=[scales], group_list=[1, 3], split_item=2, **options, **common
     )
     assert torch.equal(result, torch.cat((expected[0, :1], expected[1, 1:])))
+
+
+@pytest.mark.parametrize("dtype, largest, error", [(torch.int8, 127, 0.51), (torch.float8_e4m3fn, 448, 16)])
+def test_a_scale_for_each_block(dtype, largest, error):
+    x = torch.randn(2, 5, 7)
+    x[0, :2, :4] = 0
+    codes, scales = torch_npu.npu_dynamic_block_quant(x.npu(), dst_type=dtype, row_block_size=2, col_block_size=4)
+    peaks = torch.nn.functional.max_pool2d(x.abs(), (2, 4), ceil_mode=True)
+    assert_close(scales.cpu(), peaks / largest)
+    steps = scales.cpu().repeat_interleave(2, 1).repeat_interleave(4, 2)[:, :5, :7]
+    assert codes.dtype is dtype and ((codes.cpu().float() * steps - x).abs() <= error * steps).all()
+
+
+def test_flat_quant():
+    x, left, right = torch.randn(3, 2, 8), torch.randn(2, 2), torch.randn(8, 8)
+    packed, scales = torch_npu.npu_kronecker_quant(x.npu(), left.npu(), right.npu(), 0.9)
+    values = x.flatten(1) @ torch.kron(left.T.contiguous(), right)
+    assert_close(scales.cpu(), values.abs().amax(1) * 0.9 / 7)
+    codes = (packed.cpu() << torch.arange(28, -1, -4, dtype=torch.int32) >> 28).flatten(1)
+    assert_close(codes.float(), (values / scales.cpu()[:, None]).round().clamp(-7, 7))
+
+
+def test_swiglu_in_mx():
+    x = torch.randn(3, 128)
+    found = torch_npu.npu_swiglu_mx_quant(x.npu(), activate_left=True, dst_type=torch.float8_e4m3fn)
+    gated = x[:, :64] * x[:, :64].sigmoid() * x[:, 64:]
+    assert_close(found, torch_npu.npu_dynamic_mx_quant(gated.npu(), dst_type=torch.float8_e4m3fn))

@@ -8,6 +8,8 @@ import torch
 import torch_npu
 from torch.testing import assert_close
 
+from lowland.ops.attention import kernel
+
 HEADS, KV_HEADS, DEPTH, PAGE = 6, 2, 24, 16
 TRIANGLE = torch.ones(2048, 2048, dtype=torch.bool).triu(1)
 
@@ -205,3 +207,51 @@ def test_mistakes_are_named(options, error, message):
     x = torch.ones(1, 4, 8, device="npu")
     with pytest.raises(error, match=message):
         torch_npu.npu_fused_infer_attention_score(x, x, x, **options)
+
+
+@pytest.fixture
+def many_threads(monkeypatch):
+    monkeypatch.setattr(kernel, "_PROGRAMS_FOR_A_THREAD", 64)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_long_contexts_are_split(seed, many_threads):
+    choose, before = random.Random(seed), (10**6, 700, 3)[seed]
+    torch.manual_seed(seed)
+    key_lengths = [choose.randint(1100, 1500), choose.randint(2, 300), 0]
+    queries, (keys, values) = sequences([2, 1, 1], HEADS), (sequences(key_lengths, KV_HEADS) for _ in range(2))
+    key, value, table = paged(keys, values, choose)
+    options = {"block_table": table, "block_size": PAGE, "actual_seq_lengths_kv": key_lengths, "input_layout": "TND"}
+    options |= {"actual_seq_lengths": [2, 3, 4], "sparse_mode": 4, "pre_tokens": before, "next_tokens": 0, "scale": 0.2}
+    options |= {"num_heads": HEADS, "num_key_value_heads": KV_HEADS, "softmax_lse_flag": True}
+    found = torch_npu.npu_fused_infer_attention_score(torch.cat(queries).npu(), key, value, **options)
+    assert kernel._parts(6, key_lengths[0], on_cpu=True) > 3
+    expected = []
+    for q, k, v in zip(queries, keys, values, strict=True):
+        behind = torch.arange(len(k) - len(q), len(k))[:, None] - torch.arange(len(k))
+        expected.append(reference(q, k, v, (behind < 0) | (behind > before)))
+    assert_close([each.cpu() for each in found], [torch.cat(each).float() for each in zip(*expected, strict=True)])
+
+
+def test_calls_that_look_alike_do_not_share_results():
+    """The second of each pair finds the first one's plan, or must not."""
+    options = {"num_heads": HEADS, "num_key_value_heads": KV_HEADS, "scale": 0.2, "input_layout": "TND"}
+    for length, spacing, kind in itertools.product((9, 5), (1, 2), ("fresh", "strided", "the query")):
+        query, key, value = (
+            torch.randn(count, heads * spacing, DEPTH).npu()[:, :heads] for count, heads in ((3, HEADS), (9, 2), (9, 2))
+        )
+        expected = reference(query.cpu(), key[:length].cpu(), value[:length].cpu())[0].float()
+        out = {
+            "fresh": query.new_empty(query.shape),
+            "strided": query.new_empty(3, HEADS, 40)[..., :DEPTH],
+            "the query": query,
+        }[kind]
+        lengths = {"actual_seq_lengths": [3], "actual_seq_lengths_kv": [length]}
+        torch_npu.npu_fused_infer_attention_score.out(
+            query, key, value, **options, **lengths, out=[out, out.new_empty(1)]
+        )
+        assert_close(out.cpu(), expected)

@@ -21,6 +21,7 @@ _MODULES = """
     collectives.experts collectives.products collectives.sums experts.combining experts.gating experts.routing
     linear.delta_rule matmul.floats matmul.grouped matmul.quantised quantisation.fused quantisation.microscaled
     quantisation.scaled rows.activations rows.norms rows.rotary rows.sampling tensors
+    attention.latent attention.sparse matmul.gated quantisation.blocked
 """.split()
 _SCHEMA_TYPES: dict[Any, str] = {
     **{kind: kind.__name__ for kind in (Tensor, int, float, bool, str)},

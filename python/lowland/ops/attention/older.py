@@ -159,3 +159,19 @@ def _npu_flash_attention_unpad(
     spans = layouts.end_to_end("the sums of seq_len", ends, min(query.shape[1], key.shape[1]))
     sequences = [kernel.Sequence(first, length, first, length, length, length) for first, length in spans]
     _attend_into(out, (query, key, value), sequences, None, scale_value)
+
+
+@operator(writes="out", refuses_gradient=True, opaque=True)
+def _npu_flash_attention_unpad_v2(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    seq_len: Tensor,
+    scale_value: float,
+    num_heads: int,
+    num_kv_heads: int,
+    *,
+    kernel_type: int | None = 0,
+    out: Tensor,
+) -> None:
+    _npu_flash_attention_unpad(query, key, value, seq_len, scale_value, num_heads, num_kv_heads, out)

@@ -85,7 +85,7 @@ def _move(tokens: Tensor, cache: Tensor, slots: Tensor, to_cache: bool) -> None:
         tokens.copy_(runs.view(tokens.shape))
 
 
-def _scatter(pairs: list[tuple[Tensor, Tensor]], name: str, slots: Tensor, mode: str | None) -> None:
+def scatter(pairs: list[tuple[Tensor, Tensor]], name: str, slots: Tensor, mode: str | None) -> None:
     check_indices(name, slots, 1)
     caches = [_by_slot(tokens, cache, mode) for tokens, cache in pairs]
     if only_describes(slots):
@@ -122,7 +122,7 @@ def npu_scatter_pa_kv_cache(
     """Puts token i in slot `slot_mapping[i]` of both caches. A negative slot skips it."""
     if cache_mode not in (None, "Norm", "PA_NZ"):
         raise ArgumentError(f"cache_mode is {cache_mode!r}; expected 'Norm' or 'PA_NZ'")
-    _scatter([(key, key_cache), (value, value_cache)], "slot_mapping", slot_mapping, cache_mode)
+    scatter([(key, key_cache), (value, value_cache)], "slot_mapping", slot_mapping, cache_mode)
 
 
 @operator(writes="key_cache value_cache", refuses_gradient=True, opaque=True)
@@ -130,7 +130,13 @@ def _npu_reshape_and_cache(
     key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tensor, slot_indices: Tensor
 ) -> None:
     """The older name of `npu_scatter_pa_kv_cache`."""
-    _scatter([(key, key_cache), (value, value_cache)], "slot_indices", slot_indices, "PA_NZ")
+    scatter([(key, key_cache), (value, value_cache)], "slot_indices", slot_indices, "PA_NZ")
+
+
+@operator(writes="key_cache", refuses_gradient=True, opaque=True)
+def npu_scatter_pa_cache(key: Tensor, slot_mapping: Tensor, *, key_cache: Tensor) -> None:
+    """The same for one cache, in the plain layout."""
+    scatter([(key, key_cache)], "slot_mapping", slot_mapping, "Norm")
 
 
 @operator(writes="key value", refuses_gradient=True, opaque=True)
@@ -225,5 +231,5 @@ def npu_kv_rmsnorm_rope_cache(
     if is_traced(kv):  # this operator returns its arguments, which an opaque one may not
         npu_scatter_pa_kv_cache(tokens[0], tokens[1], caches[0], caches[1], slots.flatten(), cache_mode="Norm")
     else:
-        _scatter(list(zip(tokens, caches, strict=True)), "index", slots.flatten(), "Norm")
+        scatter(list(zip(tokens, caches, strict=True)), "index", slots.flatten(), "Norm")
     return k_cache, ckv_cache, rotated, normed

@@ -1,6 +1,7 @@
 """A matrix product joined with a collective. Products and sums stay in float32, and the result is rounded once."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -134,6 +135,35 @@ def npu_mm_reduce_scatter_base(
     dtype = _output_dtype(x1, output_dtype)
     product = scaled_product(Operand.of(x1), Operand.of(x2), Terms(bias, x1_scale, x2_scale))
     return calls.own_rows_summed(backend, labelled_like(product, x1)).to(dtype)
+
+
+@operator(
+    unbuilt={
+        "Tensor?": "quant_scale",
+        "int[]?": "group_sizes",
+        "int?": "block_size amax_output x1_dtype x2_dtype x1_scale_dtype x2_scale_dtype",
+    },
+    schema={"x1": "Tensor self"},
+    refuses_gradient=True,
+)
+def npu_quant_mm_reduce_scatter(
+    x1: Tensor,
+    x2: Tensor,
+    hcom: str,
+    world_size: int,
+    *,
+    reduce_op: str = "sum",
+    bias: Tensor | None = None,
+    x1_scale: Tensor | None = None,
+    x2_scale: Tensor | None = None,
+    comm_turn: int = 0,
+    y_dtype: DtypeCode = None,
+    comm_mode: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The same under another name. The second result, which `amax_output` would fill, is empty."""
+    terms: dict[str, Any] = {"bias": bias, "x1_scale": x1_scale, "x2_scale": x2_scale, "output_dtype": y_dtype}
+    result = npu_mm_reduce_scatter_base(x1, x2, hcom, world_size, reduce_op=reduce_op, **terms)
+    return result, result.new_empty(0, dtype=torch.float32)
 
 
 def _check_operands(x1: Tensor, x2: Tensor, x1_dimensions: tuple[int, ...], *optional: Tensor | None) -> None:

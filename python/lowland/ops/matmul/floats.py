@@ -1,15 +1,17 @@
-"""Products of floats, in PyTorch's own operators."""
+"""Products of floats, or of their 8-bit forms, in PyTorch's own operators."""
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from lowland.device.tensors import labelled_like
 from lowland.errors import ArgumentError
-from lowland.ops.arguments import check_axes, check_floats, check_shape
+from lowland.ops.arguments import check_axes, check_floats, check_shape, not_built
 from lowland.ops.autocast import matmul
 from lowland.ops.declaration import operator
-from lowland.ops.matmul.product import Operand, Terms, scaled_product
+from lowland.ops.dtype_codes import DtypeCode
+from lowland.ops.matmul.product import Operand, Terms, is_microscale, output_dtype_of, scaled_product
 
 
 def _order(name: str, given: Sequence[int] | None, *allowed: list[int]) -> list[int]:
@@ -45,6 +47,42 @@ def npu_transpose_batchmatmul(
     if parts > 1:
         result = result.reshape(len(result), parts, width // parts).transpose(0, 1)
     return result.contiguous()
+
+
+@operator(
+    unbuilt={"Tensor?": "bias", "int[]?": "group_sizes", "int?": "x1_dtype x2_dtype"},
+    refuses_gradient=True,
+    opaque=True,
+)
+def npu_transpose_quant_batchmatmul(
+    x1: Tensor,
+    x2: Tensor,
+    dtype: DtypeCode,
+    *,
+    x1_scale: Tensor | None = None,
+    x2_scale: Tensor | None = None,
+    perm_x1: Sequence[int] | None = None,
+    perm_x2: Sequence[int] | None = None,
+    perm_y: Sequence[int] | None = None,
+    batch_split_factor: int | None = 1,
+) -> Tensor:
+    """The same for fp8, with a scale for each row and for each column. By default `x1` is row, batch, depth."""
+    if not {x1.dtype, x2.dtype} <= {torch.float8_e4m3fn, torch.float8_e5m2} or is_microscale(x1_scale):
+        raise not_built("MX scales" if is_microscale(x1_scale) else f"a product of {x1.dtype} and {x2.dtype}")
+    if x1_scale is None or x2_scale is None:
+        raise ArgumentError("it needs x1_scale and x2_scale")
+    check_floats(x1_scale=x1_scale, x2_scale=x2_scale)
+    check_axes("x1", x1, 3)
+    check_axes("x2", x2, 3)
+    left = x1.float().permute(_order("perm_x1", perm_x1, [1, 0, 2]))
+    right = x2.float().permute(_order("perm_x2", perm_x2, [0, 1, 2], [0, 2, 1]))
+    check_shape("x1_scale", x1_scale, left.shape[1])
+    check_shape("x2_scale", x2_scale, right.shape[2])
+    factors = left * x1_scale[:, None], right * x2_scale
+    result = npu_transpose_batchmatmul(*factors, perm_y=perm_y, batch_split_factor=batch_split_factor)
+    if not (asked := output_dtype_of(dtype, torch.float16)).is_floating_point:
+        raise not_built(f"dtype {asked}")
+    return result.to(asked)
 
 
 @operator(writes="C", refuses_gradient=True, opaque=True)

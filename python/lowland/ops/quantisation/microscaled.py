@@ -7,12 +7,14 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import silu
 
 from lowland.errors import ArgumentError
 from lowland.ops.arguments import check_choice, check_floats, check_shape, not_built
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import ACL_CODES, DtypeCode, name_of
 from lowland.ops.quantisation.codes import FLOAT4, FLOAT4_MAGNITUDES, LARGEST_CODES, pack_nibbles
+from lowland.ops.rows.activations import clipped_gate, halved_shape, halves
 
 BLOCK = 32
 _MANTISSA_BITS, _NAN = 23, 255
@@ -89,3 +91,29 @@ def npu_dynamic_mx_quant(
     if kind == FLOAT4:
         return pack_nibbles(_float4_codes(values, round_mode), torch.uint8), scales
     return values.to(getattr(torch, kind)).contiguous(), scales
+
+
+@operator(unbuilt={"Tensor?": "group_index", "int?": "group_mode max_dtype_value"}, refuses_gradient=True)
+def npu_swiglu_mx_quant(
+    x: Tensor,
+    *,
+    activate_dim: int = -1,
+    activate_left: bool = False,
+    swiglu_mode: int = 0,
+    clamp_limit: float = 7.0,
+    glu_alpha: float = 1.702,
+    glu_bias: float = 1.0,
+    axis: int = -1,
+    dst_type: DtypeCode = ACL_CODES[FLOAT4],
+    round_mode: str = "rint",
+    scale_alg: int = 0,
+) -> tuple[Tensor, Tensor]:
+    """`npu_dynamic_mx_quant` of a SwiGLU, whose modes are those of `npu_dequant_swiglu_quant`."""
+    check_floats(x=x)
+    check_choice("swiglu_mode", swiglu_mode, (0, 1, 2))
+    halved_shape(x, activate_dim)
+    gate, other = halves(x.detach().float(), activate_dim, swiglu_mode == 1)
+    if swiglu_mode != 1 and not activate_left:
+        gate, other = other, gate
+    values = clipped_gate(gate, other, glu_alpha, clamp_limit, glu_bias) if swiglu_mode else silu(gate) * other
+    return npu_dynamic_mx_quant(values, axis=axis, round_mode=round_mode, dst_type=dst_type, scale_alg=scale_alg)

@@ -9,7 +9,7 @@ from lowland.ops.vllm.sleep import init_module, python_create_and_map, python_un
 
 __all__ = ["init_module", "python_create_and_map", "python_unmap_and_release"]
 
-library.register("_C_ascend", ["vllm.host", "vllm.lora", "vllm.rows"])
+library.register("_C_ascend", ["vllm.experts", "vllm.host", "vllm.lora", "vllm.rows"])
 
 
 class _Namespace(torch._ops._OpNamespace):

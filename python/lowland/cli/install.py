@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from importlib import metadata
 from pathlib import Path
 
@@ -30,14 +30,27 @@ def _uv(*arguments: object, **variables: str) -> None:
         sys.exit(status)
 
 
+def _unpack(folder: Path, *arguments: str, **variables: str) -> dict[str, metadata.Distribution]:
+    """Puts packages aside without what they need, so that their requirements can be read."""
+    _uv("--quiet", "--no-deps", "--target", folder, *arguments, **variables)
+    return {canonicalize_name(each.name): each for each in metadata.distributions(path=[str(folder)])}
+
+
 def _requirements(packages: Iterable[metadata.Distribution]) -> dict[str, Requirement]:
     listed = (Requirement(line) for package in packages for line in package.requires or ())
     return {canonicalize_name(each.name): each for each in listed if not each.marker or each.marker.evaluate()}
 
 
+def _listing(option: str, lines: Collection[str], folder: Path) -> list[str]:
+    """uv takes these lists as files, and would split a plain path at its spaces."""
+    (folder / option).write_text("\n".join(lines))
+    return [f"--{option}", (folder / option).as_uri()] if lines else []
+
+
 def _for_any_build(requirement: Requirement) -> str:
     """Ascend's packages pin PyTorch's CPU build, as in `2.13.0+cpu`. lowland works with any."""
-    return requirement.name + re.sub(r"\+[\w.]+", "", str(requirement.specifier))
+    extras = f"[{','.join(requirement.extras)}]" if requirement.extras else ""
+    return requirement.name + extras + re.sub(r"\+[\w.]+", "", str(requirement.specifier))
 
 
 def _pytorch_index(needed: dict[str, Requirement]) -> dict[str, str]:
@@ -49,35 +62,32 @@ def _pytorch_index(needed: dict[str, Requirement]) -> dict[str, str]:
     return {} if stays and needed.keys() & PYTORCH <= {"torch"} else {"UV_TORCH_BACKEND": str(installed.local)}
 
 
-def _install(packages: list[str], options: list[str], dry_run: bool, folder: Path) -> None:
+def _install(packages: list[str], options: list[str], dry_run: list[str], folder: Path) -> None:
     options = ["--only-binary=vllm-ascend", *options]  # its source builds only with CANN
-    _uv("--quiet", "--no-deps", "--target", folder / "asked", *options, "--", *packages)
-    asked = {canonicalize_name(each.name): each for each in metadata.distributions(path=[str(folder / "asked")])}
-    needed, left_out, variables = _requirements(asked.values()), set(PROVIDED), {}
-    overrides = {name: _for_any_build(each) for name, each in needed.items() if name in PYTORCH}
+    asked = _unpack(folder / "asked", *options, "--", *packages)
+    needed = _requirements(each for name, each in asked.items() if name not in PROVIDED | {"vllm"})
+    overrides, left_out = {name: each for name, each in needed.items() if name in PYTORCH}, set(PROVIDED)
     if plugin := asked.get("vllm-ascend"):
-        left_out |= OPTIONAL_FOR_VLLM - asked.keys()
-        # It is meant to be installed after vLLM, so its upper limits win.
-        limited = {
+        # vLLM's wheel needs CUDA, and its index lists CUDA's libraries. Its source builds with neither.
+        version = Version((asked.get("vllm") or plugin).version).base_version
+        building = [*options, "--no-binary=vllm", "--no-build-isolation", "--reinstall", f"vllm=={version}"]
+        variables = {"VLLM_TARGET_DEVICE": "empty", "PYTHONPATH": str(folder / "tools")}
+        _uv("--quiet", "--target", folder / "tools", *options, *VLLM_BUILD_TOOLS)
+        vllm = _unpack(folder / "vllm", *building, **variables)
+        packages = [*packages, *map(str, _requirements(vllm.values()).values())]
+        # vllm-ascend is meant to be installed after vLLM, so its upper limits win.
+        overrides |= {
             name: each for name, each in _requirements([plugin]).items() if re.search("==|<", str(each.specifier))
         }
-        overrides |= {name: _for_any_build(each) for name, each in limited.items()}
-        # vLLM's wheel needs CUDA. Its source builds without a device, if it can import this environment's PyTorch.
-        _uv("--quiet", "--target", folder / "tools", *options, *VLLM_BUILD_TOOLS)
-        variables = {"VLLM_TARGET_DEVICE": "empty", "PYTHONPATH": str(folder / "tools")}
-        options += ["--no-binary=vllm", "--no-build-isolation-package=vllm", "--reinstall-package=vllm"]
-        packages = packages if "vllm" in asked else [*packages, f"vllm=={Version(plugin.version).base_version}"]
-    if skipped := sorted(left_out & (needed.keys() | asked.keys())):
+        left_out |= OPTIONAL_FOR_VLLM - asked.keys()
+    if skipped := sorted(left_out & {*needed, *asked}):
         print(f"Leaving out {', '.join(skipped)}", file=sys.stderr)
-    needed = {name: each for name, each in needed.items() if name not in left_out}
-    for kind, lines in (
-        ("excludes", left_out),
-        ("overrides", [overrides[name] for name in overrides.keys() - left_out]),
-    ):
-        if lines:
-            (folder / kind).write_text("\n".join(lines))
-            options += [f"--{kind}", (folder / kind).as_uri()]
-    _uv(*options, *["--dry-run"] * dry_run, "--", *packages, **variables | _pytorch_index(needed))
+    lists = _listing("excludes", left_out | {"vllm"} if plugin else left_out, folder)
+    lists += _listing("overrides", [_for_any_build(overrides[name]) for name in overrides.keys() - left_out], folder)
+    index = _pytorch_index({name: needed[name] for name in needed.keys() - left_out})
+    _uv(*options, *lists, *dry_run, "--", *packages, **index)
+    if plugin:
+        _uv("--no-deps", *building, *dry_run, **variables)
 
 
 def main(arguments: list[str]) -> int:
@@ -91,5 +101,5 @@ def main(arguments: list[str]) -> int:
     own = arguments.index("--") if "--" in arguments else len(arguments)
     asked = parser.parse_intermixed_args(arguments[:own])
     with tempfile.TemporaryDirectory(prefix="lowland-install-") as folder:
-        _install(asked.packages, arguments[own + 1 :], asked.dry_run, Path(folder))
+        _install(asked.packages, arguments[own + 1 :], ["--dry-run"] * asked.dry_run, Path(folder))
     return 0

@@ -35,7 +35,7 @@ def test_a_pool_takes_memory_from_a_library(tmp_path):
     held = ctypes.c_long.in_dll(ctypes.CDLL(tmp_path / "a.so"), "held")
     pool = torch.npu.MemPool(torch.npu.NPUPluggableAllocator(str(tmp_path / "a.so"), "take", "give").allocator())
     with torch.npu.use_mem_pool(pool, 0):
-        kept = [torch.arange(9, device="npu:0") + 1, torch.empty(0, device="npu:0").resize_(5), torch.ones(3).npu(0)]
+        kept = [torch.arange(9, device="npu:0") + 1, torch.empty(5, device="npu:0"), torch.ones(3).npu(0)]
         others = torch.ones(3), torch.ones(3, device="npu:1")
     others += (kept[0] * 2,)
     assert {each["address"] for each in pool.snapshot()} == {each.data_ptr() for each in kept}

@@ -109,7 +109,8 @@ SAMPLES = {
     ),
     "npu_swiglu_mx_quant": lambda: {"x": floats(3, 8)},
     "npu_transpose_quant_batchmatmul": lambda: (
-        {"x1": floats(3, 2, 4).to(torch.float8_e4m3fn), "x2": floats(2, 4, 5).to(torch.float8_e4m3fn)}
+        {"x1": codes(3, 2, 4).abs().byte(), "x2": codes(2, 4, 5).abs().byte()}
+        | dict.fromkeys(("x1_dtype", "x2_dtype"), torch_npu.hifloat8)
         | {"dtype": torch.float32, "x1_scale": floats(3), "x2_scale": floats(5)}
     ),
     "_npu_dropout_gen_mask": lambda: {"self": floats(2, 2), "size": [9], "p": 0.5, "seed": 1, "offset": 0},

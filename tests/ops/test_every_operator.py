@@ -40,14 +40,17 @@ def test_the_manual_lists_the_arguments_that_nothing_reads():
     assert unread and not unread - set(re.findall(r"`(\w+)`", section))
 
 
-@pytest.mark.parametrize("name", [name for name, declaration in DECLARED.items() if declaration.unbuilt and name in SAMPLES])
-def test_an_argument_that_is_not_built_is_named(name):
-    one = torch.ones(1, device="npu")
+@pytest.mark.parametrize(
+    "name", [name for name, declaration in DECLARED.items() if declaration.unbuilt and name in CALLS]
+)
+def test_an_argument_that_is_not_built_is_named(name, lone_rank):
+    one, arguments = torch.ones(1, device="npu"), sample(name)
+    first = [arguments.pop("x1")] if "x1" in (DECLARED[name].schema or {}) else []  # its schema says `self`
     for keyword, kind in DECLARED[name].unbuilt.items():
         value = {"Tensor?": one, "Tensor[]?": [one], "int?": 1, "int[]?": [1]}[kind]
         for function in (getattr(torch_npu, name), getattr(torch.ops.npu, name)):
             with pytest.raises(NotImplementedError, match=f"^{name}: {keyword} is not"):
-                function(**sample(name), **{keyword: value})
+                function(*first, **arguments, **{keyword: value})
 
 
 def padded(tensor):

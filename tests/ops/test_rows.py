@@ -150,7 +150,11 @@ def test_top_k_top_p():
         (lambda x: torch_npu.npu_rotary_mul(x, x.cpu(), x), (RuntimeError, ValueError), "device"),
         (lambda x: torch_npu.npu_dynamic_quant(x, quant_mode="pertensor"), NotImplementedError, "pertensor"),
         (lambda x: torch_npu.npu_dynamic_quant(x, dst_type=torch_npu.hifloat8), NotImplementedError, "hifloat8"),
-        (lambda x: torch_npu.npu_lightning_indexer(x), AttributeError, "npu_lightning_indexer is not built"),
+        (
+            lambda x: torch_npu.npu_matmul_compress_dequant(x),
+            AttributeError,
+            "compress_dequant is not built",
+        ),
     ],
 )
 def test_mistakes_are_named(call, error, message):

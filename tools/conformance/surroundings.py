@@ -3,11 +3,9 @@
 import builtins
 import importlib
 import importlib.util
-import logging
 import os
 import sys
 import types
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -43,40 +41,15 @@ def upstream(folder: Path) -> None:
     spec.loader.exec_module(sys.modules[spec.name])
 
 
-def _needs_vllm(*args: Any, **kwargs: Any) -> Any:
-    raise ModuleNotFoundError("No module named 'vllm': this function is only a name, for modules that import it")
-
-
 def vllm_ascend(folder: Path) -> None:
-    """Enough of vLLM for the kernels' own modules to import, as one process with no model."""
-    triton = importlib.import_module("triton")
-    library = torch.library.Library("vllm", "FRAGMENT")
-
-    def register(op_name: str, op_func: Callable[..., Any], mutates_args: Any = (), **ignored: Any) -> None:
-        library.define(op_name + torch.library.infer_schema(op_func, mutates_args=mutates_args or ()))
-        library.impl(op_name, op_func, "PrivateUse1")
-
-    def vector_cores(device: Any = None) -> int:
-        return triton.runtime.driver.active.utils.get_aivector_core_num()
-
-    _module("vllm.triton_utils", triton=triton, tl=triton.language, HAS_TRITON=True)
-    _module("vllm.utils.math_utils", cdiv=triton.cdiv, next_power_of_2=lambda n: triton.next_power_of_2(max(n, 1)))
-    _module("vllm.utils.torch_utils", direct_register_custom_op=register)
-    _module("vllm.utils.platform_utils", num_compute_units=vector_cores)
-    _module("vllm.v1.attention.backends.utils", PAD_SLOT_ID=-1)
-    _module("vllm.logger", logger=logging.getLogger("vllm"))
-    _module("vllm.v1.outputs", LogprobsTensors=types.SimpleNamespace)
-    _module("vllm.forward_context", get_forward_context=_needs_vllm)
-    _module("vllm.distributed", get_pcp_group=_needs_vllm)
-    _module("vllm.distributed.communication_op", tensor_model_parallel_all_reduce=lambda tensor: tensor)
-    # These packages' __init__ files import all of vLLM, so they are left out.
-    package = _above(folder, "vllm_ascend")
-    for name in ("", ".ops", "._310p", "._310p.ops", "._310p.ops.fla"):
-        _module("vllm_ascend" + name, __path__=[str(package) + name.replace(".", "/")])
+    """What its conftest.py files do for these tests, with the installed vLLM and vllm-ascend."""
+    _without_init(_above(folder, "tests"))
+    utilities = importlib.import_module("vllm_ascend.utils")
+    utilities.adapt_patch(is_global_patch=True)
+    utilities.adapt_patch(is_global_patch=False)
+    importlib.import_module("vllm_ascend.platform").NPUPlatform.register_triton_kernel_overrides()
     importlib.import_module("vllm_ascend.ops.triton.triton_utils").init_device_properties_triton()
-    # Importing these registers the torch.ops.vllm operators, as vllm_ascend.ops would.
-    for name in ("split_qkv_rmsnorm_mrope", "split_qkv_rmsnorm_rope", "split_qkv_tp_rmsnorm_rope"):
-        importlib.import_module(f"vllm_ascend.ops.triton.linearnorm.{name}")
+    utilities.enable_custom_op()
 
 
 def _without_init(package: Path) -> None:

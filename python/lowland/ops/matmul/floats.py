@@ -11,7 +11,7 @@ from lowland.ops.arguments import check_axes, check_floats, check_shape, not_bui
 from lowland.ops.autocast import matmul
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode
-from lowland.ops.matmul.product import Operand, Terms, is_microscale, output_dtype_of, scaled_product
+from lowland.ops.matmul.product import FLOAT8, Operand, Terms, is_microscale, output_dtype_of, scaled_product
 
 
 def _order(name: str, given: Sequence[int] | None, *allowed: list[int]) -> list[int]:
@@ -50,7 +50,7 @@ def npu_transpose_batchmatmul(
 
 
 @operator(
-    unbuilt={"Tensor?": "bias", "int[]?": "group_sizes", "int?": "x1_dtype x2_dtype"},
+    unbuilt={"Tensor?": "bias", "int[]?": "group_sizes"},
     refuses_gradient=True,
     opaque=True,
 )
@@ -65,17 +65,20 @@ def npu_transpose_quant_batchmatmul(
     perm_x2: Sequence[int] | None = None,
     perm_y: Sequence[int] | None = None,
     batch_split_factor: int | None = 1,
+    x1_dtype: DtypeCode = None,
+    x2_dtype: DtypeCode = None,
 ) -> Tensor:
     """The same for fp8, with a scale for each row and for each column. By default `x1` is row, batch, depth."""
-    if not {x1.dtype, x2.dtype} <= {torch.float8_e4m3fn, torch.float8_e5m2} or is_microscale(x1_scale):
-        raise not_built("MX scales" if is_microscale(x1_scale) else f"a product of {x1.dtype} and {x2.dtype}")
+    first, second = Operand.of(x1, x1_dtype, "x1_dtype"), Operand.of(x2, x2_dtype, "x2_dtype")
+    if not {first.kind, second.kind} <= {*FLOAT8} or is_microscale(x1_scale):
+        raise not_built("MX scales" if is_microscale(x1_scale) else f"a product of {first.kind} and {second.kind}")
     if x1_scale is None or x2_scale is None:
         raise ArgumentError("it needs x1_scale and x2_scale")
     check_floats(x1_scale=x1_scale, x2_scale=x2_scale)
     check_axes("x1", x1, 3)
     check_axes("x2", x2, 3)
-    left = x1.float().permute(_order("perm_x1", perm_x1, [1, 0, 2]))
-    right = x2.float().permute(_order("perm_x2", perm_x2, [0, 1, 2], [0, 2, 1]))
+    left = labelled_like(first.values(), x1).permute(_order("perm_x1", perm_x1, [1, 0, 2]))
+    right = labelled_like(second.values(), x2).permute(_order("perm_x2", perm_x2, [0, 1, 2], [0, 2, 1]))
     check_shape("x1_scale", x1_scale, left.shape[1])
     check_shape("x2_scale", x2_scale, right.shape[2])
     factors = left * x1_scale[:, None], right * x2_scale

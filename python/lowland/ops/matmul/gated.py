@@ -11,7 +11,8 @@ from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode, name_of
 from lowland.ops.matmul.grouped import npu_grouped_matmul
 from lowland.ops.quantisation.scaled import quantise_rows
-from lowland.ops.rows.activations import clipped_gate, halved_shape, npu_swiglu
+from lowland.ops.rows.activations import clipped_gate, halved_shape
+from lowland.ops.rows.gates import npu_swiglu
 
 
 def gated_codes(

@@ -20,7 +20,7 @@ from lowland.ops.quantisation.codes import FLOAT4
 from lowland.tracers import untraced_backing
 
 FLOATS = ("float16", "bfloat16", "float32")
-_FLOAT8 = ("float8_e4m3fn", "float8_e5m2", "hifloat8")
+FLOAT8 = ("float8_e4m3fn", "float8_e5m2", "hifloat8")
 
 
 class Operand(NamedTuple):
@@ -52,6 +52,8 @@ class Operand(NamedTuple):
 
     def values(self) -> Tensor:
         """Of codes, in a float32 tensor that is the caller's own."""
+        if self.tensor.is_meta:
+            return torch.empty_like(self.tensor, dtype=torch.float32)
         return self.tensor.clone() if self.kind == FLOAT4 else decode(self.tensor, self.kind)
 
 
@@ -102,7 +104,7 @@ def vector(tensor: Tensor, length: int, role: str) -> Tensor:
 
 def restored_weights(weights: Operand, like: Operand, scale: Tensor, offset: Tensor | None, group_size: int) -> Operand:
     """`(weights + offset) * scale`, in the dtype of `like`. Each has a row for every `group_size` rows, or just one."""
-    if like.kind not in FLOATS or weights.kind not in ("int8", *_FLOAT8):
+    if like.kind not in FLOATS or weights.kind not in ("int8", *FLOAT8):
         raise ArgumentError(f"antiquant_scale and antiquant_offset do not apply to {like.kind} @ {weights.kind}")
     if is_microscale(scale):
         raise not_built("an antiquant_scale of float8_e8m0fnu")
@@ -123,7 +125,7 @@ def restored_weights(weights: Operand, like: Operand, scale: Tensor, offset: Ten
 def _multiply(left: Operand, right: Operand) -> Tensor:
     if left.kind == right.kind == "int8":
         return integer_product(left.tensor, right.tensor)
-    if left.kind in _FLOAT8 and right.kind in _FLOAT8:
+    if left.kind in FLOAT8 and right.kind in FLOAT8:
         return left.values() @ right.values()
     if FLOAT4 in (left.kind, right.kind):
         raise not_built(f"{FLOAT4} without MX scales")

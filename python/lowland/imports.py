@@ -1,5 +1,6 @@
-"""Hooks into imports: a function that runs after one, and a module that takes another's place."""
+"""Hooks into imports: a function that runs before or after one, and a module that takes another's place."""
 
+import builtins
 import importlib
 import sys
 from collections.abc import Callable, Sequence
@@ -59,3 +60,20 @@ class _Replacement:
 def provide(name: str, source: str) -> None:
     """Makes `import name` give the module `source`. This is for a binary inside another package, which needs CANN."""
     sys.meta_path.insert(0, _Replacement(name, source))
+
+
+def before_import(package: str, if_so: Callable[[], bool], then: Callable[[], None]) -> None:
+    """Calls `then` at the first `import` statement for the package, or a part of it, at which `if_so` holds.
+
+    It serves a package that is loaded already, for which Python would ask no finder.
+    """
+    previous = builtins.__import__
+
+    def watching(name: str, *arguments: Any, **keywords: Any) -> Any:
+        if name.partition(".")[0] == package and if_so():
+            if builtins.__import__ is watching:
+                builtins.__import__ = previous
+            then()
+        return previous(name, *arguments, **keywords)
+
+    builtins.__import__ = watching

@@ -80,7 +80,8 @@ def flag_gems(folder: Path) -> None:
 def triton_tutorials(folder: Path) -> None:
     """Their benchmarks are left out. Most print a verdict and assert nothing, so a printed cross is made an error."""
     importlib.import_module("triton.testing").Mark.run = lambda *arguments, **keywords: None
-    importlib.import_module("triton.profiler").start = lambda *arguments, **keywords: sys.exit()  # only timing follows
+    profiler = vars(importlib.import_module("triton.profiler"))
+    profiler["start"] = lambda *arguments, **keywords: sys.exit()  # only timing follows
     show = builtins.print
 
     def show_verdict(*values: Any, **keywords: Any) -> None:

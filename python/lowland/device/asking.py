@@ -1,20 +1,18 @@
 """Whether a program asks for Ascend. Beside a GPU, npu is PyTorch's one accelerator only for such a program."""
 
-import builtins
 import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import PurePath
 from types import CodeType, FrameType
-from typing import Any
 
 from lowland.settings import is_switched_on
 
 _NPU, _CUDA = (re.compile(rf"(.*=)?{name}(:\d*)?") for name in ("npu", "cuda"))
 _LOWLAND = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_IMPORT_MACHINERY = "importlib", "torch_npu", "lowland.device"
+_IMPORT_MACHINERY = "importlib", "torch_npu", "lowland.device", "lowland.imports"
 
 
 def _frames() -> Iterator[FrameType]:
@@ -59,17 +57,3 @@ def import_is_a_probe() -> bool:
             position = inspect.getframeinfo(frame, context=0).positions
             return _is_library(frame.f_code) and bool(position and position.col_offset)
     return False
-
-
-def await_import(then: Callable[[], None]) -> None:
-    """Calls `then` at an import of torch_npu that is no probe. After a probe, Python would not run the module again."""
-    previous = builtins.__import__
-
-    def watching(name: str, *arguments: Any, **keywords: Any) -> Any:
-        if name.partition(".")[0] == "torch_npu" and not import_is_a_probe():
-            if builtins.__import__ is watching:
-                builtins.__import__ = previous
-            then()
-        return previous(name, *arguments, **keywords)
-
-    builtins.__import__ = watching

@@ -8,6 +8,7 @@ import warnings
 
 from lowland.device import asking, device_count, register
 from lowland.device.settings import simulated_gpu
+from lowland.imports import before_import
 
 
 def _lowland_is_importing_torch() -> bool:
@@ -59,4 +60,4 @@ def on_import_by_name() -> None:
     if not asking.import_is_a_probe():
         register()
     elif not _register_unasked():
-        asking.await_import(register)
+        before_import("torch_npu", lambda: not asking.import_is_a_probe(), register)

@@ -58,7 +58,8 @@ def _profile_by_events() -> None:
 
     @functools.wraps(original)
     def initialise(self: Any, *arguments: Any, **keywords: Any) -> None:
-        original(self, *arguments, **keywords | {"use_cpu": True})
+        keywords["use_cpu"] = True
+        original(self, *arguments, **keywords)
 
     profiler.profile.__init__ = initialise  # type: ignore[method-assign]
 

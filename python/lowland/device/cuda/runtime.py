@@ -148,7 +148,7 @@ def install() -> None:
         _cuda_CUDAAllocator_AllocatorState=object,
         _set_cached_tensors_enabled=lambda enabled: None,
     )
-    torch.cuda.MemPool.__new__ = functools.partial(_refuse, "torch.cuda.MemPool")  # type: ignore[assignment, method-assign]
+    torch.cuda.MemPool.__new__ = functools.partial(_refuse, "torch.cuda.MemPool")  # type: ignore[method-assign]
     # torch.cuda has taken its own copies of these, or would ask the driver.
     vars(torch.cuda).update(
         _CudaDeviceProperties=_CudaDeviceProperties,

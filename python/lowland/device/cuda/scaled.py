@@ -168,7 +168,9 @@ def _grouped_product(
 
 
 KERNELS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("_scaled_mm", "_scaled_mm.out"), _older_product),
-    **dict.fromkeys(("_scaled_mm_v2", "_scaled_mm_v2.out"), _product),
+    "_scaled_mm": _older_product,
+    "_scaled_mm.out": _older_product,
+    "_scaled_mm_v2": _product,
+    "_scaled_mm_v2.out": _product,
     "_scaled_grouped_mm": _grouped_product,
 }

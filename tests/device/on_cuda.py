@@ -314,6 +314,40 @@ def test_profilers():
         assert torch.ones(2, device="cuda").sum() == 2
 
 
+def test_a_graph_replays_operators_and_kernels():
+    x, y, graph = torch.zeros(4, device="cuda"), torch.zeros(4, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        assert torch.cuda.is_current_stream_capturing()
+        assert torch.cuda.current_stream() != torch.cuda.default_stream()
+        double[(1,)](x + 1, y, 4, BLOCK=4)
+        noise = torch.rand(4, device="cuda")
+    assert not torch.cuda.is_current_stream_capturing() and y.sum() == 0
+    drawn = set()
+    for value in (1, 2):
+        x.fill_(value)
+        graph.replay()
+        drawn.add(noise.sum().item())
+        assert y.tolist() == [2 * value + 2] * 4
+    assert len(drawn) == 2
+    with pytest.raises(RuntimeError, match="captur"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        x.sum().item()
+
+
+def test_graphed_callables():
+    class Block(torch.nn.Linear):
+        def forward(self, x):
+            heads = F.rms_norm(super().forward(x), [8])
+            return F.scaled_dot_product_attention(heads, heads, heads).softmax(1)
+
+    block = Block(8, 8)
+
+    def run(x):
+        model, sample = copy.deepcopy(block).to(x.device), torch.zeros_like(x, requires_grad=True)
+        return (torch.cuda.make_graphed_callables(model, (sample,)) if x.is_cuda else model)(x)
+
+    assert_as_on_cpu(run, torch.randn(1, 2, 4, 8))
+
+
 def test_data_parallel():
     layer = torch.nn.Linear(4, 3)
 

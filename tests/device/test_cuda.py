@@ -95,3 +95,34 @@ def fill(x):
 fill[(1,)](torch.empty(5, device="cuda"))
 """)
     assert "program.py:6" in lowland("check", "--cuda", tmp_path / "program.py", status=1)
+
+
+def test_training_over_nccl(tmp_path):
+    """Two ranks, each with half of a batch, against one model that sees all of it."""
+    (tmp_path / "train.py").write_text("""
+import copy, os, pytest, torch, torch.distributed as dist
+from torch import nn
+from torch.distributed.fsdp import fully_shard
+
+rank = int(os.environ["LOCAL_RANK"])
+torch.cuda.set_device(rank)
+dist.init_process_group("nccl", device_id=torch.device("cuda", rank))
+assert dist.is_nccl_available() and dist.get_backend() == "nccl" and torch.cuda.device_count() == 2
+pytest.raises(RuntimeError, dist.all_reduce, torch.ones(1))
+torch.manual_seed(0)
+whole, batch = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Tanh()), torch.randn(8, 4)
+copies = [nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(whole)).cuda() for _ in range(2)]
+whole(batch).square().mean().backward()
+replicated, sharded = nn.parallel.DistributedDataParallel(copies[0], device_ids=[rank]), fully_shard(copies[1])
+for model in (replicated, sharded):
+    model(batch.chunk(2)[rank].cuda()).square().mean().backward()
+    found = [each.grad.full_tensor() if model is sharded else each.grad for each in model.parameters()]
+    torch.testing.assert_close(found, [each.grad for each in whole.parameters()], check_device=False)
+    torch.testing.assert_close(list(model.buffers()), list(whole.buffers()), check_device=False)
+dist.barrier(device_ids=[rank])
+dist.destroy_process_group()
+print("matches")
+""")
+    launcher = "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--local-addr=127.0.0.1"
+    output = lowland("run", "--cuda", *launcher, "--rdzv-endpoint=127.0.0.1:0", tmp_path / "train.py")
+    assert output.count("matches") == 2

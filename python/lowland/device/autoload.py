@@ -8,13 +8,23 @@ import warnings
 
 from lowland.device import asking, device_count, register
 from lowland.device.settings import simulated_gpu
-from lowland.imports import before_import
+from lowland.imports import after_import, before_import
 
 
-def _lowland_is_importing_torch() -> bool:
-    return any(
-        name.startswith("lowland.") and getattr(getattr(module, "__spec__", None), "_initializing", False)
+def _half_imported() -> list[str]:
+    """Those of lowland's modules that are importing PyTorch, the outermost first."""
+    return [
+        name
         for name, module in list(sys.modules.items())
+        if name.startswith("lowland.") and getattr(getattr(module, "__spec__", None), "_initializing", False)
+    ]
+
+
+@functools.cache
+def _register_as_cuda() -> None:
+    register()
+    after_import(
+        next(iter(_half_imported()), __name__), lambda _: importlib.import_module("lowland.distributed.nccl").register()
     )
 
 
@@ -46,11 +56,11 @@ def _register_unasked() -> bool:
 def load() -> None:
     """The entry point that `import torch` calls."""
     if simulated_gpu():
-        return register()
+        return _register_as_cuda()
     if "torch_npu" in sys.modules:  # it is what imports PyTorch
         return
     # torch_npu takes its names from modules that might be the half-imported ones.
-    if _register_unasked() and not _lowland_is_importing_torch():
+    if _register_unasked() and not _half_imported():
         importlib.import_module("torch_npu")
 
 

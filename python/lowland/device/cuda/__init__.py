@@ -8,7 +8,7 @@ import os
 
 import torch
 
-from lowland.device.cuda import libraries, peers, runtime, streams, tensors
+from lowland.device.cuda import graphs, libraries, peers, runtime, streams, tensors
 
 _CUDA_VERSION = "12.8"  # that a CPU build reports
 
@@ -21,5 +21,5 @@ def install() -> None:
     # Unasked, PyTorch and transformers would swap some operators for machine code that needs a real GPU.
     os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
     os.environ.setdefault("USE_HUB_KERNELS", "0")
-    for part in (runtime, streams, tensors, peers, libraries):
+    for part in (runtime, streams, graphs, tensors, peers, libraries):
         part.install()

@@ -75,8 +75,6 @@ def install() -> None:
         _cuda_getDefaultStream=lambda index: (0, index, _CUDA),
         _cuda_getStreamFromExternal=lambda handle, index: (handle, index, _CUDA),
         _cuda_setStream=lambda **identity: torch._C._accelerator_setStream(torch.Stream(**identity)),
-        _cuda_isCurrentStreamCapturing=lambda: False,
     )
-    vars(torch.cuda.graphs).update(_cuda_isCurrentStreamCapturing=lambda: False)
     for module in (torch.cuda, torch.cuda.streams):
         vars(module).update(Stream=Stream, ExternalStream=ExternalStream, Event=Event)

@@ -11,6 +11,7 @@ import itertools
 import json
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Literal
@@ -155,7 +156,7 @@ class graph:
         capture_error_mode: str = "global",
     ) -> None:
         self.npu_graph, self._pool, self._mode = npu_graph, pool, capture_error_mode
-        self._stream = streams.stream(stream)
+        self._stream: AbstractContextManager[None] = streams.stream(stream)
         npu_graph.auto_dispatch_capture = auto_dispatch_capture
 
     def __enter__(self) -> None:
@@ -164,7 +165,7 @@ class graph:
         self._stream.__enter__()
 
     def __exit__(self, kind: type[BaseException] | None, *exception: Any) -> None:
-        self._stream.__exit__()
+        self._stream.__exit__(None, None, None)
         try:
             self.npu_graph.capture_end()
         except RuntimeError:

@@ -2,6 +2,7 @@
 
 import hashlib
 import types
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lowland.jit.ahead import GPUTarget
@@ -26,6 +27,11 @@ class BaseBackend:
 
 def make_backend(target: GPUTarget) -> BaseBackend:
     return BaseBackend(target)
+
+
+def min_dot_size(target: GPUTarget) -> Callable[[Any, Any], tuple[int, int, int]]:
+    """triton.backends.nvidia.compiler's: from two operands' types, the least M, N and K. K takes 32 bytes."""
+    return lambda left, right: (1, 1, 256 // left.scalar.primitive_bitwidth)
 
 
 def _accelerator() -> str:

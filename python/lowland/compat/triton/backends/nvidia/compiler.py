@@ -1,0 +1,1 @@
+from lowland.jit.host.backends import min_dot_size

@@ -138,3 +138,55 @@ def test_the_delta_rule_with_a_row_of_slots_for_each_sequence():
     first, last = reference(state[5], range(1, 4), **tensors), reference(state[2], range(5, 7), **tensors)
     state[[3, 1, 8, 0, 2]], nothing = torch.cat((first[1], last[1])), torch.zeros(1, HEADS, VALUE_DEPTH)
     assert_close((out, given["state"]), (torch.cat((nothing, first[0], nothing, last[0])), state), check_device=False)
+
+
+def test_the_forms_of_release_0_23():
+    x, a, b, logs, shifts = floats(3, 8), floats(3, 2), floats(3, 2), floats(2), floats(2)
+    found = run(C.moe_gating_top_k, x, 2, 1, 1, 1, 1, 0, False, 3.0, 0.0)
+    assert_close(found[:2], (3 * x.topk(2).values.softmax(1), x.topk(2).indices.int()))
+    decay = -logs.exp() * (a + shifts).exp().log1p()
+    assert_close(run(C.npu_fused_gdn_gating, logs, a, b, shifts), (decay[None], b.sigmoid()[None]))
+    out, weight, bias, cache = floats(3, 8), floats(2, 8), floats(8), floats(2, 1, 8)
+    for mode, past in enumerate((torch.zeros_like(x[:1]), x[2:])):
+        run(
+            C.npu_causal_conv1d_custom,
+            out,
+            x,
+            weight,
+            cache,
+            bias,
+            indices(0, 3),
+            indices([1, 0]),
+            None,
+            None,
+            1,
+            -1,
+            mode,
+        )
+        assert_close(out, convolved(torch.cat((past, x)), weight, bias))
+
+
+def test_the_delta_rule_by_chunks():
+    tensors, initial, ends = draw(), torch.randn(2, HEADS, VALUE_DEPTH, DEPTH), [0, 5, 7]
+    q, k, v, beta, g = (each.transpose(0, 1) for each in tensors.values())
+    keys, w, u, totals = (
+        k.repeat_interleave(2, 0),
+        torch.empty(HEADS, 7, DEPTH),
+        torch.empty_like(v),
+        torch.empty_like(g),
+    )
+    for at in (slice(0, 3), slice(3, 5), slice(5, 7)):  # what vllm-ascend's Triton kernels prepare
+        totals[:, at] = g[:, at].cumsum(1)
+        decay, strength = totals[:, at, None], beta[:, at, None]
+        overlaps = (strength * keys[:, at] @ keys[:, at].mT * (decay - decay.mT).exp()).tril(-1)
+        inverse = (torch.eye(at.stop - at.start) + overlaps).inverse()
+        w[:, at], u[:, at] = inverse @ (strength * keys[:, at] * decay.exp()), inverse @ (strength * v[:, at])
+    (q, k, w, u, totals), chunks = (
+        (each[None].npu() for each in (q, k, w, u, totals)),
+        {"cu_seqlens": ends, "chunk_size": 3},
+    )
+    h, values, states = run(C.chunk_gated_delta_rule_fwd_h, k, w, u, totals, initial_state=initial.mT.npu(), **chunks)
+    out = run(C.chunk_fwd_o, q, k, values, h, 0.5, g=totals, **chunks)
+    first, last = reference(initial[0], range(5), **tensors), reference(initial[1], range(5, 7), **tensors)
+    assert_close(out[0].cpu().transpose(0, 1), torch.cat((first[0], last[0])))
+    assert_close(states.cpu().mT, torch.stack((first[1][-1], last[1][-1])))

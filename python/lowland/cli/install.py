@@ -73,12 +73,13 @@ def _install(packages: list[str], options: list[str], dry_run: list[str], folder
         building = [*options, "--no-binary=vllm", "--no-build-isolation", "--reinstall", f"vllm=={version}"]
         variables = {"VLLM_TARGET_DEVICE": "empty", "PYTHONPATH": str(folder / "tools")}
         _uv("--quiet", "--target", folder / "tools", *options, *VLLM_BUILD_TOOLS)
-        vllm = _unpack(folder / "vllm", *building, **variables)
-        packages = [*packages, *map(str, _requirements(vllm.values()).values())]
+        of_vllm = _requirements(_unpack(folder / "vllm", *building, **variables).values())
+        packages = [*packages, *map(str, of_vllm.values())]
         # vllm-ascend is meant to be installed after vLLM, so its upper limits win.
-        overrides |= {
-            name: each for name, each in _requirements([plugin]).items() if re.search("==|<", str(each.specifier))
-        }
+        for name, each in _requirements([plugin]).items():
+            if re.search("==|<", str(each.specifier)):
+                each.extras |= of_vllm.get(name, each).extras
+                overrides[name] = each
         left_out |= OPTIONAL_FOR_VLLM - asked.keys()
     if skipped := sorted(left_out & {*needed, *asked}):
         print(f"Leaving out {', '.join(skipped)}", file=sys.stderr)

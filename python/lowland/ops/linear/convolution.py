@@ -34,7 +34,7 @@ def _input(in_x: Any, in_past: Any, at: Any, strides: Any, is_channel: Any, has_
 
 
 @jit
-def _convolve(
+def _convolve_channels(
     out: Any,
     tensors: Any,
     sequences: Any,
@@ -76,7 +76,7 @@ def _convolve(
         tl.store(in_cache + row * strides[2], latest, is_channel)
 
 
-def _run(
+def convolve(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
@@ -112,7 +112,7 @@ def _run(
         check_range("a length of query_start_loc", starts.diff(), 0, room - width + 3)
     prepare_to_write("the cache", cache)
     x = with_dense_rows(x)
-    _convolve[(-(-channels // _CHANNELS), count)](
+    _convolve_channels[(-(-channels // _CHANNELS), count)](
         out,
         (x, weight.contiguous(), None if bias is None else bias.contiguous(), cache),
         tuple(None if each is None else each.contiguous() for each in sequences),
@@ -145,7 +145,7 @@ def causal_conv1d_fn(
         raise ArgumentError(f"pad_slot_id {pad_slot_id} must be negative, and head_num {head_num} divide x's channels")
     continues = torch.zeros_like(cache_indices) if has_initial_state is None else has_initial_state
     sequences = query_start_loc, cache_indices, continues, None
-    out = _run(x, weight, bias, conv_states, sequences, activation, null_block_id)
+    out = convolve(x, weight, bias, conv_states, sequences, activation, null_block_id)
     return out.unflatten(1, (head_num, -1)).transpose(0, 1).contiguous() if head_num else out
 
 
@@ -167,5 +167,5 @@ def causal_conv1d_update(
     """For decoding. A sequence goes on from the last token that was accepted."""
     check_shape("out", out, *x.shape)
     sequences = query_start_loc, conv_state_indices, None, num_accepted_tokens
-    result = _run(x, weight, bias, conv_state, sequences, activation, null_block_id)
+    result = convolve(x, weight, bias, conv_state, sequences, activation, null_block_id)
     return result if out is None else out.copy_(result)

@@ -1,4 +1,4 @@
-"""vllm-ascend's own forms of the quantised experts' operators. A limit of 0 clips nothing."""
+"""vllm-ascend's own forms of the experts' operators. A limit of 0 clips nothing."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lowland.ops.arguments import check_choice
 from lowland.ops.declaration import operator
+from lowland.ops.experts.gating import npu_moe_gating_top_k
 from lowland.ops.matmul.gated import gated_codes
 from lowland.ops.quantisation import fused
 
@@ -69,4 +70,33 @@ def npu_dequant_swiglu_quant(
         clamp_limit=clamp_limit or math.inf,
         glu_alpha=glu_alpha,
         glu_bias=glu_bias,
+    )
+
+
+@operator(namespace="_C_ascend")
+def moe_gating_top_k(
+    x: Tensor,
+    k: int,
+    k_group: int,
+    group_count: int,
+    group_select_mode: int,
+    renorm: int,
+    norm_type: int,
+    out_flag: bool,
+    routed_scaling_factor: float,
+    eps: float,
+    bias_opt: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    return npu_moe_gating_top_k(
+        x,
+        k,
+        bias=bias_opt,
+        k_group=k_group,
+        group_count=group_count,
+        group_select_mode=group_select_mode,
+        renorm=renorm,
+        norm_type=norm_type,
+        out_flag=out_flag,
+        routed_scaling_factor=routed_scaling_factor,
+        eps=eps,
     )

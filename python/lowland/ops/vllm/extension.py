@@ -9,7 +9,15 @@ from lowland.ops.vllm.sleep import init_module, python_create_and_map, python_un
 
 __all__ = ["init_module", "python_create_and_map", "python_unmap_and_release"]
 
-library.register("_C_ascend", ["vllm.experts", "vllm.host", "vllm.lora", "vllm.rows"])
+library.register()
+library.register("fla_npu", ["linear.convolution", "linear.fla"])
+library.register("_C_ascend", ["vllm.experts", "vllm.host", "vllm.linear", "vllm.lora", "vllm.rows"])
+_own = torch.ops._C_ascend
+
+# Releases differ in what they call these.
+_own.npu_recurrent_gated_delta_rule = torch.ops.fla_npu.recurrent_gated_delta_rule
+_own.npu_moe_init_routing_custom = torch.ops.npu.npu_moe_init_routing_v2
+_own.chunk_gated_delta_rule_fwd_h_vllm, _own.chunk_fwd_o_vllm = _own.chunk_gated_delta_rule_fwd_h, _own.chunk_fwd_o
 
 
 class _Namespace(torch._ops._OpNamespace):
@@ -22,4 +30,4 @@ class _Namespace(torch._ops._OpNamespace):
             raise AttributeError(f"the operator torch.ops._C_ascend.{name} is not built in lowland") from None
 
 
-torch.ops._C_ascend.__class__ = _Namespace
+_own.__class__ = _Namespace

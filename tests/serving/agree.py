@@ -1,4 +1,4 @@
-"""Generates with vLLM, and compares its log-probabilities with transformers': lowland run agree.py MODEL [OPTIONS].
+"""vLLM's log-probabilities against transformers': lowland run -m tests.serving.agree MODEL [OPTIONS]
 
 OPTIONS are vLLM's own, as JSON. The truth is transformers in float32, on the CPU. vLLM may be twice as far from it as
 transformers in bfloat16 is, with the inputs of a quantised model's layers rounded to int8.
@@ -10,14 +10,15 @@ from pathlib import Path
 
 import torch
 import transformers
-from models import INPUT_OFFSET, INPUT_STEP, VOCABULARY
 from vllm import LLM, SamplingParams
 from vllm.lora.request import LoRARequest
+
+from .models import INPUT_OFFSET, INPUT_STEP, VOCABULARY
 
 NEW_TOKENS, BEST = 12, 5
 # The longest prompt takes two steps, in the second of which the others decode.
 SMALL = {"max_model_len": 256, "max_num_batched_tokens": 192, "max_num_seqs": 4, "skip_tokenizer_init": True}
-SMALL |= {"kv_cache_memory_bytes": 64 << 20, "gpu_memory_utilization": 0.05, "disable_log_stats": False}
+SMALL |= {"kv_cache_memory_bytes": 64 << 20, "disable_log_stats": False}
 
 
 def round_inputs(model):
@@ -34,26 +35,32 @@ def round_inputs(model):
 
 
 @torch.inference_mode()
-def compare(results, model, is_quantised):
-    """The median hides no fault that lasts, and forgives the rare token whose experts a rounding changes."""
+def compare(answers, model, is_quantised=False):
+    """An answer is its prompt, its tokens, and for each of those the log-probabilities of the likeliest.
+
+    One token of an answer may be far off, since rounding can change a token's experts.
+    """
     exact, rough = (
         transformers.AutoModelForCausalLM.from_pretrained(model, dtype=dtype)
         for dtype in (torch.float32, torch.bfloat16)
     )
     if is_quantised:
         round_inputs(rough)
-    for result in results:
-        (answer,) = result.outputs
-        tokens = torch.tensor([[*result.prompt_token_ids, *answer.token_ids][:-1]])
-        best = [list(step.items())[:BEST] for step in answer.logprobs]
-        ids = torch.tensor([[token for token, _ in step] for step in best])
-        found = torch.tensor([[each.logprob for _, each in step] for step in best])
+    for prompt, chosen, steps in answers:
+        tokens, best = torch.tensor([[*prompt, *chosen][:-1]]), [list(step.items())[:BEST] for step in steps]
+        ids, found = (torch.tensor([[pair[side] for pair in step] for step in best]) for side in (0, 1))
         truth, peer = (
             each(tokens).logits[0, -NEW_TOKENS:].float().log_softmax(-1).gather(1, ids) for each in (exact, rough)
         )
         ours, theirs = ((each - truth).abs().mean(1) for each in (found, peer))
         print(f"error: median {ours.median():.4f}, most {ours.max():.4f}; {theirs.median():.4f}, {theirs.max():.4f}")
         assert ours.median() <= 2 * theirs.median() and ours.sort().values[-2] <= 4 * theirs.max()
+
+
+def answer_of(result):
+    (answer,) = result.outputs
+    steps = [{token: each.logprob for token, each in step.items()} for step in answer.logprobs]
+    return result.prompt_token_ids, answer.token_ids, steps
 
 
 def main(model, options):
@@ -68,12 +75,14 @@ def main(model, options):
     inputs, folder = [{"prompt_token_ids": each} for each in prompts], Path(model)
     if options.get("enable_lora"):
         adapter = LoRARequest("adapter", 1, str(folder / "adapter"))
-        first, plain, last = llm.generate(inputs, sampling, lora_request=[adapter, None, adapter])
-        compare([plain], model, False)
-        compare([first, last], folder / "plain", False)
+        first, plain, last = map(answer_of, llm.generate(inputs, sampling, lora_request=[adapter, None, adapter]))
+        compare([plain], model)
+        compare([first, last], folder / "plain")
     else:
         is_quantised = (folder / "quant_model_description.json").exists()
-        compare(llm.generate(inputs, sampling), folder / "plain" if is_quantised else model, is_quantised)
+        compare(
+            map(answer_of, llm.generate(inputs, sampling)), folder / "plain" if is_quantised else model, is_quantised
+        )
     if "speculative_config" in options:
         counts = {each.name: getattr(each, "value", None) for each in llm.get_metrics()}
         drafted, accepted = (counts[f"vllm:spec_decode_num_{kind}_tokens"] for kind in ("draft", "accepted"))

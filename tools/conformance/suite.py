@@ -60,7 +60,7 @@ class Suite:
             try:
                 fields = tomllib.loads(path.read_text())
                 ending = fields.pop("folder", "")
-                if rules or folder.resolve().match(ending):
+                if rules or (ending and folder.resolve().match(ending)):
                     exclusions = [Exclusion(**entry) for entry in fields.pop("exclude", [])]
                     return cls(folder.resolve(), exclusions=exclusions, **fields)
             except (TypeError, ValueError, re.error) as error:

@@ -18,6 +18,7 @@ typedef struct {
     ll_isa isa;           /* CPU */
     int cuda_arch;        /* CUDA: the compute capability times ten */
     ll_products products; /* CPU */
+    bool has_neon;        /* CPU: the portable code is for 64-bit Arm, as it always is on one */
 } ll_target;
 
 enum { LL_CUDA_MAX_TILE_MAPS = 8 };

@@ -55,12 +55,16 @@ void arena_free(Arena *arena) {
 }
 
 static void append_formatted(Text *text, const char *format, va_list arguments) {
-    va_list measuring;
-    va_copy(measuring, arguments);
-    size_t added = (size_t)vsnprintf(NULL, 0, format, measuring);
-    va_end(measuring);
+    va_list again;
+    va_copy(again, arguments);
+    char brief[256];
+    size_t added = (size_t)vsnprintf(brief, sizeof brief, format, arguments);
     text->chars = arena_grow(text->arena, text->chars, &text->capacity, text->length + added + 1, 1);
-    vsnprintf(text->chars + text->length, added + 1, format, arguments);
+    if (added < sizeof brief)
+        memcpy(text->chars + text->length, brief, added + 1);
+    else
+        vsnprintf(text->chars + text->length, added + 1, format, again);
+    va_end(again);
     text->length += added;
 }
 

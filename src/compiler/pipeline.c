@@ -17,6 +17,8 @@ typedef struct {
     unsigned targets;
     const Function *(*run)(const Function *function);
     const Function *(*run_with)(const Function *function, Compilation *compilation); /* or this */
+    Rule *each;                                                                      /* or this */
+    Op only_with; /* it is skipped if the function has no such operation */
 } Pass;
 
 static const Function *describe_tiles(const Function *function, Compilation *compilation);
@@ -24,41 +26,50 @@ static const Function *describe_tiles(const Function *function, Compilation *com
 // clang-format off
 static const Pass passes[] = {
     /* On tiles */
-    {"remove-dead-values",  ALL,      remove_dead_values},
-    {"simplify-variables",  FAST,     simplify_variables},
-    {"inline-single-trips", FAST,     inline_single_trips},
-    {"widen-narrow-floats", ALL,      widen_narrow_floats},
-    {"expand-powers",       FAST,     expand_constant_powers},
-    {"remove-dead-values",  ALL,      remove_dead_values},
-    {"trim-masked-lanes",   FAST,     .run_with = trim_masked_lanes},
-    {"decide-comparisons",  FAST,     decide_comparisons},
-    {"add-inside-dots",     FAST,     add_inside_dots},
-    {"remove-dead-values",  FAST,     remove_dead_values},
-    {"reduce-inside-loops", FAST_CPU, reduce_inside_loops},
-    {"remove-dead-values",  FAST_CPU, remove_dead_values},
-    {"describe-tiles",      ALL,      .run_with = describe_tiles},
-    {"widen-strips",        FAST_CPU, .run_with = widen_strips},
-    {"merge-programs",      FAST,     .run_with = merge_programs},
-    {"limit-masked-lanes",  FAST_CPU, limit_masked_lanes},
-    /* For the CPU */
-    {"lower-to-loops",      CPU,      .run_with = lower_to_loops},
-    {"decide-comparisons",  FAST_CPU, decide_comparisons},
-    {"expand-atomics",      CPU,      expand_atomics},
-    {"expand-bf16-casts",   CPU,      expand_bf16_casts},
-    {"remove-dead-values",  CPU,      remove_dead_values},
-    {"vectorise",           FAST_CPU, .run_with = vectorise},
-    {"remove-dead-values",  FAST_CPU, remove_dead_values},
-    {"break-long-blocks",   CPU,      break_long_blocks},
-    /* For the GPU */
-    {"narrow-factors",      GPU,      narrow_factors},
-    {"split-deep-products", GPU,      .run_with = split_deep_products},
-    {"mark-approximations", GPU,      .run_with = mark_approximations},
-    {"load-trips-ahead",    FAST_GPU, .run_with = load_trips_ahead},
-    {"lower-to-threads",    GPU,      .run_with = lower_to_threads},
-    {"remove-dead-values",  GPU,      remove_dead_values},
-    {"hoist-divisions",     GPU,      .run_with = hoist_divisions},
-    {"widen-narrow-floats", GPU,      widen_narrow_floats},
-    {"remove-dead-values",  GPU,      remove_dead_values},
+    {"remove-dead-values",   ALL,      remove_dead_values},
+    {"simplify-variables",   FAST,     simplify_variables},
+    {"inline-single-trips",  FAST,     inline_single_trips},
+    {"widen-narrow-floats",  ALL,      .each = widen_narrow_floats},
+    {"expand-powers",        FAST,     expand_constant_powers},
+    {"remove-dead-values",   ALL,      remove_dead_values},
+    {"trim-masked-lanes",    FAST,     .run_with = trim_masked_lanes},
+    {"decide-comparisons",   FAST,     decide_comparisons},
+    {"add-inside-dots",      FAST,     add_inside_dots, .only_with = OP_DOT},
+    {"remove-dead-values",   FAST,     remove_dead_values},
+    {"reduce-inside-loops",  FAST_CPU, reduce_inside_loops},
+    {"remove-dead-values",   FAST_CPU, remove_dead_values},
+    {"describe-tiles",       ALL,      .run_with = describe_tiles},
+    {"widen-strips",         FAST_CPU, .run_with = widen_strips},
+    {"merge-programs",       FAST,     .run_with = merge_programs},
+    {"limit-masked-lanes",   FAST_CPU, limit_masked_lanes},
+    /* To low-level IR for the CPU */
+    {"lower-to-loops",       CPU,      .run_with = lower_to_loops},
+    {"decide-comparisons",   FAST_CPU, decide_comparisons},
+    {"expand-atomics",       CPU,      expand_atomics},
+    {"expand-half-casts",    CPU,      .each = expand_half_casts},
+    {"remove-dead-values",   CPU,      remove_dead_values},
+    {"vectorise",            FAST_CPU, vectorise},
+    {"remove-dead-values",   FAST_CPU, remove_dead_values},
+    {"break-long-blocks",    CPU,      break_long_blocks},
+    {"widen-vectors",        CPU,      .run_with = widen_vectors},
+    {"write-routines",       CPU,      write_routines, .only_with = OP_CALL},
+    /* To low-level IR for the GPU */
+    {"narrow-factors",       GPU,      .each = narrow_factors, .only_with = OP_DOT},
+    {"remove-dead-values",   GPU,      remove_dead_values},
+    {"split-deep-products",  GPU,      split_deep_products, .only_with = OP_DOT},
+    {"mark-approximations",  GPU,      mark_approximations},
+    {"load-trips-ahead",     FAST_GPU, .run_with = load_trips_ahead},
+    {"lower-to-threads",     GPU,      .run_with = lower_to_threads},
+    {"remove-dead-values",   GPU,      remove_dead_values},
+    {"widen-narrow-floats",  GPU,      .each = widen_narrow_floats},
+    /* On low-level IR */
+    {"hoist-invariants",     FAST,     hoist_invariants},
+    {"count-steps",          ALL,      count_steps, .only_with = OP_FOR},
+    {"expand-maths",         CPU,      .each = expand_maths, .only_with = OP_MATH},
+    {"select-for-cuda",      GPU,      .each = select_for_cuda},
+    {"expand-to-primitives", ALL,      .each = expand_to_primitives},
+    {"select-for-cpu",       CPU,      .each = select_for_cpu},
+    {"remove-dead-values",   ALL,      remove_dead_values},
 };
 // clang-format on
 
@@ -67,6 +78,8 @@ enum { PASS_COUNT = sizeof passes / sizeof *passes };
 const char *pass_name(size_t row) { return row < PASS_COUNT ? passes[row].name : NULL; }
 
 const Function *run_pass(size_t row, const Function *function, Compilation *compilation) {
+    if (passes[row].only_with && !ir_has(function, passes[row].only_with)) return function;
+    if (passes[row].each) return rewrite_each(function, passes[row].each);
     return passes[row].run ? passes[row].run(function) : passes[row].run_with(function, compilation);
 }
 
@@ -91,10 +104,21 @@ static unsigned choose_target(const Function *function, const CompileOptions *op
     return options->plain ? PLAIN_GPU : FAST_GPU;
 }
 
+static const char *collect_notes(const Function *code) {
+    Text text = {&code->context->arena};
+    for (const Inst *inst = code->insts; inst < code->insts + code->count; inst++)
+        if (inst->op == OP_NOTE) text_printf(&text, "%u\t%s\n", inst->site, inst->string);
+    return text_string(&text);
+}
+
 Compiled compile_function(const Function *function, const CompileOptions *options) {
     if (function->region) ir_fail(function, LL_INVALID, "the kernel has a region that was never ended");
     unsigned target = choose_target(function, options);
-    function->context->target_casts_fp8 = target & GPU && options->target.cuda_arch >= OLDEST_ARCH_WITH_FP8;
+    function->context->target = target == PLAIN_CPU ? (ll_target){LL_BACKEND_CPU} : options->target;
+    if (target & CPU) function->context->target.cuda_arch = 0;
+#ifdef __aarch64__
+    function->context->target.has_neon = true;
+#endif
     ll_stage *stages = ARENA_NEW(&function->context->arena, ll_stage, PASS_COUNT);
     Compilation compilation = {options, {{options->target, .argument_count = function->param_count}, .stages = stages}};
     for (size_t row = 0; row < PASS_COUNT; row++) {
@@ -104,6 +128,7 @@ Compiled compile_function(const Function *function, const CompileOptions *option
             stages[compilation.result.stage_count++] = (ll_stage){passes[row].name, ir_print(function)};
     }
     compilation.result.lowered_ir = ir_print(function);
+    if (options->place_count) compilation.result.explanation = collect_notes(function);
     (target & GPU ? emit_cuda : emit_c)(function, &compilation);
     return compilation.result;
 }

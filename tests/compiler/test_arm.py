@@ -8,6 +8,9 @@ import pytest
 import torch
 import triton
 
+from lowland._core import cpu
+from lowland.jit.compiled import CompiledKernel
+
 from .test_products import DTYPES, SEEDS, product, random_product
 
 pytestmark = pytest.mark.skipif(
@@ -35,6 +38,8 @@ def storage_bytes(tensor):
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_products(seed, tmp_path, monkeypatch):
     monkeypatch.setenv("LOWLAND_ISA", "portable")
+    monkeypatch.setattr(cpu, "products", lambda: "neon")
+    monkeypatch.setattr(CompiledKernel, "_init_handles", lambda self: None)  # it cannot be loaded here
     grid, arguments, expected = random_product(seed, [torch.float32, *DTYPES], [5, 16, 23, 40])
     compiled = triton.jit(product).warmup(*arguments, grid=grid)
     memory, slots = b"", []

@@ -342,7 +342,7 @@ def test_indices_kept_in_range_at_an_edge(gpu, how, warps):
     for m, n, first in [(256, 256, 128), (208, 256, 128), (256, 208, 128), (48, 80, 0), (176, 144, 16)]:
         a, b = factor(m, 320, torch.float16, False), factor(320, n, torch.float16, False)
         compiled = gpu.agree(edges, (1,), a, b, torch.ones(128, 128), m, n, 320, first, how, num_warps=warps)
-        assert len(set(re.findall(r"copy_tile\((m\d+)", compiled.source))) == (2 if "wgmma" in compiled.source else 0)
+        assert len(set(re.findall(r"copy_tile\((v\d+)", compiled.source))) == (2 if "wgmma" in compiled.source else 0)
 
 
 @triton.jit

@@ -220,6 +220,7 @@ static PyObject *compile(BuilderObject *self, PyObject *arguments) {
         cuda_arch ? (ll_target){LL_BACKEND_CUDA, .cuda_arch = cuda_arch} : (ll_target){LL_BACKEND_CPU, ll_cpu_isa()};
     for (ll_products level = LL_PRODUCTS_BASIC; level <= LL_PRODUCTS_AMX; level++)
         if (!strcmp(products, ll_products_name(level))) target.products = level;
+    target.has_neon = !strcmp(products, "neon");
     ll_place *places = sites ? read_places(sites) : NULL;
     if (sites && !places) return NULL;
     ll_compile_options options = {

@@ -96,3 +96,9 @@ ll_memory_uses find_memory_uses(const Function *function) {
                 note_use(slots, origins[ir_inst(function, value)->operands[slot]], anywhere);
     return (ll_memory_uses){slots, elsewhere};
 }
+
+bool may_communicate(const Function *function, Value first, Value end) {
+    for (const Inst *inst = ir_inst(function, first); inst < ir_inst(function, end); inst++)
+        if (inst->op == OP_ATOMIC || inst->op == OP_CAS || (inst->op == OP_LOAD && inst->imm[0])) return true;
+    return false;
+}

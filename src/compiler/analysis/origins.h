@@ -17,5 +17,8 @@ const Origin *find_origins(const Function *function);
 bool inherits_origin(const Function *function, const Inst *inst);
 static inline bool is_one_argument(Origin origin) { return origin.count == 1 && !origin.elsewhere; }
 
+/* Whether an instruction from `first` to before `end` is an atomic or a volatile load, by which programs may talk. */
+bool may_communicate(const Function *function, Value first, Value end);
+
 /* Dead values count, so remove them first. */
 ll_memory_uses find_memory_uses(const Function *function);

@@ -1,4 +1,4 @@
-/* The printers. Each fills in the source's text and, if the options have places, the explanation. */
+/* The printers. Each fills in the source's name and text. */
 #pragma once
 
 #include "compiler/passes/passes.h"

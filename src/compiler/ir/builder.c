@@ -29,7 +29,7 @@ Function *ir_function(Context *context, const char *name) {
 
 bool ir_visible(const Function *function, Value value) {
     const Inst *inst = ir_inst(function, value);
-    if (inst->op == OP_CONST || inst->op == OP_VAR) return true;
+    if (op_is(inst->op, DECLARED)) return true;
     if (op_is(inst->op, OPENS | TYPED)) return !inst->end;
     return !ir_inst(function, inst->region)->end;
 }
@@ -58,7 +58,9 @@ void ir_reserve(Function *function, size_t capacity) {
     for (Value value = 1; value < function->count; value++) link_by_hash(function, value);
 }
 
-static size_t list_bytes(const Inst *inst) { return inst->list ? (size_t)inst->type->rank * sizeof *inst->list : 0; }
+static size_t list_bytes(const Inst *inst) {
+    return inst->list ? (size_t)ir_list_length(inst) * sizeof *inst->list : 0;
+}
 
 static bool same_inst(const Inst *left, const Inst *right) {
     if (left->op != right->op || left->type != right->type || left->operand_count != right->operand_count) return false;
@@ -94,7 +96,7 @@ static Value append(Function *function, Inst inst) {
 
 Value ir_add(Function *function, Inst inst) {
     inst.type = ir_check(function, &inst);
-    if (inst.op != OP_PERMUTE) inst.list = NULL;
+    if (inst.op != OP_PERMUTE && inst.op != OP_SHUFFLE) inst.list = NULL;
     if (inst.op == OP_CONST) {
         bool is_signed = !type_is_float(inst.type) && ll_dtype_is_signed(type_storage(inst.type));
         ll_dtype bits = type_is_bool(inst.type) ? LL_BOOL : integer_dtype(type_size(inst.type), is_signed);
@@ -151,13 +153,39 @@ Value ir_cast(Function *function, Value value, ll_dtype dtype) {
 }
 
 Value ir_bitcast(Function *function, Value value, ll_dtype dtype) {
-    const Type *type = ir_with_dtype(function, ir_type_of(function, value), dtype);
+    return ir_bitcast_to(function, value, ir_scalar_type(function, dtype));
+}
+
+Value ir_bitcast_to(Function *function, Value value, const Type *element) {
+    const Type *type = ir_shaped_like(function, element, ir_type_of(function, value));
     return type == ir_type_of(function, value) ? value : IR(function, OP_BITCAST, .type = type, OPERANDS(value));
+}
+
+Value ir_splat(Function *function, Value value, const Type *shape) {
+    return IR(function, OP_BROADCAST, .type = ir_shaped_like(function, ir_type_of(function, value), shape),
+              OPERANDS(value));
+}
+
+Value ir_variable(Function *function, Value initial) {
+    Value variable = IR(function, OP_VAR, .type = ir_type_of(function, initial));
+    ir_set(function, variable, initial);
+    return variable;
+}
+
+Value ir_get(Function *function, Value variable) { return ir_unary(function, OP_GET, variable); }
+void ir_set(Function *function, Value variable, Value value) { ir_binary(function, OP_SET, variable, value); }
+
+void ir_only_if(Function *function, Value condition) {
+    if (!ir_is_constant(function, condition, 1)) ir_unary(function, OP_IF, condition);
+}
+
+void ir_close_to(Function *function, Value region) {
+    while (function->region != region) IR(function, OP_END);
 }
 
 static Value constant(Function *function, const Type *type, int64_t bits) {
     Value scalar = IR(function, OP_CONST, .type = ir_element_type(function, type), .imm = {bits});
-    return type->rank ? IR(function, OP_BROADCAST, .type = type, OPERANDS(scalar)) : scalar;
+    return type->rank ? ir_splat(function, scalar, type) : scalar;
 }
 
 Value ir_int(Function *function, const Type *type, int64_t number) {
@@ -180,6 +208,19 @@ Value ir_bool(Function *function, bool truth) { return constant(function, ir_sca
 
 Value ir_identity(Function *function, Op op, const Type *type) {
     return constant(function, type, identity_bits(op, type_storage(type)));
+}
+
+bool ir_has(const Function *function, Op op) {
+    for (Value value = 1; value < function->count; value++)
+        if (ir_inst(function, value)->op == op) return true;
+    return false;
+}
+
+const uint32_t *ir_count_uses(const Function *function) {
+    uint32_t *uses = ARENA_NEW(&function->context->arena, uint32_t, function->count);
+    for (const Inst *inst = function->insts; inst < function->insts + function->count; inst++)
+        for (uint32_t slot = 0; slot < inst->operand_count; slot++) uses[inst->operands[slot]]++;
+    return uses;
 }
 
 Value ir_splat_source(const Function *function, Value value) {

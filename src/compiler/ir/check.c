@@ -1,4 +1,6 @@
 /* The IR's typing rules. */
+#include <string.h>
+
 #include "compiler/ir/internal.h"
 
 typedef struct {
@@ -181,7 +183,7 @@ static const Type *check_combining_part(Checking at) {
 }
 
 static const Type *variable_type(Checking at) {
-    EXPECT(ir_inst(at.function, at.inst->operands[0])->op == OP_VAR, "a variable");
+    EXPECT(op_is(ir_inst(at.function, at.inst->operands[0])->op, VARIABLE), "a variable");
     return operand(at, 0);
 }
 
@@ -191,14 +193,16 @@ static const Type *check_control(Checking at) {
     switch (at.inst->op) {
     case OP_IF: EXPECT(operand(at, 0) == ir_scalar_type(function, LL_BOOL), "a scalar bool"); break;
     case OP_ELSE: EXPECT(open->op == OP_IF, "an open 'if'"); break;
-    case OP_FOR: {
+    case OP_FOR:
+    case OP_STEPS: {
         const Type *counter = common_type(at, 0);
         EXPECT(!counter->rank && is_bits(counter) && is_number(counter), "scalar integers");
         return counter;
     }
     case OP_LEAVE: {
         const Inst *target = ir_inst(function, at.inst->operands[0]);
-        EXPECT(target->op >= OP_FOR && target->op <= OP_BLOCK && !target->end, "an open for, loop or block");
+        bool can_be_left = (target->op >= OP_FOR && target->op <= OP_BLOCK) || target->op == OP_STEPS;
+        EXPECT(can_be_left && !target->end, "an open for, loop or block");
         break;
     }
     case OP_END:
@@ -210,9 +214,46 @@ static const Type *check_control(Checking at) {
     return NULL;
 }
 
+/* Null for a letter of a signature that allows several types. */
+static const Type *type_of_letter(Checking at, char letter, const Type *common) {
+    static const ll_dtype scalars[128] = {['b'] = LL_BOOL, ['i'] = LL_I32, ['l'] = LL_I64, ['q'] = LL_U64};
+    if (strchr("bilq", letter)) return ir_scalar_type(at.function, scalars[(int)letter]);
+    if (!strchr("TAEMI", letter)) return NULL;
+    EXPECT(common && (letter == 'T' || common->rank == 1), "a vector");
+    if (letter == 'M') return ir_with_dtype(at.function, common, LL_BOOL);
+    return letter == 'E'   ? ir_element_type(at.function, common)
+           : letter == 'I' ? ir_bits_type(at.function, common)
+                           : common;
+}
+
+static const Type *check_intrinsic(Checking at) {
+    const Inst *inst = at.inst;
+    const char *signature = op_info[inst->op].signature, *letters = signature + 1;
+    uint32_t count = (uint32_t)strcspn(letters, "+"), first = (uint32_t)strcspn(letters, "TA");
+    EXPECT(inst->operand_count == count || (letters[count] && inst->operand_count > count),
+           "another number of operands");
+    const Type *common = first < count ? operand(at, first) : inst->type;
+    for (uint32_t slot = 0; slot < inst->operand_count; slot++) {
+        char letter = letters[slot < count ? slot : count - 1];
+        const Type *given = operand(at, slot), *wanted = type_of_letter(at, letter, common);
+        Op source = ir_inst(at.function, inst->operands[slot])->op;
+        EXPECT((!wanted || given == wanted) && (letter != 'p' || (given->pointer_depth && !given->rank)) &&
+                   (letter != 'n' || source == OP_CONST) &&
+                   (letter == 'm') == (source == OP_SHARED_BUFFER || source == OP_SCRATCH_BUFFER) &&
+                   (letter == 'a' || letter == 'A') == op_is(source, VARIABLE),
+               "the operands of its signature");
+    }
+    for (int lane = 0; inst->op == OP_SHUFFLE && lane < common->count; lane++)
+        EXPECT(inst->list && inst->list[lane] >= 0 && inst->list[lane] < 2 * common->count, "lanes of its operands");
+    if (*signature == '-') return NULL;
+    const Type *result = type_of_letter(at, *signature, common);
+    return result ? result : stated_type(at);
+}
+
 static const Type *implied_type(Checking at) {
     const Function *function = at.function;
     const Inst *inst = at.inst;
+    if (op_info[inst->op].signature) return check_intrinsic(at);
     if (op_is(inst->op, ELEMENTWISE)) return check_elementwise(at);
     switch (inst->op) {
     case OP_PARAM: EXPECT(inst->imm[0] >= 0 && inst->imm[0] < 65536, "a slot below 65536"); /* fall through */
@@ -272,12 +313,13 @@ static const Type *implied_type(Checking at) {
         return inst->type;
     case OP_PRINT:
     case OP_NOTE:
-    case OP_TARGET_DO:
     case OP_CALL:
         EXPECT(inst->string, "a string");
         for (uint32_t slot = 0; slot < inst->operand_count; slot++) operand(at, slot);
         return NULL;
-    default: return op_is(inst->op, TYPED) && inst->op != OP_FOR ? stated_type(at) : check_control(at);
+    default:
+        return op_is(inst->op, TYPED) && inst->op != OP_FOR && inst->op != OP_STEPS ? stated_type(at)
+                                                                                    : check_control(at);
     }
 }
 
@@ -297,7 +339,9 @@ const Type *ir_check(const Function *function, const Inst *inst) {
     for (uint32_t slot = 0; slot < inst->operand_count; slot++) {
         Value value = inst->operands[slot];
         EXPECT(value && value < function->count && ir_visible(function, value), "operands that are in scope");
-        EXPECT(ir_inst(function, value)->op != OP_VAR || (takes_variable && !slot), "a value, not a variable");
+        EXPECT(!op_is(ir_inst(function, value)->op, VARIABLE) || (takes_variable && !slot) ||
+                   op_info[inst->op].signature,
+               "a value, not a variable");
     }
     const Type *type = implied_type(at);
     EXPECT(!inst->type || inst->type == type, "another result type");

@@ -1,5 +1,5 @@
-/* The tile IR: one flat array of instructions in program order, with regions bracketed by an opener and `end`.
- * An instruction is checked, simplified and deduplicated as it is added.
+/* The IR, of tiles and of lowered code: one flat array of instructions in program order, with regions bracketed by an
+ * opener and `end`. An instruction is checked, simplified and deduplicated as it is added.
  *
  * Nothing here returns a status. A mistake or a lack of memory jumps to the latest IR_GUARD; all memory is in one
  * arena, so nothing leaks. */
@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "compiler/ir/ops.h"
 #include "lowland/dtype.h"
+#include "lowland/source.h"
 
 enum { IR_MAX_RANK = 32, IR_MAX_ELEMENTS = 1 << 20 };
 
@@ -34,7 +35,7 @@ typedef struct {
     uint32_t operand_count;
     const Value *operands;
     int64_t imm[2];      /* a constant: an integer extended to 64 bits by its signedness, or a float's own bits */
-    const int32_t *list; /* one number an axis */
+    const int32_t *list; /* one number an axis, or a lane */
     const char *string;
     /* Set by the builder: */
     uint32_t site; /* the front end's number for a place in the source */
@@ -47,7 +48,7 @@ typedef struct {
 typedef struct {
     Arena arena;
     const Type *types;
-    bool target_casts_fp8; /* the standard kinds, from and to f32 and to f16 */
+    ll_target target; /* what the passes compile for */
     ll_error *error;
     jmp_buf guard;
 } Context;
@@ -88,9 +89,13 @@ const Type *ir_element_type(const Function *function, const Type *type);
 const Type *ir_without_axis(const Function *function, const Type *type, int axis);
 const char *ir_type_text(const Function *function, const Type *type);
 bool type_same_shape(const Type *left, const Type *right);
+const Type *ir_vector_type(const Function *function, ll_dtype dtype, int32_t lanes);
+/* The signed integers of a type's size and shape. */
+const Type *ir_bits_type(const Function *function, const Type *type);
 /* A pointer counts as an i64 in these. */
 static inline ll_dtype type_storage(const Type *type) { return type->pointer_depth ? LL_I64 : type->dtype; }
 static inline int type_size(const Type *type) { return (int)ll_dtype_size(type_storage(type)); }
+static inline int type_bytes(const Type *type) { return type->count * type_size(type); }
 static inline bool type_is_float(const Type *type) { return ll_dtype_is_float(type_storage(type)); }
 static inline bool type_is_bool(const Type *type) { return type_storage(type) == LL_BOOL; }
 static inline bool type_is_narrow_float(const Type *type) { return type_is_float(type) && type_size(type) < 4; }
@@ -121,6 +126,16 @@ Value ir_and(Function *function, Value left, Value right);
 Value ir_not(Function *function, Value condition);
 Value ir_cast(Function *function, Value value, ll_dtype dtype);
 Value ir_bitcast(Function *function, Value value, ll_dtype dtype);
+Value ir_bitcast_to(Function *function, Value value, const Type *element);
+/* Broadcasts to this shape. */
+Value ir_splat(Function *function, Value value, const Type *shape);
+Value ir_variable(Function *function, Value initial);
+Value ir_get(Function *function, Value variable);
+void ir_set(Function *function, Value variable, Value value);
+/* Opens an `if`, unless the condition is known to hold. */
+void ir_only_if(Function *function, Value condition);
+/* Ends the regions opened since `region` was the innermost. */
+void ir_close_to(Function *function, Value region);
 /* Constants of any type and shape. */
 Value ir_int(Function *function, const Type *type, int64_t number);
 Value ir_float(Function *function, const Type *type, double number);
@@ -138,6 +153,12 @@ static inline bool ir_is_pointer(const Function *function, Value value) {
     return ir_type_of(function, value) && ir_type_of(function, value)->pointer_depth;
 }
 static inline bool is_access(Op op) { return op == OP_LOAD || op == OP_STORE || op == OP_ATOMIC || op == OP_CAS; }
+static inline int32_t ir_list_length(const Inst *inst) {
+    return !inst->type ? 0 : inst->op == OP_SHUFFLE ? inst->type->count : inst->type->rank;
+}
+bool ir_has(const Function *function, Op op);
+/* By value: how many operands name it. */
+const uint32_t *ir_count_uses(const Function *function);
 /* The scalar that every element of `value` is, or 0. A scalar is its own. */
 Value ir_splat_source(const Function *function, Value value);
 /* Whether `value` is a constant, or a tile of one; `bits` gets its immediate. */

@@ -1,6 +1,10 @@
 /* The operations of the IR. The enum, builder, checker, printer and parser all read these tables. */
 #pragma once
 
+#include <stddef.h>
+
+#include "compiler/ir/intrinsics.h"
+
 enum {
     PURE = 1 << 0,        /* its value depends on its operands alone, and it cannot fault */
     ELEMENTWISE = 1 << 1, /* all operands have the result's shape */
@@ -11,19 +15,21 @@ enum {
     TYPED = 1 << 6,      /* has a value */
     VIEW = 1 << 7,       /* only moves the elements of its first operand */
     ASSOCIATES = 1 << 8, /* so a reduction may use it */
+    DECLARED = 1 << 9,   /* in scope everywhere, wherever it stands */
+    VARIABLE = 1 << 10,
     MAP = PURE | ELEMENTWISE | TYPED,
 };
 
 enum { ANY_COUNT = -1 };
 
-/* Immediates: n a number, k a constant, o an operation, m a maths function, a an atomic kind, f flags that are left
- * out when 0; then l a list of axes and s a string. Typing is strict: nothing is promoted or broadcast implicitly.
- * Integers wrap. */
+/* Immediates: n a number, k a constant, o an operation, m a maths function, a an atomic kind, d a dtype, f flags that
+ * are left out when 0; then l a list of axes or lanes and s a string. Typing is strict: nothing is promoted or
+ * broadcast implicitly. Integers wrap. */
 // clang-format off
 /*    id            text            operands   immediates  flags */
 #define IR_OPS(X) \
     X(NONE,         "none",         0,         "",   0) \
-    X(CONST,        "const",        0,         "k",  PURE | TYPED)            /* a scalar */ \
+    X(CONST,        "const",        0,         "k",  PURE | TYPED | DECLARED) /* a scalar */ \
     X(PARAM,        "param",        0,         "nn", PURE | TYPED)            /* its slot; a power of two that divides it (an address: in bytes) */ \
     X(PROGRAM_ID,   "program_id",   0,         "n",  PURE | TYPED)            /* axis */ \
     X(NUM_PROGRAMS, "num_programs", 0,         "n",  PURE | TYPED) \
@@ -42,7 +48,7 @@ enum { ANY_COUNT = -1 };
     X(NEG,          "neg",          1,         "",   MAP) \
     X(ABS,          "abs",          1,         "",   MAP) \
     X(MULHI,        "mulhi",        2,         "",   MAP | COMMUTES)          /* the high half of the product; u32 and u64 */ \
-    X(FMA,          "fma",          3,         "",   MAP)                     /* floats */ \
+    X(FMA,          "fma",          3,         "f",  MAP)                     /* floats; 1 if it may round twice */ \
     X(AND,          "and",          2,         "",   MAP | COMMUTES | ASSOCIATES) \
     X(OR,           "or",           2,         "",   MAP | COMMUTES | ASSOCIATES) \
     X(XOR,          "xor",          2,         "",   MAP | COMMUTES | ASSOCIATES) \
@@ -81,7 +87,7 @@ enum { ANY_COUNT = -1 };
     X(YIELD,        "yield",        ANY_COUNT, "",   EFFECT) \
     X(RESULT,       "result",       1,         "n",  PURE | TYPED)            /* after `end`: the fold or scan; which */ \
     /* A variable lasts for the whole program, wherever it is declared, and is set before it is read. */ \
-    X(VAR,          "var",          0,         "",   TYPED) \
+    X(VAR,          "var",          0,         "",   TYPED | DECLARED | VARIABLE) \
     X(GET,          "get",          1,         "",   TYPED) \
     X(SET,          "set",          2,         "",   EFFECT) \
     /* Control flow, on scalars */ \
@@ -100,26 +106,23 @@ enum { ANY_COUNT = -1 };
     X(HOST,         "host",         ANY_COUNT, "",   EFFECT | TYPED) \
     /* CPU only, and at the top level. From here on, an axis of this length ends at the operand, an i32 of at least 1. */ \
     X(LIMIT,        "limit",        1,         "n",  EFFECT) \
-    /* Only in lowered code, where every value is a scalar */ \
+    /* Only in lowered code, which also has the operations of intrinsics.h */ \
     X(UNKNOWN,      "unknown",      ANY_COUNT, "",   TYPED)                   /* stands for any value while the analysis asks; never printed */ \
     X(SCRATCH,      "scratch",      0,         "n",  PURE | TYPED)            /* a pointer into the program's own memory, at this byte */ \
     X(LANES,        "lanes",        ANY_COUNT, "nn", OPENS | EFFECT | TYPED)  /* a loop of so many independent steps; 1 if seldom run. An i32 operand, of 1 or more, ends it sooner. */ \
-    /* Vectorised: a value from outside `vectors` is the same in all its steps, and one from inside is a vector */ \
+    X(STEPS,        "steps",        3,         "",   OPENS | EFFECT | TYPED)  /* a `for` whose step is positive, and whose counter cannot wrap */ \
+    /* Vectors with no width yet: a value from outside `vectors` is the same in all its steps, and one from inside is a vector */ \
     X(RUNS,         "runs",         ANY_COUNT, "n",  OPENS | EFFECT | TYPED)  /* so many steps, or as the operand says, in runs; gives where this one starts. It ends with `vectors`, which says how long it is. */ \
     X(VECTORS,      "vectors",      1,         "nn", OPENS | EFFECT)          /* an i64 count of independent steps, at least 1; the most that it can be; 1 if seldom run */ \
     X(RAMP,         "ramp",         2,         "",   PURE | TYPED)            /* a value in the first step, and the i64 that each step adds to it; for a pointer, in bytes */ \
     X(ACCUMULATE,   "accumulate",   2,         "o",  EFFECT)                  /* variable, value: combines them, in any order */ \
     X(RUNNING,      "running",      2,         "o",  EFFECT | TYPED)          /* the same, and gives the total so far */ \
-    X(HOLD,         "hold",         1,         "f",  EFFECT)                  /* an address, whose lock takes the place of the one held; 0 for none. 1 if it needs no lock, but steps may meet at it. */ \
-    X(CALL,         "call",         ANY_COUNT, "s",  EFFECT | WRITES)         /* a helper that the back end defines */ \
+    X(HOLD,         "hold",         1,         "f",  EFFECT)                  /* an address, whose lock takes the place of the one held. 1 if it needs no lock, but steps may meet at it. */ \
+    X(CALL,         "call",         ANY_COUNT, "s",  EFFECT | WRITES)         /* a routine */ \
     X(REPEAT,       "repeat",       0,         "nn", OPENS | EFFECT | TYPED)  /* a loop of so many steps in order; how many to unroll, 0 for all */ \
     X(NOTE,         "note",         0,         "s",  EFFECT)                  /* for `lowland explain`: a form, a tab and the reason. It leaves no code. */ \
     X(BOUNDARY,     "boundary",     0,         "",   EFFECT)                  /* ends the C compiler's basic block */ \
-    X(OPAQUE,       "opaque",       1,         "",   TYPED)                   /* its operand, by a way that the C compiler cannot see through; on a GPU, an i32 */ \
-    /* Text in the target's language, where $0 to $9 stand for the operands */ \
-    X(TARGET,       "target",       ANY_COUNT, "ns", PURE | TYPED)            /* an expression; a number that tells it from others */ \
-    X(TARGET_READ,  "target_read",  ANY_COUNT, "s",  TYPED)                   /* an expression that reads something mutable */ \
-    X(TARGET_DO,    "target_do",    ANY_COUNT, "s",  EFFECT)                  /* a statement */
+    X(OPAQUE,       "opaque",       1,         "",   TYPED)                   /* its operand, by a way that the C compiler cannot see through; on a GPU, an i32 */
 
 /* Named as in C's maths library, which has all but rsqrt. */
 /*    id, name, operands */
@@ -139,19 +142,21 @@ enum { ANY_COUNT = -1 };
 #define IR_ATOMICS(X) X(ADD, "add") X(MIN, "min") X(MAX, "max") X(AND, "and") X(OR, "or") X(XOR, "xor") X(XCHG, "xchg")
 // clang-format on
 
-#define AS_OP(id, text, operands, immediates, flags) OP_##id,
-typedef enum { IR_OPS(AS_OP) OP_COUNT } Op;
+#define AS_OP(id, ...) OP_##id,
+typedef enum { IR_OPS(AS_OP) IR_INTRINSICS(AS_OP) OP_COUNT } Op;
 #define AS_MATH(id, name, operands) MATH_##id,
 typedef enum { IR_MATH(AS_MATH) MATH_COUNT } Math;
 #define AS_ATOMIC(id, name) ATOMIC_##id,
 typedef enum { IR_ATOMICS(AS_ATOMIC) ATOMIC_COUNT } AtomicKind;
 enum { AMONG_PROCESSES = 1, RELAXED = 2 }; /* an atomic's flags */
+enum { APPROXIMATE = 1, CORRECTED = 2 };   /* those of a maths function, a quotient or `fma` */
 
 typedef struct {
     const char *text;
     int operand_count;
     const char *immediates;
     unsigned flags;
+    const char *signature, *spelling; /* of an intrinsic */
 } OpInfo;
 
 extern const OpInfo op_info[OP_COUNT], math_info[MATH_COUNT], atomic_info[ATOMIC_COUNT];

@@ -40,7 +40,8 @@ static bool take(Parser *parser, char wanted) {
 static const char *parse_word(Parser *parser) {
     peek(parser);
     const char *start = parser->cursor;
-    while (isalnum((unsigned char)*parser->cursor) || *parser->cursor == '_') parser->cursor++;
+    while (isalnum((unsigned char)*parser->cursor) || *parser->cursor == '_' || *parser->cursor == '.')
+        parser->cursor++;
     return arena_printf(parser->arena, "%.*s", (int)(parser->cursor - start), start);
 }
 
@@ -67,14 +68,18 @@ static int32_t parse_length(Parser *parser) {
     return (int32_t)number;
 }
 
+static ll_dtype parse_dtype(Parser *parser) {
+    const char *word = parse_word(parser);
+    for (ll_dtype dtype = 0; dtype < LL_DTYPE_COUNT; dtype++)
+        if (!strcmp(ll_dtype_name(dtype), word)) return dtype;
+    expected(parser, "a type");
+}
+
 static const Type *parse_type(Parser *parser) {
     int depth = 0, rank = 0;
     int32_t shape[IR_MAX_RANK];
     while (take(parser, '*')) depth++;
-    const char *word = parse_word(parser);
-    ll_dtype dtype = 0;
-    while (dtype < LL_DTYPE_COUNT && strcmp(ll_dtype_name(dtype), word) != 0) dtype++;
-    if (dtype == LL_DTYPE_COUNT) expected(parser, "a type");
+    ll_dtype dtype = parse_dtype(parser);
     if (take(parser, '['))
         while (!take(parser, ']')) {
             if (rank == IR_MAX_RANK) expected(parser, "fewer axes");
@@ -121,11 +126,12 @@ static void parse_immediate(Parser *parser, Inst *inst, int position) {
     case 'o': inst->imm[position] = parse_row(parser, op_info, OP_COUNT, "an operation"); break;
     case 'm': inst->imm[position] = parse_row(parser, math_info, MATH_COUNT, "a maths function"); break;
     case 'a': inst->imm[position] = parse_row(parser, atomic_info, ATOMIC_COUNT, "a kind of atomic"); break;
+    case 'd': inst->imm[position] = parse_dtype(parser); break;
     case 'f': inst->imm[position] = isdigit((unsigned char)peek(parser)) ? parse_integer(parser, 10) : 0; break;
     case 's': inst->string = parse_string(parser); break;
     case 'l': {
-        int32_t *list = ARENA_NEW(parser->arena, int32_t, IR_MAX_RANK);
-        for (int axis = 0; inst->type && axis < inst->type->rank; axis++) list[axis] = parse_length(parser);
+        int32_t *list = ARENA_NEW(parser->arena, int32_t, IR_MAX_RANK + (size_t)ir_list_length(inst));
+        for (int item = 0; item < ir_list_length(inst); item++) list[item] = parse_length(parser);
         inst->list = list;
         break;
     }

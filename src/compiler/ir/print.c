@@ -37,10 +37,11 @@ static void print_immediate(Text *text, const Inst *inst, int position) {
     case 'o': text_printf(text, "%s", op_info[inst->imm[position]].text); break;
     case 'm': text_printf(text, "%s", math_info[inst->imm[position]].text); break;
     case 'a': text_printf(text, "%s", atomic_info[inst->imm[position]].text); break;
+    case 'd': text_printf(text, "%s", ll_dtype_name((ll_dtype)inst->imm[position])); break;
     case 's': print_string(text, inst->string); break;
     case 'l':
-        for (int axis = 0; inst->type && axis < inst->type->rank; axis++)
-            text_printf(text, "%s%d", axis ? ", " : "", inst->list[axis]);
+        for (int item = 0; item < ir_list_length(inst); item++)
+            text_printf(text, "%s%d", item ? ", " : "", inst->list[item]);
         break;
     default: text_printf(text, "%" PRId64, inst->imm[position]);
     }
@@ -58,9 +59,9 @@ const char *ir_print(const Function *function) {
         if (inst->type) text_printf(&text, " %s", ir_type_text(function, inst->type));
         for (uint32_t slot = 0; slot < inst->operand_count; slot++)
             text_printf(&text, "%s %%%u", slot ? "," : "", names[inst->operands[slot]]);
-        for (int position = 0; op_info[inst->op].immediates[position]; position++) {
+        for (int position = 0, printed = (int)inst->operand_count; op_info[inst->op].immediates[position]; position++) {
             if (op_info[inst->op].immediates[position] == 'f' && !inst->imm[position]) continue;
-            text_printf(&text, position || inst->operand_count ? ", " : " ");
+            text_printf(&text, printed++ ? ", " : " ");
             print_immediate(&text, inst, position);
         }
         text_printf(&text, "\n");

@@ -4,15 +4,10 @@
 
 enum { MAX_ELEMENTWISE_OPERANDS = 3 };
 
-static Value broadcast(Function *function, Value value, const Type *shape) {
-    return IR(function, OP_BROADCAST, .type = ir_shaped_like(function, ir_type_of(function, value), shape),
-              OPERANDS(value));
-}
-
 static Value simplify_view(Function *function, const Inst *inst) {
     Value source = inst->operands[0], scalar = ir_splat_source(function, source);
     const Inst *inner = ir_inst(function, source);
-    if (scalar && (scalar != source || inst->op != OP_BROADCAST)) return broadcast(function, scalar, inst->type);
+    if (scalar && (scalar != source || inst->op != OP_BROADCAST)) return ir_splat(function, scalar, inst->type);
     if (inst->op == OP_TAKE) return 0;
     if (inst->op == OP_PERMUTE) {
         int32_t combined[IR_MAX_RANK];
@@ -46,9 +41,9 @@ static Value compute_before_broadcasting(Function *function, const Inst *inst) {
     smaller.type = ir_type(function, inst->type->dtype, inst->type->pointer_depth, rank, shape);
     if (smaller.type == inst->type) return 0;
     for (uint32_t slot = 0; slot < inst->operand_count; slot++)
-        sources[slot] = broadcast(function, sources[slot], smaller.type);
+        sources[slot] = ir_splat(function, sources[slot], smaller.type);
     smaller.operands = sources;
-    return broadcast(function, ir_add(function, smaller), inst->type);
+    return ir_splat(function, ir_add(function, smaller), inst->type);
 }
 
 static Value simplify_cast(Function *function, const Inst *inst) {

@@ -1,6 +1,5 @@
-#include <string.h>
-
 #include "compiler/ir/ir.h"
+#include "compiler/ir/numbers.h"
 
 static const char *shape_text(const Function *function, int rank, const int32_t *shape) {
     Text text = {.arena = &function->context->arena};
@@ -26,22 +25,37 @@ static int32_t count_elements(const Function *function, int rank, const int32_t 
     return (int32_t)count;
 }
 
+static bool has_shape(const Type *type, const int32_t *shape) {
+    for (int axis = 0; axis < type->rank; axis++)
+        if (type->shape[axis] != shape[axis]) return false;
+    return true;
+}
+
 bool type_same_shape(const Type *left, const Type *right) {
-    return left->rank == right->rank && !memcmp(left->shape, right->shape, (size_t)left->rank * sizeof(int32_t));
+    return left->rank == right->rank && has_shape(left, right->shape);
 }
 
 const Type *ir_type(const Function *function, ll_dtype dtype, int pointer_depth, int rank, const int32_t *shape) {
     Context *context = function->context;
-    Type wanted = {dtype, pointer_depth, rank, .count = count_elements(function, rank, shape), context->types};
-    for (int axis = 0; axis < rank; axis++) wanted.shape[axis] = shape[axis];
     for (const Type *type = context->types; type; type = type->older)
-        if (type->dtype == dtype && type->pointer_depth == pointer_depth && type_same_shape(type, &wanted)) return type;
+        if (type->dtype == dtype && type->rank == rank && type->pointer_depth == pointer_depth &&
+            has_shape(type, shape))
+            return type;
     Type *type = ARENA_NEW(&context->arena, Type, 1);
-    *type = wanted;
+    *type = (Type){dtype, pointer_depth, rank, .count = count_elements(function, rank, shape), context->types};
+    for (int axis = 0; axis < rank; axis++) type->shape[axis] = shape[axis];
     return context->types = type;
 }
 
 const Type *ir_scalar_type(const Function *function, ll_dtype dtype) { return ir_type(function, dtype, 0, 0, NULL); }
+
+const Type *ir_vector_type(const Function *function, ll_dtype dtype, int32_t lanes) {
+    return ir_type(function, dtype, 0, 1, &lanes);
+}
+
+const Type *ir_bits_type(const Function *function, const Type *type) {
+    return ir_with_dtype(function, type, integer_dtype(type_size(type), true));
+}
 
 const Type *ir_shaped_like(const Function *function, const Type *element, const Type *shape) {
     return ir_type(function, element->dtype, element->pointer_depth, shape->rank, shape->shape);

@@ -3,6 +3,7 @@
 static bool needed_for_itself(const Function *function, const bool *live, const Inst *inst) {
     switch (inst->op) {
     case OP_SET:
+    case OP_SET_AT:
     case OP_ACCUMULATE: return live[inst->operands[0]];
     case OP_YIELD: return live[inst->region];
     case OP_LOAD: return inst->imm[0];
@@ -29,16 +30,20 @@ const Function *remove_dead_values(const Function *function) {
             if (!live[value]) continue;
             for (uint32_t slot = 0; slot < inst->operand_count; slot++) live[inst->operands[slot]] = true;
             if (inst->op == OP_ELSE) live[closes[value]] = true;
-            if (inst->op != OP_CONST && inst->op != OP_VAR && !live[inst->region]) changed = live[inst->region] = true;
+            if (!op_is(inst->op, DECLARED) && !live[inst->region]) changed = live[inst->region] = true;
         }
     }
-    Rewrite rewrite = rewrite_start(function);
+    bool all_live = true;
     for (Value value = 1; value < function->count; value++) {
         Value opener = closes[value];
         /* An empty `else` goes, and its `end` closes the `if`. */
         if (ir_inst(function, value)->op == OP_END)
             live[value] = live[opener] || (ir_inst(function, opener)->op == OP_ELSE && live[closes[opener]]);
-        if (live[value]) rewrite.map[value] = ir_add(rewrite.new, rewrite_inst(&rewrite, value));
+        all_live &= live[value];
     }
+    if (all_live) return function;
+    Rewrite rewrite = rewrite_start(function);
+    for (Value value = 1; value < function->count; value++)
+        if (live[value]) rewrite.map[value] = ir_add(rewrite.new, rewrite_inst(&rewrite, value));
     return rewrite.new;
 }

@@ -7,10 +7,7 @@ static bool is_bare_dot(const Function *function, const uint32_t *uses, Value va
 }
 
 const Function *add_inside_dots(const Function *function) {
-    uint32_t *uses = ARENA_NEW(&function->context->arena, uint32_t, function->count);
-    for (Value value = 1; value < function->count; value++)
-        for (uint32_t slot = 0; slot < ir_inst(function, value)->operand_count; slot++)
-            uses[ir_inst(function, value)->operands[slot]]++;
+    const uint32_t *uses = ir_count_uses(function);
     Rewrite rewrite = rewrite_start(function);
     for (Value value = 1; value < function->count; value++) {
         const Inst *old = ir_inst(function, value);

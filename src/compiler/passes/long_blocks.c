@@ -1,5 +1,5 @@
 #include "compiler/analysis/facts.h"
-#include "compiler/passes/passes.h"
+#include "compiler/passes/lowered.h"
 
 enum { MAX_BLOCK_LENGTH = 1024 };
 

@@ -11,7 +11,7 @@ typedef ll_compiled Compiled;
 typedef struct {
     const CompileOptions *options;
     Compiled result;
-    struct Lowering *threads; /* the GPU's arrays and buffers, from lowering to printing */
+    bool runs_in_pairs; /* on a GPU: two blocks are to fit on a multiprocessor */
 } Compilation;
 
 /* Leaves only what an effect depends on. Variables that nothing reads go too, and so do regions with nothing in them.
@@ -24,11 +24,15 @@ const Function *simplify_variables(const Function *function);
 
 /* Afterwards f16, bf16 and fp8 appear only in constants, parameters, variables, views, memory operations, select,
  * bitcast, the operands of dot, the tiles of a fold or scan, and casts of the two half types from and to f32 (and those
- * of `target_casts_fp8`). There is no cast_rtz, and a float is cast only to bool, a float, i32, i64 or u64. */
-const Function *widen_narrow_floats(const Function *function);
+ * of fp8 that a GPU has). There is no cast_rtz, and a float is cast only to bool, a float, i32, i64 or u64. */
+Value widen_narrow_floats(Function *function, Inst inst);
+enum { OLDEST_ARCH_WITH_FP8 = 89 };
 static inline bool is_standard_fp8(ll_dtype dtype) { return dtype == LL_F8E4M3 || dtype == LL_F8E5M2; }
 /* A cast that keeps to those rules. */
 Value cast_through_f32(Function *function, Value value, ll_dtype to);
+/* The casts from and to f32 of fp8 or f16, with no instruction for them. */
+Value widen_by_arithmetic(Function *function, Value value);
+Value narrow_by_arithmetic(Function *function, Value value, ll_dtype dtype);
 
 /* Turns `x + dot(a, b, 0)` into `dot(a, b, x)`, as Triton does, where nothing else uses the product. */
 const Function *add_inside_dots(const Function *function);
@@ -37,26 +41,8 @@ const Function *add_inside_dots(const Function *function);
  * same for the other reductions. */
 const Function *reduce_inside_loops(const Function *function);
 
-/* Spells the casts between f32 and bf16 in integer operations, for processors that have no instruction for them. */
-const Function *expand_bf16_casts(const Function *function);
-
-/* The argument slots, a bit each, that atomics on tiles may do under this process's locks. None, if the address of one
- * cannot be traced to the first 64. */
-uint64_t find_lockable_slots(const Function *function);
-bool is_lockable(const Inst *inst);
-
-/* In lowered code: puts each atomic under its address's lock, and turns those that processors lack (min, max, and
- * adding floats) into loops around `cas`. */
-const Function *expand_atomics(const Function *function);
-/* What an atomic of this kind leaves in memory. */
-Value atomic_result(Function *function, AtomicKind kind, Value old, Value operand);
-
 /* Drops the comparisons, clamps and remainders that constant bounds decide, such as the masks of constant sizes. */
 const Function *decide_comparisons(const Function *function);
-
-/* In lowered code: breaks up long stretches with no branch, and long chains of scalars, on which C compilers take
- * quadratic time. Short loops do not count as branches, since they are unrolled. */
-const Function *break_long_blocks(const Function *function);
 
 /* For writing passes. */
 typedef struct {
@@ -64,6 +50,10 @@ typedef struct {
     Function *new;
     Value *map; /* from old values to new ones */
 } Rewrite;
+
+/* A pass that looks at one instruction at a time, over its new operands, and adds what stands for it. */
+typedef Value Rule(Function *new, Inst inst);
+const Function *rewrite_each(const Function *old, Rule *rule);
 
 Rewrite rewrite_start(const Function *old);
 /* An old instruction over the new values of its operands. Also moves the new function to its site. */

@@ -15,3 +15,10 @@ Inst rewrite_inst(Rewrite *rewrite, Value value) {
     rewrite->new->site = inst.site;
     return inst;
 }
+
+const Function *rewrite_each(const Function *old, Rule *rule) {
+    Rewrite rewrite = rewrite_start(old);
+    for (Value value = 1; value < old->count; value++)
+        rewrite.map[value] = rule(rewrite.new, rewrite_inst(&rewrite, value));
+    return rewrite.new;
+}

@@ -30,3 +30,8 @@ Value element_of_key(Function *out, Value key, const Inst *sort) {
     if (!type_is_float(sort->type)) return ir_cast(out, bits, sort->type->dtype);
     return ir_bitcast(out, mirror_negatives(out, bits), sort->type->dtype);
 }
+
+Value precedes(Function *out, Value left, Value right) {
+    Value only_right_is_nan = ir_and(out, ir_binary(out, OP_NE, right, right), ir_binary(out, OP_EQ, left, left));
+    return ir_binary(out, OP_OR, ir_binary(out, OP_LT, left, right), only_right_is_nan);
+}

@@ -6,7 +6,6 @@
 
 #include "check.h"
 #include "compiler/pipeline.h"
-#include "compiler/target/cuda/lower/lowering.h"
 
 enum { MOST_BYTES = 16384, DAMAGED_COPIES = 4000 };
 
@@ -19,7 +18,8 @@ static const Function *run_named_pass(const Function *function, const char *text
     bool for_gpu = strstr(text, "; for a GPU");
     CompileOptions options = {{for_gpu ? LL_BACKEND_CUDA : LL_BACKEND_CPU, LL_ISA_AVX2, .cuda_arch = 90}};
     Compiled result = {{options.target, .argument_count = function->param_count}};
-    Compilation compilation = {&options, result, .threads = &(Lowering){.arena = arena}};
+    Compilation compilation = {&options, result};
+    function->context->target = options.target;
     uint64_t rows = 0;
     for (size_t row = 0; pass_name(row); row++)
         rows |= (uint64_t)(strstr(text, arena_printf(arena, "; pass: %s\n", pass_name(row))) != NULL) << row;

@@ -5,14 +5,12 @@
 
 #include "lowland/source.h"
 
-static inline int isa_vector_bytes(ll_isa isa) { return 16 << isa; }
-
 /* "transpose": from, to, from's row stride, to's row stride, from's rows, from's columns; at least this many of both.
  */
 static inline int transposed_side(int element_size) { return 16 / element_size; }
 
 static inline bool transposes_by_lines(ll_isa isa, int size, int64_t rows, int64_t columns) {
-    return isa == LL_ISA_AVX512 && size >= 4 && (rows < columns ? rows : columns) * size >= isa_vector_bytes(isa);
+    return isa == LL_ISA_AVX512 && size >= 4 && (rows < columns ? rows : columns) * size >= 64;
 }
 
 /* "sort": row, spare row, length, descending.

@@ -1,6 +1,5 @@
 #include "compiler/analysis/forms.h"
-#include "compiler/target/cpu/calls.h"
-#include "compiler/target/cpu/cpu.h"
+#include "compiler/target/cpu/machine.h"
 
 /* In a shorter loop, comparing all lanes costs less than ending a run. */
 enum { MIN_LENGTH_CUT_BY_VALUES = 256, MIN_LENGTH_CUT_BY_MASKS = 17 };
@@ -164,14 +163,14 @@ static void vectorise_loop(Vectoriser *self, Value loop) {
     IR(new, OP_END);
 }
 
-const Function *vectorise(const Function *function, Compilation *compilation) {
+const Function *vectorise(const Function *function) {
     Rewrite rewrite = rewrite_start(function);
     Vectoriser self = {rewrite,
                        {function},
                        {rewrite.new},
                        find_steering(function),
                        ARENA_NEW(&function->context->arena, Form, function->count),
-                       isa_vector_bytes(compilation->options->target.isa) / 4};
+                       machine_of(function)->vector_bytes / 4};
     for (Value value = 1; value < function->count; value++) {
         Inst inst = rewrite_inst(&rewrite, value);
         if (inst.op != OP_LANES) {

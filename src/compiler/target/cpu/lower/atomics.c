@@ -111,7 +111,7 @@ static void update_plainly(Lowering *lowering, const Inst *atomic, const Buffer 
     IR(out, OP_STORE, OPERANDS(address, operands[1], atomic_result(out, (AtomicKind)atomic->imm[0], old, operands[2])));
     if (lowering->plans[lowering->position].uses) buffer_write(lowering, results, nest.index, old);
     close_loops(lowering, &nest, 0);
-    if (!shift) ir_unary(out, OP_HOLD, ir_i64(out, 0));
+    if (!shift) IR(out, OP_RELEASE);
 }
 
 static void add_in_window(Lowering *lowering, const Inst *atomic, const Buffer *results) {

@@ -33,20 +33,13 @@ static void lower_assert(Lowering *lowering, Value condition) {
     ir_unary(lowering->out, OP_ASSERT, ir_unary(lowering->out, OP_GET, holds));
 }
 
-/* A lowered print takes an element's index and then the element. */
 static void lower_print(Lowering *lowering, const Inst *print) {
-    if (!print->operand_count) ir_add(lowering->out, *print);
+    if (!print->operand_count) print_element(lowering->out, print, 0, 0, NULL, 0);
     for (uint32_t slot = 0; slot < print->operand_count; slot++) {
         const Type *type = ir_type_of(lowering->tiles, print->operands[slot]);
         Nest nest = open_outer_loops(lowering, type, -1);
-        Value operands[IR_MAX_RANK + 1];
-        for (int axis = 0; axis < type->rank; axis++) operands[axis] = nest.index[axis];
-        operands[type->rank] = element_at(&lowering->elements, print->operands[slot], nest.index);
-        const char *label = print->string;
-        if (print->operand_count > 1)
-            label = arena_printf(&lowering->out->context->arena, "%s(operand %u) ", label, slot);
-        IR(lowering->out, OP_PRINT, .operands = operands, .operand_count = (uint32_t)type->rank + 1,
-           .imm = {print->imm[0]}, .string = label);
+        print_element(lowering->out, print, slot, type->rank, nest.index,
+                      element_at(&lowering->elements, print->operands[slot], nest.index));
         close_loops(lowering, &nest, 0);
     }
 }
@@ -144,16 +137,10 @@ void lower_range(Lowering *lowering, Value first, Value end) {
     }
 }
 
-static bool may_wait_for_others(const Function *function) {
-    for (Value value = 1; value < function->count; value++)
-        if (ir_inst(function, value)->op == OP_LOOP) return true;
-    return false;
-}
-
 const Function *lower_to_loops(const Function *function, Compilation *compilation) {
     const CompileOptions *options = compilation->options;
     Compiled *compiled = &compilation->result;
-    compiled->source.in_any_order = !may_wait_for_others(function);
+    compiled->source.in_any_order = !ir_has(function, OP_LOOP);
     compiled->private_slots = options->plain || options->shares_memory ? 0 : find_lockable_slots(function);
     Arena *arena = &function->context->arena;
     Function *out = ir_function(function->context, function->name);

@@ -3,7 +3,7 @@
 
 #include "compiler/analysis/elements.h"
 #include "compiler/analysis/ranges.h"
-#include "compiler/target/cpu/cpu.h"
+#include "compiler/target/cpu/machine.h"
 #include "compiler/target/cpu/plan/plan.h"
 
 /* A tile in the program's scratch memory. */
@@ -75,7 +75,7 @@ void close_loops(Lowering *lowering, Nest *nest, int depth);
 static inline int inner_axis_of(const Lowering *lowering, Value value) {
     return loop_axis(lowering->tiles, lowering->plans, value);
 }
-/* A scalar loop over a tile carries the name of the operation that it serves, for explain.c. */
+/* A scalar loop over a tile carries the name of the operation that it serves, for `lowland explain`. */
 static inline const char *loop_purpose(const Lowering *lowering) {
     return op_info[ir_inst(lowering->tiles, lowering->position)->op].text;
 }

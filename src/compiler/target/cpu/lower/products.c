@@ -129,7 +129,7 @@ static void multiply_plainly(Lowering *lowering, const View *left, const View *r
 /* Whether the engine can read the right factor as it is, which may mean taking another engine. */
 static bool takes_unpacked(const Lowering *lowering, Method *method, const View *right) {
     int column = right->type->rank - 1;
-    int lanes = isa_vector_bytes(lowering->target.isa) / (int)ll_dtype_size(method->factor);
+    int lanes = machine_of(lowering->out)->vector_bytes / (int)ll_dtype_size(method->factor);
     bool is_fp8 = type_is_float(right->type) && type_size(right->type) == 1;
     bool converts = method->rows <= FEW_ROWS && method->columns >= lanes && lanes >= 4 && !is_fp8;
     if (method->engine != ENGINE_VECTORS || (right->type->dtype != method->factor && !converts)) return false;

@@ -61,7 +61,7 @@ static int priority(const Buffer *buffer) {
 
 bool allocate_buffers(Lowering *lowering) {
     size_t count = 0, unshared_bytes = 0;
-    Buffer **placed = ARENA_NEW(lowering->arena, Buffer *, lowering->name_count);
+    Buffer **placed = ARENA_NEW(lowering->arena, Buffer *, lowering->buffer_count);
     for (int turn = 0; turn < 4; turn++)
         for (Buffer *buffer = lowering->buffers; buffer; buffer = buffer->older) {
             if (priority(buffer) != turn || !buffer->first) continue;
@@ -78,6 +78,9 @@ bool allocate_buffers(Lowering *lowering) {
             size_t *total = buffer->is_shared ? &lowering->shared_bytes : &lowering->scratch_bytes;
             if (buffer->offset + buffer->bytes > *total) *total = buffer->offset + buffer->bytes;
             placed[count++] = buffer;
+            Inst *address = &lowering->code->insts[buffer->address];
+            address->op = buffer->is_shared ? OP_SHARED_BUFFER : OP_SCRATCH_BUFFER;
+            address->imm[0] = (int64_t)buffer->offset;
         }
     lowering->scratch_bytes = round_up(lowering->scratch_bytes, SCRATCH_ALIGNMENT);
     mark_ranges(placed, count);

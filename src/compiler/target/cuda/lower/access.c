@@ -35,20 +35,16 @@ static Value load_element(Access *access) {
     }
     ll_dtype bits = integer_dtype(access->size, false);
     Value other = ir_bitcast(code, payload(access), bits);
-    Value loaded = TARGET_READ(access->lowering, ir_type_of(code, other),
-                               SAY(access->lowering, "load_%s($0, $1, $2)", ll_dtype_name(bits)), address(access),
-                               live(access), other);
-    return IR(code, OP_BITCAST, .type = type, OPERANDS(loaded));
+    return ir_bitcast_to(code, DO(access->lowering, OP_LOAD_IF, address(access), live(access), other), type);
 }
 
 static void store_element(Access *access, Value value) {
     if (access->inst->op == OP_ATOMIC) {
-        atomic_element(access->lowering, access->inst, live(access), address(access), 0, value);
+        update_atomically(access->lowering, access->inst, live(access), address(access), 0, value);
         return;
     }
     ll_dtype bits = integer_dtype(access->size, false);
-    TARGET_DO(access->lowering, SAY(access->lowering, "store_%s($0, $1, $2)", ll_dtype_name(bits)), address(access),
-              live(access), ir_bitcast(access->lowering->code, value, bits));
+    DO(access->lowering, OP_STORE_IF, address(access), live(access), ir_bitcast(access->lowering->code, value, bits));
 }
 
 /* Each pass over the array goes over all of the thread's runs, or over the current one. */
@@ -76,9 +72,8 @@ static void fill_with_payload(Access *access) {
 
 static void put_in_stage(Access *access, Value element) {
     Lowering *lowering = access->lowering;
-    const char *type = ll_dtype_name(type_storage(access->inst->type));
-    TARGET_DO(lowering, SAY(lowering, "if ($1) *(%s *)(%s + $0) = $2", type, access->stage->name),
-              buffer_offset(lowering, access->stage, access->sweep.index), sweep_valid(lowering), element);
+    Value offset = buffer_offset(lowering, access->stage, access->sweep.index);
+    DO(lowering, OP_WRITE, sweep_valid(lowering), access->stage->address, offset, element);
 }
 
 static void move_elements(Access *access) {
@@ -97,10 +92,11 @@ static void copy_vectors(Access *access) {
     Lowering *lowering = access->lowering;
     Value region = open_runs(access);
     int bytes = access->sweep.width * access->size;
-    const char *name = bytes == VECTOR_BYTES ? "copy_async" : SAY(lowering, "copy_element<%d>", bytes);
-    TARGET_DO(lowering, SAY(lowering, "if ($3) %s(%s + $0, $1, $2)", name, access->stage->name),
-              buffer_offset(lowering, access->stage, access->sweep.index), address(access), live(access),
-              both_true(lowering, sweep_valid(lowering), is_owner(lowering, layout_thread_mask(access->sweep.layout))));
+    Value copies =
+        both_true(lowering, sweep_valid(lowering), is_owner(lowering, layout_thread_mask(access->sweep.layout)));
+    DO(lowering, bytes == VECTOR_BYTES ? OP_COPY_VECTOR : OP_COPY_ELEMENT, copies, access->stage->address,
+       buffer_offset(lowering, access->stage, access->sweep.index), address(access), live(access),
+       ir_i32(lowering->code, bytes));
     close_runs(access, region);
 }
 
@@ -108,14 +104,10 @@ static void move_vectors(Access *access, bool aligned) {
     Lowering *lowering = access->lowering;
     if (access->loads) fill_with_payload(access);
     Value region = open_runs(access);
-    int words = access->sweep.width * access->size / 4;
-    const char *call =
-        access->inst->op == OP_ATOMIC
-            ? define_vector_addition(lowering, access->inst->type->dtype, words)
-            : SAY(lowering, aligned ? "%s_x%d(" : "%s_unaligned<%d>(", access->loads ? "load" : "store", words);
-    const char *text = SAY(lowering, "%s$0, $1, %s + $2)", call, access->array->name);
+    static const Op moves[2][2] = {{OP_STORE_UNALIGNED, OP_STORE_WORDS}, {OP_LOAD_UNALIGNED, OP_LOAD_WORDS}};
     Value word = with_constant(lowering, OP_SHR, with_constant(lowering, OP_MUL, array_slot(access), access->size), 2);
-    TARGET_DO(lowering, text, address(access), live(access), word);
+    DO(lowering, access->inst->op == OP_ATOMIC ? OP_ADD_WORDS : moves[access->loads][aligned], address(access),
+       live(access), access->array->variable, word, ir_i32(lowering->code, access->sweep.width * access->size / 4));
     close_runs(access, region);
 }
 

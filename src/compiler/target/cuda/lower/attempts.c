@@ -17,20 +17,18 @@ static void lower_once(Lowering *lowering, Plan *plan) {
                            arena,
                            {code},
                            .scalars = ARENA_NEW(arena, Value, tiles->count),
-                           .homes = ARENA_NEW(arena, Home, tiles->count),
-                           .definitions = {arena}};
-    lowering->thread = IR(code, OP_TARGET, .type = scalar_type(lowering, LL_I32), .string = "threadIdx.x");
-    lowering->warp_start =
-        TARGET_READ(lowering, scalar_type(lowering, LL_I32), "__shfl_sync(~0U, $0, 0)", lowering->thread);
+                           .homes = ARENA_NEW(arena, Home, tiles->count)};
+    lowering->thread = IR(code, OP_THREAD);
+    lowering->warp_start = DO(lowering, OP_FROM_LANE, lowering->thread, ir_i32(code, 0));
     order_programs(lowering);
     make_arrivals(lowering);
-    if (plan->arch >= OLDEST_ARCH_TO_START_EARLY) target_line(lowering, "await_earlier_kernels()");
+    if (plan->arch >= OLDEST_ARCH_TO_START_EARLY) IR(code, OP_AWAIT_KERNELS);
     cuda_lower_range(lowering, 1, tiles->count);
 }
 
 const Function *lower_to_threads(const Function *tiles, Compilation *compilation) {
     Plan *plan = ARENA_NEW(&tiles->context->arena, Plan, 1);
-    Lowering *lowering = compilation->threads = ARENA_NEW(&tiles->context->arena, Lowering, 1);
+    Lowering *lowering = ARENA_NEW(&tiles->context->arena, Lowering, 1);
     Ambition ambition = STREAMED_LOADS;
     do {
         *plan = plan_function(tiles, compilation->options, ambition--);
@@ -38,6 +36,7 @@ const Function *lower_to_threads(const Function *tiles, Compilation *compilation
         while (lowering->replan);
     } while (!allocate_buffers(lowering) || (plan->ambition == STREAMED_LOADS && lowering->scratch_bytes));
     place_barriers(lowering);
+    compilation->runs_in_pairs = plan->paired && 2 * lowering->shared_bytes < shared_limit(plan->arch);
     ll_source *source = &compilation->result.source;
     source->scratch_bytes = lowering->scratch_bytes;
     source->threads = plan->threads;

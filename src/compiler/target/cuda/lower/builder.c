@@ -1,6 +1,4 @@
 /* Shorthand for writing a thread's scalar code. */
-#include <string.h>
-
 #include "compiler/target/cuda/lower/lowering.h"
 
 const Type *scalar_type(const Lowering *lowering, ll_dtype dtype) { return ir_scalar_type(lowering->code, dtype); }
@@ -27,15 +25,6 @@ Value var_new(Lowering *lowering, Value initial) {
 
 Value var_get(Lowering *lowering, Value variable) { return ir_unary(lowering->code, OP_GET, variable); }
 void var_set(Lowering *lowering, Value variable, Value value) { ir_binary(lowering->code, OP_SET, variable, value); }
-void target_line(Lowering *lowering, const char *text) { IR(lowering->code, OP_TARGET_DO, .string = text); }
-
-void define_once(Lowering *lowering, const char *line) {
-    if (!strstr(text_string(&lowering->definitions), line)) text_printf(&lowering->definitions, "\n%s", line);
-}
-
-Value shuffled(Lowering *lowering, Value value, Value lane) {
-    return TARGET_READ(lowering, ir_type_of(lowering->code, value), "__shfl_sync(~0U, $0, $1)", value, lane);
-}
 
 Value open_repeat(Lowering *lowering, int64_t count, int unroll) {
     if (count == 1) return ir_i32(lowering->code, 0);

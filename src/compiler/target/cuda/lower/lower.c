@@ -134,8 +134,8 @@ void cuda_lower_range(Lowering *lowering, Value first, Value end) {
         elements_forget(&lowering->elements);
         const Layout *layout = lowering->plan->values[value].sweep;
         if (layout && layout->rank)
-            target_line(lowering, SAY(lowering, "// %s, layout %s", op_info[inst->op].text,
-                                      layout_text(lowering->arena, layout)));
+            IR(lowering->code, OP_COMMENT,
+               .string = SAY(lowering, "%s, layout %s", op_info[inst->op].text, layout_text(lowering->arena, layout)));
         note_placement(lowering, value);
         bool pipelined = lowering->plan->values[value].pipeline;
         (pipelined ? cuda_lower_pipelined_loop : lower_value)(lowering, value);

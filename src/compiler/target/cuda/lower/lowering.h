@@ -8,7 +8,7 @@
 
 /* Memory that all threads of a program see: shared memory while there is room, then global scratch. */
 typedef struct Buffer {
-    const char *name;
+    Value address;
     const Type *type; /* of the tile in it */
     size_t bytes, alignment;
     int inner;         /* the axis whose elements are neighbours */
@@ -25,13 +25,11 @@ typedef struct Buffer {
 } Buffer;
 
 /* A thread's share of a tile, in registers. */
-typedef struct Array {
-    const char *name;
+typedef struct {
+    Value variable;
     const Type *element;
-    int64_t length;
     bool packed; /* into 32-bit words, as in memory */
     int inner;   /* the axis whose slots are neighbours */
-    const struct Array *older;
 } Array;
 
 typedef struct {
@@ -92,20 +90,16 @@ typedef struct Lowering {
     const Feed *feed;
     Value program_ids[3]; /* if they are not the block's own place in the grid */
     Value assumed;        /* a tile of truths that has been tested, and is true everywhere */
-    Text definitions;     /* of the helpers made for this kernel */
-    const Array *arrays;
     Buffer *buffers;
     const Touch *touches;
-    int name_count;
+    int buffer_count;
     bool replan; /* some tile has to go through memory after all */
     bool reports, can_be_stopped;
     size_t shared_bytes, scratch_bytes;
 } Lowering;
 
 #define SAY(lowering, ...) arena_printf((lowering)->arena, __VA_ARGS__)
-#define TARGET_READ(lowering, result, text, ...)                                                                       \
-    IR((lowering)->code, OP_TARGET_READ, .type = (result), .string = (text), OPERANDS(__VA_ARGS__))
-#define TARGET_DO(lowering, text, ...) IR((lowering)->code, OP_TARGET_DO, .string = (text), OPERANDS(__VA_ARGS__))
+#define DO(lowering, op, ...) IR((lowering)->code, op, OPERANDS(__VA_ARGS__))
 
 /* builder.c: scalar code */
 const Type *scalar_type(const Lowering *lowering, ll_dtype dtype);
@@ -116,12 +110,8 @@ Value both_true(Lowering *lowering, Value left, Value right);
 Value var_new(Lowering *lowering, Value initial);
 Value var_get(Lowering *lowering, Value variable);
 void var_set(Lowering *lowering, Value variable, Value value);
-void target_line(Lowering *lowering, const char *text);
 /* For `lowland explain`: what the current line became, and why. */
 #define NOTE(lowering, form, ...) IR((lowering)->code, OP_NOTE, .string = SAY(lowering, form "\t" __VA_ARGS__))
-void define_once(Lowering *lowering, const char *line);
-/* What the thread whose number has the same low five bits as `lane` has for `value`. The whole warp must ask. */
-Value shuffled(Lowering *lowering, Value value, Value lane);
 /* The counter of a new loop; a constant if there is only one trip. `unroll` is 0 for all trips. */
 Value open_repeat(Lowering *lowering, int64_t count, int unroll);
 /* Opens an `if`, unless the condition is known to hold. */
@@ -198,9 +188,8 @@ void cuda_lower_print(Lowering *lowering, Value value);
 /* Inlines the user's function of a fold or scan. Each array has a value for each of its tiles. */
 Value *combine(Lowering *lowering, Value opener, const Value *earlier, const Value *later);
 
-/* atomic.c. The first gives the old value; the second, the start of a call that adds so many words of floats. */
-Value atomic_element(Lowering *lowering, const Inst *inst, Value live, Value address, Value expected, Value operand);
-const char *define_vector_addition(Lowering *lowering, ll_dtype dtype, int words);
+/* atomic.c: one element of an `atomic` or `cas`. Gives the old value. */
+Value update_atomically(Lowering *lowering, const Inst *inst, Value live, Value address, Value expected, Value operand);
 
 /* Tensor cores */
 void cuda_lower_tensor_product(Lowering *lowering, const Product *product);
@@ -225,7 +214,6 @@ void issue_bulk_copy(Lowering *lowering, const Stream *stream, BulkCopy copy, co
 void note_placement(Lowering *lowering, Value value);
 
 /* stopping.c: at the start of a loop's body. */
-#define REQUEST_ARGUMENTS "launch.requests, launch.number, launch.kernel"
 void heed_requests_to_stop(Lowering *lowering, Value loop);
 void heed_requests_in_pipeline(Lowering *lowering, Value loop);
 

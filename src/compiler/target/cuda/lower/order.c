@@ -2,8 +2,7 @@
  * them: the grid is cut into bands, and within a band one axis changes slowest. */
 #include "compiler/target/cuda/lower/lowering.h"
 
-/* Enough programs for two turns of a large GPU, and few enough that their data stays in its cache. */
-enum { PROGRAMS_A_BAND = 512, SQUARE_BAND = 16 };
+enum { SQUARE_BAND = 16 };
 
 /* For each value, a bit for each axis of the grid. */
 typedef struct {
@@ -32,29 +31,19 @@ static Trend *find_trends(const Lowering *lowering) {
     return trends;
 }
 
-/* Such programs may wait for those with lower numbers. */
-static bool may_communicate(const Function *tiles) {
-    for (Value value = 1; value < tiles->count; value++) {
-        const Inst *inst = ir_inst(tiles, value);
-        if (inst->op == OP_ATOMIC || inst->op == OP_CAS || (inst->op == OP_LOAD && inst->imm[0])) return true;
-    }
-    return false;
-}
-
 static void renumber(Lowering *lowering, int slowest, bool descending, int width) {
-    const Type *type = scalar_type(lowering, LL_I32);
-    const Array *place = new_array(lowering, type, 3, false, NO_AXIS);
-    const char *band =
-        width ? SAY(lowering, "%d", width) : SAY(lowering, "%d / gridDim.%c + 1", PROGRAMS_A_BAND - 1, 'x' + slowest);
-    target_line(lowering, SAY(lowering, "place_in_bands<%d, %d>(%s, %s)", slowest, descending, band, place->name));
+    Function *code = lowering->code;
+    Value place = IR(code, OP_VAR, .type = ir_vector_type(code, LL_I32, 3));
+    DO(lowering, OP_PLACE_IN_BANDS, place, ir_i32(code, slowest), ir_i32(code, descending), ir_i32(code, width));
     for (int axis = 0; axis < 3; axis++)
-        lowering->program_ids[axis] = TARGET_READ(
-            lowering, type, SAY(lowering, "launch.first[$0] + %s[$0]", place->name), ir_i32(lowering->code, axis));
+        lowering->program_ids[axis] = ir_binary(code, OP_ADD, IR(code, OP_FIRST_PROGRAM, .imm = {axis}),
+                                                DO(lowering, OP_GET_AT, place, ir_i32(code, axis)));
 }
 
 void order_programs(Lowering *lowering) {
     const Function *tiles = lowering->tiles;
-    if (!lowering->plan->products || may_communicate(tiles)) return;
+    /* Programs that talk may wait for those with lower numbers, and a printed line names its block. */
+    if (!lowering->plan->products || may_communicate(tiles, 1, tiles->count) || ir_has(tiles, OP_PRINT)) return;
     const Trend *trends = find_trends(lowering);
     unsigned longer = 0, shorter = 0;
     bool crossed = false;

@@ -58,7 +58,7 @@ void heed_requests_to_stop(Lowering *lowering, Value loop) {
     if (is_innermost_for(lowering->tiles, loop))
         lowering->code->insts[lowering->scalars[loop]].imm[0] = FEW_TRIPS;
     else
-        target_line(lowering, "heed_requests_seldom(pulse, " REQUEST_ARGUMENTS ")");
+        IR(lowering->code, OP_HEED_SELDOM);
 }
 
 /* Such a loop is short of registers, so its counter stands in for the timer: half a million trips take long enough. */
@@ -68,7 +68,7 @@ void heed_requests_in_pipeline(Lowering *lowering, Value loop) {
     if (own_trips(lowering->tiles, inst) <= FEW_TRIPS) return;
     lowering->can_be_stopped = true;
     if (!ir_constant(lowering->tiles, inst->operands[2], &step) || step % LONG_STEP == 0) {
-        target_line(lowering, "heed_requests_seldom(pulse, " REQUEST_ARGUMENTS ")");
+        IR(lowering->code, OP_HEED_SELDOM);
         return;
     }
     Function *code = lowering->code;
@@ -77,6 +77,6 @@ void heed_requests_in_pipeline(Lowering *lowering, Value loop) {
     int64_t half_period = INT64_C(1) << (PRODUCT_TRIP_BITS + __builtin_ctzll((uint64_t)step));
     only_if(lowering,
             with_constant(lowering, OP_EQ, with_constant(lowering, OP_AND, gone, 2 * half_period - 1), half_period));
-    target_line(lowering, "stop_if_requested(" REQUEST_ARGUMENTS ")");
+    IR(code, OP_HEED_NOW);
     close_to(lowering, region);
 }

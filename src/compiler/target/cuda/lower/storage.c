@@ -5,22 +5,19 @@ enum { BANK_ROW_BYTES = 128 };
 
 const Array *new_array(Lowering *lowering, const Type *element, int64_t length, bool packed, int inner) {
     Array *array = ARENA_NEW(lowering->arena, Array, 1);
-    *array = (Array){SAY(lowering, "r%d", ++lowering->name_count), element, length, packed, inner, lowering->arrays};
-    return lowering->arrays = array;
+    const Type *type =
+        packed ? ir_vector_type(lowering->code, LL_U32, (int32_t)(length * type_size(element) + 3) / 4)
+               : ir_type(lowering->code, element->dtype, element->pointer_depth, 1, &(int32_t){(int32_t)length});
+    *array = (Array){IR(lowering->code, OP_VAR, .type = type), element, packed, inner};
+    return array;
 }
 
 Value array_get(Lowering *lowering, const Array *array, Value slot) {
-    const char *text =
-        array->packed ? SAY(lowering, "unpack<%s>(%s, $0)", ll_dtype_name(type_storage(array->element)), array->name)
-                      : SAY(lowering, "%s[$0]", array->name);
-    return TARGET_READ(lowering, array->element, text, slot);
+    return IR(lowering->code, array->packed ? OP_UNPACK : OP_GET_AT, array->element, OPERANDS(array->variable, slot));
 }
 
 void array_set(Lowering *lowering, const Array *array, Value slot, Value value) {
-    const char *text =
-        array->packed ? SAY(lowering, "pack<%s>(%s, $0, $1)", ll_dtype_name(type_storage(array->element)), array->name)
-                      : SAY(lowering, "%s[$0] = $1", array->name);
-    TARGET_DO(lowering, text, slot, value);
+    DO(lowering, array->packed ? OP_PACK : OP_SET_AT, array->variable, slot, value);
 }
 
 static Value flat_slot(Lowering *lowering, const Layout *layout, const Value *slots, int inner) {
@@ -58,12 +55,9 @@ size_t tile_bytes(const Type *type) {
 
 Buffer *new_tile_buffer(Lowering *lowering, const Type *type) {
     Buffer *buffer = ARENA_NEW(lowering->arena, Buffer, 1);
-    *buffer = (Buffer){SAY(lowering, "m%d", ++lowering->name_count),
-                       type,
-                       tile_bytes(type),
-                       alignment_of(type),
-                       type->rank - 1,
-                       .older = lowering->buffers};
+    Value address = IR(lowering->code, OP_SHARED_BUFFER, ir_type(lowering->code, LL_U8, 1, 0, NULL)); /* placed later */
+    lowering->buffer_count++;
+    *buffer = (Buffer){address, type, tile_bytes(type), alignment_of(type), type->rank - 1, .older = lowering->buffers};
     return lowering->buffers = buffer;
 }
 
@@ -155,10 +149,6 @@ Value buffer_offset(Lowering *lowering, const Buffer *buffer, const Value *index
                       type_size(buffer->type), offset);
 }
 
-static const char *place_in(Lowering *lowering, const Buffer *buffer) {
-    return SAY(lowering, "*(%s *)(%s + $0)", ll_dtype_name(type_storage(buffer->type)), buffer->name);
-}
-
 Value buffer_get(Lowering *lowering, Buffer *buffer, const Value *index) {
     note_access(lowering, buffer, false);
     const Type *type = ir_element_type(lowering->code, buffer->type);
@@ -166,19 +156,15 @@ Value buffer_get(Lowering *lowering, Buffer *buffer, const Value *index) {
     int lanes = lanes_together(lowering, buffer, index), words = type_size(type) == 1 ? lanes / 4 : 0;
     Value offset = words ? piece_offset(lowering, buffer, index, lanes) : buffer_offset(lowering, buffer, index);
     offset = ir_select(lowering->code, sweep_valid(lowering), offset, ir_i32(lowering->code, 0));
-    if (!words) return TARGET_READ(lowering, type, place_in(lowering, buffer), offset);
-    return TARGET_READ(lowering, type, SAY(lowering, "get_byte<%d>(%s + $0, $1)", words, buffer->name), offset,
-                       with_constant(lowering, OP_AND, lowering->sweep->lane, lanes - 1));
-}
-
-static const char *guarded(Lowering *lowering, Value condition, const char *text) {
-    return ir_is_constant(lowering->code, condition, 1) ? text : SAY(lowering, "if ($1) %s", text);
+    if (!words) return IR(lowering->code, OP_READ, type, OPERANDS(buffer->address, offset));
+    Value lane = with_constant(lowering, OP_AND, lowering->sweep->lane, lanes - 1);
+    return IR(lowering->code, OP_READ_BYTE, type,
+              OPERANDS(buffer->address, offset, lane, ir_i32(lowering->code, words)));
 }
 
 void buffer_set(Lowering *lowering, Buffer *buffer, const Value *index, Value condition, Value value) {
     note_access(lowering, buffer, true);
-    TARGET_DO(lowering, guarded(lowering, condition, SAY(lowering, "%s = $2", place_in(lowering, buffer))),
-              buffer_offset(lowering, buffer, index), condition, value);
+    DO(lowering, OP_WRITE, condition, buffer->address, buffer_offset(lowering, buffer, index), value);
 }
 
 void make_home(Lowering *lowering, Value value) {
@@ -226,9 +212,8 @@ void spill_run(Lowering *lowering, Buffer *buffer, const Array *array, Value til
     sweep_set_lane(lowering, ir_i32(lowering->code, 0));
     if (!whole) return;
     note_access(lowering, buffer, true);
-    Value allowed = may_write(lowering, sweep->layout);
-    const char *text = SAY(lowering, "put_words<%d>(%s + $0, %s)", bytes / 4, buffer->name, words->name);
-    TARGET_DO(lowering, guarded(lowering, allowed, text), swizzled_offset(lowering, buffer, sweep->index), allowed);
+    DO(lowering, OP_WRITE_WORDS, may_write(lowering, sweep->layout), buffer->address,
+       swizzled_offset(lowering, buffer, sweep->index), words->variable, ir_i32(lowering->code, bytes / 4));
 }
 
 void spill_tile(Lowering *lowering, Buffer *buffer, Value tile, const Layout *layout) {
@@ -256,7 +241,7 @@ static Value read_home(Lowering *lowering, Value value, const Value *index) {
     if (slot) return array_get(lowering, home->array, slot);
     if (home->buffer) return buffer_get(lowering, home->buffer, index);
     placement->in_memory = lowering->replan = true;
-    return IR(lowering->code, OP_TARGET_READ, .type = element_type(lowering, value), .string = "0");
+    return IR(lowering->code, OP_UNKNOWN, element_type(lowering, value));
 }
 
 Value home_element(Elements *elements, Value value, const Value *index) {

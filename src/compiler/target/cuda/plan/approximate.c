@@ -23,8 +23,8 @@ static bool makes_fp8(const Function *tiles) {
     return false;
 }
 
-const Function *mark_approximations(const Function *tiles, Compilation *compilation) {
-    int arch = compilation->options->target.cuda_arch;
+const Function *mark_approximations(const Function *tiles) {
+    int arch = tiles->context->target.cuda_arch;
     bool is_inexact = is_inexact_anyway(tiles, arch);
     if (!is_inexact && !makes_fp8(tiles)) return tiles;
     Rewrite rewrite = rewrite_start(tiles);

@@ -122,12 +122,9 @@ static Value rewrite_in_split_loop(Rewrite *rewrite, Value value, Inst inst, con
     return ir_add(function, inst);
 }
 
-const Function *split_deep_products(const Function *tiles, Compilation *compilation) {
-    int arch = compilation->options->target.cuda_arch;
-    uint32_t *uses = ARENA_NEW(&tiles->context->arena, uint32_t, tiles->count);
-    for (Value value = 1; value < tiles->count; value++)
-        for (uint32_t slot = 0; slot < ir_inst(tiles, value)->operand_count; slot++)
-            uses[ir_inst(tiles, value)->operands[slot]]++;
+const Function *split_deep_products(const Function *tiles) {
+    int arch = tiles->context->target.cuda_arch;
+    const uint32_t *uses = ir_count_uses(tiles);
     Rewrite rewrite = rewrite_start(tiles);
     Split split = {0};
     for (Value value = 1; value < tiles->count; value++) {

@@ -24,16 +24,8 @@ static bool multiplies_halves(const Function *function, const Inst *inst) {
     return left && right && ir_type_of(function, left)->dtype == ir_type_of(function, right)->dtype;
 }
 
-const Function *narrow_factors(const Function *tiles) {
-    Rewrite rewrite = rewrite_start(tiles);
-    for (Value value = 1; value < tiles->count; value++) {
-        Inst inst = rewrite_inst(&rewrite, value);
-        if (multiplies_halves(rewrite.new, &inst)) {
-            Value left = narrowed(rewrite.new, inst.operands[0]), right = narrowed(rewrite.new, inst.operands[1]);
-            rewrite.map[value] = IR(rewrite.new, OP_DOT, .type = inst.type, OPERANDS(left, right, inst.operands[2]));
-        } else {
-            rewrite.map[value] = ir_add(rewrite.new, inst);
-        }
-    }
-    return remove_dead_values(rewrite.new);
+Value narrow_factors(Function *tiles, Inst inst) {
+    if (!multiplies_halves(tiles, &inst)) return ir_add(tiles, inst);
+    Value left = narrowed(tiles, inst.operands[0]), right = narrowed(tiles, inst.operands[1]);
+    return IR(tiles, OP_DOT, .type = inst.type, OPERANDS(left, right, inst.operands[2]));
 }

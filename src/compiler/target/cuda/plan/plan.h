@@ -40,8 +40,6 @@ typedef struct {
     ll_cuda_tile_map tile_maps[LL_CUDA_MAX_TILE_MAPS];
 } Plan;
 
-enum { APPROXIMATE = 1, CORRECTED = 2 }; /* as the flag of an exponential or a quotient */
-
 /* For a kernel that leaves tensor cores alone. */
 int choose_threads(const Function *tiles, int hinted_warps);
 Plan plan_function(const Function *tiles, const CompileOptions *options, Ambition ambition);

@@ -17,8 +17,7 @@ void make_arrivals(Lowering *lowering) {
         begin_step(lowering);
         note_access(lowering, arrivals->barriers, true);
         only_if(lowering, is_owner(lowering, 0));
-        TARGET_DO(lowering, SAY(lowering, "make_arrival(%s + 8 * $0)", arrivals->barriers->name),
-                  open_repeat(lowering, pipeline->stages, 0));
+        DO(lowering, OP_MAKE_ARRIVAL, arrivals->barriers->address, open_repeat(lowering, pipeline->stages, 0));
         close_to(lowering, region);
     }
 }
@@ -26,15 +25,14 @@ void make_arrivals(Lowering *lowering) {
 BulkCopy test_bulk_copy(Lowering *lowering, const Stream *stream) {
     Function *code = lowering->code;
     const Inst *load = ir_inst(lowering->tiles, stream->load);
-    const Type *wide = scalar_type(lowering, LL_I64);
     elements_forget(&lowering->elements);
     Box box = open_box(code, &lowering->facts, load->type->rank, load->type->shape);
     Form addresses = form_of(&box, element_at(&lowering->elements, load->operands[0], box.index));
     Value possible = true_everywhere(&box, element_at(&lowering->elements, load->operands[1], box.index));
     if (!addresses.holds) return (BulkCopy){ir_bool(code, false), ir_i32(code, 0)};
     uint32_t pointer = lowering->plan->tile_maps[stream->map - 1].pointer;
-    Value base = TARGET_READ(lowering, wide, "launch.arguments[$0]", ir_i32(code, pointer));
-    Value stride = TARGET_READ(lowering, wide, "maps.strides[$0]", ir_i32(code, stream->map - 1));
+    Value base = IR(code, OP_PARAM, scalar_type(lowering, LL_I64), .imm = {pointer, 1});
+    Value stride = IR(code, OP_MAP_STRIDE, .imm = {stream->map - 1});
     Value offset = ir_binary(code, OP_SUB, ir_bitcast(code, addresses.first, LL_I64), base);
     int64_t reachable = ((INT64_C(1) << POSITION_BITS) - 1) << UNIT_BITS;
     Value tests[] = {
@@ -50,8 +48,7 @@ BulkCopy test_bulk_copy(Lowering *lowering, const Stream *stream) {
 
 void issue_bulk_copy(Lowering *lowering, const Stream *stream, BulkCopy copy, const Arrivals *arrivals, Value stage) {
     const Buffer *ring = lowering->homes[stream->load].buffer;
-    TARGET_DO(lowering,
-              SAY(lowering, "copy_tile(%s + $0, maps.maps[%d], $1, %s + 8 * $2)", ring->name, stream->map - 1,
-                  arrivals->barriers->name),
-              ring->shift, copy.position, stage);
+    IR(lowering->code, OP_COPY_TILE,
+       OPERANDS(ring->address, ring->shift, copy.position, arrivals->barriers->address, stage),
+       .imm = {stream->map - 1});
 }

@@ -55,8 +55,8 @@ static void copy_in_bulk(Lowering *lowering, const Feed *feed, Value stage) {
     }
     /* One thread tells the stage's barrier how many bytes will come, and that may be none. */
     only_if(lowering, with_constant(lowering, OP_EQ, lowering->warp_start, 0));
-    only_if(lowering, IR(code, OP_TARGET_READ, .type = scalar_type(lowering, LL_BOOL), .string = "elected()"));
-    TARGET_DO(lowering, SAY(lowering, "announce_bytes(%s + 8 * $0, $1)", feed->arrivals->barriers->name), stage, bytes);
+    only_if(lowering, IR(code, OP_ELECTED));
+    DO(lowering, OP_ANNOUNCE_BYTES, feed->arrivals->barriers->address, stage, bytes);
     Value elected = code->region;
     EACH_STREAM(stream) {
         if (!stream->map) continue;
@@ -103,7 +103,7 @@ static void fill_next_stage(Lowering *lowering, const Feed *feed) {
     }
     if (feed->arrivals) copy_in_bulk(lowering, feed, stage);
     close_to(lowering, region);
-    target_line(lowering, "commit_copies()");
+    IR(code, OP_COMMIT_COPIES);
     var_set(lowering, feed->counter, ir_binary(code, OP_ADD, counter, feed->step));
     advance(lowering, feed, feed->filling);
     lowering->scalars = scalars;
@@ -192,8 +192,8 @@ static void refresh(Lowering *lowering, const Feed *feed, const Stream *stream) 
     if (!span.start) return;
     only_if(lowering, is_stale);
     cuda_lower_copy(lowering, stream);
-    target_line(lowering, "commit_copies()");
-    target_line(lowering, "await_copies<0>()");
+    IR(code, OP_COMMIT_COPIES);
+    IR(code, OP_AWAIT_COPIES);
     lowering->step = IR(code, OP_BARRIER, .imm = {ALWAYS_NEEDED});
     close_to(lowering, region);
 }
@@ -220,8 +220,7 @@ static void prime(Lowering *lowering, Feed *feed) {
         if (product->accumulator) await_sums(lowering, lowering->homes[product->accumulator].array);
     }
     if (feed->arrivals) { /* the copy engine must see all that the threads have written */
-        target_line(lowering,
-                    follows_writes(lowering->tiles, feed->loop) ? "fence_for_bulk_copies()" : "fence_for_wgmma()");
+        IR(lowering->code, follows_writes(lowering->tiles, feed->loop) ? OP_FENCE_FOR_COPIES : OP_FENCE_FOR_WGMMA);
         IR(lowering->code, OP_BARRIER, .imm = {ALWAYS_NEEDED});
     }
     touch_stages(lowering, feed, true);
@@ -271,13 +270,13 @@ void cuda_lower_pipelined_loop(Lowering *lowering, Value loop) {
     lowering->feed = feed;
     cuda_lower_scalar(lowering, loop);
     heed_requests_in_pipeline(lowering, loop);
-    target_line(lowering, SAY(lowering, "await_copies<%d>()", feed->pipeline->ahead - 1));
+    IR(lowering->code, OP_AWAIT_COPIES, .imm = {feed->pipeline->ahead - 1});
     lowering->step = IR(lowering->code, OP_BARRIER, .imm = {ALWAYS_NEEDED});
     if (!feed->pipeline->feeding_dot) fill_next_stage(lowering, feed);
     const Arrivals *arrivals = feed->arrivals;
     if (arrivals)
-        TARGET_DO(lowering, SAY(lowering, "await_arrival(%s + 8 * $0, $1)", arrivals->barriers->name),
-                  var_get(lowering, arrivals->stage), var_get(lowering, arrivals->phase));
+        DO(lowering, OP_AWAIT_ARRIVAL, arrivals->barriers->address, var_get(lowering, arrivals->stage),
+           var_get(lowering, arrivals->phase));
     select_stage(lowering, feed, var_get(lowering, feed->draining));
     lower_trip(lowering, feed);
     Value went_round = ir_cast(lowering->code, advance(lowering, feed, feed->draining), LL_I32);

@@ -9,7 +9,7 @@ Buffer **stage_of(Lowering *lowering, const Product *product, int side) {
 void publish_writes(Lowering *lowering) {
     const Product *product = lowering->plan->products;
     while (product && !product->width) product = product->next;
-    if (product) target_line(lowering, "fence_for_wgmma()");
+    if (product) IR(lowering->code, OP_FENCE_FOR_WGMMA);
 }
 
 /* For transposing: a thread reads words across the rows and writes vectors along them, with its neighbours across. */
@@ -35,8 +35,8 @@ void stage_factor(Lowering *lowering, const Product *product, int side) {
     if (factor->padded[factor->depth_axis] != type->shape[type->rank - 2 + factor->depth_axis]) {
         begin_step(lowering);
         note_access(lowering, buffer, true);
-        TARGET_DO(lowering, SAY(lowering, "((u64 *)%s)[$0] = 0", buffer->name),
-                  deal_out(lowering, (int64_t)buffer->bytes / 8));
+        Value offset = with_constant(lowering, OP_MUL, deal_out(lowering, (int64_t)buffer->bytes / 8), 8);
+        DO(lowering, OP_WRITE, ir_bool(lowering->code, true), buffer->address, offset, ir_i64(lowering->code, 0));
         close_to(lowering, region);
     }
     bool crosses =

@@ -14,63 +14,6 @@ typedef struct {
     int depth_steps, step_length;
 } Issue;
 
-/* The instructions are overloads, told apart by Shape<columns, dtype, left transposed, right transposed>. */
-static const char *shape_of(const Issue *issue, bool transposed[2]) {
-    for (int side = 0; side < 2; side++) {
-        const Factor *factor = &issue->product->factors[side];
-        transposed[side] = issue->product->width && !factor->in_registers && factor->inner != factor->depth_axis;
-    }
-    return SAY(issue->lowering, "Shape<%d, %d, %d, %d>", issue->product->width ? issue->product->width : 8,
-               issue->product->dtype, transposed[0], transposed[1]);
-}
-
-static const char *factor_type(ll_dtype dtype) {
-    static const char *const own_names[LL_DTYPE_COUNT] = {
-        [LL_I8] = "s8", [LL_F32] = "tf32", [LL_F8E4M3] = "e4m3", [LL_F8E5M2] = "e5m2"};
-    return own_names[dtype] ? own_names[dtype] : ll_dtype_name(dtype);
-}
-
-static void define_instruction(const Issue *issue) {
-    Lowering *lowering = issue->lowering;
-    const Product *product = issue->product;
-    bool transposed[2], by_group = product->width, exact = product->dtype == LL_I8,
-                        by_registers = !by_group || issue->left;
-    int columns = by_group ? product->width : 8, next = columns / 2;
-    const char *type = factor_type(product->dtype);
-    const char *sum = exact ? "s32" : "f32", *shape = shape_of(issue, transposed);
-    Text sums = {lowering->arena}, bound = {lowering->arena}, line = {lowering->arena};
-    for (int index = 0; index < next; index++) {
-        text_printf(&sums, "%s%%%d", index ? ", " : "", index);
-        text_printf(&bound, "%s\"+%c\"(%s[%d])", index ? ", " : "", exact ? 'r' : 'f', index & 2 ? "lower" : "upper",
-                    index / 4 * 2 + index % 2);
-    }
-    text_printf(&line, "INLINE void %s(%s, %s *upper, %s *lower, %s, %s) { asm volatile(\"", by_group ? "wgmma" : "mma",
-                shape, exact ? "i32" : "f32", exact ? "i32" : "f32",
-                by_registers ? "const u32 *a_upper, const u32 *a_lower" : "u64 a", by_group ? "u64 b" : "const u32 *b");
-    if (by_group)
-        text_printf(&line, "wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s", columns, issue->step_length, sum, type,
-                    type);
-    else
-        text_printf(&line, "mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s", issue->step_length, sum, type, type, sum);
-    text_printf(&line, " {%s}, ", text_string(&sums));
-    if (by_registers)
-        text_printf(&line, "{%%%d, %%%d, %%%d, %%%d}", next, next + 1, next + 2, next + 3);
-    else
-        text_printf(&line, "%%%d", next);
-    next += by_registers ? 4 : 1;
-    if (by_group)
-        text_printf(&line, ", %%%d, 1%s", next, exact ? "" : ", 1, 1");
-    else
-        text_printf(&line, ", {%%%d, %%%d}, {%s}", next, next + 1, text_string(&sums));
-    for (int side = by_registers; by_group && ll_dtype_size(product->dtype) == 2 && side < 2; side++)
-        text_printf(&line, ", %d", transposed[side]);
-    text_printf(&line, ";\" : %s : %s, %s); }\n", text_string(&bound),
-                by_registers ? "\"r\"(a_upper[0]), \"r\"(a_lower[0]), \"r\"(a_upper[1]), \"r\"(a_lower[1])"
-                             : "\"l\"(a)",
-                by_group ? "\"l\"(b)" : "\"r\"(b[0]), \"r\"(b[1])");
-    define_once(lowering, text_string(&line));
-}
-
 static const Array *pack_left(Lowering *lowering, const Product *product) {
     Value source = product->factors[0].source;
     const Layout *layout = lowering->plan->values[source].home;
@@ -108,15 +51,14 @@ static Value descriptor(const Issue *issue, int side, Value slot, Value depth) {
     Value further = ir_binary(code, OP_SUB, staged_at(issue, side, piece_start(issue, side, slot, 64), depth), shift);
     lowering->thread = thread;
     bool spans_panels = stage->inner != issue->product->factors[side].depth_axis;
-    return TARGET_READ(lowering, scalar_type(lowering, LL_U64),
-                       SAY(lowering, "describe_panels<%d>(%s + $0, %d, $1)", panel_width(stage->panels), stage->name,
-                           spans_panels ? stage->panels.rows * panel_width(stage->panels) : 0),
-                       start, further);
+    int width = panel_width(stage->panels);
+    return DO(lowering, OP_DESCRIBE_PANELS, stage->address, start, further, ir_i32(code, width),
+              ir_i32(code, spans_panels ? stage->panels.rows * width : 0));
 }
 
 /* Each lane names one 16-byte row of one of the fragment's 8 by 8 matrices. They come in the order in which the
  * instruction wants its registers, and the array gets those of the upper rows first. */
-static const Array *load_fragment(const Issue *issue, int side, Value slot, Value depth) {
+static Value load_fragment(const Issue *issue, int side, Value slot, Value depth) {
     Lowering *lowering = issue->lowering;
     const Factor *factor = &issue->product->factors[side];
     bool transposed = factor->inner != factor->depth_axis;
@@ -125,11 +67,10 @@ static const Array *load_fragment(const Issue *issue, int side, Value slot, Valu
     if (!side) outer = times_plus(lowering, thread_bits(lowering, 8), 8, outer);
     depth = times_plus(lowering, thread_bits(lowering, side ? 8 : 16), issue->step_length / 2, depth);
     *along_rows = ir_binary(lowering->code, OP_ADD, *along_rows, thread_bits(lowering, 7));
-    const Array *fragment = new_array(lowering, scalar_type(lowering, LL_U32), words, false, NO_AXIS);
-    TARGET_DO(lowering,
-              SAY(lowering, "load_%smatrices_x%d(%s + $0, %s)", transposed ? "transposed_" : "", words,
-                  (*stage_of(lowering, issue->product, side))->name, fragment->name),
-              staged_at(issue, side, outer, depth));
+    Value fragment = IR(lowering->code, OP_VAR, ir_vector_type(lowering->code, LL_U32, words));
+    DO(lowering, transposed ? OP_LOAD_TRANSPOSED : OP_LOAD_MATRICES,
+       (*stage_of(lowering, issue->product, side))->address, staged_at(issue, side, outer, depth), fragment,
+       ir_i32(lowering->code, words));
     return fragment;
 }
 
@@ -143,42 +84,44 @@ static void issue_all(Issue *issue) {
         member = open_repeat(lowering, issue->layout->axes[0].slots, 0);
         issue->member = index_of_slot(lowering, &issue->layout->axes[0], member);
     }
-    Value depth = with_constant(lowering, OP_MUL, step, issue->step_length), left_at = zero, right_at = zero;
+    Value depth = with_constant(lowering, OP_MUL, step, issue->step_length);
     Value row = with_constant(lowering, OP_MUL, open_repeat(lowering, issue->matrix[0].slots / 2, 0), 2);
-    const char *left = NULL, *right = NULL;
+    Value left = 0, left_upper = zero, left_lower = ir_i32(lowering->code, 2);
     if (issue->left) {
-        left = SAY(lowering, "%s + $1, %s + $1 + %d", issue->left->name, issue->left->name, 2 * issue->depth_steps);
-        left_at = times_plus(lowering, row, 2 * issue->depth_steps, with_constant(lowering, OP_MUL, step, 2));
-    } else if (width) {
-        left = "$1";
-        left_at = descriptor(issue, 0, row, depth);
+        left = issue->left->variable;
+        left_upper = times_plus(lowering, row, 2 * issue->depth_steps, with_constant(lowering, OP_MUL, step, 2));
+        left_lower = with_constant(lowering, OP_ADD, left_upper, 2 * issue->depth_steps);
     } else {
-        const char *name = load_fragment(issue, 0, row, depth)->name;
-        left = SAY(lowering, "%s, %s + 2", name, name);
+        left = (width ? descriptor : load_fragment)(issue, 0, row, depth);
     }
     Value column = with_constant(lowering, OP_MUL, open_repeat(lowering, column_slots / each, 0), each);
-    if (width) right_at = descriptor(issue, 1, column, depth);
-    right = width ? "$2" : load_fragment(issue, 1, column, depth)->name;
-    bool transposed[2];
-    const char *sums = issue->sums->name;
-    TARGET_DO(lowering,
-              SAY(lowering, "%s(%s{}, %s + $0, %s + $0 + %d, %s, %s)", width ? "wgmma" : "mma",
-                  shape_of(issue, transposed), sums, sums, column_slots, left, right),
-              times_plus(lowering, times_plus(lowering, member, issue->matrix[0].slots, row), column_slots, column),
-              left_at, right_at);
+    Value right = (width ? descriptor : load_fragment)(issue, 1, column, depth);
+    Value upper = times_plus(lowering, times_plus(lowering, member, issue->matrix[0].slots, row), column_slots, column);
+    Value operands[] = {issue->sums->variable,
+                        upper,
+                        with_constant(lowering, OP_ADD, upper, column_slots),
+                        ir_i32(lowering->code, width ? width : 8),
+                        right,
+                        left,
+                        left_upper,
+                        left_lower};
+    Op op = !width ? OP_MMA : issue->left ? OP_WGMMA_OF_REGISTERS : OP_WGMMA;
+    int transposed = 0;
+    for (int side = issue->left != NULL; width && side < 2; side++)
+        transposed |= (issue->product->factors[side].inner != issue->product->factors[side].depth_axis) << side;
+    IR(lowering->code, op, NULL, op == OP_WGMMA ? 6 : 8, operands, .imm = {issue->product->dtype, transposed});
     close_to(lowering, region);
 }
 
 /* Keeps the compiler from moving accesses to these registers past the statements around it. */
 static void pin(Lowering *lowering, const Array *array) {
     Value region = lowering->code->region;
-    TARGET_DO(lowering, SAY(lowering, "pin(%s[$0])", array->name),
-              open_repeat(lowering, array->packed ? array->length / 2 : array->length, 0));
+    DO(lowering, OP_PIN, array->variable, open_repeat(lowering, ir_type_of(lowering->code, array->variable)->count, 0));
     close_to(lowering, region);
 }
 
 void await_sums(Lowering *lowering, const Array *sums) {
-    target_line(lowering, "await_wgmma<0>()");
+    IR(lowering->code, OP_AWAIT_WGMMA);
     pin(lowering, sums);
 }
 
@@ -209,17 +152,16 @@ void cuda_lower_tensor_product(Lowering *lowering, const Product *product) {
         sweep_end(lowering);
     }
     issue.sums = lowering->homes[product->accumulator ? product->accumulator : product->dot].array;
-    define_instruction(&issue);
     if (product->width) {
         if (!product->accumulator) pin(lowering, issue.sums);
         if (issue.left) pin(lowering, issue.left);
-        target_line(lowering, "begin_wgmma()");
+        IR(lowering->code, OP_BEGIN_WGMMA);
     }
     issue_all(&issue);
-    if (product->width) target_line(lowering, "commit_wgmma()");
+    if (product->width) IR(lowering->code, OP_COMMIT_WGMMA);
     feed_while_multiplying(lowering, product->dot);
     if (product->accumulator) {
-        target_line(lowering, "await_wgmma<1>()");
+        IR(lowering->code, OP_AWAIT_WGMMA, .imm = {1});
         return;
     }
     if (product->width) {

@@ -50,7 +50,7 @@ static void write_all(const Job *job, const Array **arrays, Value slot, const Va
 static Value *from_earlier_lane(const Job *job, const Value *values, Value distance) {
     Lowering *lowering = job->lowering;
     Value *taken = new_values(job), lane = times_plus(lowering, distance, -job->lane_step, lowering->thread);
-    EACH(which) taken[which] = shuffled(lowering, values[which], lane);
+    EACH(which) taken[which] = DO(lowering, OP_FROM_LANE, values[which], lane);
     return taken;
 }
 

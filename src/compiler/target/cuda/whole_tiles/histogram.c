@@ -19,6 +19,6 @@ void cuda_lower_histogram(Lowering *lowering, Value value) {
     Value counts = with_constant(lowering, OP_LT, ir_cast(code, bin, LL_U32), inst->type->count);
     counts = both_true(lowering, both_true(lowering, counts, swept_element(lowering, inst->operands[1])),
                        both_true(lowering, sweep_valid(lowering), is_owner(lowering, layout_thread_mask(layout))));
-    TARGET_DO(lowering, SAY(lowering, "if ($1) atomicAdd((i32 *)%s + $0, 1)", bins->name), bin, counts);
+    DO(lowering, OP_COUNT_IN, counts, bins->address, with_constant(lowering, OP_MUL, bin, 4));
     sweep_end(lowering);
 }

@@ -7,8 +7,7 @@ enum { LANE_MASK = WARP_SIZE - 1, FEW_WARPS = 8, FEW_READS = 16 };
 static Value across_lanes(Lowering *lowering, Op op, Value partial, uint32_t lanes) {
     for (int bit = WARP_SIZE / 2; bit; bit /= 2) {
         if (!(lanes & (uint32_t)bit)) continue;
-        Value other = TARGET_READ(lowering, ir_type_of(lowering->code, partial),
-                                  SAY(lowering, "__shfl_xor_sync(~0U, $0, %d)", bit), partial);
+        Value other = DO(lowering, OP_FROM_PARTNER, partial, ir_i32(lowering->code, bit));
         partial = ir_binary(lowering->code, op, partial, other);
     }
     return partial;

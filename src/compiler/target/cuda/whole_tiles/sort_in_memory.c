@@ -1,17 +1,7 @@
 /* Sorting, by a bitonic network in memory. All its exchanges point the same way, so a line of any length behaves as if
  * it were padded with elements that never move. */
+#include "compiler/passes/sort_keys.h"
 #include "compiler/target/cuda/lower/lowering.h"
-
-static Value is_nan(Function *code, Value value) {
-    return type_is_float(ir_type_of(code, value)) ? ir_binary(code, OP_NE, value, value) : ir_bool(code, false);
-}
-
-/* A NaN is larger than every number. */
-static Value precedes(Lowering *lowering, Value left, Value right) {
-    Function *code = lowering->code;
-    return ir_binary(code, OP_OR, ir_binary(code, OP_LT, left, right),
-                     both_true(lowering, is_nan(code, right), ir_not(code, is_nan(code, left))));
-}
 
 void cuda_sort_in_memory(Lowering *lowering, Value value) {
     const Inst *inst = ir_inst(lowering->tiles, value);
@@ -44,7 +34,7 @@ void cuda_sort_in_memory(Lowering *lowering, Value value) {
     high[axis] = ir_binary(code, OP_XOR, low[axis], flips);
     only_if(lowering, with_constant(lowering, OP_LT, high[axis], length));
     Value first = buffer_get(lowering, buffer, low), second = buffer_get(lowering, buffer, high);
-    only_if(lowering, inst->imm[1] ? precedes(lowering, first, second) : precedes(lowering, second, first));
+    only_if(lowering, inst->imm[1] ? precedes(code, first, second) : precedes(code, second, first));
     buffer_set(lowering, buffer, low, yes, second);
     buffer_set(lowering, buffer, high, yes, first);
     close_to(lowering, outside);

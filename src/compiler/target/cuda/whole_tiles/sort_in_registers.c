@@ -60,7 +60,7 @@ static void exchange(const Sort *sort, Value bit, Buffer *buffer) {
     }
     Value slot = open_repeat(lowering, sort->slots, 0), place = times_plus(lowering, slot, threads, partner);
     Value own = array_get(lowering, sort->keys, slot);
-    Value other = buffer ? buffer_get(lowering, buffer, &place) : shuffled(lowering, own, partner);
+    Value other = buffer ? buffer_get(lowering, buffer, &place) : DO(lowering, OP_FROM_LANE, own, partner);
     array_set(lowering, sort->keys, slot,
               ir_select(code, ir_binary(code, OP_LT, lowering->thread, partner), ir_binary(code, OP_MIN, own, other),
                         ir_binary(code, OP_MAX, own, other)));

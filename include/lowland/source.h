@@ -41,7 +41,17 @@ typedef struct {
     int32_t least, most; /* in a group; 0 if programs are not merged. On a GPU they are equal. */
 } ll_merging;
 
-enum { LL_MAX_MERGING_ARGUMENTS = 126 };
+enum { LL_MAX_FACTORS = 3, LL_MAX_DIVISORS = 8 };
+
+/* A constant times some arguments, as an int32_t that wraps. For each, the code takes one more argument, after the two
+ * of a group: in its low half the m, and in its high half the s, for which |x| * m >> s is |x / divisor|. */
+typedef struct {
+    uint32_t constant;
+    uint8_t arguments[LL_MAX_FACTORS], argument_count;
+} ll_divisor;
+
+/* A kernel with more arguments of its own than the last is given no others. */
+enum { LL_GROUP_ARGUMENTS = 2, LL_MAX_EXTENDED_ARGUMENTS = 126 };
 
 typedef struct {
     ll_target target;
@@ -62,6 +72,8 @@ typedef struct {
     size_t zeroed_bytes; /* CPU: a thread's scratch starts each launch with so many zeros, and lasts through it */
     bool only_reads;     /* it has no store and no atomic */
     ll_merging merging;
+    uint32_t divisor_count;
+    ll_divisor divisors[LL_MAX_DIVISORS];
     uint32_t window_count; /* CPU: the `ll_sum_window`s that its scratch starts with */
 } ll_source;
 

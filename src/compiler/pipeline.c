@@ -4,7 +4,7 @@
 #include "compiler/analysis/origins.h"
 #include "compiler/emit/emit.h"
 #include "compiler/frontend/builder.h"
-#include "compiler/passes/tiles.h"
+#include "compiler/passes/speed.h"
 #include "compiler/target/cpu/cpu.h"
 #include "compiler/target/cuda/cuda.h"
 
@@ -50,6 +50,7 @@ static const Pass passes[] = {
     {"remove-dead-values",   CPU,      remove_dead_values},
     {"vectorise",            FAST_CPU, vectorise},
     {"remove-dead-values",   FAST_CPU, remove_dead_values},
+    {"use-reciprocals",      FAST_CPU, .run_with = multiply_by_reciprocals},
     {"break-long-blocks",    CPU,      break_long_blocks},
     {"widen-vectors",        CPU,      .run_with = widen_vectors},
     {"write-routines",       CPU,      write_routines, .only_with = OP_CALL},
@@ -62,6 +63,7 @@ static const Pass passes[] = {
     {"lower-to-threads",     GPU,      .run_with = lower_to_threads},
     {"remove-dead-values",   GPU,      remove_dead_values},
     {"widen-narrow-floats",  GPU,      .each = widen_narrow_floats},
+    {"use-reciprocals",      FAST_GPU, .run_with = multiply_by_reciprocals},
     /* On low-level IR */
     {"hoist-invariants",     FAST,     hoist_invariants},
     {"count-steps",          ALL,      count_steps, .only_with = OP_FOR},

@@ -100,3 +100,28 @@ def test_a_program_sees_its_own_sums_through_another_pointer():
     counts, out = torch.zeros(4 * 64, dtype=torch.int32), torch.zeros(4 * 64, dtype=torch.int32)
     count_and_look[(4,)](counts, counts, out, 100)
     assert counts.tolist() == out.tolist() == [2 * 31 + 69] * len(out)
+
+
+@triton.jit(do_not_specialize=["a", "b"])
+def divide_by_product(x, out, a, b, N: tl.constexpr):
+    for i in range(N):
+        tl.store(out + i, tl.load(x + i) // (a * b))
+        tl.store(out + N + i, tl.load(x + i) % (a * b))
+
+
+def divisions(dtype):
+    """Arguments of `divide_by_product`, with dividends on both sides of the multiples where a reciprocal errs first."""
+    sizes = [0, 1, 2, 3, 7, 641, 65535, 65536, 2**30 + 1, 2**31 - 1]
+    for a, b in [*((size, sign) for size in sizes for sign in (1, -1)), (2**30, 2), (65537, 65537)]:
+        last = (2**31 - 1) // max(a, 1) * a
+        edges = [0, 1, a - 1, a, last - 1, last, 2**31 - 1, 2**31, 2**40]
+        x = torch.tensor(edges + [-each for each in edges]).to(dtype)
+        yield x, torch.zeros(2 * len(x), dtype=dtype), a, b, len(x)
+
+
+def test_reciprocals_divide_exactly():
+    for x, got, *scalars in divisions(torch.int32):
+        want = torch.zeros_like(got)
+        assert " div " not in divide_by_product[(1,)](x, got, *scalars).asm["lowered"]
+        divide_by_product[(1,)](x, want, *scalars, lowering="plain")
+        assert torch.equal(got, want), scalars

@@ -5,6 +5,8 @@ import torch
 import triton
 import triton.language as tl
 
+from ..compiler.test_rewrites import divide_by_product, divisions
+
 
 @triton.jit
 def divide(x, y, out, N: tl.constexpr):
@@ -82,3 +84,9 @@ def through_fp4(x, out):
 
 def test_inline_ptx_on_packed_elements(gpu):
     gpu.agree(through_fp4, (1,), torch.randn(256) * 3, torch.zeros(256))
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_reciprocals_divide_exactly(gpu, dtype):
+    for arguments in divisions(dtype):
+        gpu.agree(divide_by_product, (1,), *arguments)

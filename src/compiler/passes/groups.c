@@ -1,5 +1,5 @@
 /* What the passes that merge programs share. */
-#include "compiler/passes/tiles.h"
+#include "compiler/passes/speed.h"
 
 bool can_merge(const Function *function, const Compilation *compilation) {
     for (Value value = 1; value < function->count; value++) {
@@ -9,7 +9,7 @@ bool can_merge(const Function *function, const Compilation *compilation) {
         if (may_wait || inst->op == OP_PRINT || inst->op == OP_HOST) return false;
     }
     const ll_source *source = &compilation->result.source;
-    return !source->merging.most && source->argument_count <= LL_MAX_MERGING_ARGUMENTS;
+    return !source->merging.most && source->argument_count <= LL_MAX_EXTENDED_ARGUMENTS;
 }
 
 Group number_group(Function *function, const ll_source *source) {

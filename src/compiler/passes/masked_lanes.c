@@ -1,7 +1,7 @@
 /* Every axis of one length is cut in two. The head is computed as before. The tail is one element, if all its lanes are
  * known to be equal, and otherwise unknown; the cut is given up if an effect needs more than that. */
 #include "compiler/analysis/facts.h"
-#include "compiler/passes/tiles.h"
+#include "compiler/passes/speed.h"
 
 enum { NO_SUCH_AXIS = -1, SEVERAL_AXES = -2, WHOLE_VECTORS = 16, MIN_LIMITED_LENGTH = 128, MAX_LIMITED_RANK = 3 };
 

@@ -1,6 +1,6 @@
 /* A value that differs between the programs gets the new axis, and the others stay as they are. A branch or a return
  * that differs becomes a mask on all that follows it. */
-#include "compiler/passes/tiles.h"
+#include "compiler/passes/speed.h"
 
 enum { MAX_TRIPS = 16, MAX_MERGED = 256 };
 /* In elements of the largest tile. Programs that all add to one place gain far more than their start. */

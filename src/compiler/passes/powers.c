@@ -1,7 +1,7 @@
 #include <math.h>
 
 #include "compiler/ir/numbers.h"
-#include "compiler/passes/tiles.h"
+#include "compiler/passes/speed.h"
 
 /* NaN if it is none. */
 static double constant_of(const Function *function, Value value) {

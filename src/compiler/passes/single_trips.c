@@ -1,4 +1,4 @@
-#include "compiler/passes/tiles.h"
+#include "compiler/passes/speed.h"
 
 static bool makes_one_trip(const Function *function, Value loop) {
     const Inst *inst = ir_inst(function, loop);

@@ -4,7 +4,7 @@
  * it holds `number * width + lane`, it and all that is computed from it lie `along` the strip, and are the same
  * function of a column whichever program has it. A kernel that makes any other use of the number is left alone. */
 #include "compiler/analysis/contiguity.h"
-#include "compiler/passes/tiles.h"
+#include "compiler/passes/speed.h"
 
 enum { MAX_RANK = 3, UNKNOWN = INT32_MIN, MAX_SLOPE = 1 << 16 };
 enum { WIDEST_ROW = 64, WIDEST_STRIP = 256, MAX_WIDTH = 4096, MAX_TILE = 1 << 17, MAX_VARIABLE_BYTES = 1 << 16 };

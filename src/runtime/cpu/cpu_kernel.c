@@ -1,5 +1,6 @@
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "runtime/cpu/c_compiler.h"
@@ -50,9 +51,10 @@ ll_status cpu_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error 
                            .zeroed_bytes = source->zeroed_bytes,
                            .in_order = source->in_order,
                            .in_any_order = source->in_any_order,
-                           .merging = source->merging,
+                           .merging = source->merging, .divisor_count = source->divisor_count,
                            .window_count = source->window_count,
                            .argument_count = source->argument_count}};
+    memcpy(loaded->program.divisors, source->divisors, sizeof source->divisors);
     *kernel = &loaded->base;
     locks_share(library);
     int (**print_line)(int, const char *, ...) = dlsym(library, "print_line");

@@ -10,6 +10,7 @@
 #include "runtime/cpu/spares.h"
 #include "runtime/cpu/torch_threads.h"
 #include "runtime/cpu/windows.h"
+#include "runtime/reciprocals.h"
 
 enum {
     WORTH_SHARING_NS = 6000, /* below this, handing work out costs more than it saves */
@@ -234,11 +235,13 @@ static int32_t choose_group(ll_merging merging, const int32_t grid[3]) {
 }
 
 ll_status grid_run(CpuProgram *program, const ll_launch *launch, ll_error *error) {
-    if (!program->merging.most) return run_grid(program, launch, false, error);
-    uint64_t arguments[LL_MAX_MERGING_ARGUMENTS + 2];
+    if (!program->merging.most && !program->divisor_count) return run_grid(program, launch, false, error);
+    uint64_t arguments[LL_MAX_EXTENDED_ARGUMENTS + LL_GROUP_ARGUMENTS + LL_MAX_DIVISORS];
     uint32_t count = program->argument_count;
-    int32_t along = launch->grid[program->merging.axis], size = choose_group(program->merging, launch->grid);
     if (count) memcpy(arguments, launch->arguments, count * sizeof *arguments);
+    append_reciprocals(arguments, count, program->divisors, program->divisor_count);
+    int32_t along = launch->grid[program->merging.axis];
+    int32_t size = program->merging.most ? choose_group(program->merging, launch->grid) : 1;
     arguments[count] = (uint64_t)along;
     arguments[count + 1] = (uint64_t)size;
     ll_launch groups = *launch;

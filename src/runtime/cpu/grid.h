@@ -13,7 +13,8 @@ typedef struct {
     bool in_order, in_any_order;
     bool polls; /* so it may be waiting for any other program */
     ll_merging merging;
-    uint32_t argument_count, window_count;
+    uint32_t argument_count, window_count, divisor_count;
+    ll_divisor divisors[LL_MAX_DIVISORS];
     History history;
     _Atomic float recent_ns; /* what one program has taken lately; 0 before the first launch */
 } CpuProgram;

@@ -11,6 +11,7 @@
 #include "runtime/cuda/roster.h"
 #include "runtime/cuda/tile_maps.h"
 #include "runtime/kernel.h"
+#include "runtime/reciprocals.h"
 #include "runtime/supervisor.h"
 
 enum { MAX_ARGUMENTS = 500, MAX_GRID_YZ = 65535, SCRATCH_BUDGET_BYTES = 1 << 29 };
@@ -149,6 +150,7 @@ static int queue(CudaKernel *kernel, const ll_launch *launch) {
     memcpy(parameter.header.grid, launch->grid, sizeof launch->grid);
     if (kernel->source.argument_count)
         memcpy(parameter.arguments, launch->arguments, kernel->source.argument_count * sizeof(uint64_t));
+    append_reciprocals(parameter.arguments, kernel->source.argument_count, kernel->source.divisors, kernel->source.divisor_count);
     int64_t box[3];
     int32_t blocks[3];
     count_blocks(launch->grid, kernel->source.merging, blocks);

@@ -1,4 +1,4 @@
-/* Rewrites of tile IR for speed, which the plain lowering goes without. */
+/* Rewrites for speed, which the plain lowering goes without. */
 #pragma once
 
 #include "compiler/passes/passes.h"
@@ -27,6 +27,10 @@ const Function *widen_strips(const Function *function, Compilation *compilation)
 const Function *limit_masked_lanes(const Function *function);
 /* Whether it has no `limit` yet, and nothing but element-wise loops and reductions, which obey one. */
 bool can_limit_lanes(const Function *function);
+
+/* In lowered code: an integer division by a product of arguments becomes a multiplication by its reciprocal, which the
+ * launch computes. */
+const Function *multiply_by_reciprocals(const Function *function, Compilation *compilation);
 
 /* False if its programs may wait for each other or show their order, or are merged already. */
 bool can_merge(const Function *function, const Compilation *compilation);

@@ -218,3 +218,27 @@ class ReadingLoops(RandomKernel):
         bounds = self.pick(["some", "0, many, 3", "some, 0, -2", "two, one", "huge - 20, huge + 8, 4", "6"])
         loop = Code(f"for {counter} in range({bounds}):", f"for {counter} in map(np.int32, range({bounds})):")
         self.block(loop, counter=name(counter))
+
+
+class SharingPrograms(SmallPrograms):
+    """Neighbours load the same tiles in a loop, and each does its own arithmetic on them."""
+
+    def begin(self):
+        self.grid, self.lengths, group = (self.pick([4, 7, 12]),), [64, 4, 1], self.pick([2, 3, 4])
+        self.emit(Code("pid = tl.program_id(0)", "pass"))
+        for slot in range(6):
+            self.both(f"p{slot} = p{slot} + pid % {2 * group} // {group} * 100")
+        self.values.append(self.assign(code("{} + pid", None, self.offsets((4, 64)), shape=(4, 64))))
+        while not self.attempt(self.control):
+            pass
+
+    def write(self):
+        self.new_value()
+
+    def control(self):
+        self.names += 1
+        counter = f"i{self.names}"
+        loop = Code(f"for {counter} in range(two):", f"for {counter} in map(np.int32, range(two)):")
+        total, term = self.values[0], self.converted(self.load((4, 64)), "int32")
+        line = code("{0} = {0} * 3 + {1}", None, total, term)
+        self.block(loop, Code(line.kernel[1:-1], line.numpy[1:-1]), counter=name(counter))

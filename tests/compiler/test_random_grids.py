@@ -4,11 +4,11 @@ import os
 
 import pytest
 
-from .random_grids import ConstantRows, SmallPrograms, Strips, VariableRows, check_rewrite
+from .random_grids import ConstantRows, SharingPrograms, SmallPrograms, Strips, VariableRows, check_rewrite
 
 SEEDS = range(*map(int, os.environ.get("LOWLAND_TEST_SEEDS", "0:9").split(":")))
 
 
-@pytest.mark.parametrize("kind", [SmallPrograms, Strips, ConstantRows, VariableRows])
+@pytest.mark.parametrize("kind", [SmallPrograms, SharingPrograms, Strips, ConstantRows, VariableRows])
 def test_rewritten_programs_agree_with_numpy(kind, tmp_path, monkeypatch):
     check_rewrite(kind, SEEDS, tmp_path, monkeypatch)

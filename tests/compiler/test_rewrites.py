@@ -125,3 +125,19 @@ def test_reciprocals_divide_exactly():
         assert " div " not in divide_by_product[(1,)](x, got, *scalars).asm["lowered"]
         divide_by_product[(1,)](x, want, *scalars, lowering="plain")
         assert torch.equal(got, want), scalars
+
+
+@triton.jit
+def add_shifted(x, source, N: tl.constexpr):
+    i = tl.arange(0, N)
+    tl.atomic_add(x + i, tl.load(source + i))
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("shift", [-17, -1, 0, 1, 300])
+def test_an_atomic_adds_what_was_loaded_before_it(shift, shared):
+    x = torch.arange(1000.0).share_memory_() if shared else torch.arange(1000.0)
+    want = x.clone()
+    want[100:356] += x[100 + shift : 356 + shift]
+    add_shifted[(1,)](x[100:], x[100 + shift :], 256)
+    assert torch.equal(x, want)

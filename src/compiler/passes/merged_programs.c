@@ -5,13 +5,16 @@
 enum { MAX_TRIPS = 16, MAX_MERGED = 256 };
 /* In elements of the largest tile. Programs that all add to one place gain far more than their start. */
 enum { SMALL_ON_CPU = 8, MERGED_TILE = 1024, MERGED_TILE_OF_SUMS = 8192, MERGED_WARPS = 2 };
+enum { MAX_SHARING = 8, MIN_SHARED_ELEMENTS = 256, MAX_SHARING_TILE = 1 << 17 };
 
 typedef struct {
     Rewrite rewrite;
+    int axis;
     int32_t count;
     bool *differs;  /* by old value */
     bool *is_gated; /* by old value: some of the programs may not reach it */
-    Value ids, all;
+    Group group;
+    Value ids;
     Value running;   /* a bool for each program: it exists, and has not returned */
     Value *branches; /* by old region: the same, for having taken the branches that lead there; or 0 */
 } Merge;
@@ -30,20 +33,52 @@ static bool is_short_loop(const Function *function, const Inst *loop) {
     return bounds[2] && (bounds[1] - bounds[0]) / bounds[2] <= MAX_TRIPS;
 }
 
-/* The elements of its largest tile, or 0 if a program may run long, or does what takes no axis. */
-static int32_t measure_program(const Function *function, bool allows_atomics) {
-    int32_t largest = 1;
-    bool is_one_of_many = false;
+static bool takes_another_axis(const Function *function, bool allows_atomics) {
     for (Value value = 1; value < function->count; value++) {
         const Inst *inst = ir_inst(function, value);
-        Op op = inst->op;
-        if (op == OP_LEAVE || op == OP_DOT || op == OP_HISTOGRAM || (op == OP_FOR && !is_short_loop(function, inst)) ||
-            (op == OP_ATOMIC && !allows_atomics) || (inst->type && inst->type->rank == IR_MAX_RANK))
-            return 0;
-        if (inst->type && inst->type->count > largest) largest = inst->type->count;
-        is_one_of_many |= op == OP_PROGRAM_ID && !inst->imm[0];
+        if (inst->op == OP_LEAVE || inst->op == OP_DOT || inst->op == OP_HISTOGRAM ||
+            (inst->op == OP_ATOMIC && !allows_atomics) || (inst->type && inst->type->rank == IR_MAX_RANK))
+            return false;
     }
-    return is_one_of_many ? largest : 0;
+    return true;
+}
+
+static int32_t largest_tile(const Function *function) {
+    int32_t largest = 1;
+    for (Value value = 1; value < function->count; value++)
+        if (ir_type_of(function, value) && ir_type_of(function, value)->count > largest)
+            largest = ir_type_of(function, value)->count;
+    return largest;
+}
+
+static bool is_multiple(const Function *function, Value value, int32_t count) {
+    int64_t number = 0;
+    return ir_constant(function, value, &number) && number > 0 && number % count == 0;
+}
+
+/* If a value is a program's number, or a remainder of it that no group of `count` passes through 0 in: that number. */
+static const Inst *number_behind(const Function *function, Value value, int32_t count) {
+    const Inst *inst = ir_inst(function, value);
+    if ((inst->op == OP_CAST && inst->type->dtype == LL_I64) ||
+        (inst->op == OP_REM && is_multiple(function, inst->operands[1], count)))
+        return number_behind(function, inst->operands[0], count);
+    return inst->op == OP_PROGRAM_ID ? inst : NULL;
+}
+
+/* Whether it divides the program's number so that the whole group has one quotient. */
+static bool is_common_quotient(const Merge *merge, const Inst *inst) {
+    const Function *old = merge->rewrite.old;
+    return inst->op == OP_DIV && merge->count > 1 && is_multiple(old, inst->operands[1], merge->count) &&
+           number_behind(old, inst->operands[0], merge->count);
+}
+
+static Value in_first_program(Merge *merge, Value value) {
+    const Inst *old = ir_inst(merge->rewrite.old, value);
+    if (old->op == OP_PROGRAM_ID) return old->imm[0] == merge->axis ? merge->group.first : merge->rewrite.map[value];
+    Inst inst = rewrite_inst(&merge->rewrite, value);
+    Value operands[] = {in_first_program(merge, old->operands[0]), inst.operands[inst.operand_count - 1]};
+    inst.operands = operands;
+    return ir_add(merge->rewrite.new, inst);
 }
 
 static bool is_combining(const Inst *inst) { return inst->op == OP_FOLD || inst->op == OP_SCAN; }
@@ -57,11 +92,13 @@ static bool spread_differences(Merge *merge) {
         bool branched = merge->is_gated[inst->region] ||
                         (merge->differs[inst->region] && !is_combining(ir_inst(old, inst->region)));
         bool gated = merge->is_gated[value] = branched || (may_have_returned && !op_is(inst->op, OPENS));
-        bool differs = (inst->op == OP_PROGRAM_ID && !inst->imm[0]) || inst->op == OP_STORE || inst->op == OP_ATOMIC;
+        bool differs =
+            (inst->op == OP_PROGRAM_ID && inst->imm[0] == merge->axis) || inst->op == OP_STORE || inst->op == OP_ATOMIC;
         differs |= gated && (inst->op == OP_LOAD || inst->op == OP_ASSERT);
         differs |= branched && (inst->op == OP_SET || inst->op == OP_RETURN);
         for (uint32_t slot = 0; slot < inst->operand_count && inst->op != OP_ARGUMENT; slot++)
             differs |= merge->differs[inst->operands[slot]];
+        differs &= !is_common_quotient(merge, inst);
         if (inst->op == OP_ELSE || inst->op == OP_END) differs = merge->differs[opener_closed_by(old, value)];
         merge->differs[value] |= differs;
         may_have_returned |= differs && inst->op == OP_RETURN;
@@ -71,11 +108,14 @@ static bool spread_differences(Merge *merge) {
     return changed;
 }
 
-/* The user's function of a fold works on scalars, and the mask of the running programs cannot leave a real region. */
+/* The programs must agree on their loops. The user's function of a fold works on scalars, and the mask of the running
+ * programs cannot leave a real region. */
 static bool can_mask_differences(const Merge *merge) {
     const Function *old = merge->rewrite.old;
     for (Value value = 1; value < old->count; value++) {
         const Inst *inst = ir_inst(old, value);
+        if (inst->op == OP_FOR && (merge->differs[value] || (merge->is_gated[value] && !is_short_loop(old, inst))))
+            return false;
         for (Value outer = inst->region; outer && merge->differs[value]; outer = ir_inst(old, outer)->region)
             if (is_combining(ir_inst(old, outer)) || (inst->op == OP_RETURN && !merge->differs[outer])) return false;
     }
@@ -195,8 +235,10 @@ static void merge_value(Merge *merge, Value value) {
     Value outer = merge->branches[value] = merge->branches[old->region];
     const Inst *opener =
         old->op == OP_ELSE || old->op == OP_END ? ir_inst(function, opener_closed_by(function, value)) : old;
-    if (old->op == OP_NUM_PROGRAMS && !old->imm[0]) {
-        merge->rewrite.map[value] = merge->all;
+    if (old->op == OP_NUM_PROGRAMS && old->imm[0] == merge->axis) {
+        merge->rewrite.map[value] = merge->group.all;
+    } else if (is_common_quotient(merge, old)) {
+        merge->rewrite.map[value] = in_first_program(merge, value);
     } else if (!merge->differs[value] || (old->op == OP_END && is_combining(opener))) {
         merge->rewrite.map[value] = ir_add(new, rewrite_inst(&merge->rewrite, value));
     } else if (old->op == OP_IF || old->op == OP_ELSE) {
@@ -212,28 +254,71 @@ static void merge_value(Merge *merge, Value value) {
 
 static void number_programs(Merge *merge, const ll_source *source) {
     Function *new = merge->rewrite.new;
-    Group group = number_group(new, source);
-    merge->all = group.all;
+    Group group = merge->group = number_group(new, source);
     const Type *type = ir_type(new, LL_I32, 0, 1, &merge->count);
     merge->ids = ir_binary(new, OP_ADD, IR(new, OP_BROADCAST, .type = type, OPERANDS(group.first)),
                            IR(new, OP_IOTA, .type = type));
     merge->running = ir_binary(new, OP_LT, merge->ids, IR(new, OP_BROADCAST, .type = type, OPERANDS(group.all)));
 }
 
+static Merge find_differences(const Function *function, int axis, int32_t count) {
+    Arena *arena = &function->context->arena;
+    Merge merge = {
+        {function}, axis, count, ARENA_NEW(arena, bool, function->count), ARENA_NEW(arena, bool, function->count)};
+    while (spread_differences(&merge)) continue;
+    return merge;
+}
+
+/* Programs whose work is less than their start. The count is 1 if these are not. */
+static Merge plan_small_programs(const Function *function, bool for_cpu) {
+    int32_t largest = largest_tile(function), room = MERGED_TILE, count = 1;
+    if (largest > (for_cpu ? SMALL_ON_CPU : MERGED_TILE_OF_SUMS)) return (Merge){.count = 1};
+    Merge merge = find_differences(function, 0, 1);
+    bool is_one_of_many = false;
+    for (Value value = 1; value < function->count; value++) {
+        const Inst *inst = ir_inst(function, value);
+        if (inst->op == OP_FOR && !is_short_loop(function, inst)) return merge;
+        if (is_common_sum(&merge, value) && inst->type->rank) room = MERGED_TILE_OF_SUMS;
+        is_one_of_many |= inst->op == OP_PROGRAM_ID && !inst->imm[0];
+    }
+    while (is_one_of_many && count < MAX_MERGED && 2 * count * largest <= room) count *= 2;
+    return count == 1 ? merge : find_differences(function, 0, count);
+}
+
+static bool shares_its_loads(const Merge *merge) {
+    const Function *old = merge->rewrite.old;
+    int64_t shared = 0, own = 0;
+    for (Value value = 1; value < old->count; value++)
+        if (ir_inst(old, value)->op == OP_LOAD && ir_inst(old, value)->region)
+            *(merge->differs[value] ? &own : &shared) += ir_type_of(old, value)->count;
+    return shared >= MIN_SHARED_ELEMENTS && shared >= 4 * own;
+}
+
+/* Programs that load the same tiles because they divide their numbers, as the heads of grouped attention do. */
+static Merge plan_sharing_programs(const Function *function) {
+    for (Value value = 1; value < function->count; value++) {
+        const Inst *inst = ir_inst(function, value);
+        if (inst->op != OP_DIV) continue;
+        int32_t count = MAX_SHARING;
+        while (count > 1 && !is_multiple(function, inst->operands[1], count)) count--;
+        const Inst *number = count > 1 ? number_behind(function, inst->operands[0], count) : NULL;
+        if (!number || count * largest_tile(function) > MAX_SHARING_TILE) continue;
+        Merge merge = find_differences(function, (int)number->imm[0], count);
+        if (shares_its_loads(&merge)) return merge;
+    }
+    return (Merge){.count = 1};
+}
+
 const Function *merge_programs(const Function *function, Compilation *compilation) {
     bool for_cpu = compilation->options->target.backend == LL_BACKEND_CPU;
-    int32_t largest = measure_program(function, !for_cpu), room = MERGED_TILE;
-    if (!largest || largest > (for_cpu ? SMALL_ON_CPU : MERGED_TILE_OF_SUMS) || !can_merge(function, compilation))
-        return function;
-    Arena *arena = &function->context->arena;
-    Merge merge = {rewrite_start(function), 1, ARENA_NEW(arena, bool, function->count),
-                   ARENA_NEW(arena, bool, function->count), .branches = ARENA_NEW(arena, Value, function->count)};
-    while (spread_differences(&merge)) continue;
-    for (Value value = 1; value < function->count; value++)
-        if (is_common_sum(&merge, value) && ir_type_of(function, value)->rank) room = MERGED_TILE_OF_SUMS;
-    while (merge.count < MAX_MERGED && 2 * merge.count * largest <= room) merge.count *= 2;
+    if (!can_merge(function, compilation) || !takes_another_axis(function, !for_cpu)) return function;
+    Merge merge = plan_small_programs(function, for_cpu);
+    if (merge.count == 1 && for_cpu) merge = plan_sharing_programs(function);
     if (merge.count == 1 || !can_mask_differences(&merge)) return function;
-    compilation->result.source.merging = (ll_merging){0, merge.count, merge.count};
+    Arena *arena = &function->context->arena;
+    merge.rewrite = rewrite_start(function);
+    merge.branches = ARENA_NEW(arena, Value, function->count);
+    compilation->result.source.merging = (ll_merging){merge.axis, merge.count, merge.count};
     number_programs(&merge, &compilation->result.source);
     for (Value value = 1; value < function->count; value++) merge_value(&merge, value);
     CompileOptions *options = ARENA_NEW(arena, CompileOptions, 1);

@@ -35,7 +35,8 @@ static Value divided(Function *function, Op op, Value dividend, Value divisor, i
     size = ir_cast(function, ir_binary(function, OP_SHR, ir_binary(function, OP_MUL, size, factor), shift), LL_I32);
     Value is_negative = ir_with_int(function, OP_LT, ir_binary(function, OP_XOR, dividend, divisor), 0);
     Value quotient = ir_select(function, is_negative, ir_unary(function, OP_NEG, size), size);
-    return op == OP_DIV ? quotient : ir_binary(function, OP_SUB, dividend, ir_binary(function, OP_MUL, quotient, divisor));
+    return op == OP_DIV ? quotient
+                        : ir_binary(function, OP_SUB, dividend, ir_binary(function, OP_MUL, quotient, divisor));
 }
 
 /* A 64-bit index mostly fits in 32. */

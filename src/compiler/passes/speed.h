@@ -14,9 +14,9 @@ const Function *expand_constant_powers(const Function *function);
  * reduction. */
 const Function *trim_masked_lanes(const Function *function, Compilation *compilation);
 
-/* Makes one program of several small neighbours along axis 0, which advance together along a new first axis of each
- * tile. Programs may run at the same time, so this is an order that they could have had anyway. The choice never
- * depends on the grid, so neither does the order of a sum. */
+/* Makes one program of several neighbours that are small or load the same tiles, which advance together along a new
+ * first axis of each tile. Programs may run at the same time, so this is an order that they could have had anyway. The
+ * choice never depends on the grid, so neither does the order of a sum. */
 const Function *merge_programs(const Function *function, Compilation *compilation);
 
 /* Makes one program of neighbours that each walk a narrow strip of the same rows, so that memory is read in its own

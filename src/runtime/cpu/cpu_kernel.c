@@ -51,7 +51,8 @@ ll_status cpu_kernel_load(const ll_source *source, ll_kernel **kernel, ll_error 
                            .zeroed_bytes = source->zeroed_bytes,
                            .in_order = source->in_order,
                            .in_any_order = source->in_any_order,
-                           .merging = source->merging, .divisor_count = source->divisor_count,
+                           .merging = source->merging,
+                           .divisor_count = source->divisor_count,
                            .window_count = source->window_count,
                            .argument_count = source->argument_count}};
     memcpy(loaded->program.divisors, source->divisors, sizeof source->divisors);

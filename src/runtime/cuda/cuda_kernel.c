@@ -150,7 +150,8 @@ static int queue(CudaKernel *kernel, const ll_launch *launch) {
     memcpy(parameter.header.grid, launch->grid, sizeof launch->grid);
     if (kernel->source.argument_count)
         memcpy(parameter.arguments, launch->arguments, kernel->source.argument_count * sizeof(uint64_t));
-    append_reciprocals(parameter.arguments, kernel->source.argument_count, kernel->source.divisors, kernel->source.divisor_count);
+    append_reciprocals(parameter.arguments, kernel->source.argument_count, kernel->source.divisors,
+                       kernel->source.divisor_count);
     int64_t box[3];
     int32_t blocks[3];
     count_blocks(launch->grid, kernel->source.merging, blocks);

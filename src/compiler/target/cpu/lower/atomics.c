@@ -95,13 +95,27 @@ void close_windows_in_the_way(Lowering *lowering) {
     }
 }
 
-/* Under the lock, or `shift` bytes away in a window, a plain load and store will do. */
-static void update_plainly(Lowering *lowering, const Inst *atomic, const Buffer *results, Value shift) {
-    Function *out = lowering->out;
-    Nest nest = open_nest(lowering, atomic->type, results->inner_axis, VECTORISED);
-    Value operands[3];
+/* From `terms`, if they have been computed beforehand. */
+static void read_operands(Lowering *lowering, const Inst *atomic, const Buffer *terms, const Value *index,
+                          Value *operands) {
     for (int slot = 0; slot < 3; slot++)
-        operands[slot] = element_at(&lowering->elements, atomic->operands[slot], nest.index);
+        operands[slot] = terms && slot == 2 ? buffer_read(lowering, terms, index)
+                                            : element_at(&lowering->elements, atomic->operands[slot], index);
+}
+
+static const Buffer *compute_terms(Lowering *lowering, const Inst *atomic) {
+    const Buffer *terms = temporary_buffer(lowering, atomic->type, inner_axis_of(lowering, lowering->position));
+    fill_buffer(lowering, terms, atomic->operands[2]);
+    return terms;
+}
+
+/* Under the lock, or `shift` bytes away in a window, a plain load and store will do. */
+static void update_plainly(Lowering *lowering, const Inst *atomic, const Buffer *results, const Buffer *terms,
+                           Value shift) {
+    Function *out = lowering->out;
+    Nest nest = open_nest(lowering, atomic->type, results->inner_axis, terms ? VECTORISED_BRIEFLY : VECTORISED);
+    Value operands[3];
+    read_operands(lowering, atomic, terms, nest.index, operands);
     Value address = operands[0];
     if (shift)
         address = IR(out, OP_BITCAST, .type = ir_type_of(out, address),
@@ -114,6 +128,19 @@ static void update_plainly(Lowering *lowering, const Inst *atomic, const Buffer 
     if (!shift) IR(out, OP_RELEASE);
 }
 
+/* All the terms are loaded before any is added, or so it must seem. */
+static void update_under_locks(Lowering *lowering, const Inst *atomic, const Buffer *results) {
+    Value overlaps = loads_may_overlap(lowering, &lowering->position, 1);
+    bool may_overlap = !ir_is_constant(lowering->out, overlaps, 0);
+    if (may_overlap) {
+        IR(lowering->out, OP_IF, OPERANDS(overlaps), .imm = {1});
+        update_plainly(lowering, atomic, results, compute_terms(lowering, atomic), 0);
+        IR(lowering->out, OP_ELSE);
+    }
+    update_plainly(lowering, atomic, results, NULL, 0);
+    if (may_overlap) IR(lowering->out, OP_END);
+}
+
 static void add_in_window(Lowering *lowering, const Inst *atomic, const Buffer *results) {
     Function *out = lowering->out;
     int window = 0;
@@ -122,9 +149,9 @@ static void add_in_window(Lowering *lowering, const Inst *atomic, const Buffer *
     Value inside = ir_and(out, ir_binary(out, OP_LE, read_field(lowering, window, FIELD(start)), span.start),
                           ir_binary(out, OP_LE, span.end, read_field(lowering, window, FIELD(end))));
     ir_unary(out, OP_IF, ir_and(out, span.holds, inside));
-    update_plainly(lowering, atomic, results, read_field(lowering, window, FIELD(shift)));
+    update_plainly(lowering, atomic, results, NULL, read_field(lowering, window, FIELD(shift)));
     IR(out, OP_ELSE);
-    update_plainly(lowering, atomic, results, 0);
+    update_under_locks(lowering, atomic, results);
     ir_unary(out, OP_IF, span.holds);
     write_field(lowering, window, FIELD(missed_start), span.start);
     write_field(lowering, window, FIELD(missed_end), span.end);
@@ -142,10 +169,14 @@ void lower_atomic(Lowering *lowering) {
     if (lowering->first_sum && can_defer(lowering, value)) {
         add_in_window(lowering, atomic, results);
     } else if (lowering->uses_locks && is_lockable(atomic)) {
-        update_plainly(lowering, atomic, results, 0);
+        update_under_locks(lowering, atomic, results);
     } else {
+        const Buffer *terms = lowering->plans[value].next_guarded ? compute_terms(lowering, atomic) : NULL;
         Nest nest = open_outer_loops(lowering, atomic->type, -1);
-        Value old = element_computed(&lowering->elements, value, nest.index);
+        Value operands[3];
+        read_operands(lowering, atomic, terms, nest.index, operands);
+        Value old = IR(lowering->out, atomic->op, .operands = operands, .operand_count = 3,
+                       .imm = {atomic->imm[0], atomic->imm[1]});
         if (lowering->plans[value].uses) buffer_write(lowering, results, nest.index, old);
         close_loops(lowering, &nest, 0);
     }

@@ -111,6 +111,8 @@ void lower_sort(Lowering *lowering);
 void lower_histogram(Lowering *lowering);
 void lower_host_call(Lowering *lowering);
 void lower_transposed(Lowering *lowering);
+/* A test of the loads that the loops at `position` carry out, against the stores or the atomic that they do. */
+Value loads_may_overlap(Lowering *lowering, const Value *writes, int count);
 /* At a store. If true, an `else` is open in which it is still to be done. */
 bool try_storing_turned(Lowering *lowering, bool alone);
 

@@ -63,6 +63,13 @@ static Value may_overlap(Lowering *lowering, Value access, const Value *stores, 
     return ir_not(out, safe);
 }
 
+Value loads_may_overlap(Lowering *lowering, const Value *writes, int count) {
+    Value any = ir_bool(lowering->out, false);
+    for (Value load = lowering->plans[lowering->position].next_guarded; load; load = lowering->plans[load].next_guarded)
+        any = ir_binary(lowering->out, OP_OR, any, may_overlap(lowering, load, writes, count));
+    return any;
+}
+
 static void store_from_copy(Lowering *lowering, const Inst *store, const Buffer *copy) {
     Nest nest = open_nest(lowering, copy->type, copy->inner_axis, VECTORISED_BRIEFLY);
     Value address = element_at(&lowering->elements, store->operands[0], nest.index);
@@ -74,15 +81,13 @@ static void store_from_copy(Lowering *lowering, const Inst *store, const Buffer 
 void lower_stores(Lowering *lowering) {
     const Function *tiles = lowering->tiles;
     Function *out = lowering->out;
-    Value last = lowering->position, stores[MAX_JOINED_STORES], operands[MAX_JOINED_STORES][3];
+    Value last = lowering->position, stores[MAX_JOINED_STORES] = {0}, operands[MAX_JOINED_STORES][3];
     if (lowering->plans[last].joins) return;
     int count = 0, inner = inner_axis_of(lowering, last);
     for (Value store = last; store; store = lowering->plans[store].follows) count++;
     for (Value store = last, index = count; store; store = lowering->plans[store].follows) stores[--index] = store;
     bool is_otherwise = try_storing_turned(lowering, count == 1);
-    Value diverted = ir_bool(out, false);
-    for (Value load = lowering->plans[last].next_guarded; load; load = lowering->plans[load].next_guarded)
-        diverted = ir_binary(out, OP_OR, diverted, may_overlap(lowering, load, stores, count));
+    Value diverted = loads_may_overlap(lowering, stores, count);
     for (int index = 1; index < count; index++)
         diverted = ir_binary(out, OP_OR, diverted, may_overlap(lowering, stores[index], stores, index));
     const Buffer *copies[MAX_JOINED_STORES] = {0};

@@ -3,6 +3,8 @@
 #include "compiler/passes/sort_keys.h"
 #include "compiler/target/cpu/lower/lowering.h"
 
+enum { BUNDLED_ROWS = 4, MIN_BUNDLED_ELEMENTS = 1024 };
+
 static void reduce_along_rows(Lowering *lowering, Op op, Value tile, int axis) {
     Function *out = lowering->out;
     Value value = lowering->position;
@@ -21,6 +23,14 @@ static void reduce_along_rows(Lowering *lowering, Op op, Value tile, int axis) {
     close_loops(lowering, &nest, 0);
 }
 
+static bool is_worth_bundling(const Lowering *lowering, Value tile, int axis) {
+    const Type *type = ir_type_of(lowering->tiles, tile);
+    int32_t length = type->shape[axis];
+    return !lowering->plain && length % BUNDLED_ROWS == 0 && type->count >= MIN_BUNDLED_ELEMENTS &&
+           length != lowering->limited_length && length / BUNDLED_ROWS != lowering->limited_length &&
+           !lowering->plans[tile].has_maths && lowering->plans[lowering->position].fused_loads <= 1;
+}
+
 void lower_reduce(Lowering *lowering) {
     Function *out = lowering->out;
     const Inst *inst = ir_inst(lowering->tiles, lowering->position);
@@ -34,10 +44,18 @@ void lower_reduce(Lowering *lowering) {
     }
     const Buffer *result = result_buffer(lowering, inner - (inner > axis));
     fill_buffer_with(lowering, result, ir_identity(out, op, ir_element_type(out, type)));
-    Nest nest = open_nest(lowering, type, inner, VECTORISED);
+    /* A step takes in several rows, in their order, so that the result is read and written less often. */
+    Type bundles = *type;
+    int rows = is_worth_bundling(lowering, tile, axis) ? BUNDLED_ROWS : 1;
+    bundles.shape[axis] /= rows;
+    Nest nest = open_nest(lowering, ir_shaped_like(out, type, &bundles), inner, VECTORISED);
     Index target = index_without_axis(nest.index, type->rank, axis);
-    Value element = element_at(&lowering->elements, tile, nest.index);
-    buffer_write(lowering, result, target.at, ir_binary(out, op, buffer_read(lowering, result, target.at), element));
+    Value total = buffer_read(lowering, result, target.at), first = ir_with_int(out, OP_MUL, nest.index[axis], rows);
+    for (int row = 0; row < rows; row++) {
+        Index index = index_replacing(nest.index, axis, ir_with_int(out, OP_ADD, first, row));
+        total = ir_binary(out, op, total, element_at(&lowering->elements, tile, index.at));
+    }
+    buffer_write(lowering, result, target.at, total);
     close_loops(lowering, &nest, 0);
 }
 

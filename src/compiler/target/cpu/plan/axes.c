@@ -35,6 +35,19 @@ bool reshape_keeps_axes(const Type *source, const Type *result, int *source_axes
     return true;
 }
 
+uint32_t axes_of_source(const Function *function, const Inst *inst, uint32_t axes, uint32_t if_regrouped) {
+    const Type *source = ir_type_of(function, inst->operands[0]);
+    int source_axes[IR_MAX_RANK];
+    if (inst->op == OP_TAKE || (inst->op == OP_RESHAPE && !reshape_keeps_axes(source, inst->type, source_axes)))
+        return if_regrouped;
+    uint32_t found = 0;
+    for (int axis = 0; axis < inst->type->rank && source->rank; axis++) {
+        int from = inst->op == OP_RESHAPE ? source_axes[axis] : inst->op == OP_PERMUTE ? inst->list[axis] : axis;
+        if (axes >> axis & 1 && from >= 0 && source->shape[from] > 1) found |= 1U << from;
+    }
+    return found;
+}
+
 static int last_long_axis(const Type *type) {
     int axis = type->rank - 1;
     while (axis > 0 && type->shape[axis] == 1) axis--;
@@ -68,7 +81,7 @@ static void follow_map(const Inst *inst, const TilePlan *plans, TilePlan *plan) 
         plan->has_maths |= operand->has_maths || inst->op == OP_MATH;
         if (plan->inner_axis < 0) plan->inner_axis = operand->inner_axis;
     }
-    if (!is_index || plan->index_cost > MAX_INDEX_COST) plan->index_cost = 0;
+    if (!is_index || plan->index_cost > MAX_INDEX_COST || plan->picks_rows) plan->index_cost = 0;
 }
 
 static void follow_value(const Function *function, TilePlan *plans, Value value) {
@@ -78,7 +91,10 @@ static void follow_value(const Function *function, TilePlan *plans, Value value)
     if (inst->op == OP_SET && plans[inst->operands[1]].inner_axis >= 0)
         plans[inst->operands[0]].inner_axis = plans[inst->operands[1]].inner_axis;
     if (inst->op == OP_VAR) return;
-    *plan = (TilePlan){.index_cost = !is_tile(inst->type), .contiguous_axis = plan->contiguous_axis, .inner_axis = -1};
+    *plan = (TilePlan){.index_cost = !is_tile(inst->type),
+                       .contiguous_axis = plan->contiguous_axis,
+                       .inner_axis = -1,
+                       .picks_rows = plan->picks_rows};
     if (!is_tile(inst->type)) return;
     switch (inst->op) {
     case OP_IOTA: plan->index_cost = 1; break;
@@ -103,10 +119,34 @@ static void follow_value(const Function *function, TilePlan *plans, Value value)
     }
 }
 
+/* Finds the quotients by unknown divisors that only choose the rows of accesses, and so are not walked by their
+ * vectors. */
+static void find_row_quotients(const Function *function, TilePlan *plans) {
+    const uint32_t in_address = 1U << 31, along_any = in_address - 1;
+    uint32_t *walked = ARENA_NEW(&function->context->arena, uint32_t, function->count); /* a bit for each axis */
+    for (Value value = function->count; value-- > 1;) {
+        const Inst *inst = ir_inst(function, value);
+        if (is_access(inst->op)) {
+            int axis = plans[inst->operands[0]].contiguous_axis;
+            for (int slot = 0; slot < 2; slot++)
+                walked[inst->operands[slot]] |= in_address | (axis < 0 ? along_any : 1U << axis);
+        } else if (walked[value] && op_is(inst->op, MAP)) {
+            for (uint32_t slot = 0; slot < inst->operand_count; slot++) walked[inst->operands[slot]] |= walked[value];
+            plans[value].picks_rows = inst->op == OP_DIV && walked[value] == in_address &&
+                                      inst->type->count >= SHORT_AXIS &&
+                                      !ir_constant(function, inst->operands[1], &(int64_t){0});
+        } else if (walked[value] && op_is(inst->op, VIEW)) {
+            walked[inst->operands[0]] |=
+                in_address | axes_of_source(function, inst, walked[value] & along_any, along_any);
+        }
+    }
+}
+
 void follow_operands(const Function *function, Facts *facts, TilePlan *plans) {
     const int8_t *contiguous_axes = find_contiguous_axes(function, facts);
     for (Value value = 0; value < function->count; value++)
         plans[value] = (TilePlan){.contiguous_axis = contiguous_axes[value], .inner_axis = -1};
+    find_row_quotients(function, plans);
     /* The second sweep carries a variable's layout round its loop. */
     for (int sweep = 0; sweep < 2; sweep++)
         for (Value value = 1; value < function->count; value++) follow_value(function, plans, value);

@@ -45,6 +45,13 @@ static bool first_sink_can_fill(const Planner *planner, Value value) {
     return sink->op == OP_REDUCE || sink->op == OP_STORE || sink->op == OP_SET || is_computed_by_element(sink->op);
 }
 
+/* An atomic that vectors can carry out, and whose result is unused. */
+static bool adds_rows(const Planner *planner, Value value) {
+    const Inst *inst = ir_inst(planner->function, value);
+    return inst->op == OP_ATOMIC && !planner->plans[value].uses &&
+           planner->plans[inst->operands[0]].contiguous_axis == loop_axis(planner->function, planner->plans, value);
+}
+
 /* A whole tile is loaded before anything later is stored, so a load moves only where that cannot be told. */
 static void place_load(const Planner *planner, Value value) {
     const Inst *load = ir_inst(planner->function, value);
@@ -54,7 +61,7 @@ static void place_load(const Planner *planner, Value value) {
     const Inst *sink = ir_inst(planner->function, place);
     bool moves = !load->imm[0] && planner->writes_before[place] == planner->writes_before[value];
     if (moves && op_is(sink->op, WRITES)) {
-        moves = sink->op == OP_STORE && load->type->count >= MIN_GUARDED_ELEMENTS &&
+        moves = (sink->op == OP_STORE || adds_rows(planner, place)) && load->type->count >= MIN_GUARDED_ELEMENTS &&
                 planner->plans[load->operands[0]].index_cost && planner->plans[sink->operands[0]].index_cost &&
                 planner->plans[sink->operands[1]].index_cost;
         if (moves) {
@@ -129,16 +136,9 @@ static uint32_t axes_read(const Planner *planner, Value value, Value operand) {
     if (inst->op == OP_STORE) return 1U << loop_axis(function, planner->plans, value);
     if (!is_tile(inst->type) || !is_computed_by_element(inst->op) || inst->op == OP_TAKE)
         return 1U << loop_axis(function, planner->plans, operand);
-    uint32_t walked = planner->plans[value].kept ? 1U << loop_axis(function, planner->plans, value)
-                                                 : planner->plans[value].read_along,
-             read = 0;
-    int source_axes[IR_MAX_RANK];
-    if (inst->op == OP_RESHAPE && !reshape_keeps_axes(source, inst->type, source_axes)) return 0;
-    for (int axis = 0; axis < inst->type->rank; axis++) {
-        int from = inst->op == OP_RESHAPE ? source_axes[axis] : inst->op == OP_PERMUTE ? inst->list[axis] : axis;
-        if (walked >> axis & 1 && from >= 0 && source->shape[from] > 1) read |= 1U << from;
-    }
-    return read;
+    const TilePlan *plan = &planner->plans[value];
+    return axes_of_source(function, inst,
+                          plan->kept ? 1U << loop_axis(function, planner->plans, value) : plan->read_along, 0);
 }
 
 static void pass_to_operands(const Planner *planner, Value value) {

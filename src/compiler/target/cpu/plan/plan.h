@@ -12,6 +12,7 @@ typedef struct {
     bool spreads_data;   /* such arithmetic takes in a broadcast of a tile that is not */
     bool has_maths;      /* a maths function is computed on the way to it */
     /* From its users: */
+    bool picks_rows;           /* a quotient that is better computed once, by vectors, than for each row of an access */
     bool widened, feeds_maths; /* it is cast to 8 bytes; it goes into a maths function of 4 */
     Value first_sink, last_sink;
     uint32_t uses;
@@ -23,7 +24,8 @@ typedef struct {
     bool transposed; /* it is made along one axis and then turned in registers, since it is read along another */
     bool kept;
     Value filled_at;    /* a kept tile: itself, or the first sink, whose loops store it on the way */
-    Value next_guarded; /* a store: the first load that its loops carry out, which it may overlap; a load: the next */
+    Value next_guarded; /* a store or an atomic: the first load that its loops carry out, which it may overlap; a load:
+                           the next */
     Value joins;        /* a store: the later one whose loops carry it out */
     Value follows;      /* a store: the one before it in those loops */
     int fused_loads;    /* a sink: how many its loops carry out */
@@ -47,5 +49,8 @@ int choose_inner_axis(const Type *type, int preferred);
 int loop_axis(const Function *function, const TilePlan *plans, Value value);
 /* Whether a reshape only adds or removes axes of length 1. `source_axes` gets the source of each longer axis. */
 bool reshape_keeps_axes(const Type *source, const Type *result, int *source_axes);
+
+/* Which long axes of the first operand run along these of a view or an element-wise operation, a bit each. */
+uint32_t axes_of_source(const Function *function, const Inst *inst, uint32_t axes, uint32_t if_regrouped);
 
 static inline bool is_tile(const Type *type) { return type && type->count > 1; }

@@ -259,3 +259,28 @@ def drive_gpu_engine(rank, size):
 
 def test_the_nccl_path_with_gloo_in_its_place(ranks):
     ranks(drive_gpu_engine, 3)
+
+
+def in_a_graph(rank, size):
+    name = group_name()
+
+    def work(x, w, codes, scales):
+        return (
+            torch_npu.npu_mm_all_reduce_base(x + 1, w, name),
+            *torch_npu.npu_all_gather_base_mm(x, w, name, size),
+            torch_npu.npu_mm_reduce_scatter_base(x, w, name, size) * 2,
+            torch_npu.npu_quant_all_reduce(codes, scales, name, size),
+            torch_npu.npu_quant_reduce_scatter(codes, scales, name, size),
+        )
+
+    floats = (torch.randn(*shape).half().npu() for shape in [(4, 8), (8, 6)])
+    inputs = *floats, torch.randint(99, (4, 128), dtype=torch.int8).npu(), torch.rand(4, 1).npu()
+    graph = torch.fx.experimental.proxy_tensor.make_fx(work, tracing_mode="fake")(*inputs)
+    foretold = [node.meta["val"] for node in graph.graph.output_node().args[0]]
+    expected = work(*inputs)
+    assert [(each.shape, each.dtype) for each in foretold] == [(each.shape, each.dtype) for each in expected]
+    torch.testing.assert_close(torch.compile(work, fullgraph=True, backend="aot_eager")(*inputs), expected)
+
+
+def test_a_graph_holds_them(ranks):
+    ranks(in_a_graph, 2)

@@ -153,3 +153,38 @@ def test_attention_with_its_gradient():
     x = torch.randn(2, 2, 16, 8, device="npu", requires_grad=True)
     results = compiled(attend)(x), attend(x)
     assert_close(*([each, torch.autograd.grad(each.sum(), x)] for each in results), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("has_mask", [False, True])
+def test_attention_stays_one_operator_where_its_kernel_is_chosen_late(has_mask, monkeypatch, request):
+    from torch._inductor.utils import run_and_get_code
+
+    from lowland.inductor import attention
+
+    # As on a GPU.
+    monkeypatch.setitem(attention._ATTENTION.py_kernels, torch._C.DispatchKey.AutogradPrivateUse1, attention._traced)
+    attention._ATTENTION._dispatch_cache.clear()
+    request.addfinalizer(attention._ATTENTION._dispatch_cache.clear)
+    inputs = [torch.randn(2, 5, heads, 8, device="npu", requires_grad=True) for heads in (4, 2, 2)]
+    options = {"attn_mask": torch.ones(5, 5, device="npu").tril().bool()} if has_mask else {"is_causal": True}
+
+    def attend(*inputs):
+        heads = (each.transpose(1, 2) * 2 for each in inputs)
+        return torch.nn.functional.scaled_dot_product_attention(*heads, **options, enable_gqa=True).sin()
+
+    def step(function):
+        result = function(*inputs)
+        return result, torch.autograd.grad(result.sum(), inputs)
+
+    found, (forward, backward) = run_and_get_code(step, torch.compile(attend, fullgraph=True))
+    assert "lowland.attention.default(" in forward and "lowland.attention_backward.default(" in backward
+    torch.testing.assert_close(found, step(attend), rtol=1e-4, atol=1e-4)
+
+
+def test_operators_whose_fake_results_depend_on_the_device():
+    def work(x, ones):
+        normed = torch.native_batch_norm(x, ones, ones, ones, ones, False, 0.1, 1e-5)
+        return *normed, *torch.geqrf(x + 1), *torch.histogram(x.flatten(), 4)
+
+    inputs = torch.randn(5, 3, device="npu"), torch.ones(3, device="npu")
+    torch.testing.assert_close(torch.compile(work, fullgraph=True)(*inputs), work(*inputs))

@@ -18,6 +18,7 @@ from typing import Any
 CACHES = tempfile.TemporaryDirectory()
 os.environ |= {"TORCHINDUCTOR_CACHE_DIR": CACHES.name, "TRITON_CACHE_DIR": f"{CACHES.name}/triton"}
 
+import sympy  # noqa: E402
 import torch  # noqa: E402
 import torch_npu  # noqa: E402, F401
 import transformers  # noqa: E402
@@ -64,8 +65,13 @@ def measure(name: str, devices: list[str], train: bool) -> list[tuple[float, flo
     model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(name, **MODELS[name])).eval()
     example = torch.randint(4000, (4, 128)) if model.main_input_name == "input_ids" else torch.randn(2, 3, 224, 224)
     expected, steps, firsts = step_of(model, example, train)(), [], []
+    for _ in range(2):  # the first imports what the model needs, for whichever device goes first
+        torch._dynamo.reset()
+        tracing = seconds(step_of(torch.compile(model, backend="aot_eager", dynamic=False), example, train))
+    print(f"{name:9} tracing, which no back end can shorten: {tracing:.1f} s")
     torch._dynamo.reset()
     for device in devices:
+        sympy.core.cache.clear_cache()  # or the second device would find its indices simplified
         steps.append(step_of(torch.compile(copy.deepcopy(model).to(device), dynamic=False), example.to(device), train))
         firsts.append(seconds(steps[-1]))
         for found, wanted in zip(steps[-1](), expected, strict=True):

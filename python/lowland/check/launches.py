@@ -81,7 +81,7 @@ class CheckedKernel(CompiledKernel):
         if self._has_barrier:
             counter = barriers.new_counter(grid, place, self.definition)
             words += struct.pack("Q", counter.address)
-            reaches.append(Reach(*[Span(counter.address, 8)] * 2))
+            reaches.append(Reach(span := Span(counter.address, 8), span))
         faults: list[Any] = []
         try:
             self.plan.run(

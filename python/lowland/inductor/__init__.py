@@ -8,6 +8,7 @@ from typing import Any
 from lowland.imports import after_import
 
 _CHANGES = {
+    "torch._decomp.decompositions": "layouts:save_statistics_as_backing",
     "torch._dynamo.device_interface": "npu:add_interface",
     "torch._dynamo.guards": "cuda:allocate_through_dispatcher",
     "torch._dynamo.variables.functions": "launches:vet_in_dynamo",
@@ -20,8 +21,9 @@ _CHANGES = {
     "torch._inductor.codegen.common": "npu:add_statements",
     "torch._inductor.codegen.simd_kernel_features": "blocks:find_contiguous_axis",
     "torch._inductor.codegen.triton": "npu:add_scheduling",
-    "torch._inductor.codegen.wrapper": "references:refer_to_kernels",
+    "torch._inductor.codegen.wrapper": "binaries:load_while_generating references:refer_to_kernels",
     "torch._inductor.cudagraph_utils": "cuda:skip_graphs",
+    "torch._inductor.compile_fx": "attention:keep_whole",
     "torch._inductor.heuristics.registry": "templates:use_backing_products",
     "torch._inductor.ir": "blocks:keep_scans_whole layouts:enforce_strides products:route_products",
     "torch._inductor.kernel.flex.flex_decoding": "templates:split_decoding_by_threads",
@@ -32,6 +34,7 @@ _CHANGES = {
     "torch._inductor.utils": "npu:count_as_accelerator",
     "torch._meta_registrations": "layouts:hint_backing",
     "torch._subclasses.fake_impls": "layouts:convolve_as_backing",
+    "torch._subclasses.fake_tensor": "layouts:fall_back_on_zeros",
     "torch.nn.attention.flex_attention": "templates:allow_flex_attention",
 }
 

@@ -1,5 +1,6 @@
 """What Inductor gets when it compiles a kernel for one configuration."""
 
+import contextlib
 import functools
 import sys
 import threading
@@ -189,3 +190,21 @@ def load_in_threads(module: Any) -> None:
     kind.wait = wait
     kind.use_process_pool = classmethod(lambda kind: False)
     kind.warm_pool = classmethod(lambda kind: None)
+
+
+def load_while_generating(wrapper: Any) -> None:
+    """The C compiler starts on each kernel as Inductor defines it, and works while Inductor writes the next. Loading
+    the whole graph then finds the kernel's module in Inductor's cache."""
+    original = wrapper.PythonWrapperCodegen.define_kernel
+
+    @functools.wraps(original)
+    def define_kernel(self: Any, kernel_name: str, kernel_body: str, *arguments: Any, **keywords: Any) -> Any:
+        from torch._inductor import async_compile
+
+        is_generated = kernel_body.startswith("async_compile.triton('triton_")
+        if is_generated and async_compile.get_compile_threads() > 1:
+            with contextlib.suppress(Exception):  # loading the graph tries again, and raises
+                eval(kernel_body, {"async_compile": async_compile.AsyncCompile()})
+        return original(self, kernel_name, kernel_body, *arguments, **keywords)
+
+    wrapper.PythonWrapperCodegen.define_kernel = define_kernel

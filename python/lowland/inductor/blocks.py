@@ -1,9 +1,12 @@
 """Block sizes and kinds of reduction for a CPU. Inductor's own are for a GPU, where many small programs are best."""
 
 import functools
+import math
 from typing import Any
 
+from lowland._core import runtime
 from lowland.inductor.npu import runs_on_cpu
+from lowland.jit.host.helpers import next_power_of_2
 from lowland.tuning import Config
 
 _LONGEST_ROW = 16384  # that a reduction holds whole: a few such rows fit in the second-level cache
@@ -18,6 +21,8 @@ def _sizes(kind: str, hints: dict[str, int], is_inner: bool, names: set[str]) ->
     if kind == "POINTWISE" and names == {"XBLOCK"}:
         return {"XBLOCK": min(hints["x"], 4096)}
     if kind == "POINTWISE" and names == {"XBLOCK", "YBLOCK"}:
+        if hints["y"] <= 8:  # too few rows to fill a transposed vector
+            return {"XBLOCK": min(hints["x"], 4096), "YBLOCK": 1}
         columns = min(hints["x"], 64)
         return {"XBLOCK": columns, "YBLOCK": min(hints["y"], 4096 // columns, 1024)}
     if kind == "PERSISTENT_REDUCTION" and names == {"XBLOCK"} and set(hints) == {"x", "r0_"}:
@@ -25,7 +30,8 @@ def _sizes(kind: str, hints: dict[str, int], is_inner: bool, names: set[str]) ->
     if kind == "REDUCTION" and names == {"XBLOCK", "R0_BLOCK"}:
         if is_inner or hints["x"] < 8:
             return {"XBLOCK": 1, "R0_BLOCK": min(hints["r0_"], 1024)}
-        return {"XBLOCK": min(hints["x"], 128), "R0_BLOCK": 1}
+        share = max(hints["x"] // next_power_of_2(runtime.thread_count()), 32)  # so that each thread has a program
+        return {"XBLOCK": min(hints["x"], share, 128), "R0_BLOCK": 1}
     return None
 
 
@@ -46,13 +52,23 @@ def choose_blocks(heuristics: Any) -> None:
     heuristics.cached_autotune = cached_autotune
 
 
-def _reduces_across_rows(nodes: list[Any]) -> bool:
-    """Whether most of what is reduced is contiguous along the axis that is kept, and not along the reduced one."""
+def _reduces_across_rows(features: Any) -> bool:
+    """Whether most of what the kernel reads is contiguous along the axis that is kept, and not along the reduced one.
+    What is fused in front of a reduction counts too: it has one list of axes, which ends with the reduced ones."""
+    from torch._inductor.loop_body import MemoryUsageType
+
+    nodes = list(features.scheduler_nodes())
+    made_here = {name for node in nodes for name in node.get_buffer_names()}
     votes = 0
     for node in nodes:
-        kept, reduced = node._body.vars
-        for index in node._body.get_read_exprs() if kept and reduced else ():
-            if index.free_symbols & set(reduced):
+        (kept, reduced), lengths = node._body.vars, node._body.sizes[0]
+        for first in range(1, 0 if reduced else len(lengths)):
+            if math.prod(lengths[first:]) == features.reduction_numel and node.group[1][0] != features.numel:
+                kept, reduced = kept[:first], kept[first:]
+                break
+        for read in node._body.memory_usage[MemoryUsageType.LOAD] if kept and reduced else ():
+            index = node._body.indexing_exprs[read.index_name]
+            if read.buffer_name not in made_here and index.free_symbols & set(reduced):
                 votes += -1 if index.coeff(reduced[-1]) == 1 else int(index.coeff(kept[-1]) == 1)
     return votes > 0
 
@@ -70,7 +86,7 @@ def find_contiguous_axis(module: Any) -> None:
         if not _is_for_cpu(features):
             return original(features, *arguments, **keywords)
         hints = module.ReductionHint
-        return hints.OUTER if _reduces_across_rows(features.reduction_nodes()) else hints.INNER
+        return hints.OUTER if _reduces_across_rows(features) else hints.INNER
 
     module.SIMDKernelFeatures.get_reduction_hint = get_reduction_hint
 
@@ -83,7 +99,7 @@ def choose_reductions(module: Any) -> None:
         if not (_is_for_cpu(features) and module.config.triton.persistent_reductions):
             return is_persistent(features, *arguments, **keywords)
         fits = module.V.graph.sizevars.statically_known_leq(features.reduction_numel, _LONGEST_ROW)
-        return fits and not _reduces_across_rows(features.reduction_nodes())
+        return fits and not _reduces_across_rows(features)
 
     def reduction_split_factor(device: Any, length: int, results: int, *arguments: Any, **keywords: Any) -> int:
         if not runs_on_cpu(device.type):

@@ -64,3 +64,37 @@ def enforce_strides(ir: Any) -> None:
         original(node, wrapper)
 
     ir.ExternKernel.codegen_size_asserts = codegen_size_asserts
+
+
+def save_statistics_as_backing(decompositions: Any) -> None:
+    """In evaluation the CPU's batch norm saves no statistics, and every other device's does."""
+    original = decompositions.native_batch_norm_helper
+
+    @functools.wraps(original)
+    def native_batch_norm_helper(input: Tensor, *arguments: Any) -> Any:
+        output, mean, factor, *running = original(input, *arguments)
+        is_training = arguments[4]
+        if not is_training and input.device.type == "npu" and device.backend() == "cpu":
+            mean, factor = mean.new_zeros(0), factor.new_zeros(0)
+        return output, mean, factor, *running
+
+    decompositions.native_batch_norm_helper = native_batch_norm_helper
+
+
+def fall_back_on_zeros(fake_tensors: Any) -> None:
+    """An operator with no fake kernel is run on zeros. PyTorch would make them from the fake tensors themselves, which
+    the device refuses for having no memory."""
+    original = fake_tensors.run_fallback_kernel
+
+    def as_zeros(value: Any) -> Any:
+        if not (isinstance(value, fake_tensors.FakeTensor) and value.device.type == shim.label):
+            return value
+        shape, dtype, where = value.shape, value.dtype, value.device
+        with fake_tensors.no_dispatch():
+            return torch.zeros(shape, dtype=dtype, device=where)
+
+    @functools.wraps(original)
+    def run_fallback_kernel(mode: Any, operator: Any, arguments: Any, *rest: Any) -> Any:
+        return original(mode, operator, list(map(as_zeros, arguments)), *rest)
+
+    fake_tensors.run_fallback_kernel = run_fallback_kernel

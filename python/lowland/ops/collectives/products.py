@@ -17,9 +17,10 @@ from lowland.ops.collectives.sums import check_is_sum, rows_per_rank
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode, element_kind, float_output
 from lowland.ops.matmul.product import Operand, Terms, check_is_quantised, restored_weights, scaled_product, vector
+from lowland.tracers import only_describes
 
 
-@operator(gradient=gradients.of_all_reduce)
+@operator(gradient=gradients.of_all_reduce, opaque=True)
 @has_ascend_limits
 def npu_mm_all_reduce_base(
     x1: Tensor,
@@ -60,15 +61,17 @@ def npu_mm_all_reduce_base(
     ]
     if any(group_sizes or ()) or "float8_e8m0fnu" in scale_kinds:
         raise not_built("a product with per-block or MX scales")
-    left, right = Operand.of(x1.flatten(0, -2), x1_dtype, "x1_dtype"), Operand.of(x2, x2_dtype, "x2_dtype")
     shape = (*x1.shape[:-1], x2.shape[1])
     check_shape("x3", x3, *shape)
+    scaled_default = torch.bfloat16 if "bfloat16" in scale_kinds else torch.float16
+    dtype = float_output(y_dtype, x1.dtype if x1.dtype in FLOATS else scaled_default, "y_dtype")
+    if only_describes(x1):
+        return x1.new_empty(shape, dtype=dtype)
+    left, right = Operand.of(x1.flatten(0, -2), x1_dtype, "x1_dtype"), Operand.of(x2, x2_dtype, "x2_dtype")
     if antiquant_scale is not None:
         right = restored_weights(right, left, antiquant_scale, antiquant_offset, antiquant_group_size)
     elif antiquant_offset is not None or (x1.dtype in FLOATS and x2.element_size() == 1):
         raise ArgumentError(f"antiquant_offset, or x2 of {right.kind} with x1 of {left.kind}, needs antiquant_scale")
-    scaled_default = torch.bfloat16 if "bfloat16" in scale_kinds else torch.float16
-    dtype = float_output(y_dtype, x1.dtype if x1.dtype in FLOATS else scaled_default, "y_dtype")
 
     total = scaled_product(left, right, Terms(bias, pertoken_scale, dequant_scale)).view(shape)
     if x3 is not None:
@@ -76,7 +79,7 @@ def npu_mm_all_reduce_base(
     return calls.summed(backend, labelled_like(total, x1)).to(dtype)
 
 
-@operator(schema={"x1": "Tensor self"}, gradient=gradients.of_all_gather)
+@operator(schema={"x1": "Tensor self"}, gradient=gradients.of_all_gather, opaque=True)
 @has_ascend_limits
 def npu_all_gather_base_mm(
     x1: Tensor,
@@ -98,7 +101,10 @@ def npu_all_gather_base_mm(
     _check_operands(x1, x2, (2,), bias, x1_scale, x2_scale)
     if gather_index != 0:
         raise ArgumentError(f"gather_index is {gather_index}; only x1, which is 0, can be gathered")
-    dtype, left, right = _output_dtype(x1, output_dtype), Operand.of(x1), Operand.of(x2)
+    dtype, count = _output_dtype(x1, output_dtype), x1.shape[0] * world_size
+    if only_describes(x1):
+        return x1.new_empty(count, x2.shape[1], dtype=dtype), x1.new_empty((count, x1.shape[1]) if gather_output else 0)
+    left, right = Operand.of(x1), Operand.of(x2)
     # A product of no rows makes every check before any data moves.
     scaled_product(Operand.of(x1[:0]), right, Terms(bias, None, x2_scale))
     pieces = [left.tensor]
@@ -111,7 +117,7 @@ def npu_all_gather_base_mm(
     return labelled_like(product.to(dtype), x1), labelled_like(rows if gather_output else rows.new_empty(0), x1)
 
 
-@operator(schema={"x1": "Tensor self"}, gradient=gradients.of_reduce_scatter)
+@operator(schema={"x1": "Tensor self"}, gradient=gradients.of_reduce_scatter, opaque=True)
 @has_ascend_limits
 def npu_mm_reduce_scatter_base(
     x1: Tensor,
@@ -131,8 +137,9 @@ def npu_mm_reduce_scatter_base(
     backend = find_backend(hcom, world_size)
     check_is_sum(reduce_op)
     _check_operands(x1, x2, (2,), bias, x1_scale, x2_scale)
-    rows_per_rank(len(x1), backend.size())
-    dtype = _output_dtype(x1, output_dtype)
+    count, dtype = rows_per_rank(x1.shape[0], backend.size()), _output_dtype(x1, output_dtype)
+    if only_describes(x1):
+        return x1.new_empty(count, x2.shape[1], dtype=dtype)
     product = scaled_product(Operand.of(x1), Operand.of(x2), Terms(bias, x1_scale, x2_scale))
     return calls.own_rows_summed(backend, labelled_like(product, x1)).to(dtype)
 
@@ -167,7 +174,8 @@ def npu_quant_mm_reduce_scatter(
 
 
 def _check_operands(x1: Tensor, x2: Tensor, x1_dimensions: tuple[int, ...], *optional: Tensor | None) -> None:
-    check_tensors([x1, x2, *(tensor for tensor in optional if tensor is not None)], one_dtype=False)
+    if not only_describes(x1):
+        check_tensors([x1, x2, *(tensor for tensor in optional if tensor is not None)], one_dtype=False)
     if x1.dim() not in x1_dimensions or x2.dim() != 2 or x1.shape[-1] != x2.shape[0]:
         raise ArgumentError(f"cannot multiply x1 of shape {list(x1.shape)} by x2 of shape {list(x2.shape)}")
 

@@ -1,5 +1,6 @@
 """Sums of quantised tensors over a group. The bytes cross between ranks as they are."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,11 +17,12 @@ from lowland.distributed.transports.interface import Collectives
 from lowland.errors import ArgumentError
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode, element_kind, float_output
+from lowland.tracers import only_describes
 
 _FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 
 
-@operator(refuses_gradient=True)
+@operator(refuses_gradient=True, opaque=True)
 @has_ascend_limits
 def npu_quant_all_reduce(
     x: Tensor,
@@ -38,7 +40,7 @@ def npu_quant_all_reduce(
     return _sum(find_backend(hcom, world_size), reduce_op, kind, x, scales, output_dtype, scatter=False)
 
 
-@operator(refuses_gradient=True)
+@operator(refuses_gradient=True, opaque=True)
 @has_ascend_limits
 def npu_quant_reduce_scatter(
     x: Tensor,
@@ -69,7 +71,8 @@ def rows_per_rank(rows: int, ranks: int) -> int:
 
 def _check_quantised(x: Tensor, scales: Tensor, x_dtype: DtypeCode, scales_dtype: DtypeCode) -> str:
     """Returns the format of x's bytes."""
-    check_tensors([x, scales], one_dtype=False)
+    if not only_describes(x):
+        check_tensors([x, scales], one_dtype=False)
     kind, scale_kind = element_kind(x, x_dtype, "x_dtype"), element_kind(scales, scales_dtype, "scales_dtype")
     if kind not in ("int8", "hifloat8", *_FLOAT8):
         raise ArgumentError(
@@ -101,8 +104,10 @@ def _sum(
     scatter: bool,
 ) -> Tensor:
     check_is_sum(reduce_op)
-    shape = (rows_per_rank(x.shape[:-1].numel(), backend.size()), x.shape[-1]) if scatter else x.shape
+    shape = (rows_per_rank(math.prod(x.shape[:-1]), backend.size()), x.shape[-1]) if scatter else x.shape
     output = x.new_empty(shape, dtype=float_output(output_dtype, torch.bfloat16, "output_dtype"))
+    if only_describes(x):
+        return output
     if is_on_cpu(output):
         advise_huge_pages((output.data_ptr(), output.nbytes))  # faulting in small pages takes longer than the sum
 

@@ -105,12 +105,3 @@ def test_bad_options_are_refused(run, options):
     with pytest.raises(SystemExit) as refusal:
         run(*options)
     assert refusal.value.code == 2
-
-
-def test_the_benchmark_finds_the_perplexity_of_transformers(example, folder, monkeypatch, capfd):
-    (folder / "text").write_text(PROMPT)
-    options = ["--model", str(folder), "--text", str(folder / "text")]
-    monkeypatch.setattr(sys, "argv", ["benchmark.py", "perplexity", *options])
-    importlib.import_module("benchmark").main()
-    figures = dict(line.split(": ") for line in capfd.readouterr().out.splitlines()[1:])
-    assert float(figures["perplexity of lowland"]) == pytest.approx(float(figures["perplexity of transformers"]), 1e-3)

@@ -1,4 +1,4 @@
-"""examples/llm/soak.py finds real leaks. The manual's tests show that it passes without one."""
+"""tools/soak.py finds real leaks. The manual's tests show that it passes without one."""
 
 import importlib
 import os
@@ -10,7 +10,7 @@ import pytest
 
 pytest.importorskip("transformers")
 
-EXAMPLES = Path(__file__).parents[2] / "examples" / "llm"
+ROOT = Path(__file__).parents[2]
 
 LEAKER = """
 import mmap, sys, threading, time
@@ -28,7 +28,8 @@ LEAKS = {
 }
 
 LEAKY_SOAK = """
-import functools, soak, torch
+import functools, torch
+from tools import soak
 
 def serve_and_leak(*arguments, kept=[], serve_one=soak.serve_one):
     serve_one(*arguments)
@@ -42,8 +43,8 @@ soak.main()
 
 @pytest.mark.parametrize("leaked", LEAKS)
 def test_each_kind_of_leak_is_seen(leaked, monkeypatch):
-    monkeypatch.syspath_prepend(EXAMPLES)
-    soak, samples = importlib.import_module("soak"), []
+    monkeypatch.syspath_prepend(ROOT)
+    soak, samples = importlib.import_module("tools.soak"), []
     with subprocess.Popen([sys.executable, "-c", LEAKER], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as leaker:
         for _ in range(soak.SAMPLES):
             os.write(leaker.stdin.fileno(), f"{LEAKS[leaked]}\n".encode())
@@ -57,5 +58,5 @@ def test_a_rank_that_leaks_fails_the_run(monkeypatch):
     monkeypatch.setenv("LOWLAND_BACKEND", "cpu")
     monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
     command = [sys.executable, "-c", LEAKY_SOAK, "--minutes", "0.001"]
-    done = subprocess.run(command, cwd=EXAMPLES, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 1 and "has grown" in done.stderr and "no growth" not in done.stdout, done.stderr

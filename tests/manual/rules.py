@@ -49,12 +49,11 @@ RULES = [
     # The examples
     Rule(r"quant_all_reduce\.py", prints=r"Ran 1 test.*\n\nOK$"),
     Rule(r"data_parallel\.py", prints="2 ranks match one process"),
-    Rule(r"llm/(generate|benchmark)\.py", needs=[needs.language_model]),
+    Rule(r"llm/generate\.py", needs=[needs.language_model]),
     Rule(r"generate\.py", prints=r"tokens reused: \d"),
     Rule(r"generate\.py.* --check", prints="all 64 tokens"),
-    Rule(r"llm/benchmark\.py", more="--rounds 1", prints=r"(?s)tokens a second.*first token.*perplexity of quantised"),
     Rule(
-        r"soak\.py",
+        r"tools\.soak",
         # With more cores, lowland's own threads start whenever the machine is first busy, which may be late in the run.
         {"lowland": f"taskset -c {ONE_CORE} lowland", "--minutes 60": "--minutes 0.01", "--load 0.1": "--load 2"},
         needs=[needs.importable("transformers")],
@@ -126,6 +125,12 @@ RULES = [
 ]
 
 # A test cannot run the scripts that build and run the tests, so .ci/run does. These are its lines.
+SERVING_STEP = 'scripts/test-serving -k "completions and graphs"'
+SERVING = (
+    "scripts/test-serving [PYTEST ARGUMENTS]",
+    "lowland install vllm-ascend==0.35.0rc1",
+    "lowland run vllm serve HuggingFaceTB/SmolLM2-135M-Instruct --host 127.0.0.1",
+)
 IN_CI = {
     "scripts/quickstart": "scripts/quickstart",
     "scripts/setup": "scripts/setup test,dev",
@@ -134,6 +139,7 @@ IN_CI = {
     "scripts/lint": "scripts/lint",
     "scripts/test": "scripts/test",
     "scripts/test [PYTEST ARGUMENTS]": "scripts/test",
+    **dict.fromkeys(SERVING, SERVING_STEP),
     "scripts/test-c [SANITIZERS]": "scripts/test-c thread",
 }
 
@@ -141,5 +147,6 @@ NEVER_RUN = {
     ".ci/run": "it is what runs this test",
     "scripts/release": "it takes conda-forge's compiler and four Pythons",
     "scripts/matrix --tests --folder my_programs 'pytest --lowland' 'lowland run train.py'": "it takes four PyTorches",
-    "llama-bench -t 2 -p 0 -n 64 -d 32": "it is another project's program, and needs a model in GGUF",
+    "lowland run -m tools.bench.serving": "it takes vLLM and a real model",
+    "python -m tools.conformance vllm-ascend/tests/e2e/nightly/single_node/ops/singlecard_ops/triton": "it takes vLLM",
 }

@@ -255,3 +255,11 @@ def test_calls_that_look_alike_do_not_share_results():
             query, key, value, **options, **lengths, out=[out, out.new_empty(1)]
         )
         assert_close(out.cpu(), expected)
+
+
+def test_the_older_name_of_the_gather():
+    cache, out = torch.randn(3, 2, 1, 4).npu(), torch.empty(2, 3, 1, 4).npu()
+    table, lengths, starts = (torch.tensor(each, dtype=torch.int32).npu() for each in ([[0, 2, 1]], [3], [2]))
+    torch_npu.atb.npu_paged_cache_load(cache, -cache, table, lengths, seq_starts=starts, key=out[0], value=out[1])
+    expected = cache[[2, 1]].flatten(0, 1)[:3]
+    assert_close(out, torch.stack((expected, -expected)))

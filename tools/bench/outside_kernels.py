@@ -17,9 +17,8 @@ import torch.nn.functional as F
 import torch_npu
 
 from lowland.cli import positive
-from tools.bench import pairs
+from tools.bench import kernel_modules, pairs
 from tools.bench.pairs import Pair
-from tools.conformance import surroundings
 
 TOKENS = 1024
 CASES: dict[str, Callable[[], Pair]] = {}
@@ -273,7 +272,7 @@ def main() -> None:
     folders["tutorials"] = options.triton_ascend / "third_party/ascend/tutorials"
     if missing := [folder for folder in folders.values() if not folder.is_dir()]:
         parser.error(f"{missing[0]} is not a folder")
-    surroundings.vllm_ascend(folders["vllm"])
+    kernel_modules.make_importable(options.vllm_ascend.resolve())
     with torch.no_grad():
         pairs.compare(CASES, options, tolerance=0.02)
 

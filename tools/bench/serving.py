@@ -84,9 +84,8 @@ def main() -> None:
     ours, theirs = ([row for size in BATCHES for row in each(prompts[:size], 3)] for each in contenders)
     if 2 * (same := sum(map(list.__eq__, ours, theirs))) < len(ours):
         raise SystemExit(f"only {same} of {len(ours)} answers begin as those of transformers do")
-    print(
-        f"{lowland.device.backing_device()}, {torch.get_num_threads()} threads; {same} of {len(ours)} answers begin alike"
-    )
+    device, threads = lowland.device.backing_device(), torch.get_num_threads()
+    print(f"{device}, {threads} threads; {same} of {len(ours)} answers begin alike")
     for size in BATCHES:
         rounds = [[rates(each, prompts[:size], options.tokens) for each in contenders] for _ in range(options.rounds)]
         for at, phase in enumerate(("prompts", "decoding", "in all")):

@@ -21,7 +21,7 @@ def _above(folder: Path, name: str) -> Path:
     raise ValueError(f"this suite needs the rest of its checkout: no folder above {folder} holds {name}")
 
 
-def _module(name: str, **members: Any) -> None:
+def add_module(name: str, **members: Any) -> None:
     """Makes `name` importable, as an empty package with these members."""
     parent, _, last = name.rpartition(".")
     if name not in sys.modules:
@@ -29,7 +29,7 @@ def _module(name: str, **members: Any) -> None:
         sys.modules[name].__path__ = []
     vars(sys.modules[name]).update(members)
     if parent:
-        _module(parent, **{last: sys.modules[name]})
+        add_module(parent, **{last: sys.modules[name]})
 
 
 def upstream(folder: Path) -> None:
@@ -53,7 +53,7 @@ def vllm_ascend(folder: Path) -> None:
 
 
 def _without_init(package: Path) -> None:
-    _module(package.name, __path__=[str(package)])
+    add_module(package.name, __path__=[str(package)])
 
 
 def sgl_kernel_npu(folder: Path) -> None:

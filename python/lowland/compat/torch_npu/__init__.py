@@ -28,7 +28,7 @@ globals().update(_ACL_CODES | _library.register())
 
 
 def __getattr__(name: str) -> object:
-    if name in ("contrib", "optim", "testing", "utils"):
+    if name in ("atb", "contrib", "optim", "testing", "utils"):
         return _importlib.import_module(f"{__name__}.{name}")
     if name.lstrip("_").startswith("npu_"):
         raise AttributeError(f"the operator torch_npu.{name} is not built in lowland", name=name)

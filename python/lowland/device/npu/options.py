@@ -25,6 +25,12 @@ def set_option(option: dict[str, object]) -> None:
     _options.update(option)
 
 
+def get_option(name: str) -> bytes | None:
+    if name == "ALLOW_INTERNAL_FORMAT":
+        return b"enable" if config.allow_internal_format else b"disable"
+    return str(_options[name]).encode() if name in _options else None
+
+
 def set_compile_mode(jit_compile: bool = False) -> None:
     _options["jit_compile"] = jit_compile
 

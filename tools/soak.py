@@ -1,6 +1,6 @@
-"""Serve random prompts for an hour, and exit 1 if memory, descriptors or threads grow.
+"""Serve random prompts with examples/llm for an hour, and exit 1 if memory, descriptors or threads grow.
 
-    lowland run examples/llm/soak.py --minutes 60 --load 0.1
+    lowland run -m tools.soak --minutes 60 --load 0.1
 
 Two ranks share a small random model, with a store so small that it evicts all the time. After every ten prompts they
 form a new process group and reconnect to the store. Every answer is compared with that of transformers.
@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 import transformers
-from generate import PAGE, Model, Prefixes, generate, warm_up
 
+from examples.llm.generate import PAGE, Model, Prefixes, generate, warm_up
 from lowland.store import Store
 from lowland.store.daemon import temporary_store
 

@@ -59,7 +59,7 @@ def column_sums(x, out, rows, cols, WIDTH: tl.constexpr):
 def test_strips_stop_at_the_last_program_and_sum_alike_in_any_group():
     x = torch.randn(50, 300 * 16)
     whole = torch.zeros(x.shape[1])
-    assert ", 4096" in column_sums[(1, 300)](x, whole, *x.shape, 16).asm["lowered"]  # lanes in a loop
+    assert column_sums[(1, 300)](x, whole, *x.shape, 16).metadata.scratch > 4096 * 4  # the sums of many strips
     torch.testing.assert_close(whole, x.sum(0))
     for programs in (1, 5, 257):
         part = torch.zeros_like(whole)

@@ -5,6 +5,7 @@
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/util/ApproximateClock.h>
+#include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 #include <torch/csrc/profiler/stubs/base.h>
 
 namespace lowland {
@@ -91,6 +92,9 @@ void replace_cuda_hooks() {
     hooks->~CUDAHooksInterface();
     new (hooks) CudaHooks();
     torch::profiler::impl::registerCUDAMethods(&lasting<CudaProfiling>());
+    // On a CUDA build DistributedDataParallel would time its steps, for its log, with the driver's events.
+    c10d::TimerRegistry()->Register(
+        c10::kCUDA, [](Device) { return nullptr; }, c10::REGISTRY_PREFERRED);
 }
 
 } // namespace

@@ -113,8 +113,11 @@ void register_fallback(c10::DispatchKey key, torch::CppFunction kernel) {
 }
 
 void register_kernel(const std::string &name, c10::DispatchKey key, torch::CppFunction kernel) {
-    static auto *const aten = new torch::Library(torch::Library::IMPL, "aten", std::nullopt, "lowland", 0);
-    aten->impl(name.c_str(), torch::dispatch(key, std::move(kernel)));
+    size_t end = name.find("::");
+    std::string space = end == name.npos ? "aten" : name.substr(0, end);
+    auto &libraries = lasting<std::unordered_map<std::string, torch::Library>>();
+    auto library = libraries.try_emplace(space, torch::Library::IMPL, space, std::nullopt, "lowland", 0).first;
+    library->second.impl(name.c_str(), torch::dispatch(key, std::move(kernel)));
 }
 
 namespace {
@@ -141,7 +144,8 @@ void cover_cuda_kernels() {
     for (c10::DispatchKey key : {CUDA, SparseCUDA, SparseCsrCUDA, NestedTensorCUDA, QuantizedCUDA}) {
         if (key != CUDA) register_fallback(key, torch::CppFunction::makeFromBoxedFunction<refuse_layout>());
         for (const c10::OperatorName &op : c10::Dispatcher::singleton().getRegistrationsForDispatchKey(key)) {
-            if (op.getNamespace() != "aten") continue;
+            auto space = op.getNamespace();
+            if (space != "aten" && space != "fsdp" && space != "quantization" && space != "quantized") continue;
             if (key == CUDA)
                 route_of(c10::toString(op));
             else

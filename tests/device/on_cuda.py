@@ -133,6 +133,13 @@ def test_memory_is_counted():
         torch.empty(1 << 50, device="cuda")
 
 
+def test_a_memory_pool():
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool, "cuda:0"):
+        x = torch.ones(4, device="cuda")
+    assert [each["address"] for each in pool.snapshot()] == [x.data_ptr()]
+
+
 def test_generators():
     torch.manual_seed(3)
     state, host = torch.cuda.get_rng_state(), torch.get_rng_state()

@@ -9,7 +9,7 @@ from lowland.device.npu import graphs
 
 
 class CUDAGraph(graphs.NPUGraph):
-    def __init__(self, keep_graph: bool = False) -> None:
+    def __init__(self, keep_graph: bool = False, num_rng_states: int = 0) -> None:
         torch.cuda.init()
 
     def instantiate(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import torch
 
 from lowland.device import capacity, settings, shim, startup
+from lowland.device.npu import pools
 
 _NOT_SIMULATED = """
     cudaCachingAllocator_raw_alloc getCurrentBlasHandle getCurrentSolverHandle jiterator_compile_and_launch_kernel
@@ -148,7 +149,8 @@ def install() -> None:
         _cuda_CUDAAllocator_AllocatorState=object,
         _set_cached_tensors_enabled=lambda enabled: None,
     )
-    torch.cuda.MemPool.__new__ = functools.partial(_refuse, "torch.cuda.MemPool")  # type: ignore[method-assign]
+    for module in (torch.cuda, torch.cuda.memory):
+        vars(module).update(MemPool=pools.MemPool, use_mem_pool=pools.use_mem_pool)
     # torch.cuda has taken its own copies of these, or would ask the driver.
     vars(torch.cuda).update(
         _CudaDeviceProperties=_CudaDeviceProperties,

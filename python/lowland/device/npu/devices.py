@@ -36,7 +36,7 @@ def is_accelerator() -> bool:
 def device_count() -> int:
     if shim.started():
         return shim.device_count()
-    return settings.device_count() if is_accelerator() else 0
+    return settings.device_count() if is_accelerator() or shim.label == "cuda" else 0
 
 
 def is_available() -> bool:
@@ -54,8 +54,8 @@ def device_index(device: Device) -> int:
     if isinstance(device, str):
         device = torch.device(device)
     if isinstance(device, torch.device):
-        if device.type != "npu":
-            raise ValueError(f"Expected a npu device, but got: {device}")
+        if device.type != shim.label:
+            raise ValueError(f"Expected a {shim.label} device, but got: {device}")
         device = device.index
     index = current_device() if device is None else device.__index__()
     if not 0 <= index < device_count():

@@ -23,6 +23,8 @@ from lowland.ops.opaque import enters_graph
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SCALARS = frozenset((int, float, bool, str, type(None)))
+# Dynamo keeps an operator with only such parameters as one node: Inductor decomposes it, and npugraph_ex runs its kernel.
+_PLAIN_TYPES = Tensor, Tensor | None, int, float, bool, str
 
 
 class Declaration(NamedTuple):
@@ -82,6 +84,9 @@ def operator(
 
         chosen = run_unseen if refuses_gradient or gradient else run
 
+        is_plain = all(each.annotation in _PLAIN_TYPES for each in signature.parameters.values())
+        is_one_node = is_plain and schema == {} and not (opaque or written or kinds)
+
         @functools.wraps(function)
         def call(*arguments: Any, **keywords: Any) -> Any:
             try:
@@ -89,8 +94,12 @@ def operator(
                     _remove_unbuilt(keywords, kinds)
                 tensors = _tensors_among((*arguments, *keywords.values()))
                 if torch.compiler.is_dynamo_compiling():
+                    if is_one_node and enters_graph(arguments, keywords):
+                        return _operator(namespace, name)(*arguments, **keywords)
                     return without_autocast(chosen, tensors, arguments, keywords)
                 if not all(map(shim.has_memory, tensors)):
+                    if is_one_node and torch._ops._len_torch_dispatch_stack_pre_dispatch():
+                        return _operator(namespace, name)(*arguments, **keywords)
                     with _checked(signature.bind(*arguments, **keywords).arguments):
                         return without_autocast(chosen, tensors, arguments, keywords)
                 if torch._C._is_any_autocast_enabled():
@@ -114,6 +123,10 @@ def operator(
     return declare
 
 
+def _operator(namespace: str, name: str) -> Any:
+    return getattr(getattr(torch.ops, namespace), name).default
+
+
 def _entering_graphs(steps: Callable[..., Any], unbuilt: Mapping[str, str], namespace: str) -> Callable[..., Any]:
     name, parameters = steps.__name__, inspect.signature(steps).parameters
     # These take a list or a tensor, and their schema only one of the two.
@@ -125,7 +138,7 @@ def _entering_graphs(steps: Callable[..., Any], unbuilt: Mapping[str, str], name
             is_misfit = any(isinstance(keywords.get(each), Tensor) for each in lists)
             if not (is_misfit or isinstance(keywords.get("group_list"), Sequence)):
                 given = {key: value for key, value in keywords.items() if key not in unbuilt or _is_set(value)}
-                return getattr(getattr(torch.ops, namespace), name).default(*arguments, **given)
+                return _operator(namespace, name)(*arguments, **given)
         return steps(*arguments, **keywords)
 
     return call

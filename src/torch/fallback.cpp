@@ -209,6 +209,25 @@ bool is_among(uint64_t dtypes, const Route &route, const c10::IValue *arguments)
     return has_dtype && (route.accumulate < 0 || arguments[route.accumulate].toBool());
 }
 
+bool has_few_rows(const at::Tensor &left, const at::Tensor &right) {
+    constexpr int64_t MOST_ROWS = 16, FEWEST_COLUMNS = 16, MOST_DEPTH = 1 << 15, FEWEST_WEIGHTS = 1 << 17;
+    if (left.dim() != 2 || left.size(0) > MOST_ROWS || right.dim() != 2 || right.numel() < FEWEST_WEIGHTS) return false;
+    bool is_half = left.scalar_type() == c10::kBFloat16 || left.scalar_type() == c10::kHalf;
+    auto is_plain = [&](const at::Tensor &factor) {
+        return factor.dtype() == left.dtype() && factor.device() == left.device() && !factor.is_neg() &&
+               has_memory(factor);
+    };
+    return is_half && !backing.gpu && is_plain(left) && is_plain(right) && left.size(0) > 0 && left.is_contiguous() &&
+           left.size(1) == right.size(0) && right.size(0) <= MOST_DEPTH && right.size(1) >= FEWEST_COLUMNS &&
+           right.stride(0) == 1 && right.stride(1) == right.size(0);
+}
+
+const c10::OperatorHandle *substitute_for(const Route &route, const c10::IValue *arguments) {
+    const c10::IValue *factors = arguments + route.left_factor;
+    if (route.for_few_rows && has_few_rows(factors[0].toTensor(), factors[1].toTensor())) return &*route.for_few_rows;
+    return route.substitute && is_among(route.diverted_dtypes, route, arguments) ? &*route.substitute : nullptr;
+}
+
 } // namespace
 
 void run_on_backing(const BackingCall &call, torch::jit::Stack &stack) {
@@ -223,8 +242,8 @@ void run_on_backing(const BackingCall &call, torch::jit::Stack &stack) {
         AllocatingFor scope(target.type() == label.type ? target.index() : DeviceIndex{-1});
         // The backing's autocast must not reach the operators that a kernel is composed of.
         c10::impl::ExcludeDispatchKeyGuard as_given(c10::autocast_dispatch_keyset);
-        if (route.substitute && is_among(route.diverted_dtypes, route, arguments))
-            route.substitute->redispatchBoxed(backing.keys, &stack);
+        if (const auto *substitute = substitute_for(route, arguments))
+            substitute->redispatchBoxed(backing.keys, &stack);
         else if (is_among(route.widened_dtypes, route, arguments))
             call_in_float32(route, op, stack);
         else
@@ -246,8 +265,8 @@ void call_on_backing(const Route &route, const c10::OperatorHandle &op, torch::j
     c10::IValue *arguments = stack.data() + base;
     HostTensors on_host;
     if (capture) {
-        bool is_diverted = route.substitute && is_among(route.diverted_dtypes, route, arguments);
-        if (is_diverted && capture_substitute(route, stack)) return;
+        const auto *substitute = substitute_for(route, arguments);
+        if (substitute && capture_substitute(route, *substitute, stack)) return;
         on_host = host_tensors(c10::ArrayRef<c10::IValue>(arguments, count));
     } else {
         refuse_behind_replay(op.operator_name().name);

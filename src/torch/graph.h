@@ -111,6 +111,11 @@ class Capture {
     std::vector<Draws> draws;
 };
 
+// ---- graph_loops.cpp ----
+
+// What an operator does to `out` with these backing arguments, or null unless it is small and simple.
+std::function<void()> as_loop(std::string_view name, c10::ArrayRef<c10::IValue> arguments, const at::Tensor &out);
+
 // ---- graph_launches.cpp ----
 
 py::capsule launch_recorder();

@@ -88,9 +88,19 @@ void use_event(py::handle capsule, const std::string &action, py::handle given_s
     capture->add(std::move(node));
 }
 
+// For the usual case, in which it is far quicker than an operator.
+template <class T> bool is_surely_within(const at::Tensor &values, int64_t least, int64_t most) {
+    if (!values.is_cpu() || values.scalar_type() != c10::CppTypeToScalarType<T>() || !values.is_contiguous() ||
+        values.is_neg())
+        return false;
+    const T *first = static_cast<const T *>(values.const_data_ptr());
+    return std::all_of(first, first + values.numel(), [&](int64_t value) { return value >= least && value <= most; });
+}
+
 void capture_range_check(const at::Tensor &npu, int64_t least, int64_t most, py::handle explain, bool may_wait) {
     bool asserts = backing.gpu && !may_wait;
     auto check = [=, values = open_capture().keep(as_backing(npu)), explain = python_call(explain)] {
+        if (is_surely_within<int32_t>(values, least, most) || is_surely_within<int64_t>(values, least, most)) return;
         auto [low, high] = at::aminmax(values);
         if (asserts)
             at::_assert_async(low.to(c10::kLong).ge(least).logical_and(high.to(c10::kLong).le(most)));

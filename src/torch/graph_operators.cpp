@@ -218,13 +218,18 @@ class CapturedCall {
             target = std::any_of(fresh.begin(), fresh.end(), is_target) ? capture->keep(target) : at::Tensor();
         }
         bool fits_cuda_graph = !call.generator.defined() && !touches_host && call.target == capture->device;
+        if (at::Tensor out = name == "aten::copy_" ? kept[0].toTensor()
+                             : targets.size() == 1 ? targets[0]
+                                                   : at::Tensor();
+            out.defined())
+            if (auto loop = as_loop(name, kept, out)) return capture->add({name, [loop, kept] { loop(); }});
         if (is_copy(name) && !has_effect) {
             auto copy = [to = targets[0], from = kept[0].toTensor()] { copy_on_backing(to, from); };
             return capture->add({name, copy, fits_cuda_graph});
         }
 
         Route route = *call.route;
-        route.diverted_dtypes = 0; // the capture has gone through any substitute
+        route.substitute = route.for_few_rows = std::nullopt; // the capture has gone through them
         BackingCall later = call;
         bool may_use_out = !has_effect && targets.size() == 1 && !route.widened_dtypes && fresh.size() == 1 &&
                            results[0].isTensor() && targets[0].is_contiguous();
@@ -280,11 +285,11 @@ HostTensors host_tensors(c10::ArrayRef<c10::IValue> arguments) {
     return found;
 }
 
-bool capture_substitute(const Route &route, torch::jit::Stack &stack) {
+bool capture_substitute(const Route &route, const c10::OperatorHandle &substitute, torch::jit::Stack &stack) {
     if (substituted == &route) return false; // it has handed the call back
     auto restore = c10::make_scope_exit([outer = std::exchange(substituted, &route)] { substituted = outer; });
     PlainDispatch plain;
-    route.substitute->redispatchBoxed(c10::DispatchKeySet(label.key), &stack);
+    substitute.redispatchBoxed(c10::DispatchKeySet(label.key), &stack);
     return true;
 }
 

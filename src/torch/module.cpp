@@ -7,6 +7,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
+#include <bit>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -93,7 +94,8 @@ bool outgrows_storage(PyObject *object) {
     return has_own_storage(tensor) && !fits_storage(tensor);
 }
 
-// The next five are on the path of every torch_npu operator, where pybind11 would cost more than they do.
+// Those from here to `quick_functions` are on the paths of torch_npu's operators, where pybind11 would cost more than
+// they do.
 PyObject *python_is_npu(PyObject *, PyObject *object) { return PyBool_FromLong(is_npu_tensor(object)); }
 
 PyObject *python_is_capturing(PyObject *, PyObject *) { return PyBool_FromLong(capture != nullptr); }
@@ -121,7 +123,55 @@ PyObject *call_allocating(PyObject *, PyObject *const *arguments, Py_ssize_t cou
     return PyObject_Vectorcall(arguments[0], arguments + 1, count - 1, keywords);
 }
 
+// False unless the value is a number, a string, None, a list of integers, or a tensor that nothing is following.
+bool add_to_signature(std::vector<int64_t> &words, PyObject *value, const at::Tensor &output) {
+    words.push_back(reinterpret_cast<intptr_t>(Py_TYPE(value)));
+    if (THPVariable_CheckExact(value)) {
+        const at::Tensor &tensor = THPVariable_Unpack(value);
+        if (!has_memory(tensor) || tensor.is_neg() || tensor.requires_grad() || tensor._fw_grad(0).defined())
+            return false;
+        words.insert(words.end(), {int64_t(tensor.scalar_type()), int64_t(tensor.device().type()),
+                                   tensor.device().index(), tensor.is_alias_of(output), tensor.dim()});
+        words.insert(words.end(), tensor.sizes().begin(), tensor.sizes().end());
+        words.insert(words.end(), tensor.strides().begin(), tensor.strides().end());
+    } else if (PyList_CheckExact(value) || PyTuple_CheckExact(value)) {
+        words.push_back(PySequence_Fast_GET_SIZE(value));
+        for (PyObject *item : c10::ArrayRef(PySequence_Fast_ITEMS(value), PySequence_Fast_GET_SIZE(value)))
+            if (!PyLong_CheckExact(item) || !add_to_signature(words, item, output)) return false;
+    } else if (PyLong_Check(value)) {
+        int overflow = 0;
+        words.push_back(PyLong_AsLongLongAndOverflow(value, &overflow));
+        return !overflow;
+    } else if (PyFloat_CheckExact(value)) {
+        words.push_back(std::bit_cast<int64_t>(PyFloat_AS_DOUBLE(value)));
+    } else if (PyUnicode_CheckExact(value)) {
+        words.push_back(PyUnicode_GET_LENGTH(value));
+        for (Py_ssize_t at = 0; at < PyUnicode_GET_LENGTH(value); at++) words.push_back(PyUnicode_READ_CHAR(value, at));
+    } else {
+        return value == Py_None;
+    }
+    return true;
+}
+
+PyObject *call_signature(PyObject *, PyObject *const *values, Py_ssize_t count) {
+    HANDLE_TH_ERRORS
+    constexpr c10::DispatchKeySet TRACERS({c10::DispatchKey::Python, c10::DispatchKey::PreDispatch,
+                                           c10::DispatchKey::Tracer, c10::DispatchKey::FuncTorchDynamicLayerFrontMode});
+    if (count < 1 || !THPVariable_CheckExact(values[0]) ||
+        c10::impl::tls_local_dispatch_key_set().included_.has_any(TRACERS))
+        Py_RETURN_NONE;
+    std::vector<int64_t> words;
+    words.reserve(256);
+    for (PyObject *value : c10::ArrayRef(values, count))
+        if (!add_to_signature(words, value, THPVariable_Unpack(values[0]))) Py_RETURN_NONE;
+    return PyBytes_FromStringAndSize(reinterpret_cast<const char *>(words.data()),
+                                     Py_ssize_t(words.size() * sizeof(int64_t)));
+    END_HANDLE_TH_ERRORS
+}
+
 PyMethodDef quick_functions[] = {
+    {"call_signature", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_signature)), METH_FASTCALL,
+     nullptr},
     {"is_npu", python_is_npu, METH_O, nullptr},
     {"has_memory", python_has_memory, METH_O, nullptr},
     {"is_capturing", python_is_capturing, METH_NOARGS, nullptr},
@@ -163,6 +213,7 @@ void bind(py::module_ &module) {
         "abort_work", +[](c10d::Work &work) { work.abort(); });
     module.def("route", route);
     module.def("divert", divert);
+    module.def("divert_few_rows", divert_few_rows);
     module.def("widen", widen);
     module.def(
         "number_of", +[](c10::ScalarType dtype) { return static_cast<int>(dtype); });

@@ -167,6 +167,9 @@ struct Route {
     uint64_t diverted_dtypes = 0, widened_dtypes = 0;
     int first_tensor = 0, accumulate = -1;
     std::optional<c10::OperatorHandle> substitute;
+    // For a product on the CPU of a few rows, the argument `left_factor`, and the transpose of a large matrix.
+    std::optional<c10::OperatorHandle> for_few_rows;
+    int left_factor = 0;
     bool is_normalisation = false; // widened, its results after the first stay in float32
 };
 
@@ -193,7 +196,7 @@ HostTensors host_tensors(c10::ArrayRef<c10::IValue> arguments);
 // Leaves results on the stack that get their values in a replay.
 void capture_call(const BackingCall &call, const HostTensors &on_host, torch::jit::Stack &stack);
 // Captures what the substitute does with the npu arguments. False for a call that the substitute itself has made.
-bool capture_substitute(const Route &route, torch::jit::Stack &stack);
+bool capture_substitute(const Route &route, const c10::OperatorHandle &substitute, torch::jit::Stack &stack);
 // Throws if a replay waits for an event on the current stream, or on the given one, or with nullopt on any.
 void refuse_behind_replay(std::string_view what);
 void refuse_behind_replay(std::string_view what, std::optional<c10::Stream> stream);
@@ -214,6 +217,7 @@ void register_kernel(const std::string &name, c10::DispatchKey key, torch::CppFu
 void install_routes();
 void route(const std::string &name, uint64_t foreign_arguments);
 void divert(const std::string &name, const std::string &substitute, uint64_t dtypes);
+void divert_few_rows(const std::string &name, const std::string &substitute);
 void widen(const std::string &name, uint64_t dtypes, bool is_normalisation);
 
 // ---- autocast.cpp ----

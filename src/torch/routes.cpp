@@ -170,6 +170,12 @@ void divert(const std::string &name, const std::string &substitute, uint64_t dty
     route.diverted_dtypes = dtypes;
 }
 
+void divert_few_rows(const std::string &name, const std::string &substitute) {
+    Route &route = route_of(name);
+    route.for_few_rows = find_operator(substitute);
+    route.left_factor = argument_named(route.for_few_rows->schema(), "mat2") - 1;
+}
+
 void widen(const std::string &name, uint64_t dtypes, bool is_normalisation) {
     Route &route = route_of(name);
     const c10::FunctionSchema &schema = find_operator(name).schema();

@@ -115,6 +115,32 @@ def test_on_a_gpu_the_work_is_one_cuda_graph(captured, tmp_path):
     assert json.loads((tmp_path / "nodes").read_text()) == ["CUDA graph"]
 
 
+def strewn(chooser, shape, dtype):
+    """Random values, some of them special, in a random layout that broadcasts to the shape."""
+    own = [1 if chooser.random() < 0.15 else length for length in shape][chooser.choice([0, 0, 1]) :]
+    order = chooser.sample(range(len(own)), len(own)) if chooser.random() < 0.3 else list(range(len(own)))
+    whole = torch.randn([own[axis] + chooser.choice([0, 0, 3]) for axis in order]) * 100
+    whole.view(-1)[::7] = torch.tensor(chooser.choice([torch.nan, torch.inf, -0.0, 1e-40, 3e38]))
+    whole = whole.to(dtype).npu().permute([order.index(axis) for axis in range(len(own))])
+    return whole[tuple(slice(-length, None) for length in own)]
+
+
+def test_small_sums_and_copies_give_the_same_bits_in_any_layout(captured):
+    def work(x, y):
+        x, wide = torch.broadcast_tensors(x, y)
+        results = [x + y, x - y, x * y, -x, x.add(y, alpha=2), x.contiguous(), torch.zeros_like(x).copy_(y)]
+        return [*results, *(torch.cat([x, wide], axis) for axis in (0, -1))]
+
+    for seed in range(120):
+        chooser = random.Random(seed)
+        shape = [chooser.randint(1, 4) for _ in range(chooser.randint(1, 3))] + [chooser.choice([3, 8, 16, 37])]
+        dtype = chooser.choice([torch.float32, torch.bfloat16, torch.bfloat16, torch.float16])
+        x, y = strewn(chooser, shape, dtype), strewn(chooser, shape, chooser.choice([dtype] * 5 + [torch.float32]))
+        graph, results = captured(lambda: work(x, y))  # noqa: B023
+        graph.replay()
+        torch.testing.assert_close(results, work(x, y), rtol=0, atol=0, equal_nan=True, msg=f"seed {seed}")
+
+
 def test_a_pool_hands_out_what_captures_have_freed(captured):
     x, pool = torch.ones(1 << 16, device="npu"), torch.npu.graph_pool_handle()
 

@@ -110,3 +110,14 @@ def test_an_event_holds_a_stream_outside_graphs_too():
         x += 1
     event.record(torch.npu.Stream())
     assert (x + 1).item() == 2
+
+
+def test_calls_that_differ_in_any_argument_do_not_share_a_launch():
+    attend = Attention()
+    changes = [{}, {}, {"scale": 0.25}, {"block_table": attend.table.flip(0)[:, :2]}, {"actual_seq_lengths": [1, 1]}]
+    for change in changes * 2:
+        attend.keywords |= change
+        for query in (attend.query, attend.query.mT.contiguous().mT, attend.out.copy_(attend.query)):
+            lengths, expected = [7, 9], attend(attend.query, [7, 9])
+            attend.out.copy_(attend.query)
+            torch.testing.assert_close(attend(query, lengths, out=[attend.out, attend.out]), expected)

@@ -159,3 +159,18 @@ def test_a_transposed_product_of_fp8():
         *codes, torch.float32, x1_scale=rows.npu(), x2_scale=columns.npu()
     )
     assert_close(found.cpu(), torch.einsum("mbk,bkn,m,n->mbn", x1, x2, rows, columns))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_few_rows_times_large_weights(dtype):
+    torch.manual_seed(0)
+    weight, bias = (torch.randint(-2, 3, shape).to(dtype) for shape in ((1003, 150), (1003,)))
+    for rows, addend in [(1, None), (2, bias), (11, bias), (16, bias[:1]), (17, None)]:
+        x = torch.randint(-2, 3, (rows, 150)).to(dtype)
+        expected = torch.nn.functional.linear(x.float(), weight.float(), None if addend is None else addend.float())
+        inputs = [each if each is None else each.npu() for each in (x, weight, addend)]
+        with torch.npu.graph(graph := torch.npu.NPUGraph()):
+            replayed = torch.nn.functional.linear(*inputs)
+        graph.replay()
+        assert torch.nn.functional.linear(*inputs).cpu().equal(expected.to(dtype))
+        assert replayed.cpu().equal(expected.to(dtype))

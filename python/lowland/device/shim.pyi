@@ -54,6 +54,9 @@ def as_npu(tensor: torch.Tensor, index: int, is_result: bool, /) -> torch.Tensor
 def call_allocating(function: Callable[..., _T], /, *arguments: Any, **keywords: Any) -> _T:
     """The CPU tensors that the function makes get the memory of npu tensors."""
 
+def call_signature(output: torch.Tensor, /, *arguments: object) -> bytes | None:
+    """Equal for two calls that differ only in their tensors' memory. None if autograd or a tracer is following."""
+
 def follow(tensor: torch.Tensor, /) -> None:
     """Updates an npu tensor whose memory has been moved through its backing tensor."""
 
@@ -66,6 +69,9 @@ def route(name: str, foreign_arguments: int, /) -> None:
 
 def divert(name: str, substitute: str, dtypes: int, /) -> None:
     """Calls go to the substitute if the first argument has one of the dtypes, unless `accumulate` is false."""
+
+def divert_few_rows(name: str, substitute: str, /) -> None:
+    """Such calls of a product go there on the CPU: see `has_few_rows` in src/torch/fallback.cpp."""
 
 def widen(name: str, dtypes: int, is_normalisation: bool, /) -> None:
     """Such calls run in float32, and their results are rounded once."""

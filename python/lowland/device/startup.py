@@ -1,6 +1,7 @@
 """What happens at the device's first use."""
 
 import threading
+from collections.abc import Callable
 
 import torch
 
@@ -8,6 +9,12 @@ from lowland.device import operators, sharing, shim
 from lowland.device.settings import backend, device_count
 
 _lock = threading.Lock()
+_waiting: list[Callable[[], None]] = []
+
+
+def when_started(function: Callable[[], None]) -> None:
+    with _lock:
+        function() if shim.started() else _waiting.append(function)
 
 
 def start() -> None:
@@ -26,6 +33,8 @@ def start() -> None:
         # What is above may fail and be tried again. What follows can be done only once.
         operators.start(backend())
         sharing.register()
+        for function in _waiting:
+            function()
         shim.start(count, torch.cuda.device_count() if on_gpu else 0)
     if shim.label == "npu":  # torch.cuda sets its own flags
         torch.npu._initialized = True  # type: ignore[attr-defined]

@@ -19,7 +19,8 @@ _MODULES = """
     rows.dropout rows.gates rows.group_norms rows.losses rows.softmax
     attention.gradient attention.older attention.paged_cache attention.serving attention.training
     collectives.experts collectives.products collectives.sums experts.combining experts.gating experts.routing
-    linear.delta_rule matmul.floats matmul.grouped matmul.quantised quantisation.fused quantisation.microscaled
+    linear.delta_rule matmul.few_rows
+    matmul.floats matmul.grouped matmul.quantised quantisation.fused quantisation.microscaled
     quantisation.scaled rows.activations rows.norms rows.rotary rows.sampling tensors
     attention.latent attention.sparse matmul.gated quantisation.blocked
 """.split()

@@ -1,6 +1,7 @@
 """One call of attention for serving, under whichever operator's names, checked and brought to the kernel."""
 
 import dataclasses
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -61,6 +62,7 @@ class Call:
     learnable_sink: Tensor | None = None
     softmax_lse_flag: bool = False
     may_decode: bool = True  # Ascend gives single queries to a kernel that knows no lengths of theirs, and no band
+    whole_launch: kernel.Plan | None = None  # after `run`, if one launch on the tensors as they were given did it all
 
     def run(
         self, query: Tensor, key: Tensor, value: Tensor, target: Tensor | None = None
@@ -69,7 +71,8 @@ class Call:
         if not isinstance(key, Tensor) or not isinstance(value, Tensor):
             raise not_built("a list of keys or values")
         mask, sink = self.atten_mask if reads_mask(self.sparse_mode) else None, self.learnable_sink
-        inputs = tuple(map(_readable, (query, key, value, self.query_rope, self.key_rope, mask, self.pse_shift)))
+        given = query, key, value, self.query_rope, self.key_rope, mask, self.pse_shift
+        inputs = tuple(map(_readable, given))
         plan = self._planned(inputs) if query.is_meta else self._recalled(inputs)
         is_direct = target is not None and target.dtype is query.dtype and _can_hold(target, plan.shape, inputs)
         out = target if target is not None and is_direct else query.new_empty(plan.shape)
@@ -77,6 +80,8 @@ class Call:
             out.zero_()
         totals = plan.totals_shape and query.new_full(plan.totals_shape, -torch.inf, dtype=torch.float32)
         plan.launch.attend((out, totals, *inputs), self.block_table, self.scale)
+        if is_direct and not plan.is_padded and totals is None and all(map(operator.is_, inputs, given)):
+            self.whole_launch = plan.launch
         if sink is not None and totals is not None:
             out_rows, total_rows = self._results(out.view(plan.shape), totals)
             with_sink = torch.logaddexp(total_rows, sink.float()[:, None])

@@ -12,8 +12,9 @@ from lowland.device.npu.graphs import updatable_calls
 from lowland.errors import ArgumentError
 from lowland.memory import check_memory
 from lowland.ops.arguments import Lengths, check_axes, check_choice, check_floats, check_shape, prepare_to_write
-from lowland.ops.attention.bands import UNLIMITED
+from lowland.ops.attention.bands import UNLIMITED, reads_mask
 from lowland.ops.attention.call import Call
+from lowland.ops.attention.kernel import Plan
 from lowland.ops.declaration import operator
 from lowland.tracers import is_watched
 
@@ -138,6 +139,7 @@ def npu_fused_infer_attention_score_v2(
     return out, out.new_empty(0, dtype=torch.float32) if log_totals is None else log_totals
 
 
+_MOST_LAUNCHES = 16
 _SECOND_NAMES = {
     "actual_seq_qlen": "actual_seq_lengths",
     "actual_seq_kvlen": "actual_seq_lengths_kv",
@@ -152,16 +154,29 @@ def _out_form(function: Callable[..., tuple[Tensor, Tensor]]) -> Callable[..., t
     name = function.__name__
     fields = {each: _SECOND_NAMES.get(each, each) for each in list(inspect.signature(function).parameters)[3:]}
 
+    launches: dict[tuple[Any, ...], tuple[Plan, bool, float]] = {}  # the layers of a step all make the same one
+
     def is_plain(tensors: list[Any], keywords: dict[str, Any]) -> bool:
         tensors += [each for each in keywords.values() if isinstance(each, Tensor)]
-        if updatable_calls.get() is not None:
-            return False
         return not is_watched(*tensors) and keywords.keys() <= fields.keys() and all(map(shim.has_memory, tensors))
 
     def into(
         query: Tensor, key: Tensor, value: Tensor, *, out: Sequence[Tensor], workspace: Any = None, **keywords: Any
     ) -> tuple[Tensor, Tensor]:
-        if not torch.compiler.is_dynamo_compiling() and is_plain([query, key, value, out[0]], keywords):
+        may_be_plain = not torch.compiler.is_dynamo_compiling() and updatable_calls.get() is None
+        signature = may_be_plain and shim.call_signature(out[0], query, key, value, *keywords.values())
+        if signature and (known := launches.get((signature, *keywords))):
+            launch, uses_mask, scale = known
+            get = keywords.get
+            extras = get("query_rope"), get("key_rope"), get("atten_mask") if uses_mask else None, get("pse_shift")
+            torch._C._increment_version(out[:1])
+            try:
+                launch.attend((out[0], None, query, key, value, *extras), get("block_table"), scale)
+            except ArgumentError as error:
+                error.args = (f"{name}: {error}",)
+                raise
+            return out[0], out[1]
+        if may_be_plain and is_plain([query, key, value, out[0]], keywords):
             call = Call(**{fields[each]: given for each, given in keywords.items() if each != "inner_precise"})
             try:
                 prepare_to_write("out", out[0])
@@ -169,6 +184,11 @@ def _out_form(function: Callable[..., tuple[Tensor, Tensor]]) -> Callable[..., t
             except (ArgumentError, NotImplementedError) as error:
                 error.args = (f"{name}: {error}",)
                 raise
+            has_listed_lengths = Tensor not in (type(call.actual_seq_lengths), type(call.actual_seq_lengths_kv))
+            if signature and call.whole_launch and has_listed_lengths:
+                if len(launches) >= _MOST_LAUNCHES:
+                    launches.clear()
+                launches[signature, *keywords] = call.whole_launch, reads_mask(call.sparse_mode), call.scale
         else:
             if not torch.compiler.is_dynamo_compiling():
                 check_memory(f"{name}: out", out[0])

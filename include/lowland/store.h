@@ -103,12 +103,15 @@ ll_status ll_store_prefetch(ll_store *store, ll_store_item *items, size_t count,
 ll_status ll_store_spill(ll_store *store, ll_store_item *items, size_t count, ll_error *error);
 
 /* Direct addresses. Each value has an `address` that no other value shares; add an offset to name a part of it. It is
- * no pointer: only ll_store_write and ll_store_read take it, in place of a key, and they do not ask the daemon.
+ * no pointer: only the calls that write and read take it, in place of a key.
  *
  * To write in steps: reserve `value_bytes`, write any number of times, then publish or discard. Bytes never written
  * are zero. Reserving a stored key gives DUPLICATE and its address; writes to it are skipped, so publishing it gives
  * DUPLICATE, or MISSING if that value has gone since. A reservation that has outlived a nonzero `lifetime_ms` may be
- * discarded by a later ll_store_reserve. */
+ * discarded by a later ll_store_reserve.
+ *
+ * Several clients of one host may reserve a key and each write a part. A value with gaps appears, with all the parts,
+ * when the last of them publishes it. If one discards or dies instead, the others' publishing gives MISSING. */
 ll_status ll_store_reserve(ll_store *store, ll_store_item *items, size_t count, uint32_t lifetime_ms, ll_error *error);
 ll_status ll_store_write(ll_store *store, ll_store_item *items, size_t count, ll_error *error);
 ll_status ll_store_publish(ll_store *store, ll_store_item *items, size_t count, ll_error *error);
@@ -119,6 +122,8 @@ ll_status ll_store_discard(ll_store *store, ll_store_item *items, size_t count, 
  * filled its pieces with rubbish. */
 ll_status ll_store_lease(ll_store *store, ll_store_item *items, size_t count, uint32_t lifetime_ms, ll_error *error);
 ll_status ll_store_read(ll_store *store, ll_store_item *items, size_t count, ll_error *error);
+/* ll_store_read under a lease of any client on this host. It asks the daemon. DONE or NOT_HELD. */
+ll_status ll_store_read_leased(ll_store *store, ll_store_item *items, size_t count, ll_error *error);
 ll_status ll_store_release(ll_store *store, ll_store_item *items, size_t count, ll_error *error);
 
 /* Clusters. Each host has a rank, below LL_STORE_MAX_HOSTS. A store on one host has rank 0, and keeps one copy. */

@@ -1,7 +1,10 @@
 """memcache_hybrid's calls and return codes."""
 
 import ctypes
+import itertools
 import os
+import random
+import signal
 import time
 
 import acl
@@ -10,7 +13,9 @@ import pytest
 import torch
 from memcache_hybrid import AUTO, G2H, G2L, H2G, L2G, DistributedObjectStore, ReplicateConfig
 
+from lowland._core import store as core
 from lowland.store import Store
+from lowland.store.daemon import connect
 
 MIB = 1 << 20
 
@@ -264,6 +269,84 @@ def test_unwritten_bytes_never_show_the_last_owner(mmc):
     assert mmc.get("k") == (bytes(100) + b"written").ljust(MIB, b"\0")
 
 
+def test_a_read_under_another_processs_lease(mmc, fork):
+    """vllm-ascend's scheduler may take the leases for its workers."""
+
+    def worker():
+        target = Memory(b"......")
+        assert mmc.batch_copy([first], [target.at], [2]) == -3102
+        assert (
+            mmc.batch_copy([second + 1, first + 4, first], [target.at, target.at + 2, target.at + 4], [2] * 3, G2L, 1)
+            == 0
+        )
+        assert target == b"yzefab"
+        for address, size in ((first + 4, 3), (first - 1, 1), (unleased, 1), (0, 1), (2**64 - 1, 2)):
+            assert mmc.batch_copy([address], [target.at], [size], G2L, 1) == -3102
+        assert mmc.batch_copy([first] * 20000, [target.at] * 20000, [1] * 20000, G2L, 1) == 0 and target == b"azefab"
+
+    mmc.put_batch(["a", "b", "c"], [b"abcdef", b"xyz", b"!"])
+    first, second, unleased = (info.gva_list()[0] for info in mmc.batch_get_key_info(["a", "b", "c"]))
+    assert mmc.batch_add_lease(["a", "b"], 300000) == [0, 0] and mmc.remove("b") == 0
+    assert fork(worker).wait() == 0
+    assert (
+        mmc.batch_remove_lease(["a"]) == 0
+        and mmc.batch_copy([first], [(target := Memory(b".")).at], [1], G2L, 1) == -3102
+    )
+    assert target == b"."
+
+
+class Rank:
+    """A client of its own that has allocated the key."""
+
+    def __init__(self, key, size):
+        self.key, self.client = key, connect()
+        self.address = self.client.reserve([key], [size], 0)[0][2]
+
+    def write(self, offset, content):
+        data = Memory(content)
+        assert self.client.write([self.address + offset], [data.at], [len(content)], 0) == bytes([core.DONE])
+
+    def finish(self):
+        return self.client.publish([self.key])[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ranks_may_each_write_a_part_of_one_value(mmc, seed):
+    """As those of vllm-ascend do under decode context parallelism. The pool is first cut into small holes."""
+    generator = random.Random(seed)
+    mmc.put_batch([str(number) for number in range(128)], [b"\xff" * (MIB // 16)] * 128)
+    mmc.remove_batch([str(number) for number in range(0, 128, 2)])
+    wanted = bytearray(300000)
+    ranks = [Rank("shared", len(wanted)) for _ in range(generator.randint(2, 5))]
+    cuts = sorted(generator.sample(range(len(wanted)), 20))
+    for start, end in itertools.pairwise(cuts):
+        wanted[start:end] = generator.randbytes(end - start)
+        generator.choice(ranks).write(start, wanted[start:end])
+    for rank in generator.sample(ranks, len(ranks)):
+        assert mmc.is_exist("shared") == 0 and rank.finish() == core.DONE
+    assert mmc.get("shared") == wanted
+    with Store() as store:
+        assert store.status()["held_bytes"] == 0
+
+
+@pytest.mark.parametrize("how", ["discards", "leaves"])
+def test_a_value_that_lacks_a_ranks_part_is_dropped(mmc, how):
+    early, quitter, late = (Rank("shared", 3) for _ in range(3))
+    early.write(0, b"a"), late.write(2, b"c")
+    assert early.finish() == core.DONE
+    quitter.client.discard(["shared"]) if how == "discards" else quitter.client.close()
+    assert late.finish() == core.MISSING and mmc.is_exist("shared") == 0
+    with Store() as store:
+        assert store.status()["used_bytes"] == 0
+
+
+def test_a_whole_value_waits_for_no_other_writer_and_takes_none_of_its_bytes(mmc):
+    whole, partial = Rank("shared", 2), Rank("shared", 2)
+    whole.write(0, b"ab"), partial.write(0, b"x")
+    assert whole.finish() == core.DONE and mmc.get("shared") == b"ab"
+    assert partial.finish() == core.DUPLICATE and mmc.get("shared") == b"ab"
+
+
 def test_an_address_dies_with_its_value(mmc):
     mmc.put("k", b"old")
     (address,), target = mmc.get_key_info("k").gva_list(), Memory(b"...")
@@ -329,6 +412,16 @@ def test_evict_and_prefetch(serve, memcache):
     assert (memcache.prefetch(["k"], 1, 2), memcache.prefetch(["none"]), memcache.prefetch(["k"])) == (-3000, 0, 0)
     assert memcache.get_key_info("k", flag=0).type_list() == [1] and memcache.evict(["k"]) == 0
     assert memcache.get_key_info("k").type_list() == [1] and memcache.get("k") == b"value"
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_leased_value_is_read_to_its_end_though_the_daemon_dies(serve, memcache, number):
+    """vllm-ascend reads a block a layer at a time, in the middle of a forward pass."""
+    daemon, target = serve(), Memory(b"....")
+    assert memcache.init(0) == memcache.put("k", b"abcd") == 0 and memcache.batch_add_lease(["k"], 300000) == [0]
+    (address,) = memcache.get_key_info("k").gva_list()
+    daemon.restart(number)
+    assert memcache.put("other", b"wxyz") == memcache.batch_copy([address], [target.at], [4]) == 0 and target == b"abcd"
 
 
 def test_codes_while_the_daemon_is_away(serve, memcache):

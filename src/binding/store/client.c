@@ -143,6 +143,7 @@ WITH_KEYS(release, outcomes)
 WITH_PIECES(get, items_from_keys)
 WITH_PIECES(write, items_from_addresses)
 WITH_PIECES(read, items_from_addresses)
+WITH_PIECES(read_leased, items_from_addresses)
 
 static int as_uint32(PyObject *object, void *result) {
     int overflow = 0;
@@ -341,6 +342,7 @@ static PyMethodDef methods[] = {
     METHOD(discard, METH_O),
     METHOD(lease, METH_VARARGS),
     METHOD(read, METH_VARARGS),
+    METHOD(read_leased, METH_VARARGS),
     METHOD(release, METH_O),
     METHOD(status, METH_NOARGS),
     METHOD(stop, METH_NOARGS),

@@ -30,9 +30,10 @@ static bool read_answer(const StoreConnection *connection, size_t *position, Sto
     ll_store_item *item = grant->item;
     *grant = (StoreGrant){item, answer->hold, answer->extent_count, (const StoreExtent *)(answer + 1)};
     item->outcome = answer->outcome;
+    if (item->outcome == UNANSWERED) return true; /* it will be sent again as it is */
     item->address = answer->address;
     item->on_disk = answer->on_disk;
-    if (item->outcome != UNANSWERED) item->value_bytes = answer->value_bytes;
+    item->value_bytes = answer->value_bytes;
     return true;
 }
 
@@ -51,6 +52,10 @@ static ll_status fail_garbled(StoreConnection *connection, ll_error *error) {
     return ll_fail(error, LL_SYSTEM, "the store at %s sent a reply that makes no sense", connection->options->socket);
 }
 
+static uint64_t number_of(const StoreBatch *batch, const ll_store_item *item) {
+    return batch->op == STORE_FETCH_LEASED ? item->address : batch->sized ? item->value_bytes : STORE_ANY_SIZE;
+}
+
 static ll_status run_round(const StoreBatch *batch, StoreConnection *connection, size_t *answered, ll_error *error) {
     StoreOp op = batch->op == STORE_HOSTS && !connection->in_cluster ? STORE_DESCRIBE : batch->op;
     store_request_begin(&connection->request, op, batch->flags, batch->argument);
@@ -60,10 +65,9 @@ static ll_status run_round(const StoreBatch *batch, StoreConnection *connection,
     ll_store_item *end = batch->items + batch->count;
     for (const ll_store_item *item = batch->items; item < end; item++)
         if (item->outcome == UNANSWERED)
-            store_request_add(&connection->request, batch->sized ? item->value_bytes : STORE_ANY_SIZE, item->key,
-                              item->key_bytes);
+            store_request_add(&connection->request, number_of(batch, item), item->key, item->key_bytes);
     LL_TRY(store_exchange(connection, error));
-    bool holds = batch->op == STORE_RESERVE || batch->op == STORE_FETCH;
+    bool holds = batch->op == STORE_RESERVE || batch->op == STORE_FETCH || batch->op == STORE_FETCH_LEASED;
     size_t position = sizeof(StoreReply);
     for (ll_store_item *item = batch->items; item < end; item++) {
         if (item->outcome != UNANSWERED) continue;
@@ -119,8 +123,29 @@ ll_status store_run_batch(const StoreBatch *batch, StoreConnection *connection, 
         if (pause_us < LONGEST_PAUSE_US) pause_us *= 2;
     }
     for (size_t index = 0; left && index < batch->count; index++)
-        if (batch->items[index].outcome == UNANSWERED) batch->items[index].outcome = LL_STORE_FULL;
+        if (batch->items[index].outcome == UNANSWERED) {
+            batch->items[index].outcome = LL_STORE_FULL;
+            batch->items[index].address = 0;
+        }
     return status;
+}
+
+ll_status store_merge(StoreConnection *connection, uint32_t hold, const StoreExtent *ranges, size_t count, bool *kept,
+                      ll_error *error) {
+    if (count > STORE_MAX_RANGES)
+        return ll_fail(error, LL_INVALID, "a value was written in %zu separate ranges; expected at most %d", count,
+                       STORE_MAX_RANGES);
+    store_request_begin(&connection->request, STORE_MERGE, 0, hold);
+    for (const StoreExtent *range = ranges; count--; range++) {
+        store_request_add(&connection->request, range->offset, NULL, 0);
+        store_request_add(&connection->request, range->bytes, NULL, 0);
+    }
+    LL_TRY(store_exchange(connection, error));
+    ll_store_item item;
+    if (!read_answer(connection, &(size_t){sizeof(StoreReply)}, &(StoreGrant){&item}))
+        return fail_garbled(connection, error);
+    *kept = item.outcome == LL_STORE_DONE;
+    return LL_OK;
 }
 
 ll_status store_end_holds(StoreConnection *connection, StoreOp op, const StoreGrant *grants, size_t count,

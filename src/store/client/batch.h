@@ -31,6 +31,10 @@ ll_status store_check_batch(const ll_store_item *items, size_t count, bool keyed
  * again, for as long as others get through and for a moment more. */
 ll_status store_run_batch(const StoreBatch *batch, StoreConnection *connection, ll_error *error);
 
+/* Tells the daemon which ranges of a reserved value were written. Unless `*kept`, the hold has ended. */
+ll_status store_merge(StoreConnection *connection, uint32_t hold, const StoreExtent *ranges, size_t count, bool *kept,
+                      ll_error *error);
+
 /* Sends the holds of those grants whose outcome is DONE. A commit updates their outcomes. */
 ll_status store_end_holds(StoreConnection *connection, StoreOp op, const StoreGrant *grants, size_t count,
                           ll_error *error);

@@ -7,7 +7,7 @@
 #include "store/client/handle.h"
 
 static ll_status run(ll_store *store, const StoreBatch *batch, ll_error *error) {
-    LL_TRY(store_check_batch(batch->items, batch->count, true, error));
+    LL_TRY(store_check_batch(batch->items, batch->count, batch->op != STORE_FETCH_LEASED, error));
     StoreConnection *connection = NULL;
     LL_TRY(store_borrow(store, &connection, error));
     return store_give_back(store, connection, store_run_batch(batch, connection, error));
@@ -17,10 +17,22 @@ typedef struct {
     StoreTransfer transfer;
     ll_store_allocator *allocate; /* or null, for the items' own pieces */
     void *context;
+    ll_store_item *parts; /* or null. For a read by address: the caller's items, each a part of the batch's item */
 } Copying;
+
+static void plan_part(StoreTransfer *transfer, ll_store_item *part, const StoreGrant *grant) {
+    uint64_t skipped = part->address - grant->item->address, value_bytes = grant->item->value_bytes;
+    if (skipped > value_bytes || part->value_bytes > value_bytes - skipped) return;
+    store_transfer_add(transfer, part, grant->extents, skipped);
+    part->outcome = LL_STORE_DONE;
+}
 
 static ll_status plan(const StoreBatch *batch, const StoreGrant *grant, ll_error *error) {
     Copying *copying = batch->context;
+    if (copying->parts) {
+        plan_part(&copying->transfer, &copying->parts[grant->item - batch->items], grant);
+        return LL_OK;
+    }
     if (!copying->allocate) {
         store_transfer_add(&copying->transfer, grant->item, grant->extents, 0);
         return LL_OK;
@@ -88,6 +100,23 @@ ll_status ll_store_get_new(ll_store *store, ll_store_item *items, size_t count, 
     Copying copying = {.allocate = allocate, .context = context};
     ll_status status = run(store, &(StoreBatch){STORE_FETCH, .items = items, count, copy, &copying}, error);
     store_transfer_end(&copying.transfer);
+    return status;
+}
+
+ll_status ll_store_read_leased(ll_store *store, ll_store_item *items, size_t count, ll_error *error) {
+    LL_TRY(store_check_batch(items, count, false, error));
+    ll_store_item *values = calloc(count + 1, sizeof *values);
+    if (!values) return ll_fail(error, LL_NO_MEMORY, "out of memory");
+    for (size_t index = 0; index < count; index++) {
+        values[index].address = items[index].address;
+        items[index].outcome = LL_STORE_NOT_HELD;
+    }
+    Copying copying = {.parts = items};
+    ll_status status = store_transfer_begin(&copying.transfer, items, count, false, error);
+    if (status == LL_OK)
+        status = run(store, &(StoreBatch){STORE_FETCH_LEASED, .items = values, count, copy, &copying}, error);
+    store_transfer_end(&copying.transfer);
+    free(values);
     return status;
 }
 

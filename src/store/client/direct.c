@@ -200,6 +200,19 @@ static ll_status confirm_duplicates(StoreConnection *connection, ll_store_item *
     return status;
 }
 
+/* The gaps in a value may be for other processes to fill. If one of them has given up, ours is dropped too. */
+static ll_status merge_if_partial(StoreConnection *connection, StoreClaim *claim, const StoreGrant *grant,
+                                  ll_error *error) {
+    const StoreExtent *ranges = (const StoreExtent *)claim->written.data;
+    size_t count = claim->written.bytes / sizeof *ranges;
+    bool kept = true;
+    if ((count ? ranges->bytes : 0) != claim->value_bytes)
+        LL_TRY(store_merge(connection, grant->hold, ranges, count, &kept, error));
+    if (!kept) grant->item->outcome = LL_STORE_DUPLICATE; /* which is confirmed, or becomes MISSING */
+    store_buffer_free(&claim->written);
+    return LL_OK;
+}
+
 static ll_status publish_claims(StoreDirect *direct, StoreClaims *claims, ll_store_item *items, size_t count,
                                 ll_error *error) {
     StoreConnection *connection = direct->connection;
@@ -218,11 +231,12 @@ static ll_status publish_claims(StoreDirect *direct, StoreClaims *claims, ll_sto
         if (!claim->hold) continue;
         if ((status = store_claim_zero_unwritten(claim, connection->pool->base, connection->options, error)) != LL_OK)
             break;
-        store_buffer_free(&claim->written);
         grants[grant_count++] = (StoreGrant){item, claim->hold};
         claim->hold = 0;
     }
     pthread_rwlock_unlock(&direct->lock);
+    for (size_t index = 0; index < grant_count && status == LL_OK; index++)
+        status = merge_if_partial(connection, store_claims_by_key(claims, grants[index].item), &grants[index], error);
     connection->broken = status != LL_OK; /* nothing else would end the holds that have left their claims */
     LL_TRY(status);
     LL_TRY(store_end_holds(connection, STORE_COMMIT, grants, grant_count, error));
@@ -277,7 +291,9 @@ static ll_status copy_claimed(ll_store *store, StoreTransfer *transfer, ll_store
         if (claim) store_transfer_add(transfer, item, claim->extents, item->address - claim->address);
     }
     if (!direct->connection) return LL_OK;
-    if (store_connection_lost(direct->connection)) return store_connection_fail_lost(direct->connection, error);
+    /* A daemon that has gone hands out no more space, so what was leased is still there to read. */
+    if (writes && store_connection_lost(direct->connection))
+        return store_connection_fail_lost(direct->connection, error);
     LL_TRY(store_transfer_run(transfer, direct->connection->pool, &store->options, error));
     /* A reader that was stopped in mid-copy may have outlasted its lease, and read another value's bytes. */
 #ifndef __SANITIZE_THREAD__ /* which has no model of a fence */

@@ -1,4 +1,4 @@
-/* What the daemon knows of the cluster that it has joined. docs/reference/store-cluster.md explains the design. All of
+/* What the daemon knows of the cluster that it has joined. docs/internals/store.md explains the design. All of
  * it runs on the daemon's one loop, but for a thread that talks to etcd and a few that move values. */
 #pragma once
 

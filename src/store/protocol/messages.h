@@ -25,10 +25,13 @@ typedef enum {
     STORE_SPILL,
     STORE_STATUS, /* gives JSON */
     STORE_STOP,   /* the reply comes as the daemon exits */
-    /* The rest fail unless the daemon is in a cluster, which its welcome says. */
-    STORE_DRAIN,     /* as STORE_STOP */
-    STORE_HOSTS,     /* as STORE_DESCRIBE, with an extent for each holder, whose offset is its rank */
-    STORE_CONFIGURE, /* argument: the client's timeout in ms; numbers: replicas, then ranks, for later commits */
+    /* These three fail unless the daemon is in a cluster, which its welcome says. */
+    STORE_DRAIN,        /* as STORE_STOP */
+    STORE_HOSTS,        /* as STORE_DESCRIBE, with an extent for each holder, whose offset is its rank */
+    STORE_CONFIGURE,    /* argument: the client's timeout in ms; numbers: replicas, then ranks, for later commits */
+    STORE_FETCH_LEASED, /* number: an address within a value that some client has leased. Gives a hold on that value */
+    STORE_MERGE, /* before the commit of a value with gaps. argument: its hold; numbers: the offset and the size of each
+                    range that was written. Gives one answer, and unless that is DONE, the hold has ended */
     STORE_OP_END,
 } StoreOp;
 
@@ -47,6 +50,7 @@ enum { STORE_EXIT_USAGE = 2, STORE_EXIT_ALREADY_SERVED, STORE_EXIT_NO_METRICS };
 #define STORE_BINDING (UINT64_C(1) << 32) /* added to the number of replicas */
 /* Beside the public outcomes: ask again once the copies now running have ended. */
 enum { STORE_BUSY = 255 };
+enum { STORE_MAX_RANGES = 1 << 16 }; /* in a merge */
 enum { STORE_ITEM_HEAD_BYTES = sizeof(uint64_t) + sizeof(uint16_t) };
 
 typedef struct {

@@ -10,11 +10,25 @@ enum { SESSIONS = 4, MEMORY_BYTES = 128 << 10, DISK_BYTES = 192 << 10 };
 static uint64_t random_state, replies[2];
 static uint64_t below(uint64_t bound) { return next_random(&random_state) % bound; }
 
+/* A merge of one of the session's reservations, or a read of one of its leases. */
+static void compose_about_hold(StoreBuffer *message, const Session *session, StoreOp op) {
+    store_request_begin(message, STORE_FETCH_LEASED, 0, 0);
+    for (uint32_t number = 0; number < session->holds.count; number++) {
+        const Hold *hold = &session->holds.slots[number];
+        if (!hold->entry || hold->writes != (op == STORE_MERGE) || (!hold->writers && below(2))) continue;
+        uint64_t bytes = hold->entry->value_bytes, offset = below(bytes + 1);
+        store_request_begin(message, op, 0, number);
+        store_request_add(message, op == STORE_MERGE ? offset : hold->entry->address + offset, NULL, 0);
+        store_request_add(message, below(bytes - offset + 1), NULL, 0);
+        return;
+    }
+}
+
 static void compose(StoreBuffer *message, const Session *session) {
-    static const StoreOp common[] = {STORE_RESERVE, STORE_RESERVE, STORE_COMMIT, STORE_COMMIT,
-                                     STORE_FETCH,   STORE_FETCH,   STORE_RELEASE};
+    static const StoreOp common[] = {STORE_RESERVE, STORE_RESERVE, STORE_COMMIT, STORE_COMMIT,      STORE_FETCH,
+                                     STORE_FETCH,   STORE_RELEASE, STORE_MERGE,  STORE_FETCH_LEASED};
     StoreOp op = !session->client && below(10) ? STORE_HELLO
-                 : below(4)                    ? common[below(7)]
+                 : below(4)                    ? common[below(sizeof common / sizeof *common)]
                                                : (StoreOp)below(STORE_OP_END + 1);
     if ((op == STORE_STOP || op == STORE_CLEAR) && below(8)) op = STORE_EXISTS;
     store_request_begin(message, op, below(4), op == STORE_HELLO ? STORE_PROTOCOL_VERSION : below(2));
@@ -26,11 +40,15 @@ static void compose(StoreBuffer *message, const Session *session) {
         }
         return;
     }
+    if (op == STORE_MERGE || op == STORE_FETCH_LEASED) {
+        compose_about_hold(message, session, op);
+        return;
+    }
     bool bare = op == STORE_GOODBYE || op == STORE_CLEAR || op >= STORE_STATUS;
     for (uint64_t count = op == STORE_HELLO ? 1 : bare ? 0 : below(8); count; count--) {
         char key[LL_STORE_MAX_KEY_BYTES + 1];
         fill_random(key, sizeof key, below(40));
-        uint64_t size = below(40) ? below(16 << 10) : next_random(&random_state) >> below(64);
+        uint64_t size = below(40) ? (below(2) ? 5000 : below(16 << 10)) : next_random(&random_state) >> below(64);
         store_request_add(message, op == STORE_FETCH && below(8) ? STORE_ANY_SIZE : size, key,
                           below(50) ? 4 : below(sizeof key + 1));
     }

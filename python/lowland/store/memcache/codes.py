@@ -56,6 +56,11 @@ _REASONS = {
     core.DISK_FAILED: "a key is gone, but its file could not be removed",
 }
 
+LOST_WRITE = (
+    "a written key has no value: it had one when it was allocated, and that value has gone, "
+    "or another process that was writing a part of it has given up"
+)
+
 # What a call can raise that MemCache gives a code for. A TypeError passes, as it does there.
 FAILURES = (OSError, ValueError, RuntimeError, MemoryError)
 

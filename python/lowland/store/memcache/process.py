@@ -42,7 +42,7 @@ def _connect(config: LocalConfig | None, donates: bool, lasting: bool) -> tuple[
     return client, status
 
 
-def _requests(columns: Sequence[Sequence[Any]]) -> Sequence[Sequence[Sequence[Any]]]:
+def requests(columns: Sequence[Sequence[Any]]) -> Sequence[Any]:
     """MemCache's batches have no limit, so a long one is cut into several of the store's."""
     count = len(columns[0])
     if count > core.MAX_BATCH and all(len(column) == count for column in columns):
@@ -105,7 +105,7 @@ class SharedClient:
         if not (client := self.client):
             return [unready] * len(columns[0])
         results = []
-        for part in _requests(columns):
+        for part in requests(columns):
             try:
                 results += codes.of_outcomes(table, call(client, *part))
             except codes.FAILURES as failure:
@@ -117,7 +117,7 @@ class SharedClient:
         if not (client := self.client):
             return []
         try:
-            return [row for part in _requests(columns) for row in call(client, *part)]
+            return [row for part in requests(columns) for row in call(client, *part)]
         except codes.FAILURES as failure:
             codes.of_failure(failure)
             return []

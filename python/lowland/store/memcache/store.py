@@ -25,12 +25,13 @@ from lowland.store.memcache.codes import (
     SSD,
 )
 from lowland.store.memcache.config import LocalConfig
-from lowland.store.memcache.process import shared
+from lowland.store.memcache.process import requests, shared
 from lowland.store.memcache.values import HOST_RANK, MAX_LEASE_MS, MAX_REPLICAS, KeyInfo, ReplicateConfig
 
 MAX_DEVICE_ID = 383
 MAX_LAYERS, MAX_BATCH_LAYERS = 255, 8192  # in one value, for a call on one key and for a batch
 REWARM = 1  # a flag of get_key_info
+LEASED_ELSEWHERE = 1  # a flag of batch_copy: another process holds the lease
 NO_RANK = 2**32 - 1
 PUTS, GETS = (L2G, H2G), (G2L, G2H)
 
@@ -111,10 +112,17 @@ def _put_objects(keys: Keys, values: Sequence[Any], config: ReplicateConfig | No
     return codes.first_failure(shared.batch(codes.OF_COPY, call, keys, pieces.starts, pieces.sizes, unready=unready))
 
 
-def _copy_directly(addresses: Numbers, starts: Any, sizes: Any, direct: int, most_pieces: int) -> int:
+def _copy_directly(columns: tuple[Any, Any, Any], direct: int, flag: int, most_pieces: int) -> int:
+    """A write or read of the addresses, pointers and sizes in `columns`."""
+
     def call(client: core.Client) -> int:
         _check_choice("direct", direct, PUTS + GETS, _Refused)
-        outcomes = (client.write if direct in PUTS else client.read)(addresses, starts, sizes, most_pieces)
+        if len(set(map(len, columns))) > 1:
+            raise _Refused("the lists of addresses, pointers and sizes differ in length")
+        if direct in GETS and flag & LEASED_ELSEWHERE:
+            outcomes = b"".join(client.read_leased(at, to, sizes, most_pieces) for at, to, sizes in requests(columns))
+        else:
+            outcomes = (client.write if direct in PUTS else client.read)(*columns, most_pieces)
         return codes.first_failure(codes.of_outcomes(codes.OF_DIRECT_COPY, outcomes))
 
     return shared.code(call, FAILED)
@@ -300,12 +308,12 @@ class DistributedObjectStore:
     def batch_copy(
         self, gva_ptrs: Numbers, buffer_ptrs: Numbers, sizes: Numbers, direct: int = G2L, flag: int = 0
     ) -> int:
-        return _copy_directly(gva_ptrs, buffer_ptrs, sizes, direct, 0)
+        return _copy_directly((gva_ptrs, buffer_ptrs, sizes), direct, flag, 0)
 
     def batch_copy_layers(
         self, gva_ptrs: Numbers, buffer_ptrs: Layers, sizes: Layers, direct: int = G2L, flag: int = 0
     ) -> int:
-        return _copy_directly(gva_ptrs, buffer_ptrs, sizes, direct, sys.maxsize)
+        return _copy_directly((gva_ptrs, buffer_ptrs, sizes), direct, flag, sys.maxsize)
 
     def batch_write_finish(self, keys: Keys, res: Numbers) -> list[int]:
         def call(client: core.Client, keys: Keys, res: Numbers) -> bytes:
@@ -316,10 +324,7 @@ class DistributedObjectStore:
             published = iter(client.publish([key for key, bad in zip(keys, failed, strict=True) if not bad]))
             outcomes = bytes(next(discarded if bad else published) for bad in failed)
             if core.MISSING in outcomes:
-                codes.explain(
-                    "a key had a value when it was allocated, so its writes were skipped, and that value has gone",
-                    FAILED,
-                )
+                codes.explain(codes.LOST_WRITE, FAILED)
             return outcomes
 
         return shared.batch(codes.OF_FINISH, call, keys, res, unready=BAD_ARGUMENT)

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "store/engine/session/holding.h"
+#include "store/engine/session/shards.h"
 
 static Progress hello(Handling *handling) {
     Session *session = handling->session;
@@ -156,6 +157,8 @@ Progress handle_request(Handling *handling) {
         [STORE_DRAIN] = need_cluster,
         [STORE_HOSTS] = need_cluster,
         [STORE_CONFIGURE] = need_cluster,
+        [STORE_FETCH_LEASED] = handle_fetch_leased,
+        [STORE_MERGE] = handle_merge,
     };
     return handlers[handling->request->header.op](handling);
 }

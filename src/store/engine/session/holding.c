@@ -1,6 +1,9 @@
 #include "store/engine/session/holding.h"
 
+#include <stdlib.h>
+
 #include "base/clock.h"
+#include "store/engine/session/shards.h"
 
 enum { MAX_AWAITED_ITEMS = 256 }; /* of one request, that the disk works for at a time */
 
@@ -51,6 +54,20 @@ static bool settle_duplicate(const Handling *handling, Item *item, Entry *stored
     return false;
 }
 
+static void settle_reserved(const Handling *handling, Item *item, Entry *entry) {
+    Session *session = handling->session;
+    add_hold(handling, item, entry, true);
+    cache_unpin(handling->cache, entry);
+    if (session->client->role != LL_STORE_USER) entry->address |= DONATED_ADDRESS_BIT;
+    entry->writer = session;
+    entry->writer_hold = item->answer.hold;
+    handler_settle(item, LL_STORE_DONE, entry);
+    Hold *hold = &session->holds.slots[item->answer.hold];
+    if (!hold->lasting || shards_join(handling->cache, hold)) return;
+    holds_drop(&session->holds, handling->service, hold);
+    *item = (Item){.settled = true, .answer.outcome = LL_STORE_FULL};
+}
+
 Progress handle_reserve(Handling *handling) {
     Request *request = handling->request;
     Session *session = handling->session;
@@ -69,16 +86,10 @@ Progress handle_reserve(Handling *handling) {
         Room room = !holds_prepare(&session->holds)
                         ? ROOM_NONE
                         : cache_reserve(handling->cache, item->key, item->number, awaited.bytes, &entry);
-        if (room == ROOM_FOUND) {
-            add_hold(handling, item, entry, true);
-            cache_unpin(handling->cache, entry);
-            if (session->client->role != LL_STORE_USER) entry->address |= DONATED_ADDRESS_BIT;
-            entry->writer = session;
-            entry->writer_hold = item->answer.hold;
-            handler_settle(item, LL_STORE_DONE, entry);
-        } else {
+        if (room == ROOM_FOUND)
+            settle_reserved(handling, item, entry);
+        else
             lack_room(handling, item, room, item->number, &awaited);
-        }
         if (awaited.items == MAX_AWAITED_ITEMS) break;
     }
     if (awaited.items) return PROGRESS_WAITING;
@@ -150,6 +161,48 @@ Progress handle_fetch(Handling *handling) {
         if (item->holding) holds->slots[item->answer.hold].expiry_ns = expiry_ns;
         service->hits += item->holding;
         service->misses += item->answer.outcome == LL_STORE_MISSING || item->answer.outcome == LL_STORE_UNFINISHED;
+    }
+    return handler_answer(handling);
+}
+
+static int compare_addresses(const void *left, const void *right) {
+    uint64_t first = (*(Item *const *)left)->number, second = (*(Item *const *)right)->number;
+    return (first > second) - (first < second);
+}
+
+/* Marks those of the sorted items whose address is within the entry's value. */
+static void mark_within(Item **sorted, size_t count, Entry *entry) {
+    size_t first = 0;
+    for (size_t end = count; first < end;) {
+        size_t middle = (first + end) / 2;
+        if (sorted[middle]->number < entry->address)
+            first = middle + 1;
+        else
+            end = middle;
+    }
+    for (; first < count && sorted[first]->number - entry->address < entry->value_bytes; first++)
+        sorted[first]->found = entry;
+}
+
+/* No index knows values by address, so this goes through the leases. */
+Progress handle_fetch_leased(Handling *handling) {
+    Request *request = handling->request;
+    size_t count = request->header.count;
+    Item **sorted = malloc((count + 1) * sizeof *sorted);
+    if (!sorted) return handler_fail(handling, PROGRESS_FAILED, LL_NO_MEMORY, "the daemon is out of memory");
+    for (size_t index = 0; index < count; index++) sorted[index] = &request->items[index];
+    qsort(sorted, count, sizeof *sorted, compare_addresses);
+    LIST_EACH(link, &handling->service->lessees) {
+        const Holds *holds = LIST_MEMBER(link, Holds, lessee);
+        for (const Hold *hold = holds->slots; hold < holds->slots + holds->count; hold++)
+            if (hold->entry && hold->lasting && !hold->writes && !hold->entry->loading && !hold->entry->unreadable)
+                mark_within(sorted, count, hold->entry);
+    }
+    free(sorted);
+    EACH_ITEM(item, request) {
+        bool held = item->found && holds_prepare(&handling->session->holds);
+        if (held) add_hold(handling, item, item->found, false);
+        handler_settle(item, held ? LL_STORE_DONE : item->found ? LL_STORE_FULL : LL_STORE_NOT_HELD, item->found);
     }
     return handler_answer(handling);
 }

@@ -5,6 +5,7 @@
 
 Progress handle_reserve(Handling *handling);
 Progress handle_fetch(Handling *handling);
+Progress handle_fetch_leased(Handling *handling);
 /* A commit or a release. */
 Progress handle_end_holds(Handling *handling);
 

@@ -18,9 +18,10 @@ bool holds_prepare(Holds *holds) {
 uint32_t holds_add(Holds *holds, Service *service, Entry *entry, bool writes, bool lasting) {
     uint32_t number = holds->spare ? holds->spare : holds->count++;
     if (holds->spare) holds->spare = holds->slots[number].next_spare;
-    holds->slots[number] = (Hold){entry, UINT64_MAX, .in_use = true, .writes = writes, .lasting = lasting};
+    holds->slots[number] = (Hold){entry, .expiry_ns = UINT64_MAX, .in_use = true, .writes = writes, .lasting = lasting};
     cache_pin(&service->cache, entry);
     if (!lasting) service->brief_bytes += heap_footprint(entry->value_bytes);
+    if (lasting && !writes && !holds->lessee.next) list_append(&service->lessees, &holds->lessee);
     return number;
 }
 
@@ -28,8 +29,20 @@ Hold *holds_find(const Holds *holds, uint64_t number) {
     return number < holds->count && holds->slots[number].in_use ? &holds->slots[number] : NULL;
 }
 
+void holds_leave_writers(Hold *hold, Service *service) {
+    Writers *writers = hold->writers;
+    hold->writers = NULL;
+    if (--writers->count) return;
+    if (writers->merged) cache_unpin(&service->cache, writers->merged);
+    free(writers);
+}
+
 static void unpin(Service *service, Hold *hold) {
     if (!hold->entry) return;
+    if (hold->writers) {
+        hold->writers->abandoned = true;
+        holds_leave_writers(hold, service);
+    }
     if (!hold->lasting) service->brief_bytes -= heap_footprint(hold->entry->value_bytes);
     cache_unpin(&service->cache, hold->entry);
     hold->entry = NULL;
@@ -64,6 +77,7 @@ bool holds_end(Holds *holds, Service *service, bool keep_writes) {
         }
     }
     if (kept) return true;
+    if (holds->lessee.next) list_remove(&holds->lessee);
     free(holds->slots);
     *holds = (Holds){0};
     return false;

@@ -14,7 +14,7 @@ typedef struct {
     { .most_items = LL_STORE_MAX_BATCH, .keyed = true }
 #define SIZED_KEYS                                                                                                     \
     { .most_items = LL_STORE_MAX_BATCH, .keyed = true, .sized = true }
-#define HOLDS                                                                                                          \
+#define NUMBERS                                                                                                        \
     { .most_items = LL_STORE_MAX_BATCH }
 /* An op with no row takes no items. */
 static const Shape shapes[STORE_OP_END] = {
@@ -24,12 +24,14 @@ static const Shape shapes[STORE_OP_END] = {
     [STORE_DESCRIBE] = KEYS,
     [STORE_RESERVE] = SIZED_KEYS,
     [STORE_FETCH] = KEYS,
-    [STORE_COMMIT] = HOLDS,
-    [STORE_RELEASE] = HOLDS,
+    [STORE_COMMIT] = NUMBERS,
+    [STORE_RELEASE] = NUMBERS,
     [STORE_REMOVE] = KEYS,
     [STORE_SPILL] = KEYS,
     [STORE_HOSTS] = KEYS,
     [STORE_CONFIGURE] = {.least_items = 1, .most_items = 1 + LL_STORE_MAX_REPLICAS},
+    [STORE_FETCH_LEASED] = NUMBERS,
+    [STORE_MERGE] = {.most_items = 2 * STORE_MAX_RANGES},
 };
 
 ll_status request_check_header(const StoreRequest *header, ll_error *error) {

@@ -12,6 +12,7 @@ ll_status service_open(Service *service, const CacheOptions *options, ll_error *
                          .started_ns = monotonic_ns(),
                          .next_expiry_ns = UINT64_MAX};
     list_init(&service->clients);
+    list_init(&service->lessees);
     return cache_open(&service->cache, options, error);
 }
 

@@ -31,6 +31,7 @@ typedef struct {
     size_t undrained; /* values that a drain has left here */
 
     Link clients;
+    Link lessees; /* the Holds of each session that has taken a lease */
     size_t client_count, donor_count, guest_count;
     uint64_t donated_bytes;
     uint64_t brief_bytes;    /* held only until some copy ends */

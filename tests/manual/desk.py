@@ -78,12 +78,16 @@ class Desk:
     def serve(self, command):
         """Runs a daemon as in another terminal, until it serves."""
         self._daemon = daemon = self.start(command, "daemon.log")
+        if "--detach" in command:
+            daemon.wait()
         output = (self.folder / "daemon.log").read_text
         wait_until(lambda: "serving a store" in output() or daemon.poll() is not None, "the store serves")
-        assert daemon.poll() is None, f"{command}\n{output()}"
+        assert self.is_serving(), f"{command}\n{output()}"
         return output()
 
     def is_serving(self):
+        if self._daemon is not None and "--detach" in self._daemon.args[-1]:
+            return any(self.folder.glob("lowland-store-*/socket"))
         return self._daemon is not None and self._daemon.poll() is None
 
     def await_exit(self):

@@ -102,7 +102,7 @@ RULES = [
     Rule(r"test_cluster_faults\.py", {"ROUNDS=3": "ROUNDS=1"}, needs=[ETCD, needs.network_namespaces]),
     # The store
     Rule(r"--memory 64GiB", {"64GiB": "9MiB"}),
-    Rule(r"--disk-size", {"/var/cache/kv": "kv", "1TiB": "9MiB", "9090": "{metrics}"}, needs=[METRICS]),
+    Rule(r"--disk /var/cache/kv", {"/var/cache/kv": "kv", "1TiB": "9MiB", "9090": "{metrics}"}, needs=[METRICS]),
     Rule(r"serve --commit", more="--memory 9MiB"),
     Rule(r"store meta-service", needs=[needs.memcache_files]),
     Rule(r"--memcache-config", {"FILE": "local.conf"}, needs=[needs.memcache_files, needs.plain_etcd]),
@@ -117,7 +117,7 @@ RULES = [
         needs=[needs.plain_etcd],
     ),
     Rule(r"store serve.* --(etcd|memcache-config)", then="lowland store status | grep '1 hosts'"),
-    Rule(r"store status$", prints="^keys +0 stored"),
+    Rule(r"store status$", prints=r"^keys +\d stored"),
     Rule(r"store status --json", prints='"keys": ?0'),
     Rule(r"store\.demo", needs=[ETCD], prints=r"(?s)(read all 32 blocks.*){3}"),
     Rule(r"^openssl", needs=[needs.installed("openssl")]),

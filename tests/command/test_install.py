@@ -29,6 +29,7 @@ def install(tmp_path):
     wheel(tmp_path, "kernels_npu", "1.0", "triton-ascend==3.2.2", "memcache_hybrid")
     wheel(tmp_path, "loose", "1.0", "torch>=2.1", "torch_npu==2.13.0.post1", "kernels-npu", "absent; extra == 'all'")
     wheel(tmp_path, "pinned", "1.0", "torch==2.13.0+cpu", "Torch-NPU")
+    wheel(tmp_path, "sglang", "1.0", "torch==2.13.0", "flashinfer_python[cu13]==0.7.7", "kernels-npu")
     # uv judges the environment by its own folder, whatever the path holds.
     variables = os.environ | {
         "PYTHONPATH": os.pathsep.join(sys.path),
@@ -56,6 +57,10 @@ def test_a_pin_of_pytorch_is_obeyed_in_any_build(install):
     result, versions = install("pinned", "--dry-run")
     assert "+ torch==2.13.0" in result.stderr and versions == {"torch": "2.10.0"}
     assert install("pinned")[1] == {"torch": "2.13.0", "pinned": "1.0"}
+
+
+def test_sglang_comes_without_cuda_and_keeps_pytorch(install):
+    assert install("sglang")[1] == {"torch": "2.10.0", "sglang": "1.0", "kernels_npu": "1.0"}
 
 
 def test_a_failure_is_uvs_own_and_changes_nothing(install):

@@ -4,6 +4,7 @@ import sys
 
 PROGRAM = """
 import sys
+from unittest import mock
 import torch
 import torch.distributed as dist
 from torch.cuda.amp import GradScaler
@@ -42,6 +43,12 @@ for _ in range(5):
 torch.cuda.synchronize("cuda")
 assert losses[-1] < losses[0]
 dist.destroy_process_group()
+
+with mock.patch("torch.cuda.device_count", lambda: 99):
+    assert torch.cuda.device_count() == 99
+assert torch.cuda.device_count() == torch.npu.device_count()
+torch.cuda.is_available = lambda: False  # as SGLang does, to choose its Ascend back end
+assert not torch.cuda.is_available()
 """
 
 

@@ -83,6 +83,10 @@ def latent_prolog():
 
 SAMPLES = {
     **training_samples.SAMPLES,
+    "_npu_flash_attention_qlens": lambda: (
+        paged(block_table=indices([0, 3], [2, 1]), context_lens=indices(3, 4), **same("query out", 3, 2, 4))
+        | {"mask": floats(4, 4), "seq_len": indices(1, 2), "num_kv_heads": 2, "num_heads": 2, "scale_value": 0.5}
+    ),
     "_npu_flash_attention_unpad_v2": lambda: SAMPLES["_npu_flash_attention_unpad"](),
     "_npu_group_topk": lambda: {"self": floats(3, 8), "k": 2, "group_num": 4, "n": 2},
     "npu_dynamic_block_quant": lambda: {"x": floats(3, 7), "row_block_size": 2, "col_block_size": 4},

@@ -117,6 +117,19 @@ def test_decoding():
     assert_close(out.cpu(), torch.cat(expected).float())
 
 
+def test_extending_cached_sequences():
+    counts, lengths = [3, 1, 20], [40, 17, 20]
+    queries, keys, values = sequences(counts, HEADS), sequences(lengths, KV_HEADS), sequences(lengths, KV_HEADS)
+    query, out = torch.cat(queries).flatten(1).npu(), torch.empty(sum(counts), HEADS * DEPTH, device="npu")
+    sizes = torch.tensor(counts), torch.tensor(lengths), KV_HEADS, HEADS
+    torch_npu._npu_flash_attention_qlens(query, *paged(keys, values, random.Random(0)), TRIANGLE, *sizes, 0.2, out)
+    expected = [
+        reference(q, k, v, TRIANGLE[len(k) - len(q) : len(k), : len(k)])[0]
+        for q, k, v in zip(queries, keys, values, strict=True)
+    ]
+    assert_close(out.cpu(), torch.cat(expected).flatten(1).float())
+
+
 def test_the_older_operators():
     (query, other), (key, value) = sequences([5, 1], HEADS), sequences([5, 5], KV_HEADS)
     options = {"num_heads": HEADS, "num_key_value_heads": KV_HEADS, "scale_value": 0.2, "input_layout": "BSND"}

@@ -18,6 +18,12 @@ PROVIDED = {"torch-npu", "triton-ascend", "triton", "memcache-hybrid", "memfabri
 PYTORCH = {"torch", "torchvision", "torchaudio"}
 # vllm-ascend lists these for MindIE, suffix decoding, another tokenizer and audio, and imports them only for those.
 OPTIONAL_FOR_VLLM = {"mindie-motor-coord", "arctic-inference", "fastokens", "torchaudio"}
+# SGLang's wheel lists what its CUDA back end needs, and what it imports only for audio, video and two models' prompts.
+OPTIONAL_FOR_SGLANG = """
+    cuda-python cuda-toolkit flashinfer-python humming-kernels nvidia-cutlass-dsl nvidia-mathdx nvshmem4py-cu13
+    quack-kernels sgl-deep-ep sgl-deep-gemm sgl-fa3 sgl-flash-mla sglang-kernel tilelang torch-memory-saver torchaudio
+    torchcodec sgl-deepseek-recipe tml-renderers
+""".split()
 VLLM_BUILD_TOOLS = "setuptools>=77.0.3,<81", "setuptools-scm>=8", "setuptools-rust>=1.9", "wheel"
 
 
@@ -81,6 +87,10 @@ def _install(packages: list[str], options: list[str], dry_run: list[str], folder
                 each.extras |= of_vllm.get(name, each).extras
                 overrides[name] = each
         left_out |= OPTIONAL_FOR_VLLM - asked.keys()
+    if "sglang" in asked:
+        left_out |= set(OPTIONAL_FOR_SGLANG) - asked.keys()
+        overrides |= {name: Requirement(name) for name in PYTORCH}  # its pins are those of its CUDA kernels
+        needed |= overrides
     if skipped := sorted(left_out & {*needed, *asked}):
         print(f"Leaving out {', '.join(skipped)}", file=sys.stderr)
     lists = _listing("excludes", left_out | {"vllm"} if plugin else left_out, folder)

@@ -83,11 +83,20 @@ def _translating_class(original: type) -> type:
 
 
 def _redirect(module: types.ModuleType, replacements: dict[str, Any]) -> None:
+    insiders, shown = ("lowland.", "torch.", "importlib."), dict(replacements)
+
     class Redirected(type(module)):  # type: ignore[misc]
         def __getattribute__(self, name: str) -> Any:
-            if name in replacements and not _caller().startswith(("lowland.", "torch.", "importlib.")):
-                return replacements[name]
+            if name in shown and not _caller().startswith(insiders):
+                return shown[name]
             return super().__getattribute__(name)
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            """The program's own patch changes what it sees. mock.patch undoes one by assigning the real function."""
+            if name in shown and not _caller().startswith(insiders):
+                shown[name] = replacements[name] if value is vars(self).get(name) else value
+            else:
+                super().__setattr__(name, value)
 
     module.__class__ = Redirected
 

@@ -1,5 +1,6 @@
 """lowland under the name of Huawei's PyTorch adapter."""
 
+import functools as _functools
 import importlib as _importlib
 
 import torch as _torch
@@ -27,8 +28,15 @@ _provide("vllm_ascend.vllm_ascend_C", "lowland.ops.vllm.extension")
 globals().update(_ACL_CODES | _library.register())
 
 
+def _apply_patches(patches):
+    """Each is a dotted name under `torch`, and its new value."""
+    for name, value in patches:
+        *path, last = name.split(".")
+        setattr(_functools.reduce(getattr, path, _torch), last, value)
+
+
 def __getattr__(name: str) -> object:
-    if name in ("atb", "contrib", "optim", "testing", "utils"):
+    if name in ("atb", "contrib", "multiprocessing", "optim", "testing", "utils"):
         return _importlib.import_module(f"{__name__}.{name}")
     if name.lstrip("_").startswith("npu_"):
         raise AttributeError(f"the operator torch_npu.{name} is not built in lowland", name=name)

@@ -122,5 +122,6 @@ def __getattr__(name: str) -> Any:
 def publish_as(name: str) -> None:
     """Let this module and its parts be imported under another name."""
     sys.modules[name] = sys.modules[__name__]
+    sys.modules[f"{name}._backends"] = sys.modules[get_soc_version.__module__]
     for part in (aclnn, amp, amp.autocast_mode, amp.grad_scaler, backends, graphs, memory, random, streams, utils):
         sys.modules[name + part.__name__.removeprefix(__name__)] = part

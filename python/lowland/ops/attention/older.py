@@ -175,3 +175,39 @@ def _npu_flash_attention_unpad_v2(
     out: Tensor,
 ) -> None:
     _npu_flash_attention_unpad(query, key, value, seq_len, scale_value, num_heads, num_kv_heads, out)
+
+
+@operator(writes="out", refuses_gradient=True, opaque=True)
+def _npu_flash_attention_qlens(
+    query: Tensor,
+    key_cache: Tensor,
+    value_cache: Tensor,
+    block_table: Tensor,
+    mask: Tensor,
+    seq_len: Tensor,
+    context_lens: Tensor,
+    num_kv_heads: int,
+    num_heads: int,
+    scale_value: float,
+    out: Tensor,
+) -> None:
+    """Causal attention of each sequence's last `seq_len` tokens over paged caches. `mask` is only a card's template."""
+    query, out = (each.unflatten(1, (num_heads, -1)) if each.dim() == 2 else each for each in (query, out))
+    query = layouts.standard("query", query, "TND", num_heads)
+    key = layouts.standard("key_cache", key_cache, "BSND", num_kv_heads)
+    value = layouts.standard("value_cache", value_cache, "BSND", num_kv_heads)
+    if only_describes(query):
+        return
+    check_indices("block_table", block_table, 2)
+    check_indices("seq_len", seq_len, 1)
+    check_indices("context_lens", context_lens)
+    check_shape("context_lens", context_lens, count := len(seq_len))
+    if len(block_table) < count:
+        raise ArgumentError(f"block_table has {len(block_table)} rows for {count} sequences")
+    queries = layouts.end_to_end("the sums of seq_len", seq_len.cumsum(0).tolist(), query.shape[1])
+    contexts = layouts.each_own("context_lens", context_lens.tolist(), count, block_table.shape[1] * key.shape[1])
+    sequences = [
+        kernel.Sequence(first, length, 0, keys, length, keys - length)
+        for (first, length), (_, keys) in zip(queries, contexts, strict=True)
+    ]
+    _attend_into(out, (query, key, value), sequences, block_table, scale_value)

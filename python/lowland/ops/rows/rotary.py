@@ -184,7 +184,7 @@ def _look_up(cos_sin_cache: Tensor, positions: Tensor) -> Tensor:
     return cos_sin_cache[positions].unflatten(-1, (2, cos_sin_cache.shape[1] // 2))
 
 
-def _rotate_heads(query: Tensor, key: Tensor, head_size: int, angles: Tensor, interleaved: bool) -> None:
+def rotate_heads(query: Tensor, key: Tensor, head_size: int, angles: Tensor, interleaved: bool) -> None:
     """In place, as far into each head as `angles` reach. They are token, cosine or sine, pair."""
     cos, sin = (angles.repeat_interleave(2, -1) if interleaved else angles.repeat(1, 1, 2)).split(1, 1)
     tokens, _, depth = cos.shape
@@ -204,7 +204,7 @@ def _npu_rotary_embedding(
     positions: Tensor, query: Tensor, key: Tensor, head_size: int, cos_sin_cache: Tensor, is_neox_style: bool
 ) -> None:
     """Rotates both in place by their positions' rows of the cache, which hold cosines and then sines."""
-    _rotate_heads(query, key, head_size, _look_up(cos_sin_cache, positions.flatten()), not is_neox_style)
+    rotate_heads(query, key, head_size, _look_up(cos_sin_cache, positions.flatten()), not is_neox_style)
 
 
 def _axis_of_each_pair(sections: Sequence[int], cache_mode: str | None) -> list[int]:
@@ -242,5 +242,5 @@ def npu_mrope(
     else:
         check_axes("positions", positions, 1)
     query, key = (each.clone(memory_format=torch.contiguous_format) for each in (query, key))
-    _rotate_heads(query, key, head_size, angles, rotary_mode not in (None, "half"))
+    rotate_heads(query, key, head_size, angles, rotary_mode not in (None, "half"))
     return query, key

@@ -17,7 +17,7 @@ PARTS = {
     "store": ["base"],
     "runtime": ["base", "compiler"],
     "torch": ["base", "compiler", "runtime", "collective"],
-    "binding": ["base", "compiler", "runtime", "collective", "store"],
+    "binding": ["base", "compiler", "runtime", "collective", "store", "torch"],
 }
 # Within these, each folder may use those before it. Files beside the folders come last.
 LAYERS = {
@@ -48,6 +48,15 @@ def test_a_part_includes_only_the_parts_that_it_may_use(part):
     found = list(includes(part))
     allowed = [part, *PARTS[part]]
     assert found and [f"{path} includes {header}" for path, header in found if header.parts[0] not in allowed] == []
+
+
+def test_only_the_shim_sees_pytorch():
+    """What other parts take from the shim's folder must be free of it too."""
+    files = {
+        file for part in PARTS.keys() - {"torch"} for source, header in includes(part) for file in (source, header)
+    }
+    pytorch = re.compile(r"#\s*include\s*<(ATen|c10|torch)/")
+    assert [file for file in files if pytorch.search((SOURCES / file).read_text())] == []
 
 
 @pytest.mark.parametrize("folder", LAYERS)

@@ -1,5 +1,7 @@
 """Whether a tensor has the memory that its shape says. FSDP and offloading free a storage and keep its tensors."""
 
+import sys
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,11 @@ def is_stand_in(tensor: Tensor) -> bool:
     if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__ or tensor.is_meta:
         return True
     return torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor)
+
+
+def is_distributed(value: object) -> bool:
+    """Whether it is a DTensor."""
+    return isinstance(value, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
 
 
 def check_memory(name: str, tensor: Tensor) -> None:

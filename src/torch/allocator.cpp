@@ -32,7 +32,7 @@ struct Tally {
 
 struct Usage {
     Tally bytes, blocks;
-    std::atomic<int64_t> failures;
+    std::atomic<int64_t> failures, limit = INT64_MAX;
 } usage[MAX_DEVICES];
 
 struct Block {
@@ -56,6 +56,7 @@ void free_block(void *context) {
 Block *block_of(const c10::DataPtr &npu) { return npu.cast_context<Block>(free_block); }
 
 c10::DataPtr new_block(Storage backed, Device npu) {
+    check_room(npu.index(), backed.nbytes());
     auto *block = new Block{std::move(backed), npu.index()};
     block->count(block->backed.nbytes());
     return {block->backed.mutable_data(), block, free_block, npu};
@@ -68,6 +69,7 @@ bool has_source(Device npu) { return memory_source && memory_source->index == np
 void release_taken(void *storage) { delete static_cast<Storage *>(storage); }
 
 c10::DataPtr allocate_backing(Device npu, size_t bytes) {
+    check_room(npu.index(), bytes);
     if (has_source(npu) && bytes > 0) {
         auto *taken = new Storage(memory_source->take(bytes));
         return {taken->mutable_data(), taken, release_taken, c10::kCPU};
@@ -154,6 +156,16 @@ void throw_out_of_memory(DeviceIndex index, const std::string &cause) {
     C10_THROW_ERROR(OutOfMemoryError, c10::str(c10::DeviceTypeName(label.type), " out of memory. ", cause,
                                                " Tensors on ", Device(label.type, index), " hold ",
                                                c10::CachingAllocator::format_size(usage[index].bytes.current), "."));
+}
+
+void limit_memory(DeviceIndex index, int64_t bytes) { usage[npu_device(index).index()].limit = bytes; }
+
+void check_room(DeviceIndex index, size_t bytes) {
+    using c10::CachingAllocator::format_size;
+    int64_t limit = usage[index].limit, room = std::max<int64_t>(limit - usage[index].bytes.current, 0);
+    if (limit == INT64_MAX || bytes <= static_cast<size_t>(room)) return;
+    throw_out_of_memory(index, c10::str("Tried to allocate ", format_size(bytes), " (", format_size(limit),
+                                        " allowed; ", format_size(room), " free)."));
 }
 
 Storage npu_storage(Storage backed, Device npu) {

@@ -28,6 +28,7 @@ void free_with_spare_room(void *data) { plain_allocator->raw_deallocate(data); }
 struct HostAllocator final : c10::Allocator {
     c10::DataPtr allocate(size_t bytes) override {
         if (allocating_for < 0 || bytes == 0) return plain_allocator->allocate(bytes);
+        check_room(allocating_for, bytes);
         c10::DataPtr memory;
         try {
             memory = plain_allocator->allocate(bytes > SIZE_MAX / 2 ? bytes : bytes + SPARE_BYTES);

@@ -211,6 +211,7 @@ void bind(py::module_ &module) {
     module.def("resize_storage", resize_storage);
     module.def(
         "abort_work", +[](c10d::Work &work) { work.abort(); });
+    module.def("limit_memory", limit_memory);
     module.def("route", route);
     module.def("divert", divert);
     module.def("divert_few_rows", divert_few_rows);

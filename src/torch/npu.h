@@ -109,6 +109,8 @@ struct MemorySource {
 const MemorySource *set_memory_source(const MemorySource *source);
 
 void install_allocator();
+void limit_memory(DeviceIndex index, int64_t bytes);
+void check_room(DeviceIndex index, size_t bytes); // throws if so many more would pass the limit
 [[noreturn]] void throw_out_of_memory(DeviceIndex index, const std::string &cause);
 Storage npu_storage(Storage backed, Device npu);
 Storage backing_storage(const Storage &npu);

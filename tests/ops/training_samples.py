@@ -56,6 +56,10 @@ def reshaping(name, shape, first):
     return {name: floats(2, 3, 4), "perm": [1, 2, 0], "shape": shape, "transpose_first": first}
 
 
+def cache():
+    return {"self": floats(2, 3, 5), "indices": indices(3, 0), "updates": floats(2, 3, 2), "axis": -1}
+
+
 SAMPLES = {
     "npu_add_layer_norm": lambda: same("x1 x2", 3, 8) | same("gamma beta", 8),
     "npu_add_layer_norm_backward": lambda: (
@@ -131,4 +135,6 @@ SAMPLES = {
     "npu_softmax_cross_entropy_with_logits_backward": lambda: same("self labels", 3, 5) | same("grad", 3),
     "npu_sort_v2": lambda: same("self", 3, 4),
     "npu_swiglu_backward": lambda: same("grad_output", 3, 4) | same("self", 3, 8),
+    "scatter_update": cache,
+    "scatter_update_": cache,
 }

@@ -5,6 +5,7 @@ import unittest
 
 import pytest
 import torch
+import torch.nn.functional as F
 import torch_npu
 from torch_npu.testing.decorator import Dtypes, Formats, instantiate_tests
 
@@ -87,3 +88,17 @@ def test_one_test_becomes_one_for_each_dtype_and_format():
 
     assert len(unittest.TestLoader().getTestCaseNames(Case)) == 4
     assert Case().test_float16_29() == ("npu", torch.half, 29)
+
+
+def test_contrib():
+    from torch_npu.contrib import function, module
+
+    x, target = torch.randn(200, 5, device="npu"), torch.randint(5, (200,), device="npu")
+    labels = torch.full_like(x, 0.05).scatter(1, target[:, None], 0.8)
+    torch.testing.assert_close(module.LabelSmoothingCrossEntropy(5, 0.2)(x, target), F.cross_entropy(x, labels))
+    ratios = module.NpuDropPath(0.5)(x) / x
+    assert {tuple(row) for row in ratios.tolist()} == {(0,) * 5, (2,) * 5} and module.NpuDropPath(0.5).eval()(x).equal(
+        x
+    )
+    shares = function.fuse_add_softmax_dropout(False, torch.nn.Identity(), labels, x, 4)
+    torch.testing.assert_close(shares, (x / 2 + labels).softmax(1))

@@ -1,11 +1,13 @@
 """Ascend's limits on operators and collectives, which lowland's own do not have.
 
 Each rule is named after a function that carries `has_ascend_limits`, is given that call's arguments by name and its
-result, and yields what Ascend would refuse.
+result, and yields what Ascend would refuse. Limits that one line can state are in lowland.check.limits.
 """
 
+import contextvars
 import inspect
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -13,6 +15,7 @@ from torch import Tensor
 
 from lowland.check.chips import Chip
 from lowland.check.findings import calling_line
+from lowland.check.limits import LIMITS, note_on
 from lowland.check.watch import Watch
 from lowland.device.tensors import dtype_name
 from lowland.distributed.names import find_backend
@@ -86,14 +89,42 @@ _RULES: dict[str, tuple[str | None, Callable[..., Objections]]] = {
 }
 
 
-def check_call(
-    watch: Watch, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
-) -> None:
+_LIMITS_OF = {
+    name: [each for each in LIMITS if name in each.operators.split()]
+    for limit in LIMITS
+    for name in limit.operators.split()
+}
+_is_inside = contextvars.ContextVar("is_inside", default=False)
+
+
+def _check_call(watch: Watch, name: str, given: dict[str, Any], result: Any) -> None:
     assert watch.chip
-    label, rule = _RULES[function.__name__]
-    label = label or function.__name__
-    given = inspect.signature(function).bind(*args, **kwargs)
-    given.apply_defaults()
-    for objection in rule(watch.chip, **given.arguments, result=result):
-        subject = "".join(letter for letter in objection if not letter.isdigit())  # one finding for all sizes
-        watch.report("operator-limit", calling_line(), f"{label}: {objection}", subject=subject, operator=label)
+    if name in _RULES:
+        label, rule = _RULES[name]
+        label = label or name
+        for objection in rule(watch.chip, **given, result=result):
+            subject = "".join(letter for letter in objection if not letter.isdigit())  # one finding for all sizes
+            watch.report("operator-limit", calling_line(), f"{label}: {objection}", subject=subject, operator=label)
+    for limit in _LIMITS_OF.get(name, ()):
+        if watch.chip.family in limit.families and not limit.holds(SimpleNamespace(**given)):
+            message, notes = f"{name}: {limit.says}", [note_on(limit.source_for(name))]
+            details = {"severity": limit.severity, "subject": message, "notes": notes, "operator": name}
+            watch.report("operator-limit", calling_line(), message, **details)  # type: ignore[arg-type]
+
+
+def checked_call(watch: Watch, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Only the program's own call counts, and not those that lowland makes to carry it out."""
+    if torch.compiler.is_compiling() or _is_inside.get():
+        return function(*args, **kwargs)
+    token = _is_inside.set(True)
+    try:
+        result = function(*args, **kwargs)
+        name = function.__qualname__ if function.__qualname__ in _LIMITS_OF else function.__name__
+        if name in _RULES or name in _LIMITS_OF:
+            signature = inspect.signature(function)  # which lacks the keywords that are not built
+            given = signature.bind(*args, **{key: kwargs[key] for key in kwargs.keys() & signature.parameters.keys()})
+            given.apply_defaults()
+            _check_call(watch, name, given.arguments, result)
+    finally:
+        _is_inside.reset(token)
+    return result

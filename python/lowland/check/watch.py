@@ -80,7 +80,7 @@ current = Watch(Settings(**json.loads(os.environ[VARIABLE]))) if os.environ.get(
 
 
 def has_ascend_limits(function: Function) -> Function:
-    """Under --soc, each call that succeeds here is held to the function's rule in lowland.check.operators."""
+    """Under --soc, each call that succeeds here is held to the function's limits in lowland.check.operators."""
     if not current or not current.chip:
         return function
     watch = current
@@ -89,8 +89,14 @@ def has_ascend_limits(function: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         from lowland.check import operators
 
-        result = function(*args, **kwargs)
-        operators.check_call(watch, function, args, kwargs, result)
-        return result
+        return operators.checked_call(watch, function, args, kwargs)
 
     return call  # type: ignore[return-value]
+
+
+def check_dtypes() -> None:
+    """Under --soc, watches this thread's calls of PyTorch's own functions from now on."""
+    if current and current.chip:
+        from lowland.check.dtypes import DtypeCheck
+
+        DtypeCheck().__enter__()

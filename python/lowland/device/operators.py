@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import torch
 
-from lowland.device import accuracy, attention, half_products, lenient, recurrent, shim
+from lowland.device import accuracy, attention, batch_norm, half_products, lenient, recurrent, shim
 from lowland.device.cuda import kernels as cuda_kernels
 from lowland.device.dispatcher import Diversion, device_key, divert, implement, implement_composite, names_with_kernel
 from lowland.device.npu.streams import backing_stream
@@ -106,5 +106,5 @@ def start(backend: str) -> None:
     accuracy.start(backend)
     if backend == "cpu":
         recurrent.register_cells()
-        for name, kernel in half_products.WITH_OUT_DTYPE.items():
+        for name, kernel in (half_products.WITH_OUT_DTYPE | batch_norm.KERNELS).items():
             implement(name, kernel)

@@ -64,6 +64,9 @@ def resize_storage(storage: torch.UntypedStorage, size: int, /) -> None: ...
 def abort_work(work: torch.distributed.Work, /) -> None:
     """Makes a wait for Gloo's send or receive return False. PyTorch does not offer this to Python."""
 
+def limit_memory(index: int, size: int, /) -> None:
+    """From now on, an allocation that takes the device's tensors past so many bytes raises torch.OutOfMemoryError."""
+
 def route(name: str, foreign_arguments: int, /) -> None:
     """Runs an operator whole on the backing device. A bit for each argument says that it may be on another device."""
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from lowland.device import operators, sharing, shim
+from lowland.device import memory_limits, operators, sharing, shim
 from lowland.device.settings import backend, device_count
 
 _lock = threading.Lock()
@@ -28,6 +28,7 @@ def start() -> None:
         if count == 0:
             raise RuntimeError("no npu device is visible: ASCEND_RT_VISIBLE_DEVICES must list ids in ascending order")
         on_gpu = backend() == "cuda"
+        fraction = memory_limits.asked_fraction()
         if on_gpu:
             torch.cuda.init()
         # What is above may fail and be tried again. What follows can be done only once.
@@ -40,3 +41,6 @@ def start() -> None:
         torch.npu._initialized = True  # type: ignore[attr-defined]
         # PyTorch has one in C++ too, and skips synchronising until a call such as this has set it.
         torch._C._accelerator_getDeviceIndex()
+    if fraction is not None:
+        for index in range(count):
+            memory_limits.set_fraction(fraction, index)

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch._subclasses import FakeTensor
 
+from lowland.check.watch import has_ascend_limits
 from lowland.device import shim
 from lowland.errors import ArgumentError
-from lowland.memory import check_memory
+from lowland.memory import check_memory, is_distributed
 from lowland.ops.arguments import Lengths, not_built
 from lowland.ops.autocast import without_autocast
 from lowland.ops.capture import captured_call
@@ -64,6 +65,8 @@ def operator(
 
     def declare(function: Function) -> Function:
         name, written, signature = function.__name__, writes.split(), inspect.signature(function)
+        # One that takes any keywords hands them to another operator.
+        delegates = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
 
         def run(tensors: list[Tensor], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
             if schema is not None and any(map(is_negated, tensors)):
@@ -98,6 +101,8 @@ def operator(
                         return _operator(namespace, name)(*arguments, **keywords)
                     return without_autocast(chosen, tensors, arguments, keywords)
                 if not all(map(shim.has_memory, tensors)):
+                    if not delegates and any(map(is_distributed, tensors)):
+                        return _on_each_rank(call, signature.bind(*arguments, **keywords), written)
                     if is_one_node and torch._ops._len_torch_dispatch_stack_pre_dispatch():
                         return _operator(namespace, name)(*arguments, **keywords)
                     with _checked(signature.bind(*arguments, **keywords).arguments):
@@ -106,7 +111,7 @@ def operator(
                     return shim.call_allocating(without_autocast, chosen, tensors, arguments, keywords)
                 return shim.call_allocating(chosen, tensors, arguments, keywords)
             except (ArgumentError, NotImplementedError) as error:
-                error.args = (f"{name}: {error}",)
+                error.args = (f"{name}: {str(error).removeprefix(f'{name}: ')}",)
                 raise
 
         @functools.wraps(function)
@@ -115,7 +120,7 @@ def operator(
                 return captured_call(call, arguments, keywords)
             return call(*arguments, **keywords)
 
-        published = _entering_graphs(steps, kinds, namespace) if opaque else call
+        published = has_ascend_limits(_entering_graphs(steps, kinds, namespace) if opaque else call)
         declaration = Declaration(published, kinds, written, schema, steps if opaque else None)
         NAMESPACES.setdefault(namespace, {})[name] = declaration
         return cast(Function, published)
@@ -142,6 +147,19 @@ def _entering_graphs(steps: Callable[..., Any], unbuilt: Mapping[str, str], name
         return steps(*arguments, **keywords)
 
     return call
+
+
+def _on_each_rank(call: Callable[..., Any], bound: inspect.BoundArguments, written: list[str]) -> Any:
+    from lowland.ops.sharding import local, rules  # PyTorch's DTensor takes long to import
+
+    def on_parts(**parts: Any) -> Any:
+        bound.arguments.update(parts)
+        return call(*bound.args, **bound.kwargs)
+
+    bound.apply_defaults()
+    given = dict(bound.arguments)
+    extra = [name for name in ("out", "max_grad_norm") if given.get(name) is not None and name not in written]
+    return local.run(on_parts, given, rules.rule_for(call.__name__, given), written + extra)
 
 
 def _is_set(value: Any) -> bool:

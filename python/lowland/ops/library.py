@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lowland.imports import after_import
 from lowland.ops import opaque
 from lowland.ops.arguments import Lengths
 from lowland.ops.declaration import NAMESPACES, Declaration
@@ -72,3 +73,10 @@ def register(namespace: str = "npu", modules: Sequence[str] = _MODULES) -> dict[
             else:
                 library.impl(name, declaration.function, "CompositeImplicitAutograd")
     return {name: declaration.function for name, declaration in declared.items()}
+
+
+def _shard_attention(module: Any) -> None:
+    importlib.import_module(f"{__package__}.sharding.attention").register()
+
+
+after_import("torch.distributed.tensor", _shard_attention)

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from lowland.memory import is_stand_in
+from lowland.memory import is_distributed, is_stand_in
 from lowland.tracers import is_recording
 
 
@@ -21,7 +21,7 @@ def enters_graph(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
     """Whether a tracer is to record the operator whole. Autograd and `torch.func` must see its steps."""
     if not (torch.compiler.is_dynamo_compiling() or is_recording()):
         first = arguments[0] if arguments else None
-        if type(first) is Tensor or not (isinstance(first, Tensor) and is_stand_in(first)):
+        if type(first) is Tensor or not (isinstance(first, Tensor) and is_stand_in(first)) or is_distributed(first):
             return False
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return False

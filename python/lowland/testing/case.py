@@ -90,6 +90,9 @@ class TestCase(_Base):
         if not any(item is each for each in iterable):
             self.fail(f"{item!r} is not among the objects")
 
+    def assertTensorsSlowEqual(self, x: Any, y: Any, prec: float | None = None, message: str = "") -> None:
+        self.assertEqual(x, y, prec, message, exact_dtype=True)
+
     def assertNotWarn(self, call_fn: Callable[[], object], msg: str = "") -> None:
         self.assertFalse(_warnings_of(call_fn), msg)
 

@@ -5,6 +5,7 @@ import importlib as _importlib
 
 import torch as _torch
 
+import lowland.check.watch as _check
 import lowland.device.autoload as _autoload
 import lowland.distributed as _hccl
 import lowland.ops.library as _library
@@ -26,6 +27,7 @@ __version__ = _torch.__version__.partition("+")[0]
 _hccl.register()
 _provide("vllm_ascend.vllm_ascend_C", "lowland.ops.vllm.extension")
 globals().update(_ACL_CODES | _library.register())
+_check.check_dtypes()
 
 
 def _apply_patches(patches):

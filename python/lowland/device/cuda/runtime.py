@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from lowland.device import capacity, settings, shim, startup
+from lowland.device import capacity, memory_limits, settings, shim, startup
 from lowland.device.npu import pools
 
 _NOT_SIMULATED = """
@@ -18,8 +18,6 @@ _WITHOUT_EFFECT = """
     clearCublasWorkspaces cudaCachingAllocator_enable emptyCache ipc_collect resetAccumulatedHostMemoryStats
     resetPeakHostMemoryStats sleep
 """
-
-_fractions: dict[int, float] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,8 +135,8 @@ def install() -> None:
         "getAllocatorBackend": lambda: "native",
         "cudaCachingAllocator_is_enabled": lambda: True,
         "isHistoryEnabled": lambda: False,
-        "getMemoryFraction": lambda index: _fractions.get(index, 1.0),
-        "setMemoryFraction": lambda fraction, index: _fractions.update({index: fraction}),
+        "getMemoryFraction": memory_limits.fraction_of,
+        "setMemoryFraction": memory_limits.set_fraction,
         **dict.fromkeys(_WITHOUT_EFFECT.split(), lambda *arguments: None),
         **{name: functools.partial(_refuse, f"torch._C._cuda_{name}") for name in _NOT_SIMULATED.split()},
     }

@@ -61,6 +61,7 @@ from lowland.device.npu.memory import (
     MemPool,
     NPUPluggableAllocator,
     empty_cache,
+    get_per_process_memory_fraction,
     max_memory_allocated,
     max_memory_reserved,
     mem_get_info,
@@ -71,6 +72,7 @@ from lowland.device.npu.memory import (
     memory_summary,
     reset_accumulated_memory_stats,
     reset_peak_memory_stats,
+    set_per_process_memory_fraction,
     use_mem_pool,
 )
 from lowland.device.npu.options import config, conv, is_jit_compile_false, matmul, set_compile_mode, set_option

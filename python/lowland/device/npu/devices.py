@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from lowland.device import backing_device, capacity, register, settings, shim
+from lowland.device import backing_device, capacity, memory_limits, register, settings, shim
 
 Device = torch.device | str | int | None
 
@@ -131,7 +131,8 @@ class DeviceProperties:
     @property
     def total_memory(self) -> int:
         gpu = gpu_of(self.index)
-        return capacity.total_bytes() if gpu is None else torch.cuda.get_device_properties(gpu).total_memory
+        total = capacity.total_bytes() if gpu is None else torch.cuda.get_device_properties(gpu).total_memory
+        return min(total, memory_limits.enforced_bytes() or total)
 
 
 def get_device_properties(device: Device = None) -> DeviceProperties:

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from lowland.device import capacity, shim
-from lowland.device.npu.devices import Device, device_index
+from lowland.device import capacity, memory_limits, shim
+from lowland.device.npu.devices import Device, device_count, device_index, init
 from lowland.device.npu.pools import MemPool, NPUPluggableAllocator, emptied_bytes, memory_snapshot, use_mem_pool
 
 # ruff: noqa: F401  (torch_npu has the pools in this module)
@@ -68,7 +68,28 @@ def host_memory_info(index: int) -> tuple[int, int]:
 
 def mem_get_info(device: Device = None) -> tuple[int, int]:
     """Free and total bytes: of the GPU, or of the device's share of the host's memory."""
-    return torch._C._accelerator_getMemoryInfo(device_index(device))
+    free, total = torch._C._accelerator_getMemoryInfo(device_index(device))
+    if size := memory_limits.enforced_bytes():
+        return min(free, max(size - memory_allocated(device), 0)), min(total, size)
+    return free, total
+
+
+def set_per_process_memory_fraction(fraction: float, device: Device = None) -> None:
+    if not isinstance(fraction, float):
+        raise TypeError(f"Invalid type for fraction: {type(fraction).__name__}; expected a float")
+    init()
+    memory_limits.set_fraction(fraction, device_index(device))
+
+
+def get_per_process_memory_fraction(device: Device = None) -> float:
+    init()
+    return memory_limits.fraction_of(device_index(device))
+
+
+def _set_allocator_settings(options: str) -> None:
+    if (fraction := memory_limits.fraction_in(options)) is not None:
+        for index in range(device_count()):
+            set_per_process_memory_fraction(fraction, index)
 
 
 def empty_cache() -> None:

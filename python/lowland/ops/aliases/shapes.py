@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lowland.errors import ArgumentError
-from lowland.ops.arguments import check_indices, check_range, not_built
+from lowland.ops.arguments import check_indices, check_is_writable, check_range, check_shape, not_built
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode, name_of
 
@@ -125,3 +125,31 @@ def npu_gather_sparse_index(input: Tensor, index: Tensor) -> Tensor:
     check_indices("index", index)
     check_range("index", index, 0, input.shape[0])
     return input[index]
+
+
+@operator(writes="self", schema={"return": "Tensor(a!)"})
+def scatter_update_(self: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
+    """Writes each batch entry of `updates` along `axis`, from its own index on, as into a dense KV cache."""
+    if not -self.dim() < axis < self.dim() or not axis or updates.dim() != self.dim() or updates.dtype != self.dtype:
+        raise ArgumentError(f"axis is {axis}; expected one after the first, and updates of self's rank and dtype")
+    target, source = self.movedim(axis, 1), updates.movedim(axis, 1)
+    batch, length = source.shape[:2]
+    check_indices("indices", indices)
+    check_shape("indices", indices, batch)
+    if batch > self.shape[0] or source.shape[2:] != target.shape[2:]:
+        raise ArgumentError(f"updates of shape {list(updates.shape)} do not fit {list(self.shape)}")
+    check_range("indices", indices, 0, target.shape[1] - length + 1)
+    check_is_writable("self", self)
+    rows, steps = (torch.arange(count, device=self.device) for count in (batch, length))
+    target.index_put_((rows[:, None], indices[:, None] + steps), source)
+    return self
+
+
+@operator()
+def scatter_update(self: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
+    return scatter_update_(self.clone(), indices, updates, axis)
+
+
+@operator(schema=None)
+def one_(self: Tensor) -> Tensor:
+    return self.fill_(1)

@@ -6,11 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lowland.ops.arguments import FLOATS
+from lowland.distributed.names import find_backend
+from lowland.ops.arguments import FLOATS, not_built
 from lowland.ops.autocast import matmul
+from lowland.ops.collectives import calls
 
 
-def _are_floats(x1: Tensor, x2: Tensor) -> bool:
+def _has_gradient(x1: Tensor, x2: Tensor) -> bool:
+    if torch.is_grad_enabled():
+        raise not_built("a second derivative of a product that spans ranks")
     return x1.dtype in FLOATS and x2.dtype is x1.dtype
 
 
@@ -31,7 +35,7 @@ def of_all_reduce(
     **others: Any,
 ) -> dict[str, Any]:
     """As in a row-parallel layer, the ranks hold copies of one result and of its gradient. So nothing is sent."""
-    if not _are_floats(x1, x2):
+    if not _has_gradient(x1, x2):
         return {}
     slope = slopes[0].to(x1.dtype)
     return {"x1": matmul(slope, x2.T), "x3": None if x3 is None else slopes[0], **_of_weights(x1, slope, x2, bias)}
@@ -48,14 +52,12 @@ def of_all_gather(
     **others: Any,
 ) -> dict[str, Any]:
     """The rows are gathered again, so that no rank has to keep them all."""
-    if not _are_floats(x1, x2):
+    if not _has_gradient(x1, x2):
         return {}
-    slope, npu = slopes[0].to(x1.dtype), torch.ops.npu
-    of_x1 = npu.npu_mm_reduce_scatter_base(slope, x2.T, hcom, world_size)
-    if gather_output:
-        identity = torch.eye(len(x2), dtype=x1.dtype, device=x1.device)
-        of_x1 += npu.npu_mm_reduce_scatter_base(slopes[1], identity, hcom, world_size)
-    return {"x1": of_x1, **_of_weights(npu.npu_all_gather_base_mm(x1, x2[:, :0], hcom, world_size)[1], slope, x2, bias)}
+    slope, backend = slopes[0].to(x1.dtype), find_backend(hcom, world_size)
+    of_rows = matmul(slope.float(), x2.float().T)
+    of_x1 = calls.own_rows_summed(backend, of_rows + slopes[1] if gather_output else of_rows)
+    return {"x1": of_x1, **_of_weights(calls.gathered(backend, x1.contiguous()), slope, x2, bias)}
 
 
 def of_reduce_scatter(
@@ -67,7 +69,7 @@ def of_reduce_scatter(
     bias: Tensor | None = None,
     **others: Any,
 ) -> dict[str, Any]:
-    if not _are_floats(x1, x2):
+    if not _has_gradient(x1, x2):
         return {}
-    of_x1, slope = torch.ops.npu.npu_all_gather_base_mm(slopes[0].to(x1.dtype), x2.T, hcom, world_size)
-    return {"x1": of_x1, **_of_weights(x1, slope, x2, bias)}
+    slope = calls.gathered(find_backend(hcom, world_size), slopes[0].to(x1.dtype).contiguous())
+    return {"x1": matmul(slope, x2.T), **_of_weights(x1, slope, x2, bias)}

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lowland.check.watch import has_ascend_limits
 from lowland.device.tensors import backing, labelled_like
 from lowland.distributed.names import find_backend
 from lowland.distributed.tensors import check_tensors
@@ -21,7 +20,6 @@ from lowland.tracers import only_describes
 
 
 @operator(gradient=gradients.of_all_reduce, opaque=True)
-@has_ascend_limits
 def npu_mm_all_reduce_base(
     x1: Tensor,
     x2: Tensor,
@@ -80,7 +78,6 @@ def npu_mm_all_reduce_base(
 
 
 @operator(schema={"x1": "Tensor self"}, gradient=gradients.of_all_gather, opaque=True)
-@has_ascend_limits
 def npu_all_gather_base_mm(
     x1: Tensor,
     x2: Tensor,
@@ -118,7 +115,6 @@ def npu_all_gather_base_mm(
 
 
 @operator(schema={"x1": "Tensor self"}, gradient=gradients.of_reduce_scatter, opaque=True)
-@has_ascend_limits
 def npu_mm_reduce_scatter_base(
     x1: Tensor,
     x2: Tensor,

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from lowland._core.collective import advise_huge_pages
-from lowland.check.watch import has_ascend_limits
 from lowland.device.tensors import is_on_cpu
 from lowland.distributed.arithmetic import Quantised
 from lowland.distributed.names import find_backend
@@ -23,7 +22,6 @@ _FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 
 
 @operator(refuses_gradient=True, opaque=True)
-@has_ascend_limits
 def npu_quant_all_reduce(
     x: Tensor,
     scales: Tensor,
@@ -41,7 +39,6 @@ def npu_quant_all_reduce(
 
 
 @operator(refuses_gradient=True, opaque=True)
-@has_ascend_limits
 def npu_quant_reduce_scatter(
     x: Tensor,
     scales: Tensor,

@@ -1,13 +1,14 @@
 """What the fused optimisers share."""
 
 import collections
-import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from lowland.check.watch import has_ascend_limits
+from lowland.memory import is_distributed
 from lowland.ops.arguments import FLOATS
 from lowland.ops.updates.kernel import Row
 from lowland.training.combining import is_combined_tensor_valid, npu_combine_tensors
@@ -25,11 +26,6 @@ def check_fractions(**numbers: float) -> None:
     for name, number in numbers.items():
         if not 0 <= number < 1:
             raise ValueError(f"{name} is {number}; expected at least 0 and less than 1")
-
-
-def _is_distributed(tensor: Tensor) -> bool:
-    module = sys.modules.get("torch.distributed.tensor")
-    return module is not None and isinstance(tensor, module.DTensor)
 
 
 def _local(row: list[Any]) -> Row:
@@ -67,10 +63,11 @@ class NpuFusedOptimizerBase(torch.optim.Optimizer):
             raise TypeError(f"{name} takes float32, float16 or bfloat16 parameters, not {weight.dtype}")
         if weight.grad.layout is not torch.strided:
             raise RuntimeError(f"{name} does not take sparse gradients")
-        if not self._is_elementwise and _is_distributed(weight):
+        if not self._is_elementwise and is_distributed(weight):
             raise NotImplementedError(f"{name} needs the norms of whole parameters, and does not take DTensors")
 
     @torch.no_grad()
+    @has_ascend_limits
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
@@ -88,11 +85,12 @@ class NpuFusedOptimizerBase(torch.optim.Optimizer):
                 state["step"] = int(state.get("step", 0)) + 1
                 row = [weight, weight.grad, *[state[name] if name else None for name in names]]
                 batch = batches[weight.dtype, weight.device, state["step"]]
-                batch.append(_local(row) if _is_distributed(weight) else row)
+                batch.append(_local(row) if is_distributed(weight) else row)
             for (_, _, step), rows in batches.items():
                 self._update(rows, group, step)
         return loss
 
+    @has_ascend_limits
     def zero_grad(self, set_to_none: bool = False) -> None:
         super().zero_grad(set_to_none)
 

@@ -99,3 +99,43 @@ Value element_at(Elements *elements, Value value, const Value *index) {
 void elements_forget(Elements *elements) {
     while (elements->remembered_count) elements->memos[elements->remembered[--elements->remembered_count]] = NULL;
 }
+
+Index index_without_axis(const Value *index, int rank, int axis) {
+    Index rest = {0};
+    for (int kept = 0; kept < rank - 1; kept++) rest.at[kept] = index[kept + (kept >= axis)];
+    return rest;
+}
+
+Index index_replacing(const Value *index, int axis, Value position) {
+    Index changed;
+    memcpy(changed.at, index, sizeof changed.at);
+    changed.at[axis] = position;
+    return changed;
+}
+
+Index index_with_axis(const Value *index, int rank, int axis, Value position) {
+    Index longer = {0};
+    for (int own = 0; own <= rank; own++) longer.at[own] = own == axis ? position : index[own - (own > axis)];
+    return longer;
+}
+
+Index unflatten(Function *scalars, const int32_t *shape, int rank, Value flat) {
+    Index index = {0};
+    flat = ir_cast(scalars, flat, LL_U32);
+    for (int axis = rank - 1; axis >= 0; axis--) {
+        index.at[axis] = ir_cast(scalars, ir_with_int(scalars, OP_REM, flat, shape[axis]), LL_I32);
+        flat = ir_with_int(scalars, OP_DIV, flat, shape[axis]);
+    }
+    return index;
+}
+
+bool follow_axes(const Inst *view, const Type *source, int *source_axes) {
+    for (int axis = 0, from = 0; axis < view->type->rank; axis++) {
+        source_axes[axis] = view->op == OP_PERMUTE ? view->list[axis] : view->op == OP_RESHAPE ? -1 : axis;
+        if (view->op != OP_RESHAPE || view->type->shape[axis] == 1) continue;
+        while (source->shape[from] == 1) from++;
+        if (source->shape[from] != view->type->shape[axis]) return false;
+        source_axes[axis] = from++;
+    }
+    return view->op != OP_TAKE;
+}

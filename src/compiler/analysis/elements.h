@@ -25,3 +25,18 @@ void elements_forget(Elements *elements);
 
 /* The row-major position of `index` in a tile of this type. */
 Value flat_index(Function *scalars, const Type *type, const Value *index);
+
+typedef struct {
+    Value at[IR_MAX_RANK];
+} Index;
+
+/* The reverse, for the first `rank` axes of a shape. */
+Index unflatten(Function *scalars, const int32_t *shape, int rank, Value flat);
+/* Of an index that has `rank` axes. */
+Index index_without_axis(const Value *index, int rank, int axis);
+Index index_with_axis(const Value *index, int rank, int axis, Value position);
+Index index_replacing(const Value *index, int axis, Value position);
+
+/* Gives the operand's axis that each axis of a view or an element-wise operation runs along, or -1 for a new one of
+ * length 1. False if they merge, split or are chosen by data. */
+bool follow_axes(const Inst *view, const Type *source, int *source_axes);

@@ -8,8 +8,6 @@ typedef struct {
 
 static const Interval unbounded = {INT64_MIN, INT64_MAX};
 
-static int64_t least(int64_t left, int64_t right) { return left < right ? left : right; }
-static int64_t most(int64_t left, int64_t right) { return left > right ? left : right; }
 static int zeros_of_number(int64_t number) { return number ? __builtin_ctzll((uint64_t)number) : ALL_ZEROS; }
 
 static int64_t derive_zeros(const Function *function, const Inst *inst, const Fact *of) {

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "compiler/ir/numbers.h"
-
 /* Within this, no sum of steps over a tile can overflow. */
 #define SAFE_STEP (INT64_C(1) << 39)
 
@@ -274,7 +272,7 @@ static Form masked(Box *box, Op op, Form moving, Form other) {
     bool keeps = op == OP_AND && (!ir_constant(function, other.first, &mask) || mask & 1);
     Value edge = keeps ? ir_with_int(function, OP_ADD, other.first, 1) : other.first;
     Value period = op == OP_SHR ? ir_binary(function, OP_SHL, ir_int(function, type, 1), other.first)
-                                : ir_binary(function, OP_AND, edge, ir_unary(function, OP_NEG, edge));
+                                : ir_and(function, edge, ir_unary(function, OP_NEG, edge));
     if (is_too_long(box, ends, period)) return (Form){0};
     Form form = {ir_and(function, ends.holds, other.holds), ir_binary(function, op, moving.first, other.first),
                  keeps ? moving.steps : NULL};

@@ -1,15 +1,11 @@
 #include "compiler/analysis/ranges.h"
 
-#include "compiler/ir/numbers.h"
-
 enum { FACTOR_BITS = 31, SPAN_BITS = 48 };
 
-static Value as_i64(Function *out, Value value) {
-    return ir_type_of(out, value)->pointer_depth ? ir_bitcast(out, value, LL_I64) : ir_cast(out, value, LL_I64);
-}
-
 static Value as_u64(Function *out, Value value) { return ir_cast(out, value, LL_U64); }
-static Value high_of(Function *out, Range range) { return ir_binary(out, OP_ADD, range.low, as_i64(out, range.span)); }
+static Value high_of(Function *out, Range range) {
+    return ir_binary(out, OP_ADD, range.low, ir_as_i64(out, range.span));
+}
 
 static Range provided(Function *out, Range range, Value condition) {
     range.holds = ir_and(out, range.holds, condition);
@@ -22,8 +18,8 @@ static Value is_within(Function *out, Value size, int bits) {
 static Range limited(Function *out, Range range) { return provided(out, range, is_within(out, range.span, SPAN_BITS)); }
 
 Range range_between(Function *out, Value least, Value greatest) {
-    Value low = as_i64(out, least);
-    Range range = {ir_bool(out, true), low, as_u64(out, ir_binary(out, OP_SUB, as_i64(out, greatest), low))};
+    Value low = ir_as_i64(out, least);
+    Range range = {ir_bool(out, true), low, as_u64(out, ir_binary(out, OP_SUB, ir_as_i64(out, greatest), low))};
     return type_size(ir_type_of(out, least)) == 8 ? limited(out, range) : range;
 }
 
@@ -141,4 +137,13 @@ Value ranges_apart(Function *out, Range first, int first_size, Range second, int
     Value apart =
         ir_and(out, ends_before(out, first, first_size, second), ends_before(out, second, second_size, first));
     return ir_and(out, apart, ir_and(out, first.holds, second.holds));
+}
+
+Span span_of(Ranges *ranges, Value addresses) {
+    Function *out = ranges->out;
+    Range range = range_of(ranges, addresses);
+    Value end = ir_with_int(out, OP_ADD, high_of(out, range), type_pointee_size(ir_type_of(ranges->tiles, addresses)));
+    Value holds = ir_and(out, range.holds, ir_binary(out, OP_LT, range.low, end));
+    return (Span){holds, ir_select(out, holds, range.low, ir_i64(out, INT64_MIN)),
+                  ir_select(out, holds, end, ir_i64(out, INT64_MAX))};
 }

@@ -28,5 +28,11 @@ Range range_of(Ranges *ranges, Value value);
 Range range_between(Function *out, Value least, Value greatest);
 /* One that never holds. */
 Range no_range(Function *out);
+/* The bytes that a tile of addresses may touch, as i64s: all there are, if its range does not hold. */
+typedef struct {
+    Value holds, start, end;
+} Span;
+
+Span span_of(Ranges *ranges, Value addresses);
 /* Whether the bytes of two ranges of addresses, whose elements have these sizes, are known to be apart. */
 Value ranges_apart(Function *out, Range first, int first_size, Range second, int second_size);

@@ -5,8 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "compiler/ir/numbers.h"
-
 // clang-format off
 /* For any type; and for a scalar integer, if that differs. */
 static const char *const common[OP_COUNT][2] = {

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "compiler/frontend/operations.h"
-#include "compiler/ir/numbers.h"
 
 static bool is_pointer(const Builder *builder, const ll_operand *operand) {
     return !is_number(operand) && type_of(builder, operand->as.value)->pointer_depth;

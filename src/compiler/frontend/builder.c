@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "compiler/frontend/operations.h"
-#include "compiler/ir/numbers.h"
 
 #define AS_UPSTREAM(field, upstream, ascend) .field = upstream,
 #define AS_ASCEND(field, upstream, ascend) .field = ascend,

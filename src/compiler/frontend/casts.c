@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "compiler/frontend/operations.h"
-#include "compiler/ir/numbers.h"
 
 static const Type *with_element(Builder *builder, const Type *shape, ll_element element) {
     return ir_type(builder->function, element.dtype, element.pointer_depth, shape->rank, shape->shape);

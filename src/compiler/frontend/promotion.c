@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "compiler/frontend/operations.h"
-#include "compiler/ir/numbers.h"
 
 static ll_dtype natural_dtype(const ll_operand *number) {
     if (number->kind == LL_OPERAND_BOOL) return LL_BOOL;

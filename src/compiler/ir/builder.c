@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "compiler/ir/internal.h"
-#include "compiler/ir/numbers.h"
 
 enum { FIRST_CAPACITY = 128 };
 
@@ -175,6 +174,10 @@ Value ir_variable(Function *function, Value initial) {
 Value ir_get(Function *function, Value variable) { return ir_unary(function, OP_GET, variable); }
 void ir_set(Function *function, Value variable, Value value) { ir_binary(function, OP_SET, variable, value); }
 
+Value ir_accumulator(Function *function, Op op, const Type *type) {
+    return ir_variable(function, ir_identity(function, op, ir_element_type(function, type)));
+}
+
 void ir_only_if(Function *function, Value condition) {
     if (!ir_is_constant(function, condition, 1)) ir_unary(function, OP_IF, condition);
 }
@@ -247,4 +250,21 @@ bool ir_is_constant(const Function *function, Value value, int64_t bits) {
 bool ir_encloses(const Function *function, Value outer, Value inner) {
     while (inner > outer) inner = ir_inst(function, inner)->region;
     return inner == outer;
+}
+
+Value ir_innermost(const Function *function, Value region, unsigned flags) {
+    while (region && !op_is(ir_inst(function, region)->op, flags)) region = ir_inst(function, region)->region;
+    return region;
+}
+
+Value ir_outermost(const Function *function, Value value) {
+    while (ir_inst(function, value)->region) value = ir_inst(function, value)->region;
+    return value;
+}
+
+Value ir_last_read(const Function *function, Value value, Value user) {
+    Value last = user;
+    for (Value region = ir_inst(function, user)->region; region > value; region = ir_inst(function, region)->region)
+        if (op_is(ir_inst(function, region)->op, REPEATS)) last = ir_inst(function, region)->end;
+    return last;
 }

@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "compiler/ir/internal.h"
-#include "compiler/ir/numbers.h"
 
 static Value bits_of_type(Function *function, const Type *type, uint64_t bits) {
     return IR(function, OP_CONST, .type = type, .imm = {(int64_t)bits});

@@ -1,11 +1,5 @@
-/* The operations of low-level code that need no rule of their own: a row says how one is typed and how C spells it.
+/* The operations of low-level code that need no rule of their own: a row, as in ops.h, also says how C spells one.
  * There a vector is a type of rank 1, and a mask is a vector of bools.
- *
- * A signature has a letter for the result (`-` for none), and then one for each operand:
- *   T  all of one type       E  its element       M  bools in its shape       I  signed integers of its size and shape
- *   A  a variable of type T  a  any variable      m  a buffer                 p  a pointer
- *   b i l q  i1, i32, i64, u64                    n  a constant               _  anything
- *   +  the letter before it, any number of times
  *
  * A spelling is an expression; or whole statements, if there is no value or they set `$r`. It may call the helpers of
  * its target's source file. emit/printer.c lists the other names that start with `$`. */
@@ -16,17 +10,17 @@
 #define IR_INTRINSICS(X) \
     X(GET_AT,             "get_at",              "EAi",     "",   TYPED,        "$0[$1]") \
     X(SET_AT,             "set_at",              "-AiE",    "",   EFFECT,       "$0[$1] = $2;") \
-    X(EXTERNAL,           "external",            "TT+",     "fs", TYPED,        "$s($*)") /* a library's function; 1 if it may be missing */ \
+    X(EXTERNAL,           "external",            "TTT*",    "fs", TYPED,        "$s($*)") /* a library's function; 1 if it may be missing */ \
     X(IS_LINKED,          "is_linked",           "b",       "s",  TYPED,        "$s != 0") \
     X(FETCH,              "fetch",               "T_T",     "a",  EFFECT | TYPED, NULL)   /* an atomic that the target has */ \
     X(SWAP,               "swap",                "T_TT",    "",   EFFECT | TYPED, NULL)   /* address, expected, wanted */ \
-    X(PRINTF,             "printf",              "-_+",     "s",  EFFECT,       NULL) \
+    X(PRINTF,             "printf",              "-_*",     "s",  EFFECT,       NULL) \
     X(COMMENT,            "comment",             "-",       "s",  EFFECT,       "// $s") \
     IR_VECTOR_INTRINSICS(X) IR_CPU_INTRINSICS(X) IR_X86_INTRINSICS(X) IR_ARM_INTRINSICS(X) IR_CUDA_INTRINSICS(X)
 
 /* Selecting instructions leaves no mask: each becomes integers that are 0 or -1, and an access is whole or a target's. */
 #define IR_VECTOR_INTRINSICS(X) \
-    X(VECTOR,             "vector",              "TE+",     "",   PURE | TYPED, "($t){$*}") /* lanes that are left out are 0 */ \
+    X(VECTOR,             "vector",              "TE*",     "",   PURE | TYPED, "($t){$*}") /* lanes that are left out are 0 */ \
     X(SHUFFLE,            "shuffle",             "TTT",     "l",  PURE | TYPED, "SHUFFLE($i, $0, $1$l)") \
     X(CONVERT_LANES,      "convert_lanes",       "__",      "",   PURE | TYPED, "__builtin_convertvector($0, $t)") \
     X(REINTERPRET,        "reinterpret",         "__",      "",   PURE | TYPED, "($t)$0")   /* as other lanes, of as many bytes in all */ \

@@ -10,7 +10,7 @@
 
 #include "base/arena.h"
 #include "base/error.h"
-#include "compiler/ir/ops.h"
+#include "compiler/ir/numbers.h"
 #include "lowland/dtype.h"
 #include "lowland/source.h"
 
@@ -127,9 +127,15 @@ Value ir_not(Function *function, Value condition);
 Value ir_cast(Function *function, Value value, ll_dtype dtype);
 Value ir_bitcast(Function *function, Value value, ll_dtype dtype);
 Value ir_bitcast_to(Function *function, Value value, const Type *element);
+/* An integer, or a pointer's address. */
+static inline Value ir_as_i64(Function *function, Value value) {
+    return (function->insts[value].type->pointer_depth ? ir_bitcast : ir_cast)(function, value, LL_I64);
+}
 /* Broadcasts to this shape. */
 Value ir_splat(Function *function, Value value, const Type *shape);
 Value ir_variable(Function *function, Value initial);
+/* A scalar variable that starts from the identity of `op`. */
+Value ir_accumulator(Function *function, Op op, const Type *type);
 Value ir_get(Function *function, Value variable);
 void ir_set(Function *function, Value variable, Value value);
 /* Opens an `if`, unless the condition is known to hold. */
@@ -168,6 +174,13 @@ bool ir_is_constant(const Function *function, Value value, int64_t bits);
 bool ir_visible(const Function *function, Value value);
 /* Whether the region `outer` is `inner` or holds it. */
 bool ir_encloses(const Function *function, Value outer, Value inner);
+
+/* This region, or else the nearest around it, whose opener has these flags; or 0. */
+Value ir_innermost(const Function *function, Value region, unsigned flags);
+/* The value itself if it is at the top level, and otherwise the opener there that it is inside. */
+Value ir_outermost(const Function *function, Value value);
+/* The last point at which `user` may read `value`: the end of any loop that holds the one but not the other. */
+Value ir_last_read(const Function *function, Value value, Value user);
 
 /* Text */
 const char *ir_print(const Function *function);

@@ -7,6 +7,9 @@
 #include "compiler/ir/ops.h"
 #include "lowland/dtype.h"
 
+static inline int64_t least(int64_t left, int64_t right) { return left < right ? left : right; }
+static inline int64_t most(int64_t left, int64_t right) { return left > right ? left : right; }
+
 /* Wraps to the type's width, then extends by its signedness. */
 int64_t wrap_integer(ll_dtype dtype, uint64_t bits);
 int64_t integer_min(ll_dtype dtype);

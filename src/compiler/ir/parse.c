@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "compiler/ir/ir.h"
-#include "compiler/ir/numbers.h"
 
 typedef struct Name {
     const char *word;

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "compiler/ir/ir.h"
-#include "compiler/ir/numbers.h"
 
 static void print_constant(Text *text, const Inst *inst) {
     ll_dtype dtype = type_storage(inst->type);

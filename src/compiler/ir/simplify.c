@@ -1,6 +1,5 @@
 /* Algebraic rules. Each keeps the result's type and its exact value. */
 #include "compiler/ir/internal.h"
-#include "compiler/ir/numbers.h"
 
 enum { MAX_ELEMENTWISE_OPERANDS = 3 };
 

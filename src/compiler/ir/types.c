@@ -1,5 +1,4 @@
 #include "compiler/ir/ir.h"
-#include "compiler/ir/numbers.h"
 
 static const char *shape_text(const Function *function, int rank, const int32_t *shape) {
     Text text = {.arena = &function->context->arena};

@@ -1,4 +1,3 @@
-#include "compiler/ir/numbers.h"
 #include "compiler/passes/lowered.h"
 
 Value atomic_result(Function *code, AtomicKind kind, Value old, Value operand) {

@@ -18,9 +18,7 @@ typedef struct {
 
 static bool is_unrolled(const Inst *inst) { return inst->op == OP_REPEAT && !inst->imm[1]; }
 
-static bool has_trips(const Inst *inst) {
-    return inst->op == OP_FOR || inst->op == OP_STEPS || inst->op == OP_LOOP || (inst->op == OP_REPEAT && inst->imm[1]);
-}
+static bool has_trips(const Inst *inst) { return op_is(inst->op, REPEATS) && !is_unrolled(inst); }
 
 /* False if the value changes from one trip to the next. */
 static bool mark_needed(Hoister *self, Value loop, Value costly, Value value) {

@@ -81,8 +81,6 @@ static Value in_first_program(Merge *merge, Value value) {
     return ir_add(merge->rewrite.new, inst);
 }
 
-static bool is_combining(const Inst *inst) { return inst->op == OP_FOLD || inst->op == OP_SCAN; }
-
 /* One sweep. Returns whether another is needed. */
 static bool spread_differences(Merge *merge) {
     const Function *old = merge->rewrite.old;
@@ -90,7 +88,7 @@ static bool spread_differences(Merge *merge) {
     for (Value value = 1; value < old->count; value++) {
         const Inst *inst = ir_inst(old, value);
         bool branched = merge->is_gated[inst->region] ||
-                        (merge->differs[inst->region] && !is_combining(ir_inst(old, inst->region)));
+                        (merge->differs[inst->region] && !op_is(ir_inst(old, inst->region)->op, COMBINES));
         bool gated = merge->is_gated[value] = branched || (may_have_returned && !op_is(inst->op, OPENS));
         bool differs =
             (inst->op == OP_PROGRAM_ID && inst->imm[0] == merge->axis) || inst->op == OP_STORE || inst->op == OP_ATOMIC;
@@ -117,7 +115,8 @@ static bool can_mask_differences(const Merge *merge) {
         if (inst->op == OP_FOR && (merge->differs[value] || (merge->is_gated[value] && !is_short_loop(old, inst))))
             return false;
         for (Value outer = inst->region; outer && merge->differs[value]; outer = ir_inst(old, outer)->region)
-            if (is_combining(ir_inst(old, outer)) || (inst->op == OP_RETURN && !merge->differs[outer])) return false;
+            if (op_is(ir_inst(old, outer)->op, COMBINES) || (inst->op == OP_RETURN && !merge->differs[outer]))
+                return false;
     }
     return true;
 }
@@ -216,8 +215,8 @@ static Value merge_operation(Merge *merge, Value value) {
         break;
     case OP_SET:
         if (!merge->branches[old->region]) break;
-        operands[1] = ir_select(new, spread(merge, merge->branches[old->region], first), operands[1],
-                                ir_unary(new, OP_GET, operands[0]));
+        operands[1] =
+            ir_select(new, spread(merge, merge->branches[old->region], first), operands[1], ir_get(new, operands[0]));
         break;
     case OP_REDUCE: inst.imm[1]++; break;
     case OP_SORT:
@@ -239,7 +238,7 @@ static void merge_value(Merge *merge, Value value) {
         merge->rewrite.map[value] = merge->group.all;
     } else if (is_common_quotient(merge, old)) {
         merge->rewrite.map[value] = in_first_program(merge, value);
-    } else if (!merge->differs[value] || (old->op == OP_END && is_combining(opener))) {
+    } else if (!merge->differs[value] || (old->op == OP_END && op_is(opener->op, COMBINES))) {
         merge->rewrite.map[value] = ir_add(new, rewrite_inst(&merge->rewrite, value));
     } else if (old->op == OP_IF || old->op == OP_ELSE) {
         Value taken = merge->rewrite.map[opener->operands[0]];

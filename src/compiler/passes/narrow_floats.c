@@ -1,6 +1,5 @@
 #include <math.h>
 
-#include "compiler/ir/numbers.h"
 #include "compiler/passes/passes.h"
 
 static Value with_float(Function *function, Op op, Value value, double number) {

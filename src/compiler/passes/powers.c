@@ -1,6 +1,5 @@
 #include <math.h>
 
-#include "compiler/ir/numbers.h"
 #include "compiler/passes/speed.h"
 
 /* NaN if it is none. */

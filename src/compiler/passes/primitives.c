@@ -1,4 +1,3 @@
-#include "compiler/ir/numbers.h"
 #include "compiler/passes/lowered.h"
 
 /* Processors trap on a zero, and on the most negative number over -1. */

@@ -1,5 +1,4 @@
 /* What both back ends do an element at a time. */
-#include "compiler/ir/numbers.h"
 #include "compiler/passes/lowered.h"
 
 Value compute_by_lanes(Function *code, Inst inst, Value count, Rule *add_scalar) {

@@ -1,7 +1,5 @@
 #include "compiler/passes/sort_keys.h"
 
-#include "compiler/ir/numbers.h"
-
 /* A negative float's bits count the wrong way. This is its own inverse. */
 static Value mirror_negatives(Function *out, Value bits) {
     const Type *type = ir_type_of(out, bits);

@@ -128,7 +128,7 @@ static bool follow_column(Strip *strip, Value value, int axis) {
     bool fits = true;
     for (uint32_t slot = 0; slot < inst->operand_count; slot++) fits &= fits_along(strip, inst->operands[slot], axis);
     if (inst->op == OP_RESULT) inst = ir_inst(function, inst->operands[0]);
-    bool combines = inst->op == OP_REDUCE || inst->op == OP_FOLD || inst->op == OP_SCAN;
+    bool combines = inst->op == OP_REDUCE || op_is(inst->op, COMBINES);
     int across = combines ? (int)inst->imm[inst->op == OP_REDUCE] : MAX_RANK;
     if (ir_inst(function, value)->type && inst->op != OP_SCAN) column->axis -= across < axis;
     return fits && across != axis;

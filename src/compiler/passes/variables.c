@@ -96,9 +96,9 @@ const Function *simplify_variables(const Function *function) {
         } else if (old->op == OP_VAR) {
             map[value] = IR(new, OP_VAR, .type = offset_type(new, inst.type));
         } else if (old->op == OP_SET) {
-            ir_binary(new, OP_SET, inst.operands[0], offset_of(&pass, offsets, old->operands[1]));
+            ir_set(new, inst.operands[0], offset_of(&pass, offsets, old->operands[1]));
         } else {
-            offsets[value] = ir_unary(new, OP_GET, inst.operands[0]);
+            offsets[value] = ir_get(new, inst.operands[0]);
             const Type *spread = ir_with_dtype(new, inst.type, type_storage(inst.type));
             map[value] = ir_binary(new, inst.type->pointer_depth ? OP_ADDPTR : OP_ADD, map[variable.root],
                                    IR(new, OP_BROADCAST, .type = spread, OPERANDS(offsets[value])));

@@ -55,8 +55,8 @@ static Value lies_within(Function *new, Value addresses, int element_bytes, Valu
     const Type *shape = ir_type_of(new, addresses);
     Value starts = ir_with_int(new, OP_MAX, ir_with_int(new, OP_SUB, size, element_bytes - 1), 0);
     Value offsets =
-        ir_binary(new, OP_SUB, ir_bitcast(new, addresses, LL_U64), spread(new, ir_cast(new, low, LL_U64), shape));
-    return ir_binary(new, OP_LT, offsets, spread(new, ir_cast(new, starts, LL_U64), shape));
+        ir_binary(new, OP_SUB, ir_bitcast(new, addresses, LL_U64), ir_splat(new, ir_cast(new, low, LL_U64), shape));
+    return ir_binary(new, OP_LT, offsets, ir_splat(new, ir_cast(new, starts, LL_U64), shape));
 }
 
 typedef struct {
@@ -64,20 +64,18 @@ typedef struct {
     int64_t probe;
 } Access;
 
-/* Opens regions that run only if some lane may have wrapped or left the quiet window. Gives how many. */
-static int open_unless_quiet(Function *new, const Access *access, Range range, Value origin) {
+/* Opens regions that run only if some lane may have wrapped or left the quiet window. */
+static void open_unless_quiet(Function *new, const Access *access, Range range, Value origin) {
     int bytes = type_pointee_size(ir_type_of(new, access->pointer));
     Value low = FIELD(origin, quiet_low), size = FIELD(origin, quiet_size);
     Value last = ir_binary(new, OP_ADD, range.low, ir_cast(new, range.span, LL_I64));
     Value inside = ir_and(new, lies_within(new, range.low, bytes, low, size), lies_within(new, last, bytes, low, size));
     Value is_doubtful = ir_not(new, range.holds);
     ir_unary(new, OP_IF, ir_binary(new, OP_OR, is_doubtful, ir_not(new, inside)));
-    if (ir_splat_source(new, access->mask)) return 1;
+    if (ir_splat_source(new, access->mask)) return;
     /* The range counts masked lanes too, and a block is often longer than its tensor. */
-    Value strays =
-        ir_binary(new, OP_AND, access->mask, ir_not(new, lies_within(new, access->pointer, bytes, low, size)));
+    Value strays = ir_and(new, access->mask, ir_not(new, lies_within(new, access->pointer, bytes, low, size)));
     ir_unary(new, OP_IF, ir_binary(new, OP_OR, is_doubtful, reduce_all(new, OP_OR, strays)));
-    return 2;
 }
 
 /* Narrows the access's mask. */
@@ -91,18 +89,18 @@ static void check_bounds(Guard *guard, Value old_pointer, Access *access) {
         return;
     }
     int bytes = type_pointee_size(ir_type_of(new, access->pointer));
-    Value origin = IR(new, OP_VAR, .type = word), known = access->origin;
+    Value known = access->origin, region = new->region;
     if (guard->origins.of[old_pointer].elsewhere)
         known = ir_select(new, ir_with_int(new, OP_EQ, known, 0), HEADER_FIELD(nowhere), known);
-    ir_binary(new, OP_SET, origin, known);
-    int regions = open_unless_quiet(new, access, range_of(&guard->offsets.ranges, old_pointer), known);
+    Value origin = ir_variable(new, known);
+    open_unless_quiet(new, access, range_of(&guard->offsets.ranges, old_pointer), known);
     ir_binary(
         new, OP_SET, origin,
         CALL_CHECKER(guard->prober, new, inspect, access->probe, word, access->pointer, access->mask, known, exact));
-    while (regions--) IR(new, OP_END);
-    access->origin = ir_unary(new, OP_GET, origin);
+    ir_close_to(new, region);
+    access->origin = ir_get(new, origin);
     Value low = FIELD(access->origin, low), size = FIELD(access->origin, size);
-    access->mask = ir_binary(new, OP_AND, access->mask, lies_within(new, access->pointer, bytes, low, size));
+    access->mask = ir_and(new, access->mask, lies_within(new, access->pointer, bytes, low, size));
 }
 
 static void track(Guard *guard, const Access *access, bool by_lane) {
@@ -118,7 +116,7 @@ static Value guard_access(Guard *guard, Value value) {
     Value *operands = (Value *)inst.operands, old_pointer = ir_inst(guard->rewrite.old, value)->operands[0];
     const Type *type = ir_type_of(new, operands[0]);
     Probe probe = describe(guard, value);
-    Access access = {operands[0], inst.op == OP_CAS ? spread(new, ir_bool(new, true), type) : operands[1],
+    Access access = {operands[0], inst.op == OP_CAS ? ir_splat(new, ir_bool(new, true), type) : operands[1],
                      guard->origins.origins[old_pointer], add_probe(guard->prober, new, type, probe)};
     check_bounds(guard, old_pointer, &access);
     if (inst.op != OP_LOAD) guard->prober->plan->written |= roots_of(guard, old_pointer);
@@ -136,7 +134,7 @@ static Value guard_access(Guard *guard, Value value) {
         return ir_add(new, inst);
     }
     Value spare = IR(new, OP_BITCAST, .type = ir_element_type(new, type), OPERANDS(HEADER_FIELD(spare)));
-    operands[0] = ir_select(new, access.mask, operands[0], spread(new, spare, type));
+    operands[0] = ir_select(new, access.mask, operands[0], ir_splat(new, spare, type));
     /* A dropped `cas` seems to succeed, so that a loop that waits for a lock ends. */
     return ir_select(new, access.mask, ir_add(new, inst), operands[1]);
 }

@@ -84,15 +84,6 @@ static int64_t padded_bytes(const Type *type, int64_t row_multiple) {
     return (row + row_multiple - 1) / row_multiple * row_multiple * (type->count / length);
 }
 
-/* A value that a loop reads from outside lasts until the loop ends. */
-static Value through_loops(const Function *function, Value value, Value user) {
-    Value last = user;
-    for (Value region = ir_inst(function, user)->region; region > value; region = ir_inst(function, region)->region)
-        if (ir_inst(function, region)->op == OP_FOR || ir_inst(function, region)->op == OP_LOOP)
-            last = ir_inst(function, region)->end;
-    return last;
-}
-
 static void find_last_uses(const Model *model) {
     const Function *function = model->function;
     for (Value value = function->count; value-- > 1;) {
@@ -105,7 +96,7 @@ static void find_last_uses(const Model *model) {
         for (uint32_t slot = 0; slot < inst->operand_count; slot++) {
             Value *last = &model->tiles[inst->operands[slot]].last_use;
             Value until =
-                through_loops(function, inst->operands[slot], is_deferred && tile->last_use ? tile->last_use : value);
+                ir_last_read(function, inst->operands[slot], is_deferred && tile->last_use ? tile->last_use : value);
             if (until > *last) *last = until;
         }
     }

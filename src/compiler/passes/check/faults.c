@@ -55,9 +55,9 @@ static bool find_suspects(const Pass *pass) {
             for (uint32_t slot = inst->op == OP_LOAD ? 2 : 0; slot < inst->operand_count; slot++)
                 is_suspect |= pass->suspect[inst->operands[slot]];
             Value target = inst->op == OP_SET ? inst->operands[0] : value;
-            bool hands_on = op_is(inst->op, PURE) || is_combining(inst->op) || inst->op == OP_LOAD ||
+            bool hands_on = op_is(inst->op, PURE) || op_is(inst->op, COMBINES) || inst->op == OP_LOAD ||
                             inst->op == OP_GET || inst->op == OP_SET;
-            if (is_suspect && hands_on && !pass->suspect[target] && !is_in_combining_function(old, value))
+            if (is_suspect && hands_on && !pass->suspect[target] && !ir_innermost(old, inst->region, COMBINES))
                 changed = pass->suspect[target] = true;
         }
     }
@@ -102,7 +102,7 @@ static Value smeared(Function *new, Value codes, int axis, const Type *result) {
     line.shape[axis] = 1;
     Value largest =
         IR(new, OP_RESHAPE, .type = ir_shaped_like(new, result, &line), OPERANDS(reduced(new, codes, axis)));
-    return spread(new, largest, result);
+    return ir_splat(new, largest, result);
 }
 
 static Value scanned(Function *new, Value codes, const Inst *scan) {
@@ -158,7 +158,7 @@ static Value handed_on(Pass *pass, Value value) {
     const Value *operands = inst->operands, *map = pass->rewrite.map;
     switch (inst->op) {
     case OP_VAR: return IR(new, OP_VAR, .type = code_type(pass, value));
-    case OP_GET: return ir_unary(new, OP_GET, pass->codes[operands[0]]);
+    case OP_GET: return ir_get(new, pass->codes[operands[0]]);
     case OP_LOAD: return only_where(new, ir_not(new, map[operands[1]]), code_of(pass, operands[2]));
     case OP_SELECT:
         return larger(new, code_of(pass, operands[0]),
@@ -166,7 +166,7 @@ static Value handed_on(Pass *pass, Value value) {
     case OP_HISTOGRAM: {
         Value counted =
             larger(new, only_where(new, map[operands[1]], code_of(pass, operands[0])), code_of(pass, operands[1]));
-        return spread(new, reduce_all(new, OP_MAX, counted), inst->type);
+        return ir_splat(new, reduce_all(new, OP_MAX, counted), inst->type);
     }
     case OP_AND:
     case OP_OR:
@@ -193,8 +193,8 @@ static Value own_codes(Pass *pass, Value value) {
     Value faults = pass->fault == FOUND_DIVISION_BY_ZERO
                        ? ir_with_int(new, OP_EQ, right, 0)
                        : ir_not(new, ir_with_int(new, OP_LE, ir_unary(new, OP_ABS, left), EXACT_REMAINDER_LIMIT));
-    Value so_far = ir_unary(new, OP_GET, pass->has_happened);
-    ir_binary(new, OP_SET, pass->has_happened, ir_binary(new, OP_OR, so_far, reduce_all(new, OP_OR, faults)));
+    Value so_far = ir_get(new, pass->has_happened);
+    ir_set(new, pass->has_happened, ir_binary(new, OP_OR, so_far, reduce_all(new, OP_OR, faults)));
     return only_where(new, faults, code);
 }
 
@@ -211,7 +211,7 @@ static void report_use(Pass *pass, const Inst *inst) {
     }
     if (!codes) return;
     ir_unary(new, OP_IF,
-             pass->has_happened ? ir_unary(new, OP_GET, pass->has_happened)
+             pass->has_happened ? ir_get(new, pass->has_happened)
                                 : ir_with_int(new, OP_NE, reduce_all(new, OP_MAX, codes), 0));
     int64_t probe = add_probe(pass->prober, new, ir_type_of(new, codes), (Probe){.fault = pass->fault});
     CALL_CHECKER(pass->prober, new, use, probe, ir_scalar_type(new, LL_BOOL), codes);
@@ -223,17 +223,14 @@ Function *report_faults(Prober *prober, const Function *function, FindingKind fa
     Pass pass = {prober, rewrite_start(function), fault, ARENA_NEW(arena, bool, function->count),
                  ARENA_NEW(arena, Value, function->count)};
     Function *new = pass.rewrite.new;
-    if (find_suspects(&pass) && fault != FOUND_NON_FINITE) {
-        pass.has_happened = IR(new, OP_VAR, .type = ir_scalar_type(new, LL_BOOL));
-        ir_binary(new, OP_SET, pass.has_happened, ir_bool(new, false));
-    }
+    if (find_suspects(&pass) && fault != FOUND_NON_FINITE) pass.has_happened = ir_variable(new, ir_bool(new, false));
     for (Value value = 1; value < function->count; value++) {
         const Inst *old = ir_inst(function, value);
         Inst inst = rewrite_inst(&pass.rewrite, value);
-        if (!is_in_combining_function(function, value)) report_use(&pass, old);
+        if (!ir_innermost(function, old->region, COMBINES)) report_use(&pass, old);
         pass.rewrite.map[value] = ir_add(new, inst);
         if (old->op == OP_SET && pass.suspect[old->operands[0]])
-            ir_binary(new, OP_SET, pass.codes[old->operands[0]], code_of(&pass, old->operands[1]));
+            ir_set(new, pass.codes[old->operands[0]], code_of(&pass, old->operands[1]));
         if (!pass.suspect[value] || !old->type) continue;
         Value codes = handed_on(&pass, value);
         if (may_fault(&pass, value))

@@ -59,12 +59,9 @@ void find_offsets(Offsets *offsets, Rewrite *rewrite) {
                          {old, rewrite->new, &offsets->facts, measure, offsets}};
 }
 
-static Value as_i64(Function *new, Value value) {
-    return ir_type_of(new, value)->pointer_depth ? ir_bitcast(new, value, LL_I64) : ir_cast(new, value, LL_I64);
-}
-
 static Value exact_or_actual(const Offsets *offsets, Value value) {
-    return offsets->exact[value] ? offsets->exact[value] : as_i64(offsets->rewrite->new, offsets->rewrite->map[value]);
+    return offsets->exact[value] ? offsets->exact[value]
+                                 : ir_as_i64(offsets->rewrite->new, offsets->rewrite->map[value]);
 }
 
 static bool may_wrap(const Function *old, const Inst *inst) {
@@ -79,7 +76,7 @@ static Value exact_twin(const Offsets *offsets, Value value) {
     Function *new = rewrite->new;
     const Inst *old = ir_inst(rewrite->old, value);
     if (old->op == OP_VAR) return IR(new, OP_VAR, .type = ir_with_dtype(new, old->type, LL_I64));
-    if (old->op == OP_GET) return ir_unary(new, OP_GET, offsets->exact[old->operands[0]]);
+    if (old->op == OP_GET) return ir_get(new, offsets->exact[old->operands[0]]);
     bool differs = false;
     for (uint32_t slot = 0; slot < old->operand_count; slot++)
         if (carries(rewrite->old, old, slot))
@@ -106,8 +103,9 @@ static Range measure(Ranges *ranges, Value value, bool must) {
     const Offsets *offsets = ranges->asker;
     Function *new = ranges->out;
     Value actual = offsets->rewrite->map[value];
-    Value numbers = ir_type_of(new, actual)->pointer_depth ? as_i64(new, actual) : actual;
-    Value drift = reduce_all(new, OP_OR, ir_binary(new, OP_XOR, exact_or_actual(offsets, value), as_i64(new, actual)));
+    Value numbers = ir_type_of(new, actual)->pointer_depth ? ir_as_i64(new, actual) : actual;
+    Value drift =
+        reduce_all(new, OP_OR, ir_binary(new, OP_XOR, exact_or_actual(offsets, value), ir_as_i64(new, actual)));
     Value least = reduce_all(new, OP_MIN, numbers);
     Range range = range_between(new, least, reduce_all(new, OP_MAX, numbers));
     range.holds = ir_and(new, range.holds, ir_with_int(new, OP_EQ, drift, 0));
@@ -117,8 +115,7 @@ static Range measure(Ranges *ranges, Value value, bool must) {
 void follow_offset(Offsets *offsets, Value value) {
     const Inst *inst = ir_inst(offsets->rewrite->old, value);
     if (inst->op == OP_SET && offsets->in_address[inst->operands[0]])
-        ir_binary(offsets->rewrite->new, OP_SET, offsets->exact[inst->operands[0]],
-                  exact_or_actual(offsets, inst->operands[1]));
+        ir_set(offsets->rewrite->new, offsets->exact[inst->operands[0]], exact_or_actual(offsets, inst->operands[1]));
     if (!offsets->in_address[value]) return;
     offsets->exact[value] = exact_twin(offsets, value);
     if (inst->op != OP_VAR) range_of(&offsets->ranges, value); /* here, so that the tile need not be kept for it */

@@ -12,8 +12,8 @@ static Value selected(const Origins *origins, const Inst *inst, const Type *type
     Value first = origins->origins[inst->operands[1]], second = origins->origins[inst->operands[2]];
     Value condition = type->rank ? inst->operands[0] : ir_splat_source(rewrite->old, inst->operands[0]);
     if (!condition) return first; /* both come from one argument */
-    return ir_select(rewrite->new, rewrite->map[condition], spread(rewrite->new, first, type),
-                     spread(rewrite->new, second, type));
+    return ir_select(rewrite->new, rewrite->map[condition], ir_splat(rewrite->new, first, type),
+                     ir_splat(rewrite->new, second, type));
 }
 
 static Value origin_of(const Origins *origins, Value value) {
@@ -32,7 +32,7 @@ static Value origin_of(const Origins *origins, Value value) {
         return CALL_CHECKER(origins->prober, new, find_origins, probe, type, rewrite->map[value]);
     }
     Value source = origins->origins[inst->operands[0]];
-    if (inst->op == OP_GET) return ir_unary(new, OP_GET, source);
+    if (inst->op == OP_GET) return ir_get(new, source);
     if (op_is(inst->op, MAP) || !origins->of[inst->operands[0]].by_lane) return source;
     Inst view = rewrite_inst(rewrite, value);
     ((Value *)view.operands)[0] = source;
@@ -45,8 +45,8 @@ void follow_origin(Origins *origins, Value value) {
     const Inst *inst = ir_inst(old, value);
     if (inst->op == OP_SET && ir_is_pointer(old, inst->operands[0])) {
         Function *new = origins->rewrite->new;
-        Value origin = spread(new, origins->origins[inst->operands[1]], origin_type(origins, inst->operands[0]));
-        ir_binary(new, OP_SET, origins->origins[inst->operands[0]], origin);
+        Value origin = ir_splat(new, origins->origins[inst->operands[1]], origin_type(origins, inst->operands[0]));
+        ir_set(new, origins->origins[inst->operands[0]], origin);
     } else if (ir_is_pointer(old, value)) {
         /* A constant may be used outside its region, so what stands for its origin must be one too. */
         origins->origins[value] = inst->op == OP_CONST ? ir_i64(origins->rewrite->new, 0) : origin_of(origins, value);

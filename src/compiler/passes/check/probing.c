@@ -70,20 +70,9 @@ Value call_checker(const Prober *prober, Function *function, size_t offset, int6
     return row == result ? given : IR(function, OP_RESHAPE, .type = result, OPERANDS(given));
 }
 
-Value spread(Function *function, Value value, const Type *shape) {
-    const Type *type = ir_shaped_like(function, ir_type_of(function, value), shape);
-    return type == ir_type_of(function, value) ? value : IR(function, OP_BROADCAST, .type = type, OPERANDS(value));
-}
-
 Value reduce_all(Function *function, Op op, Value value) {
     while (ir_inst(function, value)->op == OP_BROADCAST || ir_inst(function, value)->op == OP_RESHAPE)
         value = ir_inst(function, value)->operands[0];
     while (ir_type_of(function, value)->rank) value = IR(function, OP_REDUCE, OPERANDS(value), .imm = {op, 0});
-    return value;
-}
-
-bool is_in_combining_function(const Function *function, Value value) {
-    do value = ir_inst(function, value)->region;
-    while (value && !is_combining(ir_inst(function, value)->op));
     return value;
 }

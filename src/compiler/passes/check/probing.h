@@ -11,8 +11,6 @@ typedef struct {
     size_t probe_capacity;
 } Prober;
 
-static inline bool is_combining(Op op) { return op == OP_FOLD || op == OP_SCAN; }
-
 /* probing.c */
 /* Numbers a probe with the shape of `lanes`, at the function's current site. */
 int64_t add_probe(Prober *prober, const Function *function, const Type *lanes, Probe probe);
@@ -25,11 +23,8 @@ Value call_checker(const Prober *prober, Function *function, size_t offset, int6
 #define CALL_CHECKER(prober, function, name, probe, result, ...)                                                       \
     call_checker(prober, function, offsetof(CheckHeader, name), probe, result, (const Value[]){__VA_ARGS__},           \
                  sizeof((const Value[]){__VA_ARGS__}) / sizeof(Value))
-/* `value`, a scalar or a tile that can be broadcast, in the shape of a type. */
-Value spread(Function *function, Value value, const Type *shape);
 /* Combines every element into a scalar. */
 Value reduce_all(Function *function, Op op, Value value);
-bool is_in_combining_function(const Function *function, Value value);
 
 /* faults.c: follows the results of one kind of silent fault, and reports those that are used. */
 Function *report_faults(Prober *prober, const Function *function, FindingKind fault);

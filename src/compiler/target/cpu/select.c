@@ -2,7 +2,6 @@
  * through and then leave dead: `first_lanes`, the broadcast of a scalar, or the cast of integers that are 0 or -1. */
 #include <math.h>
 
-#include "compiler/ir/numbers.h"
 #include "compiler/target/cpu/machine.h"
 
 /* 0 if the processor has nothing for it. */

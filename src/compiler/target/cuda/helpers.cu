@@ -102,56 +102,52 @@ INLINE u8 f32_to_f8e5m2(f32 x) {
 }
 
 /* A predicated instruction has no branch around it, so the loads of a tile are all in flight together. */
+#define IF_LIVE(operand, text) "{ .reg .pred p; setp.ne.u32 p, %" #operand ", 0; @p " text "; }"
+
 INLINE u32 load_u8(i64 at, u32 live, u32 x) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.u8 %0, [%1]; }" : "+r"(x) : "l"(at), "r"(live));
+    asm volatile(IF_LIVE(2, "ld.global.u8 %0, [%1]") : "+r"(x) : "l"(at), "r"(live));
     return x;
 }
 
 INLINE void store_u8(i64 at, u32 live, u32 x) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p st.global.u8 [%0], %2; }" ::"l"(at), "r"(live), "r"(x)
-                 : "memory");
+    asm volatile(IF_LIVE(1, "st.global.u8 [%0], %2")::"l"(at), "r"(live), "r"(x) : "memory");
 }
 
 INLINE u16 load_u16(i64 at, u32 live, u16 x) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.u16 %0, [%1]; }" : "+h"(x) : "l"(at), "r"(live));
+    asm volatile(IF_LIVE(2, "ld.global.u16 %0, [%1]") : "+h"(x) : "l"(at), "r"(live));
     return x;
 }
 
 INLINE void store_u16(i64 at, u32 live, u16 x) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p st.global.u16 [%0], %2; }" ::"l"(at), "r"(live), "h"(x)
-                 : "memory");
+    asm volatile(IF_LIVE(1, "st.global.u16 [%0], %2")::"l"(at), "r"(live), "h"(x) : "memory");
 }
 
 INLINE u32 load_u32(i64 at, u32 live, u32 x) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.u32 %0, [%1]; }" : "+r"(x) : "l"(at), "r"(live));
+    asm volatile(IF_LIVE(2, "ld.global.u32 %0, [%1]") : "+r"(x) : "l"(at), "r"(live));
     return x;
 }
 
 INLINE void store_u32(i64 at, u32 live, u32 x) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p st.global.u32 [%0], %2; }" ::"l"(at), "r"(live), "r"(x)
-                 : "memory");
+    asm volatile(IF_LIVE(1, "st.global.u32 [%0], %2")::"l"(at), "r"(live), "r"(x) : "memory");
 }
 
 INLINE u64 load_u64(i64 at, u32 live, u64 x) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.u64 %0, [%1]; }" : "+l"(x) : "l"(at), "r"(live));
+    asm volatile(IF_LIVE(2, "ld.global.u64 %0, [%1]") : "+l"(x) : "l"(at), "r"(live));
     return x;
 }
 
 INLINE void store_u64(i64 at, u32 live, u64 x) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p st.global.u64 [%0], %2; }" ::"l"(at), "r"(live), "l"(x)
-                 : "memory");
+    asm volatile(IF_LIVE(1, "st.global.u64 [%0], %2")::"l"(at), "r"(live), "l"(x) : "memory");
 }
 
 INLINE void load_x1(i64 at, u32 live, u32 *w) { w[0] = load_u32(at, live, w[0]); }
 
 INLINE void load_x2(i64 at, u32 live, u32 *w) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; @p ld.global.v2.u32 {%0, %1}, [%2]; }"
-                 : "+r"(w[0]), "+r"(w[1])
-                 : "l"(at), "r"(live));
+    asm volatile(IF_LIVE(3, "ld.global.v2.u32 {%0, %1}, [%2]") : "+r"(w[0]), "+r"(w[1]) : "l"(at), "r"(live));
 }
 
 INLINE void load_x4(i64 at, u32 live, u32 *w) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.v4.u32 {%0, %1, %2, %3}, [%4]; }"
+    asm volatile(IF_LIVE(5, "ld.global.v4.u32 {%0, %1, %2, %3}, [%4]")
                  : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])
                  : "l"(at), "r"(live));
 }
@@ -159,14 +155,12 @@ INLINE void load_x4(i64 at, u32 live, u32 *w) {
 INLINE void store_x1(i64 at, u32 live, const u32 *w) { store_u32(at, live, w[0]); }
 
 INLINE void store_x2(i64 at, u32 live, const u32 *w) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p st.global.v2.u32 [%0], {%2, %3}; }" ::"l"(at), "r"(live),
-                 "r"(w[0]), "r"(w[1])
-                 : "memory");
+    asm volatile(IF_LIVE(1, "st.global.v2.u32 [%0], {%2, %3}")::"l"(at), "r"(live), "r"(w[0]), "r"(w[1]) : "memory");
 }
 
 INLINE void store_x4(i64 at, u32 live, const u32 *w) {
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p st.global.v4.u32 [%0], {%2, %3, %4, %5}; }" ::"l"(at),
-                 "r"(live), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3])
+    asm volatile(IF_LIVE(1, "st.global.v4.u32 [%0], {%2, %3, %4, %5}")::"l"(at), "r"(live), "r"(w[0]), "r"(w[1]),
+                 "r"(w[2]), "r"(w[3])
                  : "memory");
 }
 

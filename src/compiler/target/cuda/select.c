@@ -1,4 +1,3 @@
-#include "compiler/ir/numbers.h"
 #include "compiler/target/cuda/cuda.h"
 
 /* The instruction for 8 and 16 bits runs at an eighth of the rate of an addition. */

@@ -6,7 +6,7 @@ enum { SIDE = 16, ROW_BYTES = 64, FIRST_LEFT = 4, FIRST_RIGHT = 6 };
 /* One or two tiles each way. */
 typedef struct {
     int first, end, tiles;
-} Span;
+} Band;
 
 /* The tile that is so many down and across from `corner`. */
 static void move_tile(Function *code, Op op, int number, Value corner, Value stride, int down, int across) {
@@ -15,13 +15,13 @@ static void move_tile(Function *code, Op op, int number, Value corner, Value str
     IR(code, op, NULL, op == OP_AMX_ZERO ? 0 : 2, (Value[]){place, stride}, .imm = {number});
 }
 
-static void move_sums(const Routine *routine, Op op, Value corner, Span rows, Span columns) {
+static void move_sums(const Routine *routine, Op op, Value corner, Band rows, Band columns) {
     for (int down = 0; down < rows.tiles; down++)
         for (int across = 0; across < columns.tiles; across++)
             move_tile(routine->code, op, 2 * down + across, corner, routine->at[DOT_SUM_STRIDE], down, across);
 }
 
-static void write_blocks(const Routine *routine, Span rows, Span columns, int turns) {
+static void write_blocks(const Routine *routine, Band rows, Band columns, int turns) {
     if (rows.first >= rows.end || columns.first >= columns.end) return;
     Function *code = routine->code;
     const Value *at = routine->at;
@@ -60,8 +60,8 @@ void write_amx_dot(Routine *routine) {
        OPERANDS(ir_i32(code, rows < SIDE ? rows : SIDE),
                 ir_i32(code, (int64_t)numbers[DOT_TILE_DEPTH] * numbers[DOT_LEFT_STEP])));
     int paired_rows = rows & -2 * SIDE, paired_columns = columns & -2 * SIDE;
-    Span down[] = {{0, paired_rows, 2}, {paired_rows, rows, 1}};
-    Span across[] = {{0, paired_columns, 2}, {paired_columns, columns, 1}};
+    Band down[] = {{0, paired_rows, 2}, {paired_rows, rows, 1}};
+    Band across[] = {{0, paired_columns, 2}, {paired_columns, columns, 1}};
     /* A depth that is known only at run time has no prefetches. */
     int steps = numbers[DOT_DEPTH] / numbers[DOT_TILE_DEPTH];
     int turns = ((rows - 1) / (2 * SIDE) + 1) * ((columns - 1) / (2 * SIDE) + 1) * (steps ? steps : 1);

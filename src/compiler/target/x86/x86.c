@@ -1,5 +1,4 @@
 /* x86-64 with AVX2 or AVX-512. What C's operators do badly is assembly, which GCC and Clang take with no header. */
-#include "compiler/ir/numbers.h"
 #include "compiler/target/cpu/machine.h"
 
 static bool has_avx512(const Function *code) { return code->context->target.isa == LL_ISA_AVX512; }

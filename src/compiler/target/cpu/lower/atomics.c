@@ -16,9 +16,7 @@ static bool can_defer(const Lowering *lowering, Value value) {
 
 /* Whether an access may come after the first deferred sum, and so must first look whether it meets a window. */
 static bool follows_sums(const Lowering *lowering, Value access) {
-    Value last = access;
-    for (Value outer = ir_inst(lowering->tiles, access)->region; outer; outer = ir_inst(lowering->tiles, outer)->region)
-        if (ir_inst(lowering->tiles, outer)->op == OP_FOR) last = ir_inst(lowering->tiles, outer)->end;
+    Value last = ir_last_read(lowering->tiles, 0, access);
     return lowering->first_sum && last > lowering->first_sum && is_access(ir_inst(lowering->tiles, access)->op) &&
            !can_defer(lowering, access);
 }
@@ -67,23 +65,10 @@ static void notify(Lowering *lowering, int window, int64_t weight) {
        OPERANDS(read_field(lowering, window, FIELD(notify)), address));
 }
 
-typedef struct {
-    Value holds, start, end; /* i64s */
-} Span;
-
-static Span span_of(Lowering *lowering, const Inst *access) {
-    Function *out = lowering->out;
-    Range range = range_of(&lowering->ranges, access->operands[0]);
-    Value bytes = ir_with_int(out, OP_ADD, ir_cast(out, range.span, LL_I64),
-                              type_pointee_size(ir_type_of(lowering->tiles, access->operands[0])));
-    Value end = ir_binary(out, OP_ADD, range.low, bytes);
-    return (Span){ir_and(out, range.holds, ir_binary(out, OP_LT, range.low, end)), range.low, end};
-}
-
 void close_windows_in_the_way(Lowering *lowering) {
     Function *out = lowering->out;
     if (!follows_sums(lowering, lowering->position)) return;
-    Span span = span_of(lowering, ir_inst(lowering->tiles, lowering->position));
+    Span span = span_of(&lowering->ranges, ir_inst(lowering->tiles, lowering->position)->operands[0]);
     for (int window = 0; (size_t)window * sizeof(ll_sum_window) < lowering->windows->type->count * sizeof(int64_t);
          window++) {
         Value before = ir_binary(out, OP_LE, span.end, read_field(lowering, window, FIELD(start)));
@@ -145,7 +130,7 @@ static void add_in_window(Lowering *lowering, const Inst *atomic, const Buffer *
     Function *out = lowering->out;
     int window = 0;
     for (Value value = lowering->first_sum; value < lowering->position; value++) window += can_defer(lowering, value);
-    Span span = span_of(lowering, atomic);
+    Span span = span_of(&lowering->ranges, atomic->operands[0]);
     Value inside = ir_and(out, ir_binary(out, OP_LE, read_field(lowering, window, FIELD(start)), span.start),
                           ir_binary(out, OP_LE, span.end, read_field(lowering, window, FIELD(end))));
     ir_unary(out, OP_IF, ir_and(out, span.holds, inside));

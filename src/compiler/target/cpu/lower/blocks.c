@@ -10,14 +10,14 @@ Range measure_tile(Ranges *ranges, Value value, bool must) {
     if (ir_inst(lowering->tiles, value)->op == OP_IOTA)
         return range_between(out, ir_i32(out, 0), ir_with_int(out, OP_SUB, axis_end(lowering, tile->count), 1));
     if (!must && !lowering->plans[value].kept) return (Range){0};
-    Value least = new_accumulator(lowering, OP_MIN, type), most = new_accumulator(lowering, OP_MAX, type);
+    Value least = ir_accumulator(lowering->out, OP_MIN, type), most = ir_accumulator(lowering->out, OP_MAX, type);
     Nest nest = open_nest(lowering, tile, inner_axis_of(lowering, value), tile->count > 32 ? VECTORISED : IN_ORDER);
     Value element = ir_bitcast(out, element_at(&lowering->elements, value, nest.index), type->dtype);
     IR(out, OP_ACCUMULATE, OPERANDS(least, element), .imm = {OP_MIN});
     IR(out, OP_ACCUMULATE, OPERANDS(most, element), .imm = {OP_MAX});
     close_loops(lowering, &nest, 0);
-    Value low = ir_unary(out, OP_GET, least);
-    return range_between(out, low, ir_unary(out, OP_GET, most));
+    Value low = ir_get(out, least);
+    return range_between(out, low, ir_get(out, most));
 }
 
 static bool is_made_of_indices(const TilePlan *plan) { return plan->index_cost && !plan->spreads_data; }

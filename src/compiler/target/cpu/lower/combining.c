@@ -89,25 +89,20 @@ static void combine_rows(const Combining *work) {
     Value *running = ARENA_NEW(&out->context->arena, Value, count);
     Nest nest = open_outer_loops(work->lowering, work->type, work->axis);
     start(work, &nest);
-    for (uint32_t slot = 0; slot < count; slot++) {
-        running[slot] = IR(out, OP_VAR, .type = ir_type_of(out, work->arguments[slot]));
-        ir_binary(out, OP_SET, running[slot], work->arguments[slot]);
-    }
+    for (uint32_t slot = 0; slot < count; slot++) running[slot] = ir_variable(out, work->arguments[slot]);
     Value here = open_steps(work);
     nest.depth++;
-    for (uint32_t slot = 0; slot < count; slot++) work->arguments[slot] = ir_unary(out, OP_GET, running[slot]);
+    for (uint32_t slot = 0; slot < count; slot++) work->arguments[slot] = ir_get(out, running[slot]);
     advance(work, &nest, here);
-    for (uint32_t slot = 0; slot < count; slot++) ir_binary(out, OP_SET, running[slot], work->arguments[slot]);
+    for (uint32_t slot = 0; slot < count; slot++) ir_set(out, running[slot], work->arguments[slot]);
     close_loops(work->lowering, &nest, 0);
 }
 
 /* If the function of a scan is one operation that may be done in any order: that. */
 static Op sole_operation(const Function *tiles, Value opener) {
     const Inst *scan = ir_inst(tiles, opener), *result = ir_inst(tiles, ir_inst(tiles, scan->end - 1)->operands[0]);
-    bool associates = result->op == OP_ADD || result->op == OP_MUL || (result->op >= OP_AND && result->op <= OP_XOR) ||
-                      (result->op >= OP_MIN && result->op <= OP_MAX_NAN);
-    if (scan->op != OP_SCAN || scan->operand_count != 1 || !associates || type_is_bool(result->type) ||
-        !is_straight_line(tiles, opener) || result->operands[0] == result->operands[1])
+    if (scan->op != OP_SCAN || scan->operand_count != 1 || !op_is(result->op, ASSOCIATES) ||
+        type_is_bool(result->type) || !is_straight_line(tiles, opener) || result->operands[0] == result->operands[1])
         return OP_NONE;
     return ir_inst(tiles, result->operands[0])->op == OP_ARGUMENT &&
                    ir_inst(tiles, result->operands[1])->op == OP_ARGUMENT
@@ -120,9 +115,7 @@ static void scan_rows(const Combining *work, Op op) {
     Lowering *lowering = work->lowering;
     Function *out = lowering->out;
     Nest nest = open_outer_loops(lowering, work->type, work->axis);
-    Value total = new_accumulator(lowering, op, work->type);
-    if (op == OP_ADD)
-        ir_binary(out, OP_SET, total, ir_float(out, ir_type_of(out, total), -0.0)); /* keeps a first -0.0 */
+    Value total = ir_accumulator(lowering->out, op, work->type);
     open_inner_loop(lowering, &nest, work->type, work->axis, VECTORISED);
     Value position =
         ir_with_int(out, OP_ADD, ir_with_int(out, OP_MUL, nest.index[work->axis], work->step), work->first);

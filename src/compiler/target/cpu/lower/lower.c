@@ -25,12 +25,12 @@ const Buffer *result_buffer(Lowering *lowering, int inner_axis) {
 
 static void lower_assert(Lowering *lowering, Value condition) {
     const Type *type = ir_type_of(lowering->tiles, condition);
-    Value holds = new_accumulator(lowering, OP_AND, type);
+    Value holds = ir_accumulator(lowering->out, OP_AND, type);
     Nest nest = open_nest(lowering, type, inner_axis_of(lowering, condition), VECTORISED);
     IR(lowering->out, OP_ACCUMULATE, OPERANDS(holds, element_at(&lowering->elements, condition, nest.index)),
        .imm = {OP_AND});
     close_loops(lowering, &nest, 0);
-    ir_unary(lowering->out, OP_ASSERT, ir_unary(lowering->out, OP_GET, holds));
+    ir_unary(lowering->out, OP_ASSERT, ir_get(lowering->out, holds));
 }
 
 static void lower_print(Lowering *lowering, const Inst *print) {
@@ -133,7 +133,7 @@ void lower_range(Lowering *lowering, Value first, Value end) {
         close_windows_in_the_way(lowering);
         lower_inst(lowering);
         if (inst->op == OP_END) finish_panels(lowering);
-        if (inst->op == OP_FOLD || inst->op == OP_SCAN) value = inst->end;
+        if (op_is(inst->op, COMBINES)) value = inst->end;
     }
 }
 

@@ -55,13 +55,7 @@ typedef struct {
     int depth;
 } Nest;
 
-typedef struct {
-    Value at[IR_MAX_RANK];
-} Index;
-
 Index first_index(Lowering *lowering);
-Index index_without_axis(const Value *index, int rank, int axis);
-Index index_replacing(const Value *index, int axis, Value position);
 const Type *with_unit_axis(const Function *function, const Type *type, int axis);
 
 /* The i32 at which loops along an axis of this length end. */
@@ -82,8 +76,6 @@ static inline const char *loop_purpose(const Lowering *lowering) {
 /* Stores every element of `value`, cast to the buffer's type. */
 void fill_buffer(Lowering *lowering, const Buffer *buffer, Value value);
 void fill_buffer_with(Lowering *lowering, const Buffer *buffer, Value scalar);
-/* A scalar variable, set to the identity of `op`. */
-Value new_accumulator(Lowering *lowering, Op op, const Type *type);
 
 /* blocks.c */
 /* A tile of addresses as its first one and a fixed step along each axis. */

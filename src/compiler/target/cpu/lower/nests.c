@@ -1,6 +1,4 @@
 /* Loops over the elements of a tile. */
-#include <string.h>
-
 #include "compiler/passes/passes.h"
 #include "compiler/target/cpu/lower/lowering.h"
 
@@ -33,11 +31,8 @@ static void open_merged_loop(Lowering *lowering, Nest *nest, const Type *type, i
     int32_t count = 1;
     for (int axis = 0; axis < end; axis++) count *= type->shape[axis];
     open_inner_loop(lowering, nest, ir_type(out, LL_I32, 0, 1, &count), 0, IN_ORDER);
-    Value flat = ir_cast(out, nest->index[0], LL_U32);
-    for (int axis = end - 1; axis >= 0; axis--) {
-        nest->index[axis] = ir_cast(out, ir_with_int(out, OP_REM, flat, type->shape[axis]), LL_I32);
-        flat = ir_with_int(out, OP_DIV, flat, type->shape[axis]);
-    }
+    Index merged = unflatten(out, type->shape, end, nest->index[0]);
+    for (int axis = 0; axis < end; axis++) nest->index[axis] = merged.at[axis];
 }
 
 Nest open_outer_loops(Lowering *lowering, const Type *type, int skipped) {
@@ -81,30 +76,10 @@ void fill_buffer_with(Lowering *lowering, const Buffer *buffer, Value scalar) {
     close_loops(lowering, &nest, 0);
 }
 
-Value new_accumulator(Lowering *lowering, Op op, const Type *type) {
-    Function *out = lowering->out;
-    Value variable = IR(out, OP_VAR, .type = ir_element_type(out, type));
-    ir_binary(out, OP_SET, variable, ir_identity(out, op, ir_element_type(out, type)));
-    return variable;
-}
-
 Index first_index(Lowering *lowering) {
     Index first;
     for (int axis = 0; axis < IR_MAX_RANK; axis++) first.at[axis] = ir_i32(lowering->out, 0);
     return first;
-}
-
-Index index_without_axis(const Value *index, int rank, int axis) {
-    Index rest = {0};
-    for (int kept = 0; kept < rank - 1; kept++) rest.at[kept] = index[kept + (kept >= axis)];
-    return rest;
-}
-
-Index index_replacing(const Value *index, int axis, Value position) {
-    Index changed;
-    memcpy(changed.at, index, sizeof changed.at);
-    changed.at[axis] = position;
-    return changed;
 }
 
 const Type *with_unit_axis(const Function *function, const Type *type, int axis) {

@@ -36,15 +36,14 @@ static bool only_accumulates(const Lowering *lowering, Value dot) {
 
 static bool may_reuse_loads(const Lowering *lowering, Value dot) {
     const Function *tiles = lowering->tiles;
-    Value source = ir_inst(tiles, dot)->operands[1], outermost = dot;
+    Value source = ir_inst(tiles, dot)->operands[1];
     while (!lowering->plans[source].kept &&
            (ir_inst(tiles, source)->op == OP_PERMUTE || ir_inst(tiles, source)->op == OP_CAST))
         source = ir_inst(tiles, source)->operands[0];
     const Inst *load = ir_inst(tiles, source);
     if (load->op != OP_LOAD || lowering->plans[source].kept || !lowering->plans[load->operands[0]].index_cost)
         return false;
-    while (ir_inst(tiles, outermost)->region) outermost = ir_inst(tiles, outermost)->region;
-    for (Value value = 1; value < ir_inst(tiles, outermost)->end; value++) {
+    for (Value value = 1; value < ir_inst(tiles, ir_outermost(tiles, dot))->end; value++) {
         const Inst *inst = ir_inst(tiles, value);
         if (op_is(inst->op, WRITES) || inst->op == OP_LOOP || (inst->op == OP_LOAD && inst->imm[0])) return false;
     }
@@ -115,8 +114,7 @@ static Value claim(Lowering *lowering, const Panel *panel, Value slot, const Vie
     Value tag[] = {address, right->strides[1 - right->inner_axis]}, holds = right->in_tensor;
     for (int part = 0; part < 2; part++) {
         Value index[] = {slot, ir_i32(out, part)};
-        holds =
-            ir_binary(out, OP_AND, holds, ir_binary(out, OP_EQ, buffer_read(lowering, panel->tags, index), tag[part]));
+        holds = ir_and(out, holds, ir_binary(out, OP_EQ, buffer_read(lowering, panel->tags, index), tag[part]));
         buffer_write(lowering, panel->tags, index, tag[part]);
     }
     return holds;
@@ -125,14 +123,14 @@ static Value claim(Lowering *lowering, const Panel *panel, Value slot, const Vie
 /* Gives the slot, and adds to the call's prefetches what the next batch is likely to read. */
 static Value fill_slot(Lowering *lowering, const Panel *panel, Call *call, const View *right) {
     Function *out = lowering->out;
-    Value slot = ir_unary(out, OP_GET, panel->next), was_there = claim(lowering, panel, slot, right);
+    Value slot = ir_get(out, panel->next), was_there = claim(lowering, panel, slot, right);
     View packed = slot_view(lowering, panel, slot);
     ir_unary(out, OP_IF, ir_not(out, was_there));
     pack_right(lowering, &panel->method, &packed, right);
     IR(out, OP_END);
     Value next = ir_with_int(out, OP_ADD, slot, 1);
     next = ir_select(out, ir_with_int(out, OP_EQ, next, panel->slots), ir_i32(out, panel->slots - panel->batch), next);
-    ir_binary(out, OP_SET, panel->next, next);
+    ir_set(out, panel->next, next);
     Value *ahead = fetch_ahead(lowering, call, right, 0, panel->batch * panel->method.depth);
     if (ahead) {
         Value kept = IR(out, OP_BITCAST, .type = ir_type_of(out, ahead[AHEAD_ADDRESS]),
@@ -183,7 +181,7 @@ void start_panels(Lowering *lowering) {
     Value loop = lowering->position;
     for (Value dot = loop; dot < ir_inst(lowering->tiles, loop)->end; dot++)
         if (lowering->panels[dot] && ir_inst(lowering->tiles, dot)->region == loop)
-            lowering->panels[dot]->next = new_accumulator(lowering, OP_ADD, ir_scalar_type(lowering->out, LL_I32));
+            lowering->panels[dot]->next = ir_accumulator(lowering->out, OP_ADD, ir_scalar_type(lowering->out, LL_I32));
 }
 
 void finish_panels(Lowering *lowering) {
@@ -193,7 +191,7 @@ void finish_panels(Lowering *lowering) {
     for (Value dot = loop; dot < lowering->position; dot++) {
         const Panel *panel = lowering->panels[dot];
         if (!panel || !panel->left || ir_inst(lowering->tiles, dot)->region != loop) continue;
-        Value end = ir_unary(out, OP_GET, panel->next), trips = ir_with_int(out, OP_AND, end, panel->batch - 1);
+        Value end = ir_get(out, panel->next), trips = ir_with_int(out, OP_AND, end, panel->batch - 1);
         ir_unary(out, OP_IF, ir_with_int(out, OP_NE, trips, 0));
         multiply_batch(lowering, dot, &(Call){.count = DOT_AHEAD}, trips, end);
         IR(out, OP_END);

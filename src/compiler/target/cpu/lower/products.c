@@ -1,7 +1,6 @@
 /* Lowers `dot`: chooses the engine, and brings the factors into the form that it takes. */
 #include "compiler/target/cpu/lower/products.h"
 
-#include "compiler/ir/numbers.h"
 #include "compiler/passes/passes.h"
 
 enum {

@@ -20,18 +20,18 @@ static Value rows_agree(Lowering *lowering, Value first, Value second, bool may_
     if (outer < 0 || !type_same_shape(type, other) || type_pointee_size(type) != type_pointee_size(other) ||
         !find_block(lowering, first, inner, 0, &blocks[0]) || !find_block(lowering, second, inner, 0, &blocks[1]))
         return ir_bool(out, false);
-    Value holds = ir_binary(out, OP_AND, blocks[0].holds, blocks[1].holds);
+    Value holds = ir_and(out, blocks[0].holds, blocks[1].holds);
     Value distance = ir_unary(out, OP_ABS, ir_binary(out, OP_SUB, blocks[0].first, blocks[1].first));
     Value agree = may_coincide ? ir_with_int(out, OP_EQ, distance, 0) : ir_bool(out, false);
-    if (outer == inner) return ir_binary(out, OP_AND, holds, agree);
+    if (outer == inner) return ir_and(out, holds, agree);
     Value width =
         ir_with_int(out, OP_MUL, ir_cast(out, axis_end(lowering, type->shape[inner]), LL_I64), type_pointee_size(type));
     Value stride = blocks[0].strides[outer];
-    Value beside = ir_binary(out, OP_AND, ir_binary(out, OP_LE, width, distance),
-                             ir_binary(out, OP_LE, distance, ir_binary(out, OP_SUB, stride, width)));
-    holds = ir_binary(out, OP_AND, holds, ir_binary(out, OP_EQ, stride, blocks[1].strides[outer]));
-    holds = ir_binary(out, OP_AND, holds, ir_binary(out, OP_LE, width, stride));
-    return ir_binary(out, OP_AND, holds, ir_binary(out, OP_OR, agree, beside));
+    Value beside = ir_and(out, ir_binary(out, OP_LE, width, distance),
+                          ir_binary(out, OP_LE, distance, ir_binary(out, OP_SUB, stride, width)));
+    holds = ir_and(out, holds, ir_binary(out, OP_EQ, stride, blocks[1].strides[outer]));
+    holds = ir_and(out, holds, ir_binary(out, OP_LE, width, stride));
+    return ir_and(out, holds, ir_binary(out, OP_OR, agree, beside));
 }
 
 /* What an address tile is offset from, if that is one pointer. */
@@ -58,7 +58,7 @@ static Value may_overlap(Lowering *lowering, Value access, const Value *stores, 
         if (!plan->reordered && (is_row || base_of(tiles, written) == base_of(tiles, addresses)))
             apart = ir_binary(out, OP_OR, apart,
                               rows_agree(lowering, written, addresses, ir_inst(tiles, access)->op == OP_LOAD));
-        safe = ir_binary(out, OP_AND, safe, apart);
+        safe = ir_and(out, safe, apart);
     }
     return ir_not(out, safe);
 }

@@ -59,10 +59,9 @@ bool try_storing_turned(Lowering *lowering, bool alone) {
     Block block;
     bool tries = alone && find_block(lowering, store->operands[0], 1 - source.inner_axis, store->operands[1], &block);
     if (tries) {
-        Value first = IR(out, OP_BITCAST, .type = ir_type_of(out, source.first), OPERANDS(block.first));
+        Value first = ir_bitcast_to(out, block.first, ir_type_of(out, source.first));
         View target = {source.type, 1 - source.inner_axis, first, {block.strides[0], block.strides[1]}};
-        ir_unary(out, OP_IF,
-                 ir_binary(out, OP_AND, block.holds, is_clear(lowering, unturned, &target, store->operands[0])));
+        ir_unary(out, OP_IF, ir_and(out, block.holds, is_clear(lowering, unturned, &target, store->operands[0])));
         copy_view(lowering, &target, &source);
         IR(out, OP_ELSE);
     }

@@ -24,8 +24,7 @@ Value view_address(Lowering *lowering, const View *view, const Value *index) {
         row = ir_binary(out, OP_ADDPTR, row, offset);
     }
     const Type *pointer = ir_type(out, view->type->dtype, view->type->pointer_depth + 1, 0, NULL);
-    return ir_binary(out, OP_ADDPTR, IR(out, OP_BITCAST, .type = pointer, OPERANDS(row)),
-                     ir_cast(out, index[view->inner_axis], LL_I64));
+    return ir_binary(out, OP_ADDPTR, ir_bitcast_to(out, row, pointer), ir_cast(out, index[view->inner_axis], LL_I64));
 }
 
 Value view_read(Lowering *lowering, const View *view, const Value *index) {
@@ -49,7 +48,7 @@ static bool view_in_place(Lowering *lowering, Value load, const Buffer *spare, V
         !ir_splat_source(lowering->tiles, inst->operands[2]) ||
         !find_block(lowering, inst->operands[0], spare->inner_axis, inst->operands[1], &block))
         return false;
-    Value first = IR(out, OP_BITCAST, .type = ir_type_of(out, view->first), OPERANDS(block.first));
+    Value first = ir_bitcast_to(out, block.first, ir_type_of(out, view->first));
     view->first = ir_select(out, block.holds, first, view->first);
     for (int axis = 0; axis < inst->type->rank; axis++)
         if (axis != view->inner_axis)

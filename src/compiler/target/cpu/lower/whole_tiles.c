@@ -1,5 +1,4 @@
 /* Lowers the operations whose result elements each depend on many elements. */
-#include "compiler/ir/numbers.h"
 #include "compiler/passes/sort_keys.h"
 #include "compiler/target/cpu/lower/lowering.h"
 
@@ -13,11 +12,11 @@ static void reduce_along_rows(Lowering *lowering, Op op, Value tile, int axis) {
         is_tile(ir_type_of(lowering->tiles, value)) ? result_buffer(lowering, inner_axis_of(lowering, value)) : NULL;
     Nest nest = open_outer_loops(lowering, type, axis);
     int outer_depth = nest.depth;
-    Value total = new_accumulator(lowering, op, type);
+    Value total = ir_accumulator(lowering->out, op, type);
     open_inner_loop(lowering, &nest, type, axis, VECTORISED);
     IR(out, OP_ACCUMULATE, OPERANDS(total, element_at(&lowering->elements, tile, nest.index)), .imm = {op});
     close_loops(lowering, &nest, outer_depth);
-    lowering->scalars[value] = ir_unary(out, OP_GET, total);
+    lowering->scalars[value] = ir_get(out, total);
     if (result)
         buffer_write(lowering, result, index_without_axis(nest.index, type->rank, axis).at, lowering->scalars[value]);
     close_loops(lowering, &nest, 0);
@@ -118,8 +117,7 @@ void lower_histogram(Lowering *lowering) {
     Value bin = element_at(&lowering->elements, inst->operands[0], nest.index);
     Value in_range =
         ir_binary(out, OP_LT, ir_cast(out, bin, LL_U32), ir_cast(out, ir_i32(out, inst->type->count), LL_U32));
-    ir_unary(out, OP_IF,
-             ir_binary(out, OP_AND, in_range, element_at(&lowering->elements, inst->operands[1], nest.index)));
+    ir_unary(out, OP_IF, ir_and(out, in_range, element_at(&lowering->elements, inst->operands[1], nest.index)));
     buffer_write(lowering, bins, &bin, ir_binary(out, OP_ADD, buffer_read(lowering, bins, &bin), ir_i32(out, 1)));
     IR(out, OP_END);
     close_loops(lowering, &nest, 0);

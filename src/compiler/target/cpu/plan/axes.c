@@ -23,28 +23,13 @@ int loop_axis(const Function *function, const TilePlan *plans, Value value) {
                              axis < 0 ? plans[inst->operands[2]].inner_axis : axis);
 }
 
-bool reshape_keeps_axes(const Type *source, const Type *result, int *source_axes) {
-    int from = 0;
-    for (int axis = 0; axis < result->rank; axis++) {
-        source_axes[axis] = -1;
-        if (result->shape[axis] == 1) continue;
-        while (source->shape[from] == 1) from++;
-        if (source->shape[from] != result->shape[axis]) return false;
-        source_axes[axis] = from++;
-    }
-    return true;
-}
-
 uint32_t axes_of_source(const Function *function, const Inst *inst, uint32_t axes, uint32_t if_regrouped) {
     const Type *source = ir_type_of(function, inst->operands[0]);
-    int source_axes[IR_MAX_RANK];
-    if (inst->op == OP_TAKE || (inst->op == OP_RESHAPE && !reshape_keeps_axes(source, inst->type, source_axes)))
-        return if_regrouped;
+    int from[IR_MAX_RANK];
+    if (!follow_axes(inst, source, from)) return if_regrouped;
     uint32_t found = 0;
-    for (int axis = 0; axis < inst->type->rank && source->rank; axis++) {
-        int from = inst->op == OP_RESHAPE ? source_axes[axis] : inst->op == OP_PERMUTE ? inst->list[axis] : axis;
-        if (axes >> axis & 1 && from >= 0 && source->shape[from] > 1) found |= 1U << from;
-    }
+    for (int axis = 0; axis < inst->type->rank && source->rank; axis++)
+        if (axes >> axis & 1 && from[axis] >= 0 && source->shape[from[axis]] > 1) found |= 1U << from[axis];
     return found;
 }
 
@@ -56,15 +41,14 @@ static int last_long_axis(const Type *type) {
 
 static void follow_view(const Inst *inst, const Type *source, const TilePlan *from, TilePlan *plan) {
     int source_axes[IR_MAX_RANK], rank = inst->type->rank;
-    bool regroups = inst->op == OP_RESHAPE && !reshape_keeps_axes(source, inst->type, source_axes);
+    bool regroups = !follow_axes(inst, source, source_axes);
     plan->index_cost = inst->op == OP_BROADCAST && !from->index_cost ? 1 : from->index_cost;
     plan->spreads_data = from->spreads_data || !from->index_cost;
     /* That is no address any more, and each use would repeat the divisions that find its elements. */
     if (regroups && plan->spreads_data) plan->index_cost = 0;
     if (!is_tile(source)) return;
     for (int axis = 0; axis < rank; axis++) {
-        int other = inst->op == OP_PERMUTE ? inst->list[axis] : axis;
-        if (inst->op == OP_RESHAPE) other = regroups ? last_long_axis(source) : source_axes[axis];
+        int other = regroups ? last_long_axis(source) : source_axes[axis];
         if (inst->type->shape[axis] == 1 || (regroups && axis != last_long_axis(inst->type))) continue;
         if (from->inner_axis == other && inst->op != OP_BROADCAST) plan->inner_axis = axis;
     }

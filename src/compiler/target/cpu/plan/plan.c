@@ -14,18 +14,6 @@ typedef struct {
     bool plain;
 } Planner;
 
-static Value later(Value left, Value right) { return left > right ? left : right; }
-
-/* The last point at which `user` may read `value`: the end of any loop that holds the one but not the other. */
-static Value last_read(const Function *function, Value value, Value user) {
-    Value last = user;
-    for (Value region = ir_inst(function, user)->region; region > value; region = ir_inst(function, region)->region) {
-        const Inst *opener = ir_inst(function, region);
-        if (opener->op == OP_FOR || opener->op == OP_LOOP) last = opener->end;
-    }
-    return last;
-}
-
 /* The first `op` on the variable after `after` and up to `until`, or 0. */
 static Value next_access(const Function *function, Op op, Value variable, Value after, Value until) {
     for (Value value = after + 1; value <= until; value++)
@@ -151,20 +139,20 @@ static void pass_to_operands(const Planner *planner, Value value) {
     for (uint32_t slot = 0; slot < inst->operand_count; slot++) {
         const Type *type = ir_type_of(function, inst->operands[slot]);
         TilePlan *operand = &planner->plans[inst->operands[slot]];
-        if (inst->op == OP_RESULT) operand->live_until = later(operand->live_until, plan->live_until);
+        if (inst->op == OP_RESULT) operand->live_until = most(operand->live_until, plan->live_until);
         if (!is_tile(type)) continue;
         Value first = lazy ? plan->first_sink : place;
         if (!operand->first_sink || first < operand->first_sink) operand->first_sink = first;
-        operand->last_sink = later(operand->last_sink, lazy ? plan->last_sink : place);
+        operand->last_sink = most(operand->last_sink, lazy ? plan->last_sink : place);
         operand->uses++;
         operand->widened |= inst->op == OP_CAST && type_size(inst->type) == 8;
         operand->feeds_maths |= (lazy && plan->feeds_maths) || (inst->op == OP_MATH && type_size(inst->type) == 4);
         if (moved && plan->depth >= operand->depth) operand->depth = plan->depth + 1;
         operand->read_along |= axes_read(planner, value, inst->operands[slot]);
         operand->repeated |= (lazy && plan->repeated) || inst->op == OP_BROADCAST || (inst->op == OP_TAKE && !slot) ||
-                             inst->op == OP_FOLD || inst->op == OP_SCAN;
+                             op_is(inst->op, COMBINES);
         operand->reordered |= (moved && plan->reordered) || inst->op == OP_PERMUTE ||
-                              (inst->op == OP_RESHAPE && !reshape_keeps_axes(type, inst->type, unused));
+                              (inst->op == OP_RESHAPE && !follow_axes(inst, type, unused));
     }
 }
 
@@ -191,10 +179,8 @@ static void accumulate_in_place(const Planner *planner, Value set) {
 /* A variable's memory is held from its first use to its last, and through any loop around either. */
 static void extend_variable(const Planner *planner, Value variable, Value value) {
     TilePlan *plan = &planner->plans[variable];
-    Value outermost = value;
-    while (ir_inst(planner->function, outermost)->region) outermost = ir_inst(planner->function, outermost)->region;
-    if (!plan->live_from) plan->live_from = outermost;
-    plan->live_until = later(plan->live_until, last_read(planner->function, 0, planner->plans[value].live_until));
+    if (!plan->live_from) plan->live_from = ir_outermost(planner->function, value);
+    plan->live_until = most(plan->live_until, ir_last_read(planner->function, 0, planner->plans[value].live_until));
 }
 
 const TilePlan *plan_tiles(const Function *function, Facts *facts, bool plain) {
@@ -211,7 +197,7 @@ const TilePlan *plan_tiles(const Function *function, Facts *facts, bool plain) {
         const Inst *inst = ir_inst(function, value);
         TilePlan *plan = &planner.plans[value];
         if (inst->op == OP_VAR) continue;
-        plan->live_until = later(later(plan->live_until, value), last_read(function, value, plan->last_sink));
+        plan->live_until = most(most(plan->live_until, value), ir_last_read(function, value, plan->last_sink));
         if (is_tile(inst->type)) decide(&planner, value);
         pass_to_operands(&planner, value);
     }

@@ -2,6 +2,7 @@
  * sinks: the stores, reductions and kept tiles that depend on it. A tile of one element counts as a scalar. */
 #pragma once
 
+#include "compiler/analysis/elements.h"
 #include "compiler/analysis/facts.h"
 
 typedef struct {
@@ -47,8 +48,6 @@ void follow_operands(const Function *function, Facts *facts, TilePlan *plans);
 int choose_inner_axis(const Type *type, int preferred);
 /* The innermost axis of the loops that compute this tile, or that carry out this store. */
 int loop_axis(const Function *function, const TilePlan *plans, Value value);
-/* Whether a reshape only adds or removes axes of length 1. `source_axes` gets the source of each longer axis. */
-bool reshape_keeps_axes(const Type *source, const Type *result, int *source_axes);
 
 /* Which long axes of the first operand run along these of a view or an element-wise operation, a bit each. */
 uint32_t axes_of_source(const Function *function, const Inst *inst, uint32_t axes, uint32_t if_regrouped);

@@ -2,7 +2,6 @@
  * have 16-byte rows, since no processor pays extra to shuffle within those, and a wider vector holds two, one above the
  * other. AVX-512 takes whole cache lines of wide elements instead, which keeps more of them in flight. The last squares
  * may overlap those before them. */
-#include "compiler/ir/numbers.h"
 #include "compiler/target/cpu/routines/routines.h"
 
 enum { FROM, TO, FROM_STRIDE, TO_STRIDE, ROWS, COLUMNS };

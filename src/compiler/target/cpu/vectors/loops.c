@@ -1,4 +1,3 @@
-#include "compiler/ir/numbers.h"
 #include "compiler/target/cpu/vectors/widening.h"
 
 static Value splat(Widening *self, Value scalar) {

@@ -1,7 +1,5 @@
 #include "compiler/target/cpu/vectors/widening.h"
 
-static int64_t most(int64_t left, int64_t right) { return left > right ? left : right; }
-
 Value gather_indices(const Function *function, const Lane *lanes, Value address) {
     const Inst *sum = ir_inst(function, address);
     if (lanes[address].kind != VARIED || sum->op != OP_ADDPTR || lanes[sum->operands[0]].kind == VARIED) return 0;

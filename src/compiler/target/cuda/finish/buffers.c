@@ -16,7 +16,7 @@ static void extend_over_loops(const Function *code, Buffer *buffer) {
     for (int which = 0; which < 2; which++)
         for (Value region = ir_inst(code, ends[which])->region; region; region = ir_inst(code, region)->region) {
             const Inst *loop = ir_inst(code, region);
-            if (loop->op != OP_FOR && loop->op != OP_LOOP && loop->op != OP_REPEAT) continue;
+            if (!op_is(loop->op, REPEATS)) continue;
             if (!buffer->is_variable && region < ends[0] && ends[1] < loop->end) continue;
             if (region < buffer->first) buffer->first = region;
             if (loop->end > buffer->last) buffer->last = loop->end;

@@ -1,7 +1,6 @@
 /* Loads, stores, and atomic additions that are like stores. A thread moves each run of its slots as one vector if the
  * addresses are consecutive and aligned and the mask is the same across it. What cannot be proved of that is tested
  * when the kernel runs. */
-#include "compiler/ir/numbers.h"
 #include "compiler/target/cuda/lower/lowering.h"
 
 typedef struct {
@@ -17,9 +16,9 @@ typedef struct {
 
 static Value live(Access *access) {
     Lowering *lowering = access->lowering;
-    Value mask = both_true(lowering, swept_element(lowering, access->inst->operands[1]), sweep_valid(lowering));
+    Value mask = ir_and(lowering->code, swept_element(lowering, access->inst->operands[1]), sweep_valid(lowering));
     return access->loads ? mask
-                         : both_true(lowering, mask, is_owner(lowering, layout_thread_mask(access->sweep.layout)));
+                         : ir_and(lowering->code, mask, is_owner(lowering, layout_thread_mask(access->sweep.layout)));
 }
 
 static Value address(Access *access) { return swept_element(access->lowering, access->inst->operands[0]); }
@@ -29,8 +28,7 @@ static Value load_element(Access *access) {
     Function *code = access->lowering->code;
     const Type *type = ir_element_type(code, access->inst->type);
     if (access->inst->imm[0]) {
-        Value mask = both_true(access->lowering, live(access),
-                               is_owner(access->lowering, layout_thread_mask(access->sweep.layout)));
+        Value mask = ir_and(code, live(access), is_owner(access->lowering, layout_thread_mask(access->sweep.layout)));
         return IR(code, OP_LOAD, OPERANDS(address(access), mask, payload(access)), .imm = {1});
     }
     ll_dtype bits = integer_dtype(access->size, false);
@@ -93,7 +91,7 @@ static void copy_vectors(Access *access) {
     Value region = open_runs(access);
     int bytes = access->sweep.width * access->size;
     Value copies =
-        both_true(lowering, sweep_valid(lowering), is_owner(lowering, layout_thread_mask(access->sweep.layout)));
+        ir_and(lowering->code, sweep_valid(lowering), is_owner(lowering, layout_thread_mask(access->sweep.layout)));
     DO(lowering, bytes == VECTOR_BYTES ? OP_COPY_VECTOR : OP_COPY_ELEMENT, copies, access->stage->address,
        buffer_offset(lowering, access->stage, access->sweep.index), address(access), live(access),
        ir_i32(lowering->code, bytes));
@@ -105,7 +103,8 @@ static void move_vectors(Access *access, bool aligned) {
     if (access->loads) fill_with_payload(access);
     Value region = open_runs(access);
     static const Op moves[2][2] = {{OP_STORE_UNALIGNED, OP_STORE_WORDS}, {OP_LOAD_UNALIGNED, OP_LOAD_WORDS}};
-    Value word = with_constant(lowering, OP_SHR, with_constant(lowering, OP_MUL, array_slot(access), access->size), 2);
+    Value word =
+        ir_with_int(lowering->code, OP_SHR, ir_with_int(lowering->code, OP_MUL, array_slot(access), access->size), 2);
     DO(lowering, access->inst->op == OP_ATOMIC ? OP_ADD_WORDS : moves[access->loads][aligned], address(access),
        live(access), access->array->variable, word, ir_i32(lowering->code, access->sweep.width * access->size / 4));
     close_runs(access, region);
@@ -120,7 +119,7 @@ typedef struct {
 static Value fold_into(Lowering *lowering, Value variable, Value condition) {
     int64_t known = 0;
     if (ir_constant(lowering->code, condition, &known)) return condition;
-    var_set(lowering, variable, both_true(lowering, var_get(lowering, variable), condition));
+    ir_set(lowering->code, variable, ir_and(lowering->code, ir_get(lowering->code, variable), condition));
     return 0;
 }
 
@@ -128,7 +127,7 @@ static Tests test_runs(Access *access) {
     Lowering *lowering = access->lowering;
     Function *code = lowering->code;
     int bytes = access->sweep.width * access->size;
-    Value yes = ir_bool(code, true), regular = var_new(lowering, yes), aligned = var_new(lowering, yes);
+    Value yes = ir_bool(code, true), regular = ir_variable(code, yes), aligned = ir_variable(code, yes);
     Value region = open_runs(access);
     Box run = open_box(code, &lowering->facts, 1, &access->sweep.width);
     sweep_set_lane(lowering, run.index[0]);
@@ -137,30 +136,29 @@ static Tests test_runs(Access *access) {
     if (pointer.holds && mask.holds && ir_is_constant(code, step_along(&run, pointer, 0), access->size)) {
         tests.regular = fold_into(lowering, regular, ir_and(code, pointer.holds, mask.holds));
         Value low =
-            with_constant(lowering, OP_AND, ir_cast(code, ir_bitcast(code, pointer.first, LL_I64), LL_I32), bytes - 1);
+            ir_with_int(code, OP_AND, ir_cast(code, ir_bitcast(code, pointer.first, LL_I64), LL_I32), bytes - 1);
         if (low_zeros(&lowering->facts, pointer.first) < __builtin_ctz((unsigned)bytes))
-            tests.aligned = fold_into(lowering, aligned, with_constant(lowering, OP_EQ, low, 0));
+            tests.aligned = fold_into(lowering, aligned, ir_with_int(code, OP_EQ, low, 0));
     }
     close_runs(access, region);
-    return (Tests){tests.regular ? tests.regular : var_get(lowering, regular),
-                   tests.aligned ? tests.aligned : var_get(lowering, aligned)};
+    return (Tests){tests.regular ? tests.regular : ir_get(code, regular),
+                   tests.aligned ? tests.aligned : ir_get(code, aligned)};
 }
 
 /* Past the end of a tensor, a clamped index reads one element for a whole run. If so, an `else` is left open. */
 static void try_repeating_elements(Access *access) {
     Lowering *lowering = access->lowering;
     Function *code = lowering->code;
-    Value repeats = var_new(lowering, ir_bool(code, true)), region = open_runs(access);
+    Value repeats = ir_variable(code, ir_bool(code, true)), region = open_runs(access);
     Box run = open_box(code, &lowering->facts, 1, &access->sweep.width);
     run.clamps_bite = true;
     sweep_set_lane(lowering, run.index[0]);
     Form pointer = form_of(&run, address(access)), mask = form_of(&run, live(access));
     bool may_repeat = pointer.holds && !pointer.steps && mask.holds;
-    if (may_repeat)
-        var_set(lowering, repeats, ir_and(code, var_get(lowering, repeats), ir_and(code, pointer.holds, mask.holds)));
+    if (may_repeat) ir_set(code, repeats, ir_and(code, ir_get(code, repeats), ir_and(code, pointer.holds, mask.holds)));
     close_runs(access, region);
     if (!may_repeat) return;
-    ir_unary(code, OP_IF, var_get(lowering, repeats));
+    ir_unary(code, OP_IF, ir_get(code, repeats));
     const Array *elements = new_array(lowering, ir_element_type(code, access->inst->type),
                                       layout_slots(access->sweep.layout), false, NO_AXIS);
     region = open_runs(access); /* all the loads are in flight together */
@@ -179,7 +177,7 @@ static void try_repeating_elements(Access *access) {
 static bool move_vectors_if(Access *access, Value condition, bool aligned) {
     Function *code = access->lowering->code;
     if (ir_is_constant(code, condition, 0)) return true;
-    only_if(access->lowering, condition);
+    ir_only_if(code, condition);
     if (access->stage)
         copy_vectors(access);
     else
@@ -208,7 +206,7 @@ static void move_runs(Access *access) {
     if (!access->loads) fill_with_payload(access);
     Tests tests = test_runs(access);
     if (!access->stage) note_runs(access, tests);
-    bool more = move_vectors_if(access, both_true(lowering, tests.regular, tests.aligned), true);
+    bool more = move_vectors_if(access, ir_and(lowering->code, tests.regular, tests.aligned), true);
     /* Rows of two-byte elements often start anywhere, and one access an element would be slow. */
     if (more && !access->stage && access->inst->op != OP_ATOMIC && access->size == 2 && access->sweep.width > 2 &&
         !ir_is_constant(lowering->code, tests.aligned, 1))

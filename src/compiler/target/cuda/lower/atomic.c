@@ -40,8 +40,8 @@ void cuda_lower_atomic(Lowering *lowering, Value value) {
     sweep_all(lowering, &sweep, placement->sweep);
     Value address = swept_element(lowering, inst->operands[0]), second = swept_element(lowering, inst->operands[1]);
     Value operand = swept_element(lowering, inst->operands[2]),
-          live = both_true(lowering, owner, sweep_valid(lowering));
-    if (inst->op == OP_ATOMIC) live = both_true(lowering, live, second);
+          live = ir_and(lowering->code, owner, sweep_valid(lowering));
+    if (inst->op == OP_ATOMIC) live = ir_and(lowering->code, live, second);
     Value old = update_atomically(lowering, inst, live, address, second, operand);
     if (placement->uses) write_home(lowering, value, sweep.index, old);
     sweep_end(lowering);

@@ -140,7 +140,7 @@ void cuda_lower_range(Lowering *lowering, Value first, Value end) {
         bool pipelined = lowering->plan->values[value].pipeline;
         (pipelined ? cuda_lower_pipelined_loop : lower_value)(lowering, value);
         stage_hoisted_factors(lowering, value);
-        if (pipelined || inst->op == OP_FOLD || inst->op == OP_SCAN) value = inst->end;
+        if (pipelined || op_is(inst->op, COMBINES)) value = inst->end;
     }
     elements_forget(&lowering->elements);
 }

@@ -102,21 +102,13 @@ typedef struct Lowering {
 #define DO(lowering, op, ...) IR((lowering)->code, op, OPERANDS(__VA_ARGS__))
 
 /* builder.c: scalar code */
-const Type *scalar_type(const Lowering *lowering, ll_dtype dtype);
 const Type *element_type(const Lowering *lowering, Value tile);
-Value with_constant(Lowering *lowering, Op op, Value value, int64_t number);
 Value times_plus(Lowering *lowering, Value value, int64_t factor, Value addend);
-Value both_true(Lowering *lowering, Value left, Value right);
-Value var_new(Lowering *lowering, Value initial);
-Value var_get(Lowering *lowering, Value variable);
-void var_set(Lowering *lowering, Value variable, Value value);
 /* For `lowland explain`: what the current line became, and why. */
 #define NOTE(lowering, form, ...) IR((lowering)->code, OP_NOTE, .string = SAY(lowering, form "\t" __VA_ARGS__))
 /* The counter of a new loop; a constant if there is only one trip. `unroll` is 0 for all trips. */
 Value open_repeat(Lowering *lowering, int64_t count, int unroll);
-/* Opens an `if`, unless the condition is known to hold. */
-void only_if(Lowering *lowering, Value condition);
-/* Ends the regions opened since `region` was the innermost. */
+/* As ir_close_to, and forgets the elements that were computed inside. */
 void close_to(Lowering *lowering, Value region);
 /* The bits of the thread's number that are in `mask`, packed together. */
 Value thread_bits(Lowering *lowering, uint32_t mask);
@@ -144,7 +136,6 @@ Value sweep_valid(Lowering *lowering);
 Value swept_element(Lowering *lowering, Value tile);
 /* Opens a loop that deals out the numbers below `count` to the threads. */
 Value deal_out(Lowering *lowering, int64_t count);
-void unflatten(Lowering *lowering, const Type *type, Value flat, Value *index);
 
 /* storage.c */
 const Array *new_array(Lowering *lowering, const Type *element, int64_t length, bool packed, int inner);

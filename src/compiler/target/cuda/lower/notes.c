@@ -31,7 +31,7 @@ void note_placement(Lowering *lowering, Value value) {
     const Inst *inst = ir_inst(lowering->tiles, value);
     const Placement *placement = &lowering->plan->values[value];
     const char *name = op_info[inst->op].text;
-    bool orders = inst->op == OP_SORT || inst->op == OP_FOLD || inst->op == OP_SCAN;
+    bool orders = inst->op == OP_SORT || op_is(inst->op, COMBINES);
     if (placement->pipeline) note_pipeline(lowering, placement->pipeline);
     if (inst->op == OP_DOT) note_product(lowering, inst, placement->product);
     if (inst->op == OP_REDUCE || (orders && placement->in_registers))

@@ -3,10 +3,6 @@
 
 enum { FEW_TRIPS = 1024, LONG_STEP = 1024, PRODUCT_TRIP_BITS = 19 };
 
-static bool is_loop(const Function *tiles, Value value) {
-    return ir_inst(tiles, value)->op == OP_FOR || ir_inst(tiles, value)->op == OP_LOOP;
-}
-
 /* More than FEW_TRIPS if the count is not known. */
 static int64_t own_trips(const Function *tiles, const Inst *loop) {
     int64_t bounds[3];
@@ -23,7 +19,7 @@ static int64_t all_trips(const Function *tiles, Value loop) {
     const Inst *inst = ir_inst(tiles, loop);
     int64_t trips = own_trips(tiles, inst), most_inside = 1;
     for (Value value = loop + 1; trips <= FEW_TRIPS && value < inst->end; value++) {
-        if (!is_loop(tiles, value)) continue;
+        if (!op_is(ir_inst(tiles, value)->op, REPEATS)) continue;
         int64_t inside = all_trips(tiles, value);
         if (inside <= FEW_TRIPS && inside > most_inside) most_inside = inside;
         value = ir_inst(tiles, value)->end;
@@ -33,7 +29,7 @@ static int64_t all_trips(const Function *tiles, Value loop) {
 
 static bool is_innermost_for(const Function *tiles, Value loop) {
     for (Value value = loop + 1; value < ir_inst(tiles, loop)->end; value++)
-        if (is_loop(tiles, value)) return false;
+        if (op_is(ir_inst(tiles, value)->op, REPEATS)) return false;
     return ir_inst(tiles, loop)->op == OP_FOR;
 }
 
@@ -43,8 +39,7 @@ static bool is_pass_over_row(const Function *tiles, Value loop) {
     const Inst *inst = ir_inst(tiles, loop);
     if (!is_innermost_for(tiles, loop) || inst->type->dtype != LL_I32 || !ir_is_constant(tiles, inst->operands[0], 0))
         return false;
-    for (Value outer = inst->region; outer; outer = ir_inst(tiles, outer)->region)
-        if (is_loop(tiles, outer)) return false;
+    if (ir_innermost(tiles, inst->region, REPEATS)) return false;
     const Inst *stop = ir_inst(tiles, inst->operands[1]);
     int64_t step = 0, divisor = 0;
     if (!ir_constant(tiles, inst->operands[2], &step) || step < 1) return false;
@@ -75,8 +70,7 @@ void heed_requests_in_pipeline(Lowering *lowering, Value loop) {
     Value counter = lowering->scalars[loop], region = code->region;
     Value gone = ir_binary(code, OP_SUB, counter, ir_inst(code, counter)->operands[0]);
     int64_t half_period = INT64_C(1) << (PRODUCT_TRIP_BITS + __builtin_ctzll((uint64_t)step));
-    only_if(lowering,
-            with_constant(lowering, OP_EQ, with_constant(lowering, OP_AND, gone, 2 * half_period - 1), half_period));
+    ir_only_if(code, ir_with_int(code, OP_EQ, ir_with_int(code, OP_AND, gone, 2 * half_period - 1), half_period));
     IR(code, OP_HEED_NOW);
     close_to(lowering, region);
 }

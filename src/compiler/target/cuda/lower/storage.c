@@ -81,13 +81,14 @@ Buffer *new_flat_buffer(Lowering *lowering, const Type *element, int64_t count) 
 static Value panel_offset(Lowering *lowering, const Buffer *buffer, const Value *index) {
     int width = panel_width(buffer->panels);
     Value row = index[buffer->type->rank - 1 - buffer->panels.inner],
-          byte = with_constant(lowering, OP_MUL, index[buffer->inner], type_size(buffer->type));
-    Value turn = with_constant(lowering, OP_MUL, with_constant(lowering, OP_AND, row, 7), width / 8);
-    Value offset = with_constant(lowering, OP_AND, ir_binary(lowering->code, OP_XOR, byte, turn), width - VECTOR_BYTES);
+          byte = ir_with_int(lowering->code, OP_MUL, index[buffer->inner], type_size(buffer->type));
+    Value turn = ir_with_int(lowering->code, OP_MUL, ir_with_int(lowering->code, OP_AND, row, 7), width / 8);
+    Value offset =
+        ir_with_int(lowering->code, OP_AND, ir_binary(lowering->code, OP_XOR, byte, turn), width - VECTOR_BYTES);
     offset = times_plus(lowering, row, width, offset);
-    offset = times_plus(lowering, with_constant(lowering, OP_AND, byte, -width), buffer->panels.rows, offset);
+    offset = times_plus(lowering, ir_with_int(lowering->code, OP_AND, byte, -width), buffer->panels.rows, offset);
     if (buffer->type->rank == 3) offset = times_plus(lowering, index[0], matrix_bytes(buffer->panels), offset);
-    return ir_binary(lowering->code, OP_ADD, offset, with_constant(lowering, OP_AND, byte, VECTOR_BYTES - 1));
+    return ir_binary(lowering->code, OP_ADD, offset, ir_with_int(lowering->code, OP_AND, byte, VECTOR_BYTES - 1));
 }
 
 /* Row-major, but the 16-byte pieces of each row trade places, so that reading down a column, by ones or by runs, meets
@@ -95,19 +96,18 @@ static Value panel_offset(Lowering *lowering, const Buffer *buffer, const Value 
 static Value row_major_offset(Lowering *lowering, const Buffer *buffer, const Value *index) {
     const Type *type = buffer->type;
     Function *code = lowering->code;
-    Value offset = with_constant(lowering, OP_MUL, flat_index(lowering->code, type, index), type_size(type));
+    Value offset = ir_with_int(code, OP_MUL, flat_index(lowering->code, type, index), type_size(type));
     int32_t row = type->rank ? type->shape[type->rank - 1] * type_size(type) : 0;
     if (type->rank < 2 || row == type->count * type_size(type) || row % VECTOR_BYTES) return offset;
-    Value line = with_constant(lowering, OP_SHR, offset, __builtin_ctz(BANK_ROW_BYTES)), start = ir_i32(code, 0);
+    Value line = ir_with_int(code, OP_SHR, offset, __builtin_ctz(BANK_ROW_BYTES)), start = ir_i32(code, 0);
     if (row % BANK_ROW_BYTES == 0) { /* kept apart, so that most of an unrolled access's offset is a constant */
         line = flat_index(code, ir_without_axis(code, type, type->rank - 1), index);
-        offset = with_constant(lowering, OP_MUL, index[type->rank - 1], type_size(type));
-        start =
-            times_plus(lowering, line, row, with_constant(lowering, OP_AND, offset, ~(BANK_ROW_BYTES - VECTOR_BYTES)));
-        offset = with_constant(lowering, OP_AND, offset, BANK_ROW_BYTES - VECTOR_BYTES);
+        offset = ir_with_int(code, OP_MUL, index[type->rank - 1], type_size(type));
+        start = times_plus(lowering, line, row, ir_with_int(code, OP_AND, offset, ~(BANK_ROW_BYTES - VECTOR_BYTES)));
+        offset = ir_with_int(code, OP_AND, offset, BANK_ROW_BYTES - VECTOR_BYTES);
     }
-    Value turn = ir_binary(code, OP_XOR, line, with_constant(lowering, OP_SHR, line, 3));
-    turn = with_constant(lowering, OP_MUL, with_constant(lowering, OP_AND, turn, 7), VECTOR_BYTES);
+    Value turn = ir_binary(code, OP_XOR, line, ir_with_int(code, OP_SHR, line, 3));
+    turn = ir_with_int(code, OP_MUL, ir_with_int(code, OP_AND, turn, 7), VECTOR_BYTES);
     return ir_binary(code, OP_ADD, start, ir_binary(code, OP_XOR, offset, turn));
 }
 
@@ -136,7 +136,7 @@ static Value piece_offset(Lowering *lowering, const Buffer *buffer, const Value 
     Value start[IR_MAX_RANK] = {0};
     for (int axis = 0; axis < buffer->type->rank; axis++) start[axis] = index[axis];
     start[buffer->inner] = ir_binary(lowering->code, OP_ADD, lowering->sweep->run_index,
-                                     with_constant(lowering, OP_AND, lowering->sweep->lane, -lanes));
+                                     ir_with_int(lowering->code, OP_AND, lowering->sweep->lane, -lanes));
     return swizzled_offset(lowering, buffer, start);
 }
 
@@ -145,7 +145,7 @@ Value buffer_offset(Lowering *lowering, const Buffer *buffer, const Value *index
     int lanes = lanes_together(lowering, buffer, index);
     Value offset = piece_offset(lowering, buffer, index, lanes);
     if (lanes == 1) return offset;
-    return times_plus(lowering, with_constant(lowering, OP_AND, lowering->sweep->lane, lanes - 1),
+    return times_plus(lowering, ir_with_int(lowering->code, OP_AND, lowering->sweep->lane, lanes - 1),
                       type_size(buffer->type), offset);
 }
 
@@ -157,7 +157,7 @@ Value buffer_get(Lowering *lowering, Buffer *buffer, const Value *index) {
     Value offset = words ? piece_offset(lowering, buffer, index, lanes) : buffer_offset(lowering, buffer, index);
     offset = ir_select(lowering->code, sweep_valid(lowering), offset, ir_i32(lowering->code, 0));
     if (!words) return IR(lowering->code, OP_READ, type, OPERANDS(buffer->address, offset));
-    Value lane = with_constant(lowering, OP_AND, lowering->sweep->lane, lanes - 1);
+    Value lane = ir_with_int(lowering->code, OP_AND, lowering->sweep->lane, lanes - 1);
     return IR(lowering->code, OP_READ_BYTE, type,
               OPERANDS(buffer->address, offset, lane, ir_i32(lowering->code, words)));
 }
@@ -180,7 +180,7 @@ void make_home(Lowering *lowering, Value value) {
 }
 
 static Value may_write(Lowering *lowering, const Layout *layout) {
-    return both_true(lowering, sweep_valid(lowering), is_owner(lowering, layout_thread_mask(layout)));
+    return ir_and(lowering->code, sweep_valid(lowering), is_owner(lowering, layout_thread_mask(layout)));
 }
 
 void write_home(Lowering *lowering, Value value, const Value *index, Value element) {

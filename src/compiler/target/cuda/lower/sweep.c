@@ -27,8 +27,8 @@ Value index_of_slot(Lowering *lowering, const AxisLayout *axis, Value slot) {
             from_thread = times_plus(lowering, thread_bits(lowering, field << source), 1 << bit, from_thread);
             continue;
         }
-        from_slot = times_plus(lowering, with_constant(lowering, OP_AND, slot, field), 1 << bit, from_slot);
-        slot = with_constant(lowering, OP_SHR, slot, length);
+        from_slot = times_plus(lowering, ir_with_int(lowering->code, OP_AND, slot, field), 1 << bit, from_slot);
+        slot = ir_with_int(lowering->code, OP_SHR, slot, length);
     }
     return ir_binary(lowering->code, OP_ADD, from_thread, times_plus(lowering, slot, 1 << axis->bit_count, from_slot));
 }
@@ -60,7 +60,7 @@ void sweep_axes(Lowering *lowering, uint32_t axes) {
     if (sweep->inner == NO_AXIS || !(axes >> sweep->inner & 1)) return;
     const AxisLayout *inner = &sweep->layout->axes[sweep->inner];
     sweep->run_slot =
-        with_constant(lowering, OP_MUL, open_repeat(lowering, inner->slots / sweep->width, unroll), sweep->width);
+        ir_with_int(lowering->code, OP_MUL, open_repeat(lowering, inner->slots / sweep->width, unroll), sweep->width);
     sweep->run_index = index_of_slot(lowering, inner, sweep->run_slot);
     sweep_set_lane(lowering, ir_i32(lowering->code, 0));
 }
@@ -99,7 +99,8 @@ Value sweep_valid(Lowering *lowering) {
     for (int axis = 0; sweep && axis < sweep->layout->rank; axis++) {
         const AxisLayout *spread = &sweep->layout->axes[axis];
         if (sweep->index[axis] && axis_padded(spread))
-            valid = both_true(lowering, valid, with_constant(lowering, OP_LT, sweep->index[axis], spread->extent));
+            valid =
+                ir_and(lowering->code, valid, ir_with_int(lowering->code, OP_LT, sweep->index[axis], spread->extent));
     }
     return valid;
 }
@@ -112,14 +113,6 @@ Value deal_out(Lowering *lowering, int64_t count) {
     int threads = lowering->plan->threads;
     Value number =
         times_plus(lowering, open_repeat(lowering, (count + threads - 1) / threads, 1), threads, lowering->thread);
-    if (count % threads) only_if(lowering, with_constant(lowering, OP_LT, number, count));
+    if (count % threads) ir_only_if(lowering->code, ir_with_int(lowering->code, OP_LT, number, count));
     return number;
-}
-
-void unflatten(Lowering *lowering, const Type *type, Value flat, Value *index) {
-    flat = ir_cast(lowering->code, flat, LL_U32);
-    for (int axis = type->rank - 1; axis >= 0; axis--) {
-        index[axis] = ir_cast(lowering->code, with_constant(lowering, OP_REM, flat, type->shape[axis]), LL_I32);
-        flat = with_constant(lowering, OP_DIV, flat, type->shape[axis]);
-    }
 }

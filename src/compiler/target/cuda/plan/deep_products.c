@@ -107,7 +107,7 @@ static Value rewrite_in_split_loop(Rewrite *rewrite, Value value, Inst inst, con
     const Inst *dot = ir_inst(rewrite->old, split->dot);
     Function *function = rewrite->new;
     if (inst.op == OP_SET && !ir_type_of(function, inst.operands[0])->rank) {
-        Value unchanged = ir_unary(function, OP_GET, inst.operands[0]);
+        Value unchanged = ir_get(function, inst.operands[0]);
         return ir_binary(function, OP_SET, inst.operands[0],
                          ir_select(function, split->is_last, inst.operands[1], unchanged));
     }

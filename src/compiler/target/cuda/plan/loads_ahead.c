@@ -123,7 +123,7 @@ static void copy_round(Rewrite *trip, const Batch *batch, int round, Value exist
         if (round != NOT_EARLY && (inst.op == OP_LOAD || inst.op == OP_SET)) {
             for (uint32_t slot = 0; slot < inst.operand_count; slot++) operands[slot] = inst.operands[slot];
             operands[1] = inst.op == OP_SET
-                              ? ir_select(new, exists, operands[1], ir_unary(new, OP_GET, operands[0]))
+                              ? ir_select(new, exists, operands[1], ir_get(new, operands[0]))
                               : ir_and(new, operands[1],
                                        IR(new, OP_BROADCAST, .type = ir_type_of(new, operands[1]), OPERANDS(exists)));
             inst.operands = operands;

@@ -86,8 +86,6 @@ static bool is_read_in_place(const Plan *plan, const Product *product, const Fac
            type->dtype == product->dtype && factor->padded[factor->depth_axis] == type->shape[factor->depth_axis];
 }
 
-static int32_t larger(int32_t left, int32_t right) { return left > right ? left : right; }
-
 /* Pads its panels for the products that read it in place. False if it is not to be streamed. */
 static bool plan_stage(const Plan *plan, Stream *stream, bool factors_only) {
     bool is_factor = false;
@@ -96,8 +94,9 @@ static bool plan_stage(const Plan *plan, Stream *stream, bool factors_only) {
             if (factor->source == stream->load && (factor->hoisted || factor->in_registers)) return false;
             if (!is_read_in_place(plan, product, factor, stream)) continue;
             is_factor = true;
-            stream->panels.rows = larger(stream->panels.rows, factor_panels(product, factor).rows);
-            stream->panels.row_bytes = larger(stream->panels.row_bytes, factor_panels(product, factor).row_bytes);
+            stream->panels.rows = (int32_t)most(stream->panels.rows, factor_panels(product, factor).rows);
+            stream->panels.row_bytes =
+                (int32_t)most(stream->panels.row_bytes, factor_panels(product, factor).row_bytes);
         }
     stream->stage_bytes =
         stream->panels.rows ? panels_bytes(stream->panels) : tile_bytes(ir_type_of(plan->tiles, stream->load));

@@ -22,7 +22,7 @@ static bool orders_in_registers(const Planner *planner, const Inst *inst) {
 bool made_in_memory(const Planner *planner, const Inst *inst) {
     if (inst->op == OP_RESULT) inst = ir_inst(planner->tiles, inst->operands[0]);
     return inst->op == OP_HISTOGRAM ||
-           ((combines(inst->op) || inst->op == OP_SORT) && !orders_in_registers(planner, inst));
+           ((op_is(inst->op, COMBINES) || inst->op == OP_SORT) && !orders_in_registers(planner, inst));
 }
 
 static bool is_tile(const Planner *planner, Value value) {
@@ -54,7 +54,7 @@ static bool wants_operand_kept(const Planner *planner, const Inst *user, uint32_
     if (user->op == OP_STORE && slot == 2 && operand->type->count <= planner->plan.threads * slot_limit(&planner->plan))
         return true;
     if (user->op == OP_DOT && slot < 2) return true;
-    return operand->region != user->region || op_is(user->op, VIEW) || combines(user->op);
+    return operand->region != user->region || op_is(user->op, VIEW) || op_is(user->op, COMBINES);
 }
 
 static void choose_kept(Planner *planner) {
@@ -93,7 +93,7 @@ static void choose_storage(Planner *planner, Value value) {
     Placement *placement = &plan->values[value];
     placement->sweep = plan->values[node_of(planner, value)].sweep;
     placement->home = plan->values[node_of(planner, value)].home;
-    if (combines(inst->op)) placement->in_registers = !made_in_memory(planner, inst);
+    if (op_is(inst->op, COMBINES)) placement->in_registers = !made_in_memory(planner, inst);
     if (!inst->type || (!placement->sweep && !made_in_memory(planner, inst))) return;
     /* Only one of the threads that share an element performs these, and the others must be told. */
     bool done_once = inst->op == OP_ATOMIC || inst->op == OP_CAS || (inst->op == OP_LOAD && inst->imm[0]);

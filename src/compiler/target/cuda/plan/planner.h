@@ -32,8 +32,6 @@ typedef struct {
     int32_t run_count, run; /* the last answer of choose_run, which is asked about equal tiles in a row */
 } Planner;
 
-static inline bool combines(Op op) { return op == OP_FOLD || op == OP_SCAN; }
-
 /* A variable and all its reads and writes share one layout, and so do a fold or scan and its results. */
 static inline Value node_of(const Planner *planner, Value value) {
     const Inst *inst = ir_inst(planner->tiles, value);

@@ -18,23 +18,9 @@ static const Type *swept_type(const Planner *planner, Value value) {
     const Inst *inst = ir_inst(planner->tiles, value);
     if (node_of(planner, value) != value) return NULL;
     if ((inst->op >= OP_LOAD && inst->op <= OP_CAS) || inst->op == OP_REDUCE || inst->op == OP_HISTOGRAM ||
-        inst->op == OP_ASSERT || (combines(inst->op) && !made_in_memory(planner, inst)))
+        inst->op == OP_ASSERT || (op_is(inst->op, COMBINES) && !made_in_memory(planner, inst)))
         return ir_type_of(planner->tiles, inst->operands[0]);
     return planner->plan.values[value].kept ? inst->type : NULL;
-}
-
-/* Where the axes of a view's operand run. False if they merge, split or are chosen by data. */
-static bool follow_view(const Inst *view, const Type *source, const int8_t *along, int8_t *inner) {
-    for (int axis = 0, outer = 0; axis < source->rank; axis++) {
-        if (view->op == OP_TAKE) return false;
-        if (view->op == OP_BROADCAST) inner[axis] = along[axis];
-        if (view->op == OP_PERMUTE) inner[view->list[axis]] = along[axis];
-        if (view->op != OP_RESHAPE || source->shape[axis] == 1) continue;
-        while (view->type->shape[outer] == 1) outer++;
-        if (view->type->shape[outer] != source->shape[axis]) return false;
-        inner[axis] = along[outer++];
-    }
-    return true;
 }
 
 static void connect(Planner *planner, Value reader, Value value, const int8_t *along) {
@@ -54,10 +40,12 @@ static void connect(Planner *planner, Value reader, Value value, const int8_t *a
     }
     for (uint32_t slot = 0; slot < inst->operand_count; slot++) {
         int8_t inner[IR_MAX_RANK] = {0};
-        if (slot || !op_is(inst->op, VIEW))
-            connect(planner, reader, inst->operands[slot], along);
-        else if (follow_view(inst, ir_type_of(planner->tiles, inst->operands[0]), along, inner))
-            connect(planner, reader, inst->operands[0], inner);
+        int source_axes[IR_MAX_RANK];
+        bool is_viewed = !slot && op_is(inst->op, VIEW);
+        if (is_viewed && !follow_axes(inst, ir_type_of(planner->tiles, inst->operands[0]), source_axes)) continue;
+        for (int axis = 0; is_viewed && axis < inst->type->rank; axis++)
+            if (source_axes[axis] >= 0) inner[source_axes[axis]] = along[axis];
+        connect(planner, reader, inst->operands[slot], is_viewed ? inner : along);
     }
 }
 
@@ -98,7 +86,7 @@ static bool accepts(const Planner *planner, Value value, const Layout *layout) {
     int axis = planner->plan.values[value].contiguous_axis;
     if (planner->plan.values[value].sweep || inst->op == OP_DOT) return false;
     if (inst->op == OP_SORT) return made_in_memory(planner, inst);
-    if (combines(inst->op)) return suits_combining(layout, (int)inst->imm[0]);
+    if (op_is(inst->op, COMBINES)) return suits_combining(layout, (int)inst->imm[0]);
     if (axis == NO_AXIS) return true;
     bool replicated = layout_thread_mask(layout) != (uint32_t)planner->plan.threads - 1;
     if (replicated && layout_slots(layout) <= FEW_SLOTS) return true;
@@ -174,7 +162,7 @@ static Layout preferred_layout(Planner *planner, const Node *node) {
     Layout layout;
     if (plan_product(&planner->plan, node->value, &layout)) return layout;
     const Inst *inst = ir_inst(planner->tiles, node->value);
-    if ((combines(inst->op) || inst->op == OP_SORT) && !made_in_memory(planner, inst))
+    if ((op_is(inst->op, COMBINES) || inst->op == OP_SORT) && !made_in_memory(planner, inst))
         return layout_in_runs(type, planner->plan.threads, (int)inst->imm[0],
                               inst->op == OP_SORT || inst->imm[0] == type->rank - 1);
     if (inner != NO_AXIS && node->is_factor)

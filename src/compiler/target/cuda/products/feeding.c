@@ -3,11 +3,6 @@
 
 #include "compiler/target/cuda/lower/lowering.h"
 
-/* The bytes that a tile of addresses may touch, as i64s. */
-typedef struct {
-    Value start, end;
-} Span;
-
 /* A pipeline as it is being lowered. The copy that runs ahead has its own counter and variables. */
 struct Feed {
     Value loop;
@@ -24,15 +19,15 @@ struct Feed {
 static void select_stage(Lowering *lowering, const Feed *feed, Value stage) {
     EACH_STREAM(stream) {
         lowering->homes[stream->load].buffer->shift =
-            with_constant(lowering, OP_MUL, stage, (int64_t)stream->stage_bytes);
+            ir_with_int(lowering->code, OP_MUL, stage, (int64_t)stream->stage_bytes);
     }
 }
 
 /* Gives whether it went round. */
 static Value advance(Lowering *lowering, const Feed *feed, Value variable) {
-    Value next = with_constant(lowering, OP_ADD, var_get(lowering, variable), 1);
-    Value wraps = with_constant(lowering, OP_EQ, next, feed->pipeline->stages);
-    var_set(lowering, variable, ir_select(lowering->code, wraps, ir_i32(lowering->code, 0), next));
+    Value next = ir_with_int(lowering->code, OP_ADD, ir_get(lowering->code, variable), 1);
+    Value wraps = ir_with_int(lowering->code, OP_EQ, next, feed->pipeline->stages);
+    ir_set(lowering->code, variable, ir_select(lowering->code, wraps, ir_i32(lowering->code, 0), next));
     return wraps;
 }
 
@@ -54,20 +49,20 @@ static void copy_in_bulk(Lowering *lowering, const Feed *feed, Value stage) {
         bytes = ir_binary(code, OP_ADD, bytes, own);
     }
     /* One thread tells the stage's barrier how many bytes will come, and that may be none. */
-    only_if(lowering, with_constant(lowering, OP_EQ, lowering->warp_start, 0));
-    only_if(lowering, IR(code, OP_ELECTED));
+    ir_only_if(code, ir_with_int(code, OP_EQ, lowering->warp_start, 0));
+    ir_only_if(code, IR(code, OP_ELECTED));
     DO(lowering, OP_ANNOUNCE_BYTES, feed->arrivals->barriers->address, stage, bytes);
     Value elected = code->region;
     EACH_STREAM(stream) {
         if (!stream->map) continue;
-        only_if(lowering, copies[stream->map - 1].possible);
+        ir_only_if(code, copies[stream->map - 1].possible);
         issue_bulk_copy(lowering, stream, copies[stream->map - 1], feed->arrivals, stage);
         close_to(lowering, elected);
     }
     close_to(lowering, region);
     EACH_STREAM(stream) {
         if (!stream->map) continue;
-        only_if(lowering, ir_not(code, copies[stream->map - 1].possible));
+        ir_only_if(code, ir_not(code, copies[stream->map - 1].possible));
         /* So that this rare path's addresses are not computed before the loop, and held in registers through it. */
         lowering->thread = IR(code, OP_OPAQUE, .type = ir_type_of(code, thread), OPERANDS(thread));
         cuda_lower_copy(lowering, stream);
@@ -80,18 +75,16 @@ static void copy_in_bulk(Lowering *lowering, const Feed *feed, Value stage) {
 static void fill_next_stage(Lowering *lowering, const Feed *feed) {
     Function *code = lowering->code;
     const Inst *loop = ir_inst(lowering->tiles, feed->loop);
-    Value *scalars = lowering->scalars, region = code->region, counter = var_get(lowering, feed->counter),
+    Value *scalars = lowering->scalars, region = code->region, counter = ir_get(code, feed->counter),
           zero = ir_i64(code, 0);
     Home *homes = lowering->homes;
     lowering->scalars = copy_of(lowering, feed->scalars, sizeof(Value));
     lowering->homes = copy_of(lowering, homes, sizeof(Home));
-    Value rises =
-        both_true(lowering, ir_binary(code, OP_LT, zero, feed->step), ir_binary(code, OP_LT, counter, feed->stop));
-    Value falls =
-        both_true(lowering, ir_binary(code, OP_LT, feed->step, zero), ir_binary(code, OP_LT, feed->stop, counter));
-    Value stage = var_get(lowering, feed->filling);
+    Value rises = ir_and(code, ir_binary(code, OP_LT, zero, feed->step), ir_binary(code, OP_LT, counter, feed->stop));
+    Value falls = ir_and(code, ir_binary(code, OP_LT, feed->step, zero), ir_binary(code, OP_LT, feed->stop, counter));
+    Value stage = ir_get(code, feed->filling);
     select_stage(lowering, feed, stage);
-    only_if(lowering, ir_binary(code, OP_OR, rises, falls));
+    ir_only_if(code, ir_binary(code, OP_OR, rises, falls));
     lowering->scalars[feed->loop] = ir_cast(code, counter, loop->type->dtype);
     for (Value value = feed->loop + 1; value < loop->end; value++) {
         if (!feed->pipeline->copied[value] || lowering->plan->values[value].stream) continue;
@@ -104,7 +97,7 @@ static void fill_next_stage(Lowering *lowering, const Feed *feed) {
     if (feed->arrivals) copy_in_bulk(lowering, feed, stage);
     close_to(lowering, region);
     IR(code, OP_COMMIT_COPIES);
-    var_set(lowering, feed->counter, ir_binary(code, OP_ADD, counter, feed->step));
+    ir_set(code, feed->counter, ir_binary(code, OP_ADD, counter, feed->step));
     advance(lowering, feed, feed->filling);
     lowering->scalars = scalars;
     lowering->homes = homes;
@@ -118,7 +111,7 @@ static Value loop_bound(Lowering *lowering, Value loop, int which) {
 static Value shadow(Lowering *lowering, Value initial, Value like) {
     Value variable = IR(lowering->code, OP_VAR, .type = ir_type_of(lowering->code, initial));
     assume_zeros(&lowering->facts, variable, low_zeros(lowering->plan->facts, like));
-    var_set(lowering, variable, initial);
+    ir_set(lowering->code, variable, initial);
     return variable;
 }
 
@@ -141,8 +134,7 @@ static void make_ring(Lowering *lowering, const Stream *stream, int stages) {
 
 /* To global memory, whose fence is much slower than the one for shared memory alone. */
 static bool follows_writes(const Function *tiles, Value loop) {
-    while (ir_inst(tiles, loop)->region) loop = ir_inst(tiles, loop)->region;
-    Value end = loop;
+    Value end = ir_outermost(tiles, loop);
     while (ir_inst(tiles, end)->op != OP_END) end = ir_inst(tiles, end)->end;
     for (Value value = 1; value < end; value++)
         if (op_is(ir_inst(tiles, value)->op, WRITES)) return true;
@@ -153,27 +145,20 @@ static void start_watching_writes(Lowering *lowering, Feed *feed) {
     feed->written = ARENA_NEW(lowering->arena, Span, lowering->tiles->count);
     for (Value value = feed->loop + 1; value < ir_inst(lowering->tiles, feed->loop)->end; value++)
         if (ir_inst(lowering->tiles, value)->op == OP_STORE || ir_inst(lowering->tiles, value)->op == OP_ATOMIC)
-            feed->written[value] = (Span){var_new(lowering, ir_i64(lowering->code, INT64_MAX)),
-                                          var_new(lowering, ir_i64(lowering->code, INT64_MIN))};
+            feed->written[value] = (Span){.start = ir_variable(lowering->code, ir_i64(lowering->code, INT64_MAX)),
+                                          ir_variable(lowering->code, ir_i64(lowering->code, INT64_MIN))};
 }
 
 static Span span_of_access(Lowering *lowering, Value access) {
-    Function *code = lowering->code;
-    Value addresses = ir_inst(lowering->tiles, access)->operands[0];
-    Ranges ranges = {lowering->tiles, code, lowering->plan->facts, range_of_scalar, &lowering->elements};
+    Ranges ranges = {lowering->tiles, lowering->code, lowering->plan->facts, range_of_scalar, &lowering->elements};
     elements_forget(&lowering->elements);
-    Range range = range_of(&ranges, addresses);
-    Value bytes = ir_with_int(code, OP_ADD, range.span, type_pointee_size(ir_type_of(lowering->tiles, addresses)));
-    Value end = ir_binary(code, OP_ADD, range.low, ir_cast(code, bytes, LL_I64));
-    Value holds = ir_and(code, range.holds, ir_binary(code, OP_LT, range.low, end));
-    return (Span){ir_select(code, holds, range.low, ir_i64(code, INT64_MIN)),
-                  ir_select(code, holds, end, ir_i64(code, INT64_MAX))};
+    return span_of(&ranges, ir_inst(lowering->tiles, access)->operands[0]);
 }
 
 static void note_written(Lowering *lowering, const Feed *feed, Value write) {
     Span span = span_of_access(lowering, write), all = feed->written[write];
-    var_set(lowering, all.start, ir_binary(lowering->code, OP_MIN, var_get(lowering, all.start), span.start));
-    var_set(lowering, all.end, ir_binary(lowering->code, OP_MAX, var_get(lowering, all.end), span.end));
+    ir_set(lowering->code, all.start, ir_binary(lowering->code, OP_MIN, ir_get(lowering->code, all.start), span.start));
+    ir_set(lowering->code, all.end, ir_binary(lowering->code, OP_MAX, ir_get(lowering->code, all.end), span.end));
 }
 
 /* Where the load stands in the kernel: copies it again, if the loop may have written to it since the first copy. */
@@ -185,12 +170,12 @@ static void refresh(Lowering *lowering, const Feed *feed, const Stream *stream) 
         Span written = feed->written[value];
         if (!written.start) continue;
         if (!span.start) span = span_of_access(lowering, stream->load);
-        Value meets = both_true(lowering, ir_binary(code, OP_LT, span.start, var_get(lowering, written.end)),
-                                ir_binary(code, OP_LT, var_get(lowering, written.start), span.end));
+        Value meets = ir_and(code, ir_binary(code, OP_LT, span.start, ir_get(code, written.end)),
+                             ir_binary(code, OP_LT, ir_get(code, written.start), span.end));
         is_stale = ir_binary(code, OP_OR, is_stale, meets);
     }
     if (!span.start) return;
-    only_if(lowering, is_stale);
+    ir_only_if(code, is_stale);
     cuda_lower_copy(lowering, stream);
     IR(code, OP_COMMIT_COPIES);
     IR(code, OP_AWAIT_COPIES);
@@ -204,13 +189,13 @@ static void prime(Lowering *lowering, Feed *feed) {
     feed->counter = shadow(lowering, loop_bound(lowering, feed->loop, 0), feed->loop);
     feed->stop = loop_bound(lowering, feed->loop, 1);
     feed->step = loop_bound(lowering, feed->loop, 2);
-    feed->draining = feed->arrivals ? feed->arrivals->stage : var_new(lowering, zero);
-    feed->filling = var_new(lowering, var_get(lowering, feed->draining));
+    feed->draining = feed->arrivals ? feed->arrivals->stage : ir_variable(lowering->code, zero);
+    feed->filling = ir_variable(lowering->code, ir_get(lowering->code, feed->draining));
     for (Value value = feed->loop + 1; value < ir_inst(lowering->tiles, feed->loop)->end; value++) {
         const Inst *inst = ir_inst(lowering->tiles, value);
         if (inst->op != OP_SET || !feed->pipeline->copied[value]) continue;
         Value variable = inst->operands[0];
-        feed->scalars[variable] = shadow(lowering, var_get(lowering, lowering->scalars[variable]), variable);
+        feed->scalars[variable] = shadow(lowering, ir_get(lowering->code, lowering->scalars[variable]), variable);
     }
     start_watching_writes(lowering, feed);
     EACH_STREAM(stream) make_ring(lowering, stream, feed->pipeline->stages);
@@ -233,7 +218,7 @@ void feed_while_multiplying(Lowering *lowering, Value dot) {
     const Feed *feed = lowering->feed;
     if (!feed || feed->pipeline->feeding_dot != dot) return;
     fill_next_stage(lowering, feed);
-    select_stage(lowering, feed, var_get(lowering, feed->draining));
+    select_stage(lowering, feed, ir_get(lowering->code, feed->draining));
 }
 
 static bool keeps_sum_in_flight(Lowering *lowering, const Feed *feed, Value value) {
@@ -275,14 +260,14 @@ void cuda_lower_pipelined_loop(Lowering *lowering, Value loop) {
     if (!feed->pipeline->feeding_dot) fill_next_stage(lowering, feed);
     const Arrivals *arrivals = feed->arrivals;
     if (arrivals)
-        DO(lowering, OP_AWAIT_ARRIVAL, arrivals->barriers->address, var_get(lowering, arrivals->stage),
-           var_get(lowering, arrivals->phase));
-    select_stage(lowering, feed, var_get(lowering, feed->draining));
+        DO(lowering, OP_AWAIT_ARRIVAL, arrivals->barriers->address, ir_get(lowering->code, arrivals->stage),
+           ir_get(lowering->code, arrivals->phase));
+    select_stage(lowering, feed, ir_get(lowering->code, feed->draining));
     lower_trip(lowering, feed);
     Value went_round = ir_cast(lowering->code, advance(lowering, feed, feed->draining), LL_I32);
     if (arrivals)
-        var_set(lowering, arrivals->phase,
-                ir_binary(lowering->code, OP_XOR, var_get(lowering, arrivals->phase), went_round));
+        ir_set(lowering->code, arrivals->phase,
+               ir_binary(lowering->code, OP_XOR, ir_get(lowering->code, arrivals->phase), went_round));
     close_to(lowering, region);
     lowering->feed = outer;
     EACH_PRODUCT(product) {

@@ -45,11 +45,11 @@ void cuda_lower_dot(Lowering *lowering, Value value) {
         Value slot = sweep_slot(lowering, sums->inner);
         array_set(lowering, sums, slot, add_product(lowering, inst, level, array_get(lowering, sums, slot)));
     } else {
-        Value sum = var_new(lowering, start), region = lowering->code->region;
+        Value sum = ir_variable(lowering->code, start), region = lowering->code->region;
         Value level = open_depth(lowering, depth);
-        var_set(lowering, sum, add_product(lowering, inst, level, var_get(lowering, sum)));
+        ir_set(lowering->code, sum, add_product(lowering, inst, level, ir_get(lowering->code, sum)));
         close_to(lowering, region);
-        write_home(lowering, value, sweep.index, var_get(lowering, sum));
+        write_home(lowering, value, sweep.index, ir_get(lowering->code, sum));
     }
     sweep_end(lowering);
     close_to(lowering, outside);

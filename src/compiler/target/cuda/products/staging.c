@@ -35,7 +35,7 @@ void stage_factor(Lowering *lowering, const Product *product, int side) {
     if (factor->padded[factor->depth_axis] != type->shape[type->rank - 2 + factor->depth_axis]) {
         begin_step(lowering);
         note_access(lowering, buffer, true);
-        Value offset = with_constant(lowering, OP_MUL, deal_out(lowering, (int64_t)buffer->bytes / 8), 8);
+        Value offset = ir_with_int(lowering->code, OP_MUL, deal_out(lowering, (int64_t)buffer->bytes / 8), 8);
         DO(lowering, OP_WRITE, ir_bool(lowering->code, true), buffer->address, offset, ir_i64(lowering->code, 0));
         close_to(lowering, region);
     }

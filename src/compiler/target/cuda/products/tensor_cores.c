@@ -17,7 +17,8 @@ typedef struct {
 static const Array *pack_left(Lowering *lowering, const Product *product) {
     Value source = product->factors[0].source;
     const Layout *layout = lowering->plan->values[source].home;
-    const Array *packed = new_array(lowering, scalar_type(lowering, product->dtype), layout_slots(layout), true, 1);
+    const Array *packed =
+        new_array(lowering, ir_scalar_type(lowering->code, product->dtype), layout_slots(layout), true, 1);
     Sweep sweep;
     sweep_all(lowering, &sweep, layout);
     array_set(lowering, packed, sweep_slot(lowering, 1),
@@ -36,7 +37,8 @@ static Value staged_at(const Issue *issue, int side, Value outer, Value depth) {
 
 /* The first row or column of the piece, `unit` long, in which one of this thread's slots lies. */
 static Value piece_start(const Issue *issue, int side, Value slot, int unit) {
-    return with_constant(issue->lowering, OP_AND, index_of_slot(issue->lowering, &issue->matrix[side], slot), -unit);
+    return ir_with_int(issue->lowering->code, OP_AND, index_of_slot(issue->lowering, &issue->matrix[side], slot),
+                       -unit);
 }
 
 /* Descriptors live in uniform registers. As a fixed one plus a constant they cost nothing between two instructions. */
@@ -84,22 +86,22 @@ static void issue_all(Issue *issue) {
         member = open_repeat(lowering, issue->layout->axes[0].slots, 0);
         issue->member = index_of_slot(lowering, &issue->layout->axes[0], member);
     }
-    Value depth = with_constant(lowering, OP_MUL, step, issue->step_length);
-    Value row = with_constant(lowering, OP_MUL, open_repeat(lowering, issue->matrix[0].slots / 2, 0), 2);
+    Value depth = ir_with_int(lowering->code, OP_MUL, step, issue->step_length);
+    Value row = ir_with_int(lowering->code, OP_MUL, open_repeat(lowering, issue->matrix[0].slots / 2, 0), 2);
     Value left = 0, left_upper = zero, left_lower = ir_i32(lowering->code, 2);
     if (issue->left) {
         left = issue->left->variable;
-        left_upper = times_plus(lowering, row, 2 * issue->depth_steps, with_constant(lowering, OP_MUL, step, 2));
-        left_lower = with_constant(lowering, OP_ADD, left_upper, 2 * issue->depth_steps);
+        left_upper = times_plus(lowering, row, 2 * issue->depth_steps, ir_with_int(lowering->code, OP_MUL, step, 2));
+        left_lower = ir_with_int(lowering->code, OP_ADD, left_upper, 2 * issue->depth_steps);
     } else {
         left = (width ? descriptor : load_fragment)(issue, 0, row, depth);
     }
-    Value column = with_constant(lowering, OP_MUL, open_repeat(lowering, column_slots / each, 0), each);
+    Value column = ir_with_int(lowering->code, OP_MUL, open_repeat(lowering, column_slots / each, 0), each);
     Value right = (width ? descriptor : load_fragment)(issue, 1, column, depth);
     Value upper = times_plus(lowering, times_plus(lowering, member, issue->matrix[0].slots, row), column_slots, column);
     Value operands[] = {issue->sums->variable,
                         upper,
-                        with_constant(lowering, OP_ADD, upper, column_slots),
+                        ir_with_int(lowering->code, OP_ADD, upper, column_slots),
                         ir_i32(lowering->code, width ? width : 8),
                         right,
                         left,

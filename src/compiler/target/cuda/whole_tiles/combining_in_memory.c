@@ -44,37 +44,40 @@ static void write_all(const Combining *job, Buffer **buffers, const Value *index
 
 static Value *get_all(const Combining *job, const Value *variables) {
     Value *values = new_values(job);
-    for (int which = 0; which < job->count; which++) values[which] = var_get(job->lowering, variables[which]);
+    for (int which = 0; which < job->count; which++) values[which] = ir_get(job->lowering->code, variables[which]);
     return values;
 }
 
 static void set_all(const Combining *job, const Value *variables, const Value *values) {
-    for (int which = 0; which < job->count; which++) var_set(job->lowering, variables[which], values[which]);
+    for (int which = 0; which < job->count; which++) ir_set(job->lowering->code, variables[which], values[which]);
 }
 
 static Value part_of(const Combining *job, Value item) {
-    return with_constant(job->lowering, OP_REM, item, job->parts);
+    return ir_with_int(job->lowering->code, OP_REM, item, job->parts);
+}
+
+static Index line_of(const Combining *job, Value item) {
+    Function *code = job->lowering->code;
+    return unflatten(code, job->lines->shape, job->lines->rank, ir_with_int(code, OP_DIV, item, job->parts));
 }
 
 /* The index of the element that is `offset` into the item's part, counted in the direction of the scan. */
-static void locate(const Combining *job, Value item, Value offset, Value *index) {
-    Lowering *lowering = job->lowering;
-    Value line[IR_MAX_RANK], position = times_plus(lowering, part_of(job, item), job->part_length, offset);
-    unflatten(lowering, job->lines, with_constant(lowering, OP_DIV, item, job->parts), line);
-    for (int axis = 0; axis < job->type->rank; axis++)
-        if (axis != job->axis) index[axis] = line[axis - (axis > job->axis)];
-    bool backwards = job->inst->op == OP_SCAN && job->inst->imm[1];
-    index[job->axis] =
-        backwards ? ir_binary(lowering->code, OP_SUB, ir_i32(lowering->code, job->length - 1), position) : position;
+static Index locate(const Combining *job, Value item, Value offset) {
+    Function *code = job->lowering->code;
+    Value position = times_plus(job->lowering, part_of(job, item), job->part_length, offset);
+    if (job->inst->op == OP_SCAN && job->inst->imm[1])
+        position = ir_binary(code, OP_SUB, ir_i32(code, job->length - 1), position);
+    return index_with_axis(line_of(job, item).at, job->lines->rank, job->axis, position);
 }
 
 /* Opens a loop over the item's part, from `first` on. */
-static void through_part(const Combining *job, Value item, int first, Value *index) {
+static Index through_part(const Combining *job, Value item, int first) {
     Lowering *lowering = job->lowering;
-    Value offset = with_constant(lowering, OP_ADD, open_repeat(lowering, job->part_length - first, 1), first);
+    Value offset = ir_with_int(lowering->code, OP_ADD, open_repeat(lowering, job->part_length - first, 1), first);
     Value position = times_plus(lowering, part_of(job, item), job->part_length, offset);
-    if (job->length % job->part_length) only_if(lowering, with_constant(lowering, OP_LT, position, job->length));
-    locate(job, item, offset, index);
+    if (job->length % job->part_length)
+        ir_only_if(lowering->code, ir_with_int(lowering->code, OP_LT, position, job->length));
+    return locate(job, item, offset);
 }
 
 static Value *inputs_at(const Combining *job, const Value *index) {
@@ -87,24 +90,22 @@ static Value *inputs_at(const Combining *job, const Value *index) {
 static void run_through_parts(const Combining *job, const Value *running) {
     Lowering *lowering = job->lowering;
     bool scans = job->inst->op == OP_SCAN;
-    Value outside = lowering->code->region, index[IR_MAX_RANK];
+    Value outside = lowering->code->region;
     begin_step(lowering);
     Value item = deal_out(lowering, (int64_t)job->lines->count * job->parts), region = lowering->code->region;
-    locate(job, item, ir_i32(lowering->code, 0), index);
-    set_all(job, running, inputs_at(job, index));
-    if (scans) write_all(job, job->results, index, get_all(job, running));
+    Index index = locate(job, item, ir_i32(lowering->code, 0));
+    set_all(job, running, inputs_at(job, index.at));
+    if (scans) write_all(job, job->results, index.at, get_all(job, running));
     if (job->part_length > 1) {
-        through_part(job, item, 1, index);
-        set_all(job, running, combine(lowering, job->opener, get_all(job, running), inputs_at(job, index)));
-        if (scans) write_all(job, job->results, index, get_all(job, running));
+        index = through_part(job, item, 1);
+        set_all(job, running, combine(lowering, job->opener, get_all(job, running), inputs_at(job, index.at)));
+        if (scans) write_all(job, job->results, index.at, get_all(job, running));
         close_to(lowering, region);
     }
-    if (job->parts > 1) {
+    if (job->parts > 1)
         write_all(job, job->totals, &item, get_all(job, running));
-    } else if (!scans) {
-        unflatten(lowering, job->lines, item, index);
-        write_all(job, job->results, index, get_all(job, running));
-    }
+    else if (!scans)
+        write_all(job, job->results, line_of(job, item).at, get_all(job, running));
     close_to(lowering, outside);
 }
 
@@ -113,32 +114,30 @@ static void scan_totals(const Combining *job, const Value *running) {
     Lowering *lowering = job->lowering;
     Function *code = lowering->code;
     Value outside = code->region, item = lowering->thread;
-    Value has_item = with_constant(lowering, OP_LT, item, (int64_t)job->lines->count * job->parts);
+    Value has_item = ir_with_int(code, OP_LT, item, (int64_t)job->lines->count * job->parts);
     Value round = open_repeat(lowering, 32 - __builtin_clz((unsigned)job->parts - 1), 1), region = code->region;
     Value distance = ir_binary(code, OP_SHL, ir_i32(code, 1), round), earlier = ir_binary(code, OP_SUB, item, distance);
-    Value works = both_true(lowering, has_item, ir_binary(code, OP_LE, distance, part_of(job, item)));
+    Value works = ir_and(code, has_item, ir_binary(code, OP_LE, distance, part_of(job, item)));
     begin_step(lowering);
-    only_if(lowering, works);
+    ir_only_if(code, works);
     set_all(job, running, combine(lowering, job->opener, read_all(job, job->totals, &earlier), get_all(job, running)));
     close_to(lowering, region);
     begin_step(lowering);
-    only_if(lowering, works);
+    ir_only_if(code, works);
     write_all(job, job->totals, &item, get_all(job, running));
     close_to(lowering, outside);
 
-    Value index[IR_MAX_RANK];
     begin_step(lowering);
     if (job->inst->op == OP_FOLD) {
-        only_if(lowering,
-                both_true(lowering, has_item, with_constant(lowering, OP_EQ, part_of(job, item), job->parts - 1)));
-        unflatten(lowering, job->lines, with_constant(lowering, OP_DIV, item, job->parts), index);
-        write_all(job, job->results, index, get_all(job, running));
+        ir_only_if(code, ir_and(code, has_item, ir_with_int(code, OP_EQ, part_of(job, item), job->parts - 1)));
+        write_all(job, job->results, line_of(job, item).at, get_all(job, running));
     } else {
-        only_if(lowering, both_true(lowering, has_item, with_constant(lowering, OP_NE, part_of(job, item), 0)));
-        earlier = with_constant(lowering, OP_SUB, item, 1);
+        ir_only_if(code, ir_and(code, has_item, ir_with_int(code, OP_NE, part_of(job, item), 0)));
+        earlier = ir_with_int(code, OP_SUB, item, 1);
         const Value *before = read_all(job, job->totals, &earlier);
-        through_part(job, item, 0, index);
-        write_all(job, job->results, index, combine(lowering, job->opener, before, read_all(job, job->results, index)));
+        Index index = through_part(job, item, 0);
+        write_all(job, job->results, index.at,
+                  combine(lowering, job->opener, before, read_all(job, job->results, index.at)));
     }
     close_to(lowering, outside);
 }

@@ -28,12 +28,12 @@ static Value *new_variables(const Job *job) {
 
 static Value *get_all(const Job *job, const Value *variables) {
     Value *values = new_values(job);
-    EACH(which) values[which] = var_get(job->lowering, variables[which]);
+    EACH(which) values[which] = ir_get(job->lowering->code, variables[which]);
     return values;
 }
 
 static void set_all(const Job *job, const Value *variables, const Value *values) {
-    EACH(which) var_set(job->lowering, variables[which], values[which]);
+    EACH(which) ir_set(job->lowering->code, variables[which], values[which]);
 }
 
 static Value *read_all(const Job *job, const Array **arrays, Value slot) {
@@ -59,12 +59,14 @@ static void put_after(const Job *job, const Value *variables, Value has_earlier,
                       const Value *later) {
     Value region = job->lowering->code->region;
     set_all(job, variables, later);
-    only_if(job->lowering, has_earlier);
+    ir_only_if(job->lowering->code, has_earlier);
     set_all(job, variables, combine(job->lowering, job->opener, earlier, later));
     close_to(job->lowering, region);
 }
 
-static Value is_not_first(const Job *job, Value position) { return with_constant(job->lowering, OP_NE, position, 0); }
+static Value is_not_first(const Job *job, Value position) {
+    return ir_with_int(job->lowering->code, OP_NE, position, 0);
+}
 
 static Value mirrored(const Job *job, Value position, int count) {
     Function *code = job->lowering->code;
@@ -103,8 +105,8 @@ static void scan_within_warps(const Job *job) {
     write_all(job, job->within_warp, piece, get_all(job, running));
     if (job->warps > 1) {
         Value place = place_of_warp(job, piece, job->warp),
-              is_last = with_constant(lowering, OP_EQ, job->lane, job->lanes - 1);
-        EACH(which) buffer_set(lowering, job->of_warps[which], &place, is_last, var_get(lowering, running[which]));
+              is_last = ir_with_int(code, OP_EQ, job->lane, job->lanes - 1);
+        EACH(which) buffer_set(lowering, job->of_warps[which], &place, is_last, ir_get(code, running[which]));
     }
     close_to(lowering, outside);
 }
@@ -113,7 +115,7 @@ static Value *total_of_warp(const Job *job, Value piece, Value warp) {
     Lowering *lowering = job->lowering;
     if (job->warps == 1)
         return from_earlier_lane(job, read_all(job, job->within_warp, piece),
-                                 with_constant(lowering, OP_SUB, job->lane, job->lanes - 1));
+                                 ir_with_int(lowering->code, OP_SUB, job->lane, job->lanes - 1));
     Value *values = new_values(job), place = place_of_warp(job, piece, warp);
     EACH(which) values[which] = buffer_get(lowering, job->of_warps[which], &place);
     return values;
@@ -126,10 +128,10 @@ static void finish_run(const Job *job, Value line, Value chunk, const Value *pre
     Value region = code->region, follows_warp = is_not_first(job, ir_binary(code, OP_OR, chunk, job->warp));
     const Value *own = read_all(job, job->within_warp, times_plus(lowering, line, job->chunks, chunk));
     const Value *of_lanes = from_earlier_lane(job, own, ir_i32(code, 1));
-    only_if(lowering, is_not_first(job, job->lane));
+    ir_only_if(code, is_not_first(job, job->lane));
     put_after(job, prefix, follows_warp, get_all(job, prefix), of_lanes);
     close_to(lowering, region);
-    only_if(lowering, ir_binary(code, OP_OR, follows_warp, is_not_first(job, job->lane)));
+    ir_only_if(code, ir_binary(code, OP_OR, follows_warp, is_not_first(job, job->lane)));
     Value slot = slot_of(job, line, chunk, open_repeat(lowering, job->run, 0));
     const Value *earlier = get_all(job, prefix);
     write_all(job, job->elements, slot, combine(lowering, job->opener, earlier, read_all(job, job->elements, slot)));
@@ -147,7 +149,7 @@ static void carry_across_warps(const Job *job) {
     const Value *earlier = get_all(job, carry);
     Value is_mine = ir_binary(code, OP_EQ, warp, job->warp);
     EACH(which)
-    var_set(lowering, prefix[which], ir_select(code, is_mine, earlier[which], var_get(lowering, prefix[which])));
+    ir_set(code, prefix[which], ir_select(code, is_mine, earlier[which], ir_get(code, prefix[which])));
     put_after(job, carry, is_not_first(job, ir_binary(code, OP_OR, chunk, warp)), earlier,
               total_of_warp(job, times_plus(lowering, line, job->chunks, chunk), warp));
     close_to(lowering, in_chunk);

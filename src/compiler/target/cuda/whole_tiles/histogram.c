@@ -16,9 +16,9 @@ void cuda_lower_histogram(Lowering *lowering, Value value) {
     note_access(lowering, bins, true);
     sweep_all(lowering, &sweep, layout);
     bin = swept_element(lowering, inst->operands[0]);
-    Value counts = with_constant(lowering, OP_LT, ir_cast(code, bin, LL_U32), inst->type->count);
-    counts = both_true(lowering, both_true(lowering, counts, swept_element(lowering, inst->operands[1])),
-                       both_true(lowering, sweep_valid(lowering), is_owner(lowering, layout_thread_mask(layout))));
-    DO(lowering, OP_COUNT_IN, counts, bins->address, with_constant(lowering, OP_MUL, bin, 4));
+    Value counts = ir_with_int(code, OP_LT, ir_cast(code, bin, LL_U32), inst->type->count);
+    counts = ir_and(code, ir_and(code, counts, swept_element(lowering, inst->operands[1])),
+                    ir_and(code, sweep_valid(lowering), is_owner(lowering, layout_thread_mask(layout))));
+    DO(lowering, OP_COUNT_IN, counts, bins->address, ir_with_int(code, OP_MUL, bin, 4));
     sweep_end(lowering);
 }

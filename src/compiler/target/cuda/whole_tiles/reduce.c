@@ -13,8 +13,25 @@ static Value across_lanes(Lowering *lowering, Op op, Value partial, uint32_t lan
     return partial;
 }
 
-static void result_index(const Sweep *sweep, int axis, Value *index) {
-    for (int kept = 0; kept < sweep->layout->rank - 1; kept++) index[kept] = sweep->index[kept + (kept >= axis)];
+static Index result_index(const Inst *inst, const Sweep *sweep) {
+    return index_without_axis(sweep->index, sweep->layout->rank, (int)inst->imm[1]);
+}
+
+/* Starts a step with the loops of the other axes open, and gives the result's place in a flat buffer. */
+static Value sweep_results(Lowering *lowering, const Inst *inst, Sweep *sweep) {
+    sweep_rewind(lowering);
+    begin_step(lowering);
+    sweep_axes(lowering, ~(1U << inst->imm[1]));
+    return flat_index(lowering->code, inst->type, result_index(inst, sweep).at);
+}
+
+static Value total_of(Lowering *lowering, const Inst *inst, Buffer *partials, Value first, int count, int stride) {
+    Function *code = lowering->code;
+    Value total = ir_accumulator(code, (Op)inst->imm[0], inst->type), region = code->region;
+    Value at = times_plus(lowering, open_repeat(lowering, count, 0), stride, first);
+    IR(code, OP_ACCUMULATE, OPERANDS(total, buffer_get(lowering, partials, &at)), .imm = {inst->imm[0]});
+    close_to(lowering, region);
+    return ir_get(code, total);
 }
 
 /* Leaves the loops of the other axes open. */
@@ -25,78 +42,46 @@ static Value within_warp(Lowering *lowering, const Inst *inst, Sweep *sweep, con
     sweep_begin(lowering, sweep, layout, axis, run < VECTOR_BYTES ? run : VECTOR_BYTES);
     sweep_axes(lowering, ~(1U << axis));
     Value identity = ir_identity(code, op, ir_element_type(code, inst->type));
-    Value total = var_new(lowering, identity), region = code->region;
+    Value total = ir_variable(code, identity), region = code->region;
     sweep_axes(lowering, 1U << axis);
     sweep_lanes(lowering);
     Value term = ir_select(code, sweep_valid(lowering), swept_element(lowering, inst->operands[0]), identity);
-    var_set(lowering, total, ir_binary(code, op, var_get(lowering, total), term));
+    IR(code, OP_ACCUMULATE, OPERANDS(total, term), .imm = {op});
     close_to(lowering, region);
     sweep->inner = NO_AXIS;
     sweep->index[axis] = 0;
-    return across_lanes(lowering, op, var_get(lowering, total), axis_thread_mask(&layout->axes[axis]) & LANE_MASK);
-}
-
-/* With many results to a thread, each is summed by one thread and then read by all that want it. */
-static Value shared_out(Lowering *lowering, const Inst *inst, Sweep *sweep, Value partial, uint32_t warp_mask,
-                        Value writes) {
-    Function *code = lowering->code;
-    Op op = (Op)inst->imm[0];
-    int axis = (int)inst->imm[1], warps = 1 << __builtin_popcount(warp_mask), count = inst->type->count;
-    Buffer *partials = new_flat_buffer(lowering, inst->type, (int64_t)count * warps),
-           *totals = new_flat_buffer(lowering, inst->type, count);
-    Value index[IR_MAX_RANK];
-    result_index(sweep, axis, index);
-    Value at = times_plus(lowering, thread_bits(lowering, warp_mask), count, flat_index(code, inst->type, index));
-    buffer_set(lowering, partials, &at, writes, partial);
-    sweep_rewind(lowering);
-
-    begin_step(lowering);
-    Value item = deal_out(lowering, count), region = code->region;
-    Value total = var_new(lowering, ir_identity(code, op, ir_type_of(code, partial)));
-    at = times_plus(lowering, open_repeat(lowering, warps, 0), count, item);
-    var_set(lowering, total, ir_binary(code, op, var_get(lowering, total), buffer_get(lowering, partials, &at)));
-    close_to(lowering, region);
-    buffer_set(lowering, totals, &item, ir_bool(code, true), var_get(lowering, total));
-    sweep_rewind(lowering);
-
-    begin_step(lowering);
-    sweep_axes(lowering, ~(1U << axis));
-    result_index(sweep, axis, index);
-    at = flat_index(code, inst->type, index);
-    return buffer_get(lowering, totals, &at);
+    return across_lanes(lowering, op, ir_get(code, total), axis_thread_mask(&layout->axes[axis]) & LANE_MASK);
 }
 
 /* Moves on to a new step, with the same loops open. */
 static Value across_warps(Lowering *lowering, const Inst *inst, Sweep *sweep, Value partial) {
     Function *code = lowering->code;
-    Op op = (Op)inst->imm[0];
-    int axis = (int)inst->imm[1];
+    int axis = (int)inst->imm[1], count = inst->type->count;
     uint32_t threads = axis_thread_mask(&sweep->layout->axes[axis]), warp_mask = threads & ~(uint32_t)LANE_MASK;
     int warps = 1 << __builtin_popcount(warp_mask);
     uint32_t lanes = warps > FEW_WARPS ? threads & LANE_MASK : 0;
     while (1 << __builtin_popcount(lanes) > warps) lanes &= lanes - 1;
     int each = warps >> __builtin_popcount(lanes);
     Value writes = is_owner(lowering, layout_thread_mask(sweep->layout) & ~(threads & LANE_MASK));
-    writes = both_true(lowering, writes, sweep_valid(lowering));
-    if (layout_slots(sweep->layout) / sweep->layout->axes[axis].slots * each > FEW_READS && warps > 2)
-        return shared_out(lowering, inst, sweep, partial, warp_mask, writes);
-    Buffer *partials = new_flat_buffer(lowering, inst->type, (int64_t)inst->type->count * warps);
-    Value index[IR_MAX_RANK];
-    result_index(sweep, axis, index);
-    Value at = times_plus(lowering, flat_index(code, inst->type, index), warps, thread_bits(lowering, warp_mask));
+    writes = ir_and(code, writes, sweep_valid(lowering));
+    /* With many results to a thread, each is summed by one thread and then read by all that want it. */
+    bool is_shared_out = layout_slots(sweep->layout) / sweep->layout->axes[axis].slots * each > FEW_READS && warps > 2;
+    Buffer *partials = new_flat_buffer(lowering, inst->type, (int64_t)count * warps);
+    Value place = flat_index(code, inst->type, result_index(inst, sweep).at), warp = thread_bits(lowering, warp_mask);
+    Value at = is_shared_out ? times_plus(lowering, warp, count, place) : times_plus(lowering, place, warps, warp);
     buffer_set(lowering, partials, &at, writes, partial);
+    if (!is_shared_out) {
+        place = ir_with_int(code, OP_MUL, sweep_results(lowering, inst, sweep), warps);
+        Value first = times_plus(lowering, thread_bits(lowering, lanes), each, place);
+        return across_lanes(lowering, (Op)inst->imm[0], total_of(lowering, inst, partials, first, each, 1), lanes);
+    }
+    Buffer *totals = new_flat_buffer(lowering, inst->type, count);
     sweep_rewind(lowering);
-
     begin_step(lowering);
-    sweep_axes(lowering, ~(1U << axis));
-    result_index(sweep, axis, index);
-    Value first = times_plus(lowering, thread_bits(lowering, lanes), each,
-                             with_constant(lowering, OP_MUL, flat_index(code, inst->type, index), warps));
-    Value total = var_new(lowering, ir_identity(code, op, ir_type_of(code, partial))), region = code->region;
-    at = ir_binary(code, OP_ADD, first, open_repeat(lowering, each, 0));
-    var_set(lowering, total, ir_binary(code, op, var_get(lowering, total), buffer_get(lowering, partials, &at)));
-    close_to(lowering, region);
-    return across_lanes(lowering, op, var_get(lowering, total), lanes);
+    Value item = deal_out(lowering, count);
+    buffer_set(lowering, totals, &item, ir_bool(code, true), total_of(lowering, inst, partials, item, warps, count));
+    place = sweep_results(lowering, inst, sweep);
+    return buffer_get(lowering, totals, &place);
 }
 
 void cuda_lower_reduce(Lowering *lowering, Value value) {
@@ -104,13 +89,11 @@ void cuda_lower_reduce(Lowering *lowering, Value value) {
     const Layout *layout = lowering->plan->values[value].sweep;
     int axis = (int)inst->imm[1];
     Sweep sweep;
-    Value index[IR_MAX_RANK];
     begin_step(lowering);
     make_home(lowering, value);
     Value total = within_warp(lowering, inst, &sweep, layout);
     if (axis_thread_mask(&layout->axes[axis]) >= WARP_SIZE) total = across_warps(lowering, inst, &sweep, total);
-    result_index(&sweep, axis, index);
-    write_home(lowering, value, index, total);
+    write_home(lowering, value, result_index(inst, &sweep).at, total);
     sweep_end(lowering);
     finish_home(lowering, value);
 }

@@ -11,7 +11,7 @@ typedef struct {
 } Sort;
 
 static Value bit_of(const Sort *sort, Value number, Value bit) {
-    return with_constant(sort->lowering, OP_AND, ir_binary(sort->lowering->code, OP_SHR, number, bit), 1);
+    return ir_with_int(sort->lowering->code, OP_AND, ir_binary(sort->lowering->code, OP_SHR, number, bit), 1);
 }
 
 /* Before blocks of 2 << level are merged: undoes the last level's inversions, and makes this one's. */
@@ -19,9 +19,9 @@ static void turn_blocks(const Sort *sort, Value level) {
     Lowering *lowering = sort->lowering;
     Function *code = lowering->code;
     Value region = code->region, slot = open_repeat(lowering, sort->slots, 0);
-    Value index = ir_binary(code, OP_ADD, sort->start, with_constant(lowering, OP_AND, slot, sort->run - 1));
-    index = with_constant(lowering, OP_AND, index, ~1);
-    Value turns = bit_of(sort, ir_binary(code, OP_XOR, index, with_constant(lowering, OP_SHR, index, 1)), level);
+    Value index = ir_binary(code, OP_ADD, sort->start, ir_with_int(code, OP_AND, slot, sort->run - 1));
+    index = ir_with_int(code, OP_AND, index, ~1);
+    Value turns = bit_of(sort, ir_binary(code, OP_XOR, index, ir_with_int(code, OP_SHR, index, 1)), level);
     turns = ir_cast(code, ir_unary(code, OP_NEG, turns), sort->keys->element->dtype);
     array_set(lowering, sort->keys, slot, ir_binary(code, OP_XOR, array_get(lowering, sort->keys, slot), turns));
     close_to(lowering, region);
@@ -34,8 +34,8 @@ static void merge_within_thread(const Sort *sort, int bits) {
     Value region = code->region,
           distance = ir_binary(code, OP_SHR, ir_i32(code, 1 << (bits - 1)), open_repeat(lowering, bits, 0));
     Value pair = open_repeat(lowering, sort->slots / 2, 0);
-    Value low = ir_binary(code, OP_SUB, with_constant(lowering, OP_MUL, pair, 2),
-                          ir_binary(code, OP_AND, pair, with_constant(lowering, OP_SUB, distance, 1)));
+    Value low = ir_binary(code, OP_SUB, ir_with_int(code, OP_MUL, pair, 2),
+                          ir_and(code, pair, ir_with_int(code, OP_SUB, distance, 1)));
     Value high = ir_binary(code, OP_ADD, low, distance);
     Value first = array_get(lowering, sort->keys, low), second = array_get(lowering, sort->keys, high);
     array_set(lowering, sort->keys, low, ir_binary(code, OP_MIN, first, second));
@@ -72,13 +72,13 @@ static void merge_across_threads(const Sort *sort) {
     Function *code = lowering->code;
     Value outside = code->region, top = open_repeat(lowering, sort->thread_bits, 1), region = code->region,
           down = ir_i32(code, -1);
-    turn_blocks(sort, with_constant(lowering, OP_ADD, top, sort->run_bits));
+    turn_blocks(sort, ir_with_int(code, OP_ADD, top, sort->run_bits));
     if (sort->thread_bits > WARP_BITS) {
         Buffer *buffer = new_flat_buffer(lowering, sort->keys->element, (int64_t)sort->slots * lowering->plan->threads);
         exchange(sort, IR(code, OP_FOR, OPERANDS(top, ir_i32(code, WARP_BITS - 1), down)), buffer);
         close_to(lowering, region);
     }
-    exchange(sort, IR(code, OP_FOR, OPERANDS(with_constant(lowering, OP_MIN, top, WARP_BITS - 1), down, down)), NULL);
+    exchange(sort, IR(code, OP_FOR, OPERANDS(ir_with_int(code, OP_MIN, top, WARP_BITS - 1), down, down)), NULL);
     close_to(lowering, region);
     merge_within_thread(sort, sort->run_bits);
     close_to(lowering, outside);
@@ -90,7 +90,7 @@ void cuda_sort_in_registers(Lowering *lowering, Value value) {
     Function *code = lowering->code;
     int axis = (int)inst->imm[0], run = layout->axes[axis].slots, slots = (int)layout_slots(layout);
     Sort sort = {lowering,
-                 new_array(lowering, scalar_type(lowering, key_dtype(inst)), slots, false, axis),
+                 new_array(lowering, ir_scalar_type(code, key_dtype(inst)), slots, false, axis),
                  slots,
                  run,
                  __builtin_ctz(run),

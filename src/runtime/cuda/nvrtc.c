@@ -103,7 +103,7 @@ ll_status nvrtc_find(NvrtcFacts *facts, ll_error *error) {
     return status;
 }
 
-enum { OPTION_COUNT = 4 };
+enum { MOST_OPTIONS = 6 };
 
 /* It refers to nothing of its caller's, who may be interrupted and leave it behind. */
 typedef struct {
@@ -114,9 +114,14 @@ typedef struct {
     ll_error error;
 } Job;
 
-static void list_options(const Job *job, const char *options[OPTION_COUNT]) {
-    const char *all[OPTION_COUNT] = {job->arch_option, "--std=c++17", "--fmad=false", "--disable-warnings"};
+/* Gives how many. The last two save time where NVRTC has them: it need not read the declarations of textures and of the
+ * runtime's API, or keep a second copy of what our own cache holds. */
+static int list_options(const Job *job, const char *options[MOST_OPTIONS]) {
+    const char *all[] = {job->arch_option,     "--std=c++17", "--fmad=false",
+                         "--disable-warnings", "--minimal",   "--no-cache"};
+    int version = 100 * found.major + found.minor;
     memcpy((void *)options, (const void *)all, sizeof all);
+    return MOST_OPTIONS - (version < 1209) - (version < 1204);
 }
 
 static Job job_for(const ll_source *source) {
@@ -138,9 +143,8 @@ static ll_status fail_with_log(void *program, const char *name, ll_error *error)
 }
 
 static ll_status compile(void *program, const Job *job, Bytes *cubin, ll_error *error) {
-    const char *options[OPTION_COUNT];
-    list_options(job, options);
-    int result = nvrtc.compile(program, OPTION_COUNT, options), arch = job->arch;
+    const char *options[MOST_OPTIONS];
+    int result = nvrtc.compile(program, list_options(job, options), options), arch = job->arch;
     if (result == NVRTC_INVALID_OPTION)
         return ll_fail(error, LL_UNSUPPORTED,
                        "NVRTC %d.%d does not know GPUs of compute capability %d.%d; set LOWLAND_NVRTC to one that does",
@@ -199,12 +203,12 @@ ll_status nvrtc_build(const ll_source *source, Bytes *cubin, ll_error *error) {
     NvrtcFacts facts;
     LL_TRY(nvrtc_find(&facts, error));
     Job job = job_for(source);
-    const char *options[OPTION_COUNT];
-    list_options(&job, options);
+    const char *options[MOST_OPTIONS];
+    int count = list_options(&job, options);
     CacheKey key = cache_key_start("cubin");
     cache_key_add_text(&key, facts.path);
     cache_key_add(&key, (int[]){facts.major, facts.minor}, 2 * sizeof(int));
-    for (int index = 0; index < OPTION_COUNT; index++) cache_key_add_text(&key, options[index]);
+    for (int index = 0; index < count; index++) cache_key_add_text(&key, options[index]);
     cache_key_add_text(&key, source->text);
     return cache_fetch(&key, produce, (void *)source, cubin, error);
 }

@@ -61,7 +61,6 @@ static const Pass passes[] = {
     {"mark-approximations",  GPU,      mark_approximations},
     {"load-trips-ahead",     FAST_GPU, .run_with = load_trips_ahead},
     {"lower-to-threads",     GPU,      .run_with = lower_to_threads},
-    {"remove-dead-values",   GPU,      remove_dead_values},
     {"widen-narrow-floats",  GPU,      .each = widen_narrow_floats},
     {"use-reciprocals",      FAST_GPU, .run_with = multiply_by_reciprocals},
     /* On low-level IR */

@@ -230,6 +230,10 @@ static const Type *check_particulars(Checking at) {
     case OP_RAMP: EXPECT(open->op == OP_VECTORS && !type_is_float(first->type), "open 'vectors', and no float"); break;
     case OP_RUNNING:
     case OP_ACCUMULATE: check_combiner(at, first->type); break;
+    case OP_VECTOR: EXPECT((int)inst->operand_count <= stated_type(at)->count, "no more operands than lanes"); break;
+    case OP_REINTERPRET: EXPECT(type_bytes(first->type) == type_bytes(stated_type(at)), "as many bytes"); break;
+    case OP_CONVERT_LANES: EXPECT(type_same_shape(first->type, stated_type(at)), "as many lanes"); break;
+    case OP_COMPARE: EXPECT(inst->imm[0] >= OP_EQ && inst->imm[0] <= OP_LE, "a comparison"); break;
     case OP_SHUFFLE:
         for (int lane = 0; lane < first->type->count; lane++)
             EXPECT(inst->list && inst->list[lane] >= 0 && inst->list[lane] < 2 * first->type->count,

@@ -1,6 +1,6 @@
 /* Runs each file of passes/: parse, run the named pass, drop dead values, print, and compare with the text after
- * "; expect:", or with the input if there is none. Every pass must have a file. Then damages each file of tile IR
- * at random: no text may crash the compiler. */
+ * "; expect:", or with the input if there is none. Every pass must have a file. Then damages each file at random: no
+ * text may crash the compiler, and what a file of tile IR becomes at every stage must parse and verify again. */
 #include <glob.h>
 #include <string.h>
 
@@ -36,11 +36,18 @@ static ll_status check_pass(Context *context, const char *input, const char *exp
     return LL_OK;
 }
 
-static ll_status compile_text(Context *context, const char *text, uint64_t choice, ll_error *error) {
+static ll_status compile_text(Context *context, const char *text, int copy, bool is_lowered, ll_error *error) {
     IR_GUARD(context, error);
-    CompileOptions options = {{LL_BACKEND_CPU, (ll_isa)(choice % 3)}, .plain = choice % 7 == 0};
+    int choice = copy / 3;
+    CompileOptions options = {
+        {LL_BACKEND_CPU, (ll_isa)(choice % 3)}, .plain = choice % 7 == 6, .keeps_stages = copy % 3 == 0};
     if (choice % 5 == 0) options.target = (ll_target){LL_BACKEND_CUDA, .cuda_arch = 90};
-    CHECK(strstr(compile_function(ir_parse(context, "test", text), &options).source.text, "kernel_test("));
+    const Function *function = ir_parse(context, "test", text);
+    if (is_lowered) return ir_parse(context, "again", ir_print(function)), LL_OK;
+    Compiled compiled = compile_function(function, &options);
+    CHECK(strstr(compiled.source.text, "kernel_test("));
+    for (uint32_t stage = 0; stage < compiled.stage_count; stage++)
+        ir_parse(context, "stage", compiled.stages[stage].ir);
     return LL_OK;
 }
 
@@ -58,7 +65,7 @@ static void compile_damaged_copies(const char *input, uint64_t seed) {
         if (copy > 21 && !strcmp(text, input)) continue;
         Context context = {0};
         ll_error error = {0};
-        if (compile_text(&context, text, (uint64_t)copy / 3, &error) == LL_OK)
+        if (compile_text(&context, text, copy, strstr(input, "; in lowered code"), &error) == LL_OK)
             accepted++;
         else
             CHECK(copy % 3 && error.message[0]);
@@ -67,7 +74,46 @@ static void compile_damaged_copies(const char *input, uint64_t seed) {
     CHECK(accepted > 7);
 }
 
+static ll_status parse(Context *context, const char *text, ll_error *error) {
+    IR_GUARD(context, error);
+    ir_parse(context, "test", text);
+    return LL_OK;
+}
+
+static void refuse_ill_typed_lines(void) {
+    static const char values[] = "%p = param *f32 0, 1\n%n = param i32 1, 1\n%x = param f32 2, 1\n%b = param i1 3, 1\n"
+                                 "%v = broadcast f32[8] %x\n%short = broadcast f32[4] %x\n%m = broadcast i1[8] %b\n"
+                                 "%r = var f32[8]\n%buffer = cuda.shared_buffer *u8 0\n";
+    static const char *const right_and_wrong[][2] = {
+        {"load_vector f32[8] %p, %m, %v", "load_vector f32[4] %p, %m, %short"},
+        {"store_vector %p, %m, %v", "store_vector %n, %m, %v"},
+        {"x86.min f32[8] %v, %v", "x86.min f32[8] %v, %short"},
+        {"x86.sqrt f32[8] %v", "x86.sqrt f32[8] %v, %v"},
+        {"compare i32[8] %v, %v, lt", "compare i64[8] %v, %v, lt"},
+        {"compare i32[8] %v, %v, eq", "compare i32[8] %v, %v, store"},
+        {"shuffle f32[4] %short, %short, 0, 1, 2, 7", "shuffle f32[4] %short, %short, 0, 1, 2, 8"},
+        {"vector f32[2] %x, %x", "vector f32[2] %x, %x, %x"},
+        {"reinterpret i64[4] %v", "reinterpret i64[8] %v"},
+        {"convert_lanes i64[8] %v", "convert_lanes i64[4] %v"},
+        {"set_at %r, %n, %x", "set_at %v, %n, %x"},
+        {"get_at f32 %r, %n", "get_at i32 %r, %n"},
+        {"cuda.read f32 %buffer, %n", "cuda.read f32 %p, %n"},
+        {"cuda.from_lane f32 %x, %n", "cuda.from_lane f32 %x, %x"},
+    };
+    for (size_t row = 0; row < sizeof right_and_wrong / sizeof *right_and_wrong; row++)
+        for (int is_wrong = 0; is_wrong < 2; is_wrong++) {
+            char text[MOST_BYTES];
+            Context context = {0};
+            ll_error error = {0};
+            snprintf(text, sizeof text, "%s%s\n", values, right_and_wrong[row][is_wrong]);
+            CHECK(parse(&context, text, &error) == (is_wrong ? LL_BAD_KERNEL : LL_OK));
+            CHECK(!is_wrong || strstr(error.message, "malformed"));
+            arena_free(&context.arena);
+        }
+}
+
 int main(void) {
+    refuse_ill_typed_lines();
     glob_t files;
     CHECK(glob("passes/*.ir", 0, NULL, &files) == 0);
     for (size_t index = 0; index < files.gl_pathc; index++) {
@@ -83,7 +129,7 @@ int main(void) {
         ll_error error = {0};
         CHECK_OK(check_pass(&context, text, expected, &error), &error);
         arena_free(&context.arena);
-        if (!strstr(text, "; in lowered code")) compile_damaged_copies(text, index);
+        compile_damaged_copies(text, index);
     }
     globfree(&files);
     for (size_t row = 0; pass_name(row); row++)

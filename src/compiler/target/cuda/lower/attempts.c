@@ -46,5 +46,5 @@ const Function *lower_to_threads(const Function *tiles, Compilation *compilation
     source->starts_early = plan->arch >= OLDEST_ARCH_TO_START_EARLY;
     source->tile_map_count = plan->tile_map_count;
     memcpy(source->tile_maps, plan->tile_maps, sizeof plan->tile_maps);
-    return lowering->code;
+    return remove_dead_values(lowering->code); /* and the barriers that were not needed */
 }

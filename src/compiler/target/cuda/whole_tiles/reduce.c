@@ -29,7 +29,8 @@ static Value total_of(Lowering *lowering, const Inst *inst, Buffer *partials, Va
     Function *code = lowering->code;
     Value total = ir_accumulator(code, (Op)inst->imm[0], inst->type), region = code->region;
     Value at = times_plus(lowering, open_repeat(lowering, count, 0), stride, first);
-    IR(code, OP_ACCUMULATE, OPERANDS(total, buffer_get(lowering, partials, &at)), .imm = {inst->imm[0]});
+    Value term = buffer_get(lowering, partials, &at);
+    ir_set(code, total, ir_binary(code, (Op)inst->imm[0], ir_get(code, total), term));
     close_to(lowering, region);
     return ir_get(code, total);
 }
@@ -46,7 +47,7 @@ static Value within_warp(Lowering *lowering, const Inst *inst, Sweep *sweep, con
     sweep_axes(lowering, 1U << axis);
     sweep_lanes(lowering);
     Value term = ir_select(code, sweep_valid(lowering), swept_element(lowering, inst->operands[0]), identity);
-    IR(code, OP_ACCUMULATE, OPERANDS(total, term), .imm = {op});
+    ir_set(code, total, ir_binary(code, op, ir_get(code, total), term));
     close_to(lowering, region);
     sweep->inner = NO_AXIS;
     sweep->index[axis] = 0;

@@ -418,6 +418,8 @@ class Backend : public c10d::Backend {
 } // namespace
 
 void bind_backend(py::module_ &module) {
+    module.def(
+        "abort_work", +[](c10d::Work &work) { work.abort(); });
     py::class_<Backend, c10::intrusive_ptr<Backend>, c10d::Backend>(module, "Backend")
         .def(py::init([](int rank, int size, std::string name, py::handle communicator, py::handle host_group) {
             return c10::make_intrusive<Backend>(rank, size, std::move(name), communicator, host_group);

@@ -124,8 +124,4 @@ class CallQueue : public std::enable_shared_from_this<CallQueue> {
     bool has_worker = false, worker_polls = false, is_closing = false;
 };
 
-// ---- backend.cpp ----
-
-void bind_backend(py::module_ &module);
-
 } // namespace lowland

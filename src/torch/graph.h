@@ -120,8 +120,4 @@ std::function<void()> as_loop(std::string_view name, c10::ArrayRef<c10::IValue> 
 
 py::capsule launch_recorder();
 
-// ---- graph_module.cpp ----
-
-void bind_graphs(py::module_ &module);
-
 } // namespace lowland

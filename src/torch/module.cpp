@@ -1,11 +1,9 @@
 // The functions of lowland.device.shim. Its stub, shim.pyi, says what each does.
-#include "backend.h"
 #include "graph.h"
 
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <torch/csrc/Generator.h>
 #include <torch/csrc/autograd/python_variable.h>
-#include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include <bit>
 #include <sys/syscall.h>
@@ -209,9 +207,6 @@ void bind(py::module_ &module) {
     module.def(
         "follow", +[](const at::Tensor &tensor) { follow_backing(tensor.storage()); });
     module.def("resize_storage", resize_storage);
-    module.def(
-        "abort_work", +[](c10d::Work &work) { work.abort(); });
-    module.def("limit_memory", limit_memory);
     module.def("route", route);
     module.def("divert", divert);
     module.def("divert_few_rows", divert_few_rows);

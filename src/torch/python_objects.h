@@ -46,4 +46,8 @@ struct PlainDispatch {
     c10::AutoGradMode no_gradients{false};
 };
 
+// The parts of lowland.device.shim.
+void bind_backend(py::module_ &module);
+void bind_graphs(py::module_ &module);
+
 } // namespace lowland

@@ -55,7 +55,8 @@ def compile_collectives(rank, size):
             x = torch.randn(2, 5).npu()
             torch.testing.assert_close(compiled(x), layer(x))
     model = torch.nn.Linear(5, 1).npu()
-    torch.compile(torch.nn.parallel.DistributedDataParallel(model), backend="aot_eager")(x).sum().backward()
+    parallel = torch.compile(torch.nn.parallel.DistributedDataParallel(model), backend="aot_eager")
+    parallel(x).sum().backward()
     torch.testing.assert_close(model.weight.grad[0], functional.all_reduce(x.sum(0), "avg", dist.group.WORLD) + 0)
 
 

@@ -32,7 +32,9 @@ def step(x, weight, cache):
     return torch_npu.npu_rms_norm(counted(x) @ weight, cache)[0]
 
 
-@pytest.mark.parametrize("backend", ["npu", "npugraphs", "npugraph_ex", torchair.get_npu_backend()], ids=str)
+@pytest.mark.parametrize(
+    "backend", ["npu", "npugraphs", "npugraph_ex", pytest.param(torchair.get_npu_backend(), id="torchair")]
+)
 def test_calls_become_replays_and_keep_their_own_results(backend):
     compiled, weight = torch.compile(step, backend=backend, fullgraph=True, dynamic=True), torch.randn(4, 3).npu()
     inputs = [(torch.randn(2 + turn % 2, 4).npu(), weight, torch.randn(3).npu()) for turn in range(10)]

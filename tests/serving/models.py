@@ -22,6 +22,7 @@ LINEAR |= {"layer_types": ["linear_attention", "full_attention"], "head_dim": 12
 CONFIGS = {
     "llama": ("llama", DENSE),
     "qwen3": ("qwen3", DENSE),
+    "qwen3-fused": ("qwen3", DENSE | {"head_dim": 128}),  # for which vllm-ascend joins the norms of q and k to RoPE
     "qwen3-moe": ("qwen3_moe", DENSE | EXPERTS | {"num_experts": 8}),
     "deepseek-v3": ("deepseek_v3", EXPERTS | LATENT),
     "qwen3-next": ("qwen3_next", DENSE | EXPERTS | LINEAR | {"num_experts": 8}),

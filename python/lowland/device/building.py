@@ -11,6 +11,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
 
@@ -57,9 +58,11 @@ def compile_flags() -> list[str]:
     return [*_FLAGS, f"-I{_SOURCES}", *(flag for folder in headers for flag in ("-isystem", str(folder)))]
 
 
-def whole_source() -> str:
-    """One translation unit, as most of the time goes on reading PyTorch's headers."""
-    return "".join(f'#include "torch/{path.name}"\n' for path in sorted(_SOURCES.glob("torch/*.cpp")))
+def units() -> list[str]:
+    """The sources as two translation units. Each costs a reading of PyTorch's headers, and they compile at once."""
+    names = sorted(path.name for path in _SOURCES.glob("torch/*.cpp"))
+    halves = ([name for name in names if name.startswith("backend") is side] for side in (False, True))
+    return ["".join(f'#include "torch/{name}"\n' for name in half) for half in halves]
 
 
 def _compiler() -> list[str]:
@@ -99,14 +102,22 @@ def _build(library: Path) -> None:
     print(f"lowland: building the npu device for PyTorch {torch.__version__}, once", file=sys.stderr, flush=True)
     with tempfile.TemporaryDirectory(prefix=f"{library.stem}.build-", dir=library.parent) as folder:
         built = Path(folder, library.name)
-        command += [*compile_flags(), "-shared", "-x", "c++", "-", "-o", str(built), "-s", f"-L{_TORCH / 'lib'}"]
-        command += ["-lc10", "-ltorch_cpu", "-ltorch_python"]
-        done = subprocess.run(
-            command, input=whole_source().encode(), capture_output=True, env=os.environ | {"TMPDIR": folder}
+
+        def run(*arguments: str, source: str = "") -> None:
+            variables = os.environ | {"TMPDIR": folder}
+            done = subprocess.run([*command, *arguments], input=source.encode(), capture_output=True, env=variables)
+            if done.returncode:
+                log.write_bytes(done.stdout + done.stderr)
+                raise _failure(log)
+
+        objects = {f"{folder}/{number}.o": source for number, source in enumerate(units())}
+        with ThreadPoolExecutor() as pool:
+            flags = [*compile_flags(), "-c", "-x", "c++", "-", "-o"]
+            for compiling in [pool.submit(run, *flags, name, source=source) for name, source in objects.items()]:
+                compiling.result()
+        run(
+            "-shared", *objects, "-o", str(built), "-s", f"-L{_TORCH / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python"
         )
-        if done.returncode:
-            log.write_bytes(done.stdout + done.stderr)
-            raise _failure(log)
         with built.open("rb") as file:
             os.fsync(file.fileno())
         built.replace(library)

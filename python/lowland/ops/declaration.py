@@ -24,7 +24,7 @@ from lowland.ops.opaque import enters_graph
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SCALARS = frozenset((int, float, bool, str, type(None)))
-# Dynamo keeps an operator with only such parameters as one node: Inductor decomposes it, and npugraph_ex runs its kernel.
+# With only such parameters, an operator is one node for Dynamo. Inductor decomposes it; npugraph_ex runs its kernel.
 _PLAIN_TYPES = Tensor, Tensor | None, int, float, bool, str
 
 

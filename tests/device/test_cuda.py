@@ -119,6 +119,11 @@ for model in (replicated, sharded):
     found = [each.grad.full_tensor() if model is sharded else each.grad for each in model.parameters()]
     torch.testing.assert_close(found, [each.grad for each in whole.parameters()], check_device=False)
     torch.testing.assert_close(list(model.buffers()), list(whole.buffers()), check_device=False)
+gloo = dist.new_group(backend="gloo")
+for ones in (torch.ones(1), torch.ones(1).cuda()):
+    dist.all_reduce(ones, group=gloo)
+    assert ones.item() == 2 and dist.get_backend(gloo) == "gloo"
+dist.monitored_barrier(gloo)
 dist.barrier(device_ids=[rank])
 dist.destroy_process_group()
 print("matches")

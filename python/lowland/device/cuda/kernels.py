@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lowland.device.cuda import attention, batch_norm, scaled
+from lowland.device.cuda import attention, scaled
 from lowland.device.dispatcher import Diversion, implement, implement_composite, overload
 from lowland.device.lenient import histogram
 
@@ -42,7 +42,6 @@ DIVERSIONS = [
 def register() -> None:
     kernels: dict[str, Callable[..., Any]] = {
         **attention.KERNELS,
-        **batch_norm.KERNELS,
         **scaled.KERNELS,
         **dict.fromkeys(_LIBRARY_QUESTIONS.split(), lambda *arguments: False),
         "record_stream": lambda tensor, stream: None,

@@ -144,6 +144,8 @@ def test_the_forms_of_release_0_23():
     x, a, b, logs, shifts = floats(3, 8), floats(3, 2), floats(3, 2), floats(2), floats(2)
     found = run(C.moe_gating_top_k, x, 2, 1, 1, 1, 1, 0, False, 3.0, 0.0)
     assert_close(found[:2], (3 * x.topk(2).values.softmax(1), x.topk(2).indices.int()))
+    rows, is_foreign = run(C.get_masked_input_and_mask, indices(3, 4, 7, 8, 21), 4, 8, 2, 20, 22)
+    assert (rows.tolist(), is_foreign.tolist()) == ([0, 0, 3, 0, 7], [True, False, False, True, False])
     decay = -logs.exp() * (a + shifts).exp().log1p()
     assert_close(run(C.npu_fused_gdn_gating, logs, a, b, shifts), (decay[None], b.sigmoid()[None]))
     out, weight, bias, cache = floats(3, 8), floats(2, 8), floats(8), floats(2, 1, 8)

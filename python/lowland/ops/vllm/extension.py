@@ -11,7 +11,7 @@ __all__ = ["init_module", "python_create_and_map", "python_unmap_and_release"]
 
 library.register()
 library.register("fla_npu", ["linear.convolution", "linear.fla"])
-library.register("_C_ascend", ["vllm.experts", "vllm.host", "vllm.linear", "vllm.lora", "vllm.rows"])
+library.register("_C_ascend", [f"vllm.{name}" for name in ("embedding", "experts", "host", "linear", "lora", "rows")])
 _own = torch.ops._C_ascend
 
 # Releases differ in what they call these.

@@ -92,7 +92,7 @@ class _Signature(launcher.Launcher):
     def _refuse_tracing(self, values: tuple[Any, ...]) -> None:
         tracers.refuse_tracing(self.__name__)
 
-    def _specialise(self, found: tuple[Any, ...], options: dict[str, Any], place: Place) -> CompiledKernel:
+    def _do_compile(self, found: tuple[Any, ...], options: dict[str, Any], place: Place) -> CompiledKernel:
         kernel, declared = self.binary.loaded(), self.binary.descriptions
         for name, given, expected in zip(self.arg_names, found, declared, strict=True):
             if given[0] != expected[0]:

@@ -229,7 +229,8 @@ class JITFunction(launcher.Launcher, JITCallable, KernelInterface[Function]):
         if any(map(has_storage, tensors_in(values))):
             tracers.refuse_tracing(self.__name__)
 
-    def _specialise(self, descriptions: tuple[Any, ...], options: dict[str, Any], place: Place) -> CompiledKernel:
+    def _do_compile(self, descriptions: tuple[Any, ...], options: dict[str, Any], place: Place) -> CompiledKernel:
+        """It has Triton's name, under which programs watch for new specialisations."""
         kernel = self.kernel_type(self, descriptions, Options.read(options, self.debug), Target.at(place))
         hooks.call_for_compile("jit_cache_hook", kernel)
         kernel._init_handles()

@@ -49,7 +49,7 @@ class GluonJITFunction(JITFunction[Any]):
     def walker(self, arguments: dict[str, Any]) -> NoReturn:
         self()
 
-    def _specialise(self, *args: Any) -> NoReturn:
+    def _do_compile(self, *args: Any) -> NoReturn:
         self()
 
 

@@ -54,7 +54,7 @@ static PyObject *specialise(Launcher *self, const Call *call, Encoding *encoding
     PyObject *descriptions = PyTuple_New(self->count);
     PyObject *key = descriptions ? encode_call(self, call, encoding, place, descriptions) : NULL;
     PyObject *kernel = only_kernel(
-        key ? PyObject_CallMethod((PyObject *)self, "_specialise", "ONO", descriptions, options_of(call), *place)
+        key ? PyObject_CallMethod((PyObject *)self, "_do_compile", "ONO", descriptions, options_of(call), *place)
             : NULL);
     if (kernel && PyDict_SetItem(self->kernels, key, kernel) < 0) Py_CLEAR(kernel);
     Py_XDECREF(key);

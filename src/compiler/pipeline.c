@@ -96,6 +96,8 @@ static const Function *describe_tiles(const Function *function, Compilation *com
 }
 
 static unsigned choose_target(const Function *function, const CompileOptions *options) {
+    if (options->target.backend == LL_BACKEND_CPU && ir_has(function, OP_ASM))
+        ir_fail(function, LL_UNSUPPORTED, "a CPU cannot run PTX");
     if (options->target.backend == LL_BACKEND_CPU) return options->plain ? PLAIN_CPU : FAST_CPU;
     if (options->target.backend != LL_BACKEND_CUDA) ir_fail(function, LL_UNSUPPORTED, "there is no such back end");
     int arch = options->target.cuda_arch;

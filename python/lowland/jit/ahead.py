@@ -1,12 +1,13 @@
 """triton.compile: compiling from a signature, without arguments."""
 
 import dataclasses
+import re
 from typing import Any
 
 from lowland import language as tl
 from lowland._core import launcher
 from lowland.device.settings import simulated_gpu
-from lowland.jit.arguments import POINTER_TYPES
+from lowland.jit.arguments import POINTER_TYPES, DescriptorParts
 from lowland.jit.compiled import CompiledKernel, Target
 from lowland.jit.function import JITFunction
 from lowland.jit.options import Options
@@ -60,6 +61,14 @@ class ASTSource:
 def _described(name: Any, is_aligned: bool) -> tuple[Any, ...]:
     if isinstance(name, tuple):
         return launcher.TUPLE, type(name), [_described(item, False) for item in name]
+    if descriptor := re.fullmatch(r"tensordesc<(\w+)\[([\d, ]+)\]>", name):
+        block = tuple(map(int, descriptor[2].split(",")))
+        parts = _described((f"*{descriptor[1]}", ("i32",) * len(block), ("i64",) * len(block)), False)[2]
+        return (
+            launcher.TUPLE,
+            DescriptorParts,
+            [*parts, *((launcher.CONSTANT, each) for each in (block, "zero", False))],
+        )
     dtype = tl.str_to_ty(name)
     if isinstance(dtype, tl.pointer_type):
         return launcher.TENSOR, POINTER_TYPES.index(dtype), is_aligned

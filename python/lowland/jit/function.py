@@ -197,7 +197,17 @@ class JITFunction(launcher.Launcher, JITCallable, KernelInterface[Function]):
             vars(self)["run"] = functools.partial(self._run_with_star, positional_count - 1)
         self._declare(tuple(param.declaration for param in self.params), positional_count)
         self.cache = _PerDevice(self._kernels, self._kernels)
-        self.device_caches = _PerDevice(self._kernels, (self._kernels, {}, None, None, None))
+
+    @functools.cached_property
+    def device_caches(self) -> dict[Any, Any]:
+        return _PerDevice(self._kernels, self.create_binder())
+
+    def create_binder(self) -> tuple[Any, ...]:
+        from lowland.jit import ahead
+        from lowland.jit.host.binder import create_binder
+
+        vars(self).update(ASTSource=ahead.ASTSource, compile=ahead.compile, CompiledKernel=CompiledKernel)
+        return self._kernels, *create_binder(self)
 
     def __repr__(self) -> str:
         return f"JITFunction({self.module}:{self.__qualname__})"

@@ -78,7 +78,7 @@ class Session:
         self.uses = 0  # counts the calls of `current`
         self.steps = self.operations = 0  # those that a restart undid included
         self.call_depth = self.syntax_depth = self.region_depth = self.loop_depth = 0
-        self.has_products = False
+        self.has_products = self.on_gpu = False
         self.needs: Any = None  # what the kernel asks of a GPU, if the dialect refuses
         self.stretch = 0  # numbers the runs of straight-line code
         self.prologue: dict[Callable[[], Any], Any] = {}

@@ -61,7 +61,7 @@ const Origin *find_origins(const Function *function) {
 static uint8_t use_by(Op op) {
     if (op == OP_LOAD) return LL_USE_READS;
     if (op == OP_STORE) return LL_USE_WRITES;
-    return op == OP_ATOMIC || op == OP_CAS || op == OP_HOST ? LL_USE_READS | LL_USE_WRITES : 0;
+    return op == OP_ATOMIC || op == OP_CAS || op == OP_HOST || op == OP_ASM ? LL_USE_READS | LL_USE_WRITES : 0;
 }
 
 /* Whether this operand's address goes where origins do not follow it: into an integer, memory or a user's function. */
@@ -83,6 +83,7 @@ ll_memory_uses find_memory_uses(const Function *function) {
         const Inst *inst = ir_inst(function, value);
         if (inst->op == OP_PARAM) slots[inst->imm[0]] |= LL_USE_VALUE;
         anywhere |= use_by(inst->op);
+        if (inst->op == OP_ASM) elsewhere |= use_by(inst->op);
         uint32_t addresses = inst->op == OP_HOST ? inst->operand_count : is_access(inst->op);
         for (uint32_t slot = 0; slot < addresses; slot++) {
             note_use(slots, origins[inst->operands[slot]], use_by(inst->op));
@@ -99,6 +100,7 @@ ll_memory_uses find_memory_uses(const Function *function) {
 
 bool may_communicate(const Function *function, Value first, Value end) {
     for (const Inst *inst = ir_inst(function, first); inst < ir_inst(function, end); inst++)
-        if (inst->op == OP_ATOMIC || inst->op == OP_CAS || (inst->op == OP_LOAD && inst->imm[0])) return true;
+        if (inst->op == OP_ATOMIC || inst->op == OP_CAS || inst->op == OP_ASM || (inst->op == OP_LOAD && inst->imm[0]))
+            return true;
     return false;
 }

@@ -60,12 +60,20 @@ static const char *spell_addition(Printer *printer, const Inst *inst) {
     return SPELL("add_words(Shape<%d, %d>{}, $0, $1, $2 + $3);", words, dtype);
 }
 
+static const char *spell_assembly(Printer *printer, const Inst *inst) {
+    Text bound = {printer->arena};
+    for (uint32_t slot = 0; slot < inst->operand_count; slot++)
+        text_printf(&bound, "%s\"l\"((u64)%s)", slot ? ", " : "", name_of(printer, inst->operands[slot]));
+    return SPELL("asm volatile($q : \"=l\"($r) : %s : \"memory\");", text_string(&bound));
+}
+
 static const char *spell(Printer *printer, const Inst *inst) {
     switch (inst->op) {
     case OP_MMA:
     case OP_WGMMA:
     case OP_WGMMA_OF_REGISTERS: return spell_product(printer, inst);
     case OP_ADD_WORDS: return spell_addition(printer, inst);
+    case OP_ASM: return spell_assembly(printer, inst);
     case OP_PROGRAM_ID: return SPELL("launch.first[$#] + blockIdx.%c", 'x' + (int)inst->imm[0]);
     case OP_VAR:
         return inst->type->rank ? SPELL("%s $r[%d];", ll_dtype_name(type_storage(inst->type)), inst->type->count)

@@ -73,7 +73,7 @@ static const char *reinterpreter(Printer *printer, ll_dtype from, ll_dtype to) {
 
 static bool is_c_float(const Type *type) { return type_is_float(type) && !type_is_narrow_float(type); }
 
-static const char *name_of(Printer *printer, Value value) {
+const char *name_of(Printer *printer, Value value) {
     const Inst *inst = ir_inst(printer->code, value);
     if (inst->op != OP_CONST) return SPELL("v%u", value);
     ll_dtype dtype = type_storage(inst->type);

@@ -28,6 +28,7 @@ struct Printer {
 #define SPELL(...) arena_printf(printer->arena, __VA_ARGS__)
 
 Printer start_printer(const Function *code, const Dialect *dialect);
+const char *name_of(Printer *printer, Value value);
 /* One indented line of the body. Braces at its ends change the depth. */
 void print_line(Printer *printer, const char *line);
 void print_instruction(Printer *printer, Value value);

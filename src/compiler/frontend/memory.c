@@ -88,3 +88,13 @@ Value build_cas(Builder *builder, NO_VARIANT, const ll_operand *operands) {
     Value expected = element_for(builder, &target, &operands[1]);
     return old_value(builder, &target, write_to(builder, OP_CAS, &target, expected, &operands[2]));
 }
+
+Value build_asm(Builder *builder, NO_VARIANT, const ll_operand *operands) {
+    uint32_t count = operands[1].count;
+    if (!count) reject(builder, "assembly needs an operand, which gives it a shape");
+    Value *values = ARENA_NEW(&builder->context.arena, Value, count);
+    for (uint32_t index = 0; index < count; index++)
+        values[index] = value_as(builder, &operands[1].as.items[index], (ll_element){LL_U64});
+    stretch_together(builder, values, (int)count);
+    return IR(builder->function, OP_ASM, .operands = values, .operand_count = count, .string = operands[0].as.string);
+}

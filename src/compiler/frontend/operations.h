@@ -72,6 +72,7 @@ enum { CAST_NEAREST, CAST_TOWARD_ZERO, CAST_SATURATING };
     X("atomic_system",   build_atomic,     AMONG_PROCESSES,  "sxXx") \
     X("atomic_relaxed",  build_atomic,     RELAXED,          "sxXx") \
     X("cas",             build_cas,        0,                "xxx") \
+    X("asm",             build_asm,        0,                "sl") \
     X("barrier",         build_bare,       OP_BARRIER,       "") \
     X("sum",             build_sum,        0,                "xiT") \
     X("max",             build_extreme,    OP_MAX,           "xi") \

@@ -80,6 +80,7 @@ enum {
     X(STORE,        "store",        "-_MT",    "",   ELEMENTWISE | EFFECT | WRITES)         /* pointer, mask, value */ \
     X(ATOMIC,       "atomic",       "T_MT",    "af", ELEMENTWISE | EFFECT | WRITES | TYPED) /* pointer, mask, value; gives the old value, or 0; flags */ \
     X(CAS,          "cas",          "T_TT",    "",   ELEMENTWISE | EFFECT | WRITES | TYPED) /* pointer, expected, value */ \
+    X(ASM,          "asm",          "TZZ*",    "s",  ELEMENTWISE | EFFECT | WRITES | TYPED) /* GPU only. The user's PTX, on u64s: %0 is the result, and %1 the first operand. */ \
     X(BARRIER,      "barrier",      "-",       "",   EFFECT | WRITES) \
     /* Whole tiles */ \
     X(REDUCE,       "reduce",       "__",      "on", PURE | TYPED)            /* by add, mul, and, or, xor or a min or max, along an axis, which goes */ \

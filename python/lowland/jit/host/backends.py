@@ -20,6 +20,10 @@ class BaseBackend:
     def hash(self) -> str:
         return hashlib.sha256(f"{triton_key()} {self.target}".encode()).hexdigest()
 
+    @staticmethod
+    def parse_attr(text: str) -> list[list[Any]]:
+        return [["tt.divisibility", 16]] if "D" in text else []
+
     def parse_options(self, options: dict[str, Any]) -> types.SimpleNamespace:
         """An option that is not given is None, since lowland chooses it for each kernel."""
         return types.SimpleNamespace(**{name: options.get(name) for name in option_names()})

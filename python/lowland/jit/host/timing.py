@@ -113,7 +113,10 @@ def do_bench(
     fn()  # compiles, and shows whether a GPU is involved
     on_gpu = gpu_in_use()
     time_for(fn, warmup, on_gpu)
-    times = time_for(fn, rep, on_gpu, drop_gradients)
+    return summary_of(time_for(fn, rep, on_gpu, drop_gradients), quantiles, return_mode)
+
+
+def summary_of(times: list[float], quantiles: Sequence[float] | None, return_mode: str) -> Any:
     if quantiles is None:
         return _SUMMARIES[return_mode](times)
     found = quantiles_of(times, quantiles)

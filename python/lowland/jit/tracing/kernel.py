@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from lowland.jit.function import JITFunction, KernelParam
 
 
-def _argument(description: tuple[Any, ...], param: KernelParam, on_gpu: bool) -> Any:
+def _argument(description: tuple[Any, ...], param: KernelParam) -> Any:
     """The value that the kernel sees, from the launcher's description. Slots are taken in the launcher's order."""
     kind, detail, *rest = description
     if kind == launcher.CONSTANT:
@@ -31,12 +31,12 @@ def _argument(description: tuple[Any, ...], param: KernelParam, on_gpu: bool) ->
         current().known[id(detail.value)] = detail.value  # its contents are in the launcher's key
         return detail.value
     if kind == launcher.TUPLE:
-        items = [_argument(item, param, on_gpu) for item in rest[0]]
+        items = [_argument(item, param) for item in rest[0]]
         return tl.tensor_descriptor(*items) if detail is DescriptorParts else tuple_like(detail, items)
     dtype = POINTER_TYPES[detail] if kind == launcher.TENSOR else BY_CODE[detail]
     if param.dtype and param.dtype.is_ptr():
         dtype = param.dtype
-    value = build("param", dtype, 16 if rest[0] and on_gpu else 1)
+    value = build("param", dtype, 16 if rest[0] and current().on_gpu else 1)
     if dtype.is_ptr():
         return tl.tensor(value.handle, is_const=dtype.is_const() or param.is_const)
     if not rest[1]:
@@ -66,9 +66,9 @@ def trace(session: Session, function: JITFunction[Any], descriptions: tuple[Any,
     for parameter in function.signature.parameters.values():
         if parameter.kind == parameter.VAR_KEYWORD:
             raise TypeError(f"a kernel that is launched cannot take {parameter}: pass a tuple instead")
-    session.source, session.node = function.source, function.tree
+    session.source, session.node, session.on_gpu = function.source, function.tree, on_gpu
     arguments = {
-        param.name: _argument(description, param, on_gpu)
+        param.name: _argument(description, param)
         for param, description in zip(function.params, descriptions, strict=True)
     }
     mark = session.builder.mark()

@@ -5,9 +5,10 @@ import math
 from typing import Any
 
 from lowland.language import dtypes
-from lowland.language.ptx import machine
+from lowland.language.ptx import machine, verbatim
 from lowland.language.ptx.registers import Cell, bits_of, packed, unpacked
 from lowland.language.ptx.syntax import Unsupported, parse
+from lowland.language.session import current
 from lowland.language.shapes import broadcast_to, cat, expand_dims, ravel, reshape, slice_along, zeros
 from lowland.language.values import as_tuple, build, builtin, static_int, tensor, to_tensor
 
@@ -63,10 +64,24 @@ def _from_lanes(lanes: list[tensor], shape: tuple[int, ...]) -> tensor:
     return reshape(flat if flat.numel == size else slice_along(flat, 0, 0, size), shape)
 
 
+def _run(asm: str, cells: list[Cell], outputs: int, is_pure: bool) -> None:
+    session, before = current(), [cell.value for cell in cells]
+    mark = session.builder.mark()
+    try:
+        statements = parse(asm)
+        machine.check_names(statements)
+        machine.run(statements, cells)
+    except Unsupported:
+        if not session.on_gpu:
+            raise
+        session.builder.rewind(mark)
+        for cell, value in zip(cells, before, strict=True):
+            cell.value = value
+        verbatim.run(asm, cells, outputs, is_pure)
+
+
 @builtin
 def inline_asm_elementwise(asm: str, constraints: str, args: Any, dtype: Any, is_pure: bool, pack: int) -> Any:
-    statements = parse(asm)
-    machine.check_names(statements)
     pack = static_int(pack, "pack")
     if not 1 <= pack <= 256:
         raise ValueError(f"pack is {pack}; expected 1 to 256")
@@ -78,9 +93,17 @@ def inline_asm_elementwise(asm: str, constraints: str, args: Any, dtype: Any, is
     cells = _cells(constraints, outputs, len(inputs))
     for cell, word in zip(cells[outputs:], inputs, strict=True):
         cell.write(bits_of(word) if word.dtype.primitive_bitwidth < cell.width < 64 else word)
-    machine.run(statements, cells)
+    _run(asm, cells, outputs, is_pure)
     words, results = (cell.read() for cell in cells), []
     for kind, count in zip(as_tuple(dtype), counts, strict=True):
         lanes = [lane for _ in range(pack // count) for lane in unpacked(next(words), _stored_as(kind), count)]
         results.append(_from_lanes(lanes, shape).to(kind))
     return tuple(results) if isinstance(dtype, tuple) else results[0]
+
+
+def smid() -> tensor:
+    return inline_asm_elementwise("mov.u32 $0, %smid;", "=r", (), dtypes.int32, True, 1)
+
+
+def globaltimer() -> tensor:
+    return inline_asm_elementwise("mov.u64 $0, %globaltimer;", "=l", (), dtypes.int64, False, 1)

@@ -94,6 +94,7 @@ static void lower_value(Lowering *lowering, Value value) {
     case OP_STORE: cuda_lower_store(lowering, value); return;
     case OP_ATOMIC:
     case OP_CAS: cuda_lower_atomic(lowering, value); return;
+    case OP_ASM: cuda_lower_assembly(lowering, value); return;
     case OP_BARRIER: return; /* accesses that could conflict are ordered anyway */
     case OP_REDUCE: cuda_lower_reduce(lowering, value); return;
     case OP_DOT:

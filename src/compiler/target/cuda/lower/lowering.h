@@ -166,6 +166,7 @@ void cuda_lower_scalar(Lowering *lowering, Value value);
 void cuda_lower_load(Lowering *lowering, Value value);
 void cuda_lower_store(Lowering *lowering, Value value);
 void cuda_lower_atomic(Lowering *lowering, Value value);
+void cuda_lower_assembly(Lowering *lowering, Value value);
 void cuda_lower_reduce(Lowering *lowering, Value value);
 void cuda_combine_in_memory(Lowering *lowering, Value value);
 void cuda_combine_in_registers(Lowering *lowering, Value value);

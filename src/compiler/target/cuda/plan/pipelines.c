@@ -27,7 +27,7 @@ static bool runs_straight_through(const Plan *plan, Value loop) {
         const Inst *inst = ir_inst(plan->tiles, value);
         if (is_write(inst) && (plan->values[value].uses || inst->region != loop || !has_range(plan, value)))
             return false;
-        if (inst->op == OP_CAS || inst->op == OP_RETURN || inst->op == OP_ASSERT ||
+        if (inst->op == OP_CAS || inst->op == OP_ASM || inst->op == OP_RETURN || inst->op == OP_ASSERT ||
             (inst->op == OP_LOAD && inst->imm[0]) || (inst->op == OP_LEAVE && inst->operands[0] <= loop))
             return false;
     }

@@ -17,7 +17,7 @@ static bool only_adds_floats(const Planner *planner, Value value) {
 static const Type *swept_type(const Planner *planner, Value value) {
     const Inst *inst = ir_inst(planner->tiles, value);
     if (node_of(planner, value) != value) return NULL;
-    if ((inst->op >= OP_LOAD && inst->op <= OP_CAS) || inst->op == OP_REDUCE || inst->op == OP_HISTOGRAM ||
+    if ((inst->op >= OP_LOAD && inst->op <= OP_ASM) || inst->op == OP_REDUCE || inst->op == OP_HISTOGRAM ||
         inst->op == OP_ASSERT || (op_is(inst->op, COMBINES) && !made_in_memory(planner, inst)))
         return ir_type_of(planner->tiles, inst->operands[0]);
     return planner->plan.values[value].kept ? inst->type : NULL;

@@ -217,7 +217,12 @@ class ReadingLoops(RandomKernel):
         counter = f"i{self.names}"
         bounds = self.pick(["some", "0, many, 3", "some, 0, -2", "two, one", "huge - 20, huge + 8, 4", "6"])
         loop = Code(f"for {counter} in range({bounds}):", f"for {counter} in map(np.int32, range({bounds})):")
-        self.block(loop, counter=name(counter))
+        pointers = self.pick(self.pointers)
+        total = self.assign(self.operand(pointers.shape, "int32"))
+        self.values.append(total)
+        term = code("tl.load({} + {} % 40)", "load({} + remainder({}, np.int32(40)), True, 0)", pointers, name(counter))
+        line = code("{0} = {0} * 3 + {1}", None, total, self.converted(term, "int32"))
+        self.block(loop, Code(line.kernel[1:-1], line.numpy[1:-1]), counter=name(counter))
 
 
 class SharingPrograms(SmallPrograms):

@@ -158,3 +158,35 @@ def test_integers_wrap(gpu, dtype, narrow):
     edges = torch.tensor([limits.min, limits.min + 1, -65, -1, 0, 1, 7, 31, 64, limits.max], dtype=dtype)
     x, y = (each.contiguous() for each in torch.cartesian_prod(edges, edges).T)
     gpu.agree(arithmetic, (1,), x, y, torch.zeros_like(x), torch.zeros(100).to(narrow), N=100)
+
+
+@triton.jit
+def flat_lookup(table, ids, scales, out, sums, n, width, N: tl.constexpr):
+    i = tl.program_id(0) * N + tl.arange(0, N)
+    row = tl.load(ids + i // width, i < n, 0)
+    at = tl.where(row < 0, row + 9, row) * width + i % width
+    value = tl.load(table + at, i < n) * tl.load(scales + i // width % 5, i < n)
+    tl.store(out + i, value, i < n)
+    tl.atomic_add(sums + at, value, (i < n) & (row != 2))
+
+
+@pytest.mark.parametrize("width", [3, 20, 48, 50])
+def test_rows_picked_by_a_flat_index_move_by_vectors(gpu, width):
+    table, scales, ids = torch.randint(9, (9, width)).float(), torch.arange(5.0), torch.randint(-9, 9, (70,))
+    arguments = table, ids, scales, torch.zeros(70, width), torch.zeros(9, width), 70 * width - 1, width, 1024
+    assert "load_x4(v" in gpu.agree(flat_lookup, (triton.cdiv(70 * width, 1024),), *arguments).source
+
+
+@triton.jit
+def running_product(x, out, stride, trips, N: tl.constexpr):
+    at, state = tl.program_id(0) * N + tl.arange(0, N), tl.zeros((N,), tl.float32)
+    for trip in range(trips):
+        state = (state + tl.load(x + trip * stride + at)) % 7
+        tl.store(out + trip * stride + at, state)
+
+
+@pytest.mark.parametrize("rows_ahead", [-1, 0, 1, 5, 45])
+def test_a_loop_that_copies_ahead_sees_its_own_stores(gpu, rows_ahead):
+    memory = torch.randint(7, (100, 128)).float()
+    compiled = gpu.agree(running_product, (2,), memory[1:], memory[1 + rows_ahead :], 128, 40, 64)
+    assert "commit_copies" in compiled.source

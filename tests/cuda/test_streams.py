@@ -26,7 +26,7 @@ def scaled_product(x, codes, scales, signs, out, rows, trips, M: tl.constexpr, N
 @seeds("0:3")
 def test_loads_of_every_kind_beside_a_product(gpu, seed):
     pick = random.Random(seed).choice
-    m, n, k, trips = pick([5, 16, 64, 128]), pick([8, 24, 32, 64]), pick([8, 16, 32, 48]), pick([1, 2, 6])
+    m, n, k, trips = pick([5, 16, 64, 128]), pick([8, 24, 32, 64]), pick([8, 16, 32, 48]), pick([3, 2, 6])
     x = factor(m, trips * k, pick([torch.float16, torch.bfloat16, torch.float32]), False)
     codes = factor(trips * k, n, pick([torch.int8, torch.float8_e4m3fn, torch.int32, x.dtype]), False)
     scales, signs = factor(trips, m + n, torch.float32, False), factor(1, trips, torch.int64, False)

@@ -7,8 +7,16 @@ static Value unknown_unless_arithmetic(Elements *elements, Value value, const Va
     if (is_arithmetic && !fact_of(((Trial *)elements)->tile_facts, value).is_cut) return 0;
     Value moving[IR_MAX_RANK];
     uint32_t count = 0;
-    for (int axis = 0; axis < inst->type->rank; axis++)
-        if (inst->type->shape[axis] > 1) moving[count++] = index[axis];
+    /* A loaded index stays the same where its address does. Following further loads could recurse without bound. */
+    Trial *trial = (Trial *)elements;
+    if (inst->op == OP_LOAD && inst->type->rank && !trial->is_inside_load) {
+        trial->is_inside_load = true;
+        moving[count++] = element_at(elements, inst->operands[0], index);
+        trial->is_inside_load = false;
+    } else {
+        for (int axis = 0; axis < inst->type->rank; axis++)
+            if (inst->type->shape[axis] > 1) moving[count++] = index[axis];
+    }
     return IR(elements->scalars, OP_UNKNOWN, .type = ir_element_type(elements->scalars, inst->type), .operands = moving,
               .operand_count = count);
 }

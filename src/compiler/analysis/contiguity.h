@@ -10,6 +10,7 @@ enum { NO_AXIS = -1 };
 typedef struct {
     Elements elements;
     Facts *tile_facts, facts;
+    bool is_inside_load;
 } Trial;
 
 Trial *start_trial(const Function *tiles, Facts *tile_facts);

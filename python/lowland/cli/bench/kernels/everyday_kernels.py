@@ -1,14 +1,12 @@
 """One kernel for each kind that libraries of kernels are made of, as their authors write them."""
 
-from typing import Any
-
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
 
 @triton.jit
-def head_norm(x: Any, gain: Any, out: Any, eps: Any, DIM: tl.constexpr) -> None:
+def head_norm(x: tl.tensor, gain: tl.tensor, out: tl.tensor, eps: tl.tensor, DIM: tl.constexpr) -> None:
     """Many programs, each with one narrow row."""
     j = tl.arange(0, DIM)
     row = tl.load(x + tl.program_id(0) * DIM + j).to(tl.float32)
@@ -17,7 +15,16 @@ def head_norm(x: Any, gain: Any, out: Any, eps: Any, DIM: tl.constexpr) -> None:
 
 
 @triton.jit
-def merge_heads(x: Any, bias: Any, out: Any, n: Any, length: Any, heads: Any, dim: Any, BLOCK: tl.constexpr) -> None:
+def merge_heads(
+    x: tl.tensor,
+    bias: tl.tensor,
+    out: tl.tensor,
+    n: tl.tensor,
+    length: tl.tensor,
+    heads: tl.tensor,
+    dim: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
     """A flat index taken apart by sizes known only at run time, as generated kernels do."""
     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     live = i < n
@@ -28,7 +35,9 @@ def merge_heads(x: Any, bias: Any, out: Any, n: Any, length: Any, heads: Any, di
 
 
 @triton.jit
-def column_sum(x: Any, out: Any, rows: Any, cols: Any, BR: tl.constexpr, BC: tl.constexpr) -> None:
+def column_sum(
+    x: tl.tensor, out: tl.tensor, rows: tl.tensor, cols: tl.tensor, BR: tl.constexpr, BC: tl.constexpr
+) -> None:
     """A strip of columns walked down the rows."""
     j = tl.program_id(0) * BC + tl.arange(0, BC)
     total = tl.zeros((BR, BC), tl.float32)
@@ -39,7 +48,7 @@ def column_sum(x: Any, out: Any, rows: Any, cols: Any, BR: tl.constexpr, BC: tl.
 
 
 @triton.jit
-def embedding_backward(grad: Any, ids: Any, out: Any, dim: Any, BLOCK: tl.constexpr) -> None:
+def embedding_backward(grad: tl.tensor, ids: tl.tensor, out: tl.tensor, dim: tl.tensor, BLOCK: tl.constexpr) -> None:
     """Rows of atomic sums."""
     j = tl.arange(0, BLOCK)
     row = tl.load(grad + tl.program_id(0) * dim + j, mask=j < dim).to(tl.float32)
@@ -48,14 +57,14 @@ def embedding_backward(grad: Any, ids: Any, out: Any, dim: Any, BLOCK: tl.conste
 
 @triton.jit
 def norm_backward(
-    x: Any,
-    dy: Any,
-    gain: Any,
-    rstd: Any,
-    dx: Any,
-    dgain: Any,
-    rows: Any,
-    cols: Any,
+    x: tl.tensor,
+    dy: tl.tensor,
+    gain: tl.tensor,
+    rstd: tl.tensor,
+    dx: tl.tensor,
+    dgain: tl.tensor,
+    rows: tl.tensor,
+    cols: tl.tensor,
     EACH: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
@@ -75,7 +84,7 @@ def norm_backward(
 
 
 @triton.jit
-def cumsum(x: Any, out: Any, cols: Any, BLOCK: tl.constexpr) -> None:
+def cumsum(x: tl.tensor, out: tl.tensor, cols: tl.tensor, BLOCK: tl.constexpr) -> None:
     """A scan along rows."""
     j = tl.arange(0, BLOCK)
     at = tl.program_id(0) * cols + j
@@ -83,7 +92,16 @@ def cumsum(x: Any, out: Any, cols: Any, BLOCK: tl.constexpr) -> None:
 
 
 @triton.jit
-def conv(x: Any, w: Any, out: Any, n: Any, side: Any, CIN: tl.constexpr, COUT: tl.constexpr, BM: tl.constexpr) -> None:
+def conv(
+    x: tl.tensor,
+    w: tl.tensor,
+    out: tl.tensor,
+    n: tl.tensor,
+    side: tl.tensor,
+    CIN: tl.constexpr,
+    COUT: tl.constexpr,
+    BM: tl.constexpr,
+) -> None:
     """A product whose left side is gathered through computed coordinates (channels last, 3 x 3, padded)."""
     p = tl.program_id(0) * BM + tl.arange(0, BM)
     col, row, image = p % side, p // side % side, p // (side * side)
@@ -98,7 +116,15 @@ def conv(x: Any, w: Any, out: Any, n: Any, side: Any, CIN: tl.constexpr, COUT: t
 
 
 @triton.jit
-def int4_gemv(x: Any, packed: Any, scales: Any, out: Any, k: Any, BN: tl.constexpr, GROUP: tl.constexpr) -> None:
+def int4_gemv(
+    x: tl.tensor,
+    packed: tl.tensor,
+    scales: tl.tensor,
+    out: tl.tensor,
+    k: tl.tensor,
+    BN: tl.constexpr,
+    GROUP: tl.constexpr,
+) -> None:
     """Packed 4-bit weights against one row."""
     n = tl.program_id(0) * BN + tl.arange(0, BN)
     p = tl.arange(0, GROUP // 2)
@@ -114,13 +140,13 @@ def int4_gemv(x: Any, packed: Any, scales: Any, out: Any, k: Any, BN: tl.constex
 
 @triton.jit
 def paged_decode(
-    q: Any,
-    k: Any,
-    v: Any,
-    table: Any,
-    out: Any,
-    pages: Any,
-    scale: Any,
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    table: tl.tensor,
+    out: tl.tensor,
+    pages: tl.tensor,
+    scale: tl.tensor,
     HEADS: tl.constexpr,
     SHARE: tl.constexpr,
     PAGE: tl.constexpr,
@@ -145,13 +171,13 @@ def paged_decode(
 
 @triton.jit
 def experts(
-    x: Any,
-    w: Any,
-    order: Any,
-    expert_of_block: Any,
-    out: Any,
-    n: Any,
-    k: Any,
+    x: tl.tensor,
+    w: tl.tensor,
+    order: tl.tensor,
+    expert_of_block: tl.tensor,
+    out: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
@@ -171,7 +197,7 @@ def experts(
 
 
 @triton.jit
-def small_bmm(a: Any, b: Any, out: Any, M: tl.constexpr, K: tl.constexpr) -> None:
+def small_bmm(a: tl.tensor, b: tl.tensor, out: tl.tensor, M: tl.constexpr, K: tl.constexpr) -> None:
     """Many small products."""
     i, p = tl.arange(0, M), tl.arange(0, K)
     left = tl.load(a + tl.program_id(0) * M * K + i[:, None] * K + p[None, :])
@@ -181,15 +207,15 @@ def small_bmm(a: Any, b: Any, out: Any, M: tl.constexpr, K: tl.constexpr) -> Non
 
 @triton.jit
 def attention_backward(
-    q: Any,
-    k: Any,
-    v: Any,
-    do: Any,
-    lse: Any,
-    delta: Any,
-    dk: Any,
-    length: Any,
-    scale: Any,
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    do: tl.tensor,
+    lse: tl.tensor,
+    delta: tl.tensor,
+    dk: tl.tensor,
+    length: tl.tensor,
+    scale: tl.tensor,
     DIM: tl.constexpr,
     B: tl.constexpr,
 ) -> None:
@@ -210,12 +236,12 @@ def attention_backward(
 
 @triton.jit
 def edge_matmul(
-    a: Any,
-    b: Any,
-    out: Any,
-    m: Any,
-    n: Any,
-    k: Any,
+    a: tl.tensor,
+    b: tl.tensor,
+    out: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
     CLAMP: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
@@ -245,7 +271,7 @@ def edge_matmul(
 
 
 @triton.jit
-def loose_norm(x: Any, out: Any, COLS: tl.constexpr, BLOCK: tl.constexpr) -> None:
+def loose_norm(x: tl.tensor, out: tl.tensor, COLS: tl.constexpr, BLOCK: tl.constexpr) -> None:
     """A block far wider than its row, read twice, and a library call with a constant argument."""
     squares = tl.zeros((BLOCK,), tl.float32)
     for start in range(0, COLS, BLOCK):
@@ -259,7 +285,7 @@ def loose_norm(x: Any, out: Any, COLS: tl.constexpr, BLOCK: tl.constexpr) -> Non
 
 
 @triton.jit
-def merge_splits(parts: Any, weights: Any, out: Any, splits: Any, DIM: tl.constexpr) -> None:
+def merge_splits(parts: tl.tensor, weights: tl.tensor, out: tl.tensor, splits: tl.tensor, DIM: tl.constexpr) -> None:
     """A serial loop of small loads, where latency is everything."""
     d = tl.arange(0, DIM)
     top, total, mixed = float("-inf"), 0.0, tl.zeros((DIM,), tl.float32)

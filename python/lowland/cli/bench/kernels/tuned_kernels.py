@@ -1,20 +1,18 @@
 """Ten kernels of an LLM, in plain Triton. The compiler was tuned on them."""
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
 
 @triton.jit
-def add(a: Any, b: Any, out: Any, n: Any, BLOCK: tl.constexpr) -> None:
+def add(a: tl.tensor, b: tl.tensor, out: tl.tensor, n: tl.tensor, BLOCK: tl.constexpr) -> None:
     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     live = i < n
     tl.store(out + i, tl.load(a + i, mask=live) + tl.load(b + i, mask=live), mask=live)
 
 
 @triton.jit
-def swiglu(gate: Any, up: Any, out: Any, n: Any, BLOCK: tl.constexpr) -> None:
+def swiglu(gate: tl.tensor, up: tl.tensor, out: tl.tensor, n: tl.tensor, BLOCK: tl.constexpr) -> None:
     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     live = i < n
     g = tl.load(gate + i, mask=live).to(tl.float32)
@@ -23,7 +21,7 @@ def swiglu(gate: Any, up: Any, out: Any, n: Any, BLOCK: tl.constexpr) -> None:
 
 
 @triton.jit
-def softmax(x: Any, out: Any, cols: Any, BLOCK: tl.constexpr) -> None:
+def softmax(x: tl.tensor, out: tl.tensor, cols: tl.tensor, BLOCK: tl.constexpr) -> None:
     j = tl.arange(0, BLOCK)
     at = tl.program_id(0) * cols + j
     row = tl.load(x + at, mask=j < cols, other=float("-inf")).to(tl.float32)
@@ -32,7 +30,15 @@ def softmax(x: Any, out: Any, cols: Any, BLOCK: tl.constexpr) -> None:
 
 
 @triton.jit
-def rmsnorm(x: Any, residual: Any, gain: Any, out: Any, cols: Any, eps: Any, BLOCK: tl.constexpr) -> None:
+def rmsnorm(
+    x: tl.tensor,
+    residual: tl.tensor,
+    gain: tl.tensor,
+    out: tl.tensor,
+    cols: tl.tensor,
+    eps: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
     j = tl.arange(0, BLOCK)
     live = j < cols
     at = tl.program_id(0) * cols + j
@@ -43,7 +49,7 @@ def rmsnorm(x: Any, residual: Any, gain: Any, out: Any, cols: Any, eps: Any, BLO
 
 
 @triton.jit
-def rope(x: Any, cos: Any, sin: Any, out: Any, HEADS: tl.constexpr, HALF: tl.constexpr) -> None:
+def rope(x: tl.tensor, cos: tl.tensor, sin: tl.tensor, out: tl.tensor, HEADS: tl.constexpr, HALF: tl.constexpr) -> None:
     token = tl.program_id(0)
     j = tl.arange(0, HALF)[None, :]
     at = (token * HEADS + tl.arange(0, HEADS)[:, None]) * 2 * HALF + j
@@ -56,7 +62,7 @@ def rope(x: Any, cos: Any, sin: Any, out: Any, HEADS: tl.constexpr, HALF: tl.con
 
 
 @triton.jit
-def cross_entropy(logits: Any, labels: Any, out: Any, vocab: Any, BLOCK: tl.constexpr) -> None:
+def cross_entropy(logits: tl.tensor, labels: tl.tensor, out: tl.tensor, vocab: tl.tensor, BLOCK: tl.constexpr) -> None:
     row = logits + tl.program_id(0).to(tl.int64) * vocab
     top = float("-inf")
     total = 0.0
@@ -71,7 +77,9 @@ def cross_entropy(logits: Any, labels: Any, out: Any, vocab: Any, BLOCK: tl.cons
 
 
 @triton.jit
-def gather_pages(layers: Any, slots: Any, out: Any, count: Any, WIDTH: tl.constexpr, ROWS: tl.constexpr) -> None:
+def gather_pages(
+    layers: tl.tensor, slots: tl.tensor, out: tl.tensor, count: tl.tensor, WIDTH: tl.constexpr, ROWS: tl.constexpr
+) -> None:
     layer = tl.program_id(1)
     base = tl.load(layers + layer).to(tl.pointer_type(out.dtype.element_ty))
     r = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
@@ -83,7 +91,7 @@ def gather_pages(layers: Any, slots: Any, out: Any, count: Any, WIDTH: tl.conste
 
 
 @triton.jit
-def transpose(x: Any, out: Any, rows: Any, cols: Any, TILE: tl.constexpr) -> None:
+def transpose(x: tl.tensor, out: tl.tensor, rows: tl.tensor, cols: tl.tensor, TILE: tl.constexpr) -> None:
     i = tl.program_id(0) * TILE + tl.arange(0, TILE)[:, None]
     j = tl.program_id(1) * TILE + tl.arange(0, TILE)[None, :]
     live = (i < rows) & (j < cols)
@@ -92,7 +100,15 @@ def transpose(x: Any, out: Any, rows: Any, cols: Any, TILE: tl.constexpr) -> Non
 
 @triton.jit
 def matmul(
-    a: Any, b: Any, out: Any, m: Any, n: Any, k: Any, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr
+    a: tl.tensor,
+    b: tl.tensor,
+    out: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
 ) -> None:
     i = tl.program_id(0) * BM + tl.arange(0, BM)[:, None]
     j = tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
@@ -107,7 +123,15 @@ def matmul(
 
 @triton.jit
 def attention(
-    q: Any, k: Any, v: Any, out: Any, length: Any, scale: Any, DIM: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    out: tl.tensor,
+    length: tl.tensor,
+    scale: tl.tensor,
+    DIM: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
 ) -> None:
     head = tl.program_id(1) * length * DIM
     i = tl.program_id(0) * BM + tl.arange(0, BM)

@@ -123,6 +123,21 @@ static Value fold_into(Lowering *lowering, Value variable, Value condition) {
     return 0;
 }
 
+/* Where addresses come from loaded indices, a thread compares those of its run, which is open. */
+static Value compare_lanes(Access *access, Value regular) {
+    Lowering *lowering = access->lowering;
+    Function *code = lowering->code;
+    sweep_set_lane(lowering, ir_i32(code, 0));
+    Value first = address(access), is_live = live(access), region = code->region;
+    sweep_lanes(lowering);
+    Value expected = ir_binary(code, OP_ADDPTR, first, ir_cast(code, access->sweep.lane, LL_I64));
+    fold_into(
+        lowering, regular,
+        ir_and(code, ir_binary(code, OP_EQ, address(access), expected), ir_binary(code, OP_EQ, live(access), is_live)));
+    close_to(lowering, region);
+    return first;
+}
+
 static Tests test_runs(Access *access) {
     Lowering *lowering = access->lowering;
     Function *code = lowering->code;
@@ -133,35 +148,48 @@ static Tests test_runs(Access *access) {
     sweep_set_lane(lowering, run.index[0]);
     Form pointer = form_of(&run, address(access)), mask = form_of(&run, live(access));
     Tests tests = {ir_bool(code, false), yes};
+    Value first = 0;
     if (pointer.holds && mask.holds && ir_is_constant(code, step_along(&run, pointer, 0), access->size)) {
         tests.regular = fold_into(lowering, regular, ir_and(code, pointer.holds, mask.holds));
-        Value low =
-            ir_with_int(code, OP_AND, ir_cast(code, ir_bitcast(code, pointer.first, LL_I64), LL_I32), bytes - 1);
-        if (low_zeros(&lowering->facts, pointer.first) < __builtin_ctz((unsigned)bytes))
-            tests.aligned = fold_into(lowering, aligned, ir_with_int(code, OP_EQ, low, 0));
+        first = pointer.first;
+    } else if (!pointer.holds && !is_computed_from_indices(lowering->plan, access->inst->operands[0])) {
+        tests.regular = 0;
+        first = compare_lanes(access, regular);
+    }
+    if (first && low_zeros(&lowering->facts, first) < __builtin_ctz((unsigned)bytes)) {
+        Value low = with_constant(lowering, OP_AND, ir_cast(code, ir_bitcast(code, first, LL_I64), LL_I32), bytes - 1);
+        tests.aligned = fold_into(lowering, aligned, with_constant(lowering, OP_EQ, low, 0));
     }
     close_runs(access, region);
     return (Tests){tests.regular ? tests.regular : ir_get(code, regular),
                    tests.aligned ? tests.aligned : ir_get(code, aligned)};
 }
 
+/* A test that each run reads one element, or 0 if there is none. */
+static Value test_repeats(Access *access, bool clamps_bite) {
+    Lowering *lowering = access->lowering;
+    Function *code = lowering->code;
+    Value repeats = ir_variable(code, ir_bool(code, true)), region = open_runs(access), known = 0;
+    Box run = open_box(code, &lowering->facts, 1, &access->sweep.width);
+    run.clamps_bite = clamps_bite;
+    sweep_set_lane(lowering, run.index[0]);
+    Form pointer = form_of(&run, address(access)), mask = form_of(&run, live(access));
+    bool may_repeat = pointer.holds && !pointer.steps && mask.holds;
+    if (may_repeat) known = fold_into(lowering, repeats, ir_and(code, pointer.holds, mask.holds));
+    close_runs(access, region);
+    return !may_repeat ? 0 : known ? known : ir_get(code, repeats);
+}
+
 /* Past the end of a tensor, a clamped index reads one element for a whole run. If so, an `else` is left open. */
 static void try_repeating_elements(Access *access) {
     Lowering *lowering = access->lowering;
     Function *code = lowering->code;
-    Value repeats = ir_variable(code, ir_bool(code, true)), region = open_runs(access);
-    Box run = open_box(code, &lowering->facts, 1, &access->sweep.width);
-    run.clamps_bite = true;
-    sweep_set_lane(lowering, run.index[0]);
-    Form pointer = form_of(&run, address(access)), mask = form_of(&run, live(access));
-    bool may_repeat = pointer.holds && !pointer.steps && mask.holds;
-    if (may_repeat) ir_set(code, repeats, ir_and(code, ir_get(code, repeats), ir_and(code, pointer.holds, mask.holds)));
-    close_runs(access, region);
-    if (!may_repeat) return;
-    ir_unary(code, OP_IF, ir_get(code, repeats));
+    Value repeats = test_repeats(access, true);
+    if (!repeats) return;
+    ir_unary(code, OP_IF, repeats);
     const Array *elements = new_array(lowering, ir_element_type(code, access->inst->type),
                                       layout_slots(access->sweep.layout), false, NO_AXIS);
-    region = open_runs(access); /* all the loads are in flight together */
+    Value region = open_runs(access); /* all the loads are in flight together */
     array_set(lowering, elements, array_slot(access), load_element(access));
     close_runs(access, region);
     open_runs(access);
@@ -254,6 +282,27 @@ static bool begin_access(Access *access, Lowering *lowering, Value value) {
     return true;
 }
 
+/* A value that a quotient of the index picks is mostly one for a whole run, and is then loaded once. */
+static void load_elements(Access *access, Value value) {
+    Lowering *lowering = access->lowering;
+    const Inst *inst = access->inst;
+    sweep_begin_runs(lowering, &access->sweep, lowering->plan->values[value].sweep);
+    bool may_repeat = inst->type->rank && access->sweep.width > 1 && !inst->imm[0] &&
+                      ir_splat_source(lowering->tiles, inst->operands[2]);
+    Value repeats = may_repeat ? test_repeats(access, false) : 0;
+    if (repeats) {
+        ir_unary(lowering->code, OP_IF, repeats);
+        Value region = open_runs(access), element = load_element(access);
+        sweep_lanes(lowering);
+        write_home(lowering, value, access->sweep.index, element);
+        close_runs(access, region);
+        IR(lowering->code, OP_ELSE);
+    }
+    open_runs(access);
+    sweep_lanes(lowering);
+    write_home(lowering, value, access->sweep.index, load_element(access));
+}
+
 void cuda_lower_load(Lowering *lowering, Value value) {
     Access access;
     if (begin_access(&access, lowering, value)) {
@@ -264,8 +313,7 @@ void cuda_lower_load(Lowering *lowering, Value value) {
             spill_run(lowering, lowering->homes[value].buffer, access.array, 0);
     } else {
         make_home(lowering, value);
-        sweep_all(lowering, &access.sweep, lowering->plan->values[value].sweep);
-        write_home(lowering, value, access.sweep.index, load_element(&access));
+        load_elements(&access, value);
     }
     sweep_end(lowering);
     finish_home(lowering, value);

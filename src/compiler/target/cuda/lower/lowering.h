@@ -121,6 +121,8 @@ void note_access(Lowering *lowering, Buffer *buffer, bool writes);
 /* The index along an axis of one of this thread's slots. */
 Value index_of_slot(Lowering *lowering, const AxisLayout *axis, Value slot);
 void sweep_begin(Lowering *lowering, Sweep *sweep, const Layout *layout, int inner, int width);
+/* With the layout's own runs. */
+void sweep_begin_runs(Lowering *lowering, Sweep *sweep, const Layout *layout);
 /* Opens the loops of the axes in the mask; along the inner axis, over its runs. */
 void sweep_axes(Lowering *lowering, uint32_t axes);
 void sweep_lanes(Lowering *lowering);

@@ -75,9 +75,13 @@ static int axis_of_runs(const Layout *layout) {
     return last;
 }
 
-void sweep_all(Lowering *lowering, Sweep *sweep, const Layout *layout) {
+void sweep_begin_runs(Lowering *lowering, Sweep *sweep, const Layout *layout) {
     int inner = axis_of_runs(layout), run = layout->rank ? axis_run(&layout->axes[inner]) : 1;
     sweep_begin(lowering, sweep, layout, inner, run < VECTOR_BYTES ? run : VECTOR_BYTES);
+}
+
+void sweep_all(Lowering *lowering, Sweep *sweep, const Layout *layout) {
+    sweep_begin_runs(lowering, sweep, layout);
     sweep_axes(lowering, UINT32_MAX);
     sweep_lanes(lowering);
 }

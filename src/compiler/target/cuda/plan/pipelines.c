@@ -233,11 +233,20 @@ static size_t regular_bytes(const Plan *plan, const Pipeline *pipeline) {
     return bytes;
 }
 
+/* Without a product, one load that is waited for in each trip leaves nothing to gain. */
+static bool leaves_a_load(const Plan *plan, Value loop, const Pipeline *pipeline) {
+    int left = 0;
+    for (Value value = loop + 1; value < ir_inst(plan->tiles, loop)->end; value++)
+        left += ir_inst(plan->tiles, value)->op == OP_LOAD;
+    for (const Stream *stream = pipeline->streams; stream; stream = stream->next) left--;
+    return left > 0;
+}
+
 static void plan_pipeline(Plan *plan, Value loop) {
     Pipeline pipeline = draft_pipeline(plan, loop, true), fuller = draft_pipeline(plan, loop, false);
     if (plan->ambition == STREAMED_LOADS && (fuller.stages >= pipeline.stages || fuller.stages >= ENOUGH_STAGES))
         pipeline = fuller;
-    if (pipeline.stages < 2) return;
+    if (pipeline.stages < 2 || (!multiplies_in(plan->tiles, loop) && leaves_a_load(plan, loop, &pipeline))) return;
     pipeline.ahead = pipeline.stages - 1;
     bool by_groups = false, in_flight = false;
     FOR_EACH_PRODUCT(product, plan, loop) {

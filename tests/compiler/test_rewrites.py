@@ -141,3 +141,20 @@ def test_an_atomic_adds_what_was_loaded_before_it(shift, shared):
     want[100:356] += x[100 + shift : 356 + shift]
     add_shifted[(1,)](x[100:], x[100 + shift :], 256)
     assert torch.equal(x, want)
+
+
+@triton.jit
+def any_power(x, y, out, N: tl.constexpr):
+    i = tl.arange(0, N)
+    tl.store(out + i, libdevice.pow(tl.load(x + i), tl.load(y + i)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_powers_of_zero_and_of_negative_numbers(dtype):
+    sizes = torch.tensor([0.0, 1e-42, 0.5, 1.0, 2.0, 2.5, 3.0, 2.0**24 - 1, 2.0**60, math.inf, math.nan], dtype=dtype)
+    x, y = torch.cartesian_prod(*[torch.cat([sizes, -sizes])] * 2).T.contiguous()
+    got, want = torch.empty_like(x), torch.empty_like(x)
+    any_power[(1,)](x, y, got, len(x))
+    any_power[(1,)](x, y, want, len(x), lowering="plain")
+    torch.testing.assert_close(got, want, rtol=4 * torch.finfo(dtype).eps, atol=0, equal_nan=True)
+    assert torch.equal(got.signbit()[~want.isnan()], want.signbit()[~want.isnan()])

@@ -59,6 +59,7 @@
     X(X86_MULTIPLY_EVEN,  "x86.multiply_even",   "TTT",     "",   PURE | TYPED, ASM_2("vpmuludq")) \
     X(X86_BLEND,          "x86.blend",           "TITT",    "",   PURE | TYPED, ASM_BLEND("vblendvps")) \
     X(X86_BLEND_BYTES,    "x86.blend_bytes",     "TITT",    "",   PURE | TYPED, ASM_BLEND("vpblendvb")) \
+    X(X86_LOOK_UP,        "x86.look_up",         "TIT",     "",   PURE | TYPED, ASM_2("vpermps")) /* lanes, by their low bits, of a table */ \
     X(X86_SIGNS,          "x86.signs",           "q_",      "",   PURE | TYPED, "__asm__(\"vpmovmskb %1, %k0\" : \"=r\"($r) : \"x\"($0));") \
     X(X86_SIGNS_512,      "x86.signs_512",       "q_",      "",   PURE | TYPED, "__asm__(\"vpmovb2m %1, %%k1; kmovq %%k1, %0\" : \"=r\"($r) : \"v\"($0) : \"k1\");") \
     X(X86_SIGN_EXTEND,    "x86.sign_extend",     "__",      "",   PURE | TYPED, ASM_1("vpmovsx$y$z")) \
@@ -76,6 +77,7 @@
     X(X86_REGISTER,       "x86.register",        "_",       "n",  TYPED | DECLARED | VARIABLE, "register $t $r __asm__(\"xmm$#\");") \
     X(X86_PAIRS,          "x86.pairs",           "TTT",     "",   PURE | TYPED, ASM_2("vpmaddwd")) \
     X(X86_ADD_PAIRS,      "x86.add_pairs",       "-ATT",    "",   EFFECT,       ASM_ADDING("vpdpwssd")) \
+    X(X86_ADD_QUADS,      "x86.add_quads",       "-ATT",    "",   EFFECT,       ASM_ADDING("vpdpbusd")) /* unsigned bytes by signed ones */ \
     X(X86_ADD_BF16_PAIRS, "x86.add_bf16_pairs",  "-ATT",    "",   EFFECT,       ASM_ADDING("vdpbf16ps")) \
     X(AMX_CONFIGURE,      "amx.configure",       "-nn",     "",   EFFECT,       "TILE_SHAPES($0, $1);") /* rows; bytes of depth */ \
     X(AMX_RELEASE,        "amx.release",         "-",       "",   EFFECT,       "TILE_RELEASE();") \

@@ -148,7 +148,44 @@ static Value own_atan(const Maths *maths, Value x) {
     return with_sign_of(maths, WHERE(is_large, APPLY(SUB, 1.57079637f, APPLY(ADD, y, 4.37113883e-08f)), y), x);
 }
 
+/* For 16 pieces of [0, 4]: a point whose erf is very near a float, and a polynomial around it from the constant up. The
+ * first piece leaves out a term x. */
+static const float erf_pieces[][16] = {
+    {0.0f, 0.2214055f, 0.5286309f, 0.7870053f, 1.0516632f, 1.3107821f, 1.5889395f, 1.8480453f, 2.1064093f, 2.3678842f,
+     2.6331496f, 2.8855565f, 3.1610334f, 3.4147518f, 3.6911771f, 0.0f},
+    {0.0f, 0.24580646f, 0.5452967f, 0.7342888f, 0.86305815f, 0.9362216f, 0.97536635f, 0.9910388f, 0.99710727f,
+     0.99918807f, 0.9998038f, 0.9999551f, 0.9999922f, 0.9999986f, 0.9999998f, 1.0f},
+    {0.12837917f, 1.0743991f, 0.85327935f, 0.6073834f, 0.37335965f, 0.20242876f, 0.09036058f, 0.037086967f,
+     0.013350813f, 0.004144002f, 0.0010997269f, 2.7310295e-04f, 5.163348e-05f, 9.735218e-06f, 1.3655447e-06f, 0.0f},
+    {3.0835054e-07f, -0.23787889f, -0.45106363f, -0.47801116f, -0.39264974f, -0.26534274f, -0.14357945f, -0.06853905f,
+     -0.028122082f, -0.009812118f, -0.002895456f, -7.8792823e-04f, -1.6316364e-04f, -3.322887e-05f, -5.0368694e-06f,
+     0.0f},
+    {-0.37614313f, -0.32290855f, -0.12548888f, 0.048335418f, 0.15083042f, 0.1643817f, 0.12198774f, 0.0720835f,
+     0.03504155f, 0.014108734f, 0.004716151f, 0.0014257443f, 3.265424e-04f, 7.2479175e-05f, 1.1921565e-05f, 0.0f},
+    {3.07441e-04f, 0.114922374f, 0.18235785f, 0.13979122f, 0.051795784f, -0.01876757f, -0.04868016f, -0.04363635f,
+     -0.027568268f, -0.013507815f, -0.0052978527f, -0.0018185534f, -4.7137836e-04f, -1.1543537e-04f, -2.1011881e-05f,
+     0.0f},
+    {0.11087503f, 0.07738755f, 5.0327234e-04f, -0.058241002f, -0.06644191f, -0.038525082f, -0.006587023f, 0.010369638f,
+     0.012626921f, 0.008483383f, 0.004152548f, 0.0015995278f, 5.0149905e-04f, 1.303842e-04f, 2.8431446e-05f, 0.0f},
+};
+
+static Value look_up(const Maths *maths, const float table[16], Value index) {
+    Value lanes[16];
+    for (int lane = 0; lane < 16; lane++)
+        lanes[lane] = ir_float(maths->code, ir_element_type(maths->code, maths->floats), table[lane]);
+    return IR(maths->code, OP_X86_LOOK_UP, OPERANDS(index, IR(maths->code, OP_VECTOR, maths->floats, 16, lanes)));
+}
+
+static Value erf_by_pieces(const Maths *maths, Value x) {
+    Value a = APPLY(MIN_NAN, ABS(x), 4.0f), shifted = FMA(a, 3.8f, rounder), piece = BITS(shifted);
+    Value r = APPLY(SUB, a, look_up(maths, erf_pieces[0], piece)), p = look_up(maths, erf_pieces[6], piece);
+    for (int term = 5; term > 1; term--) p = FMA(p, r, look_up(maths, erf_pieces[term], piece));
+    Value constant = WHERE(APPLY(EQ, shifted, rounder), a, look_up(maths, erf_pieces[1], piece));
+    return with_sign_of(maths, FMA(p, r, constant), x);
+}
+
 static Value own_erf(const Maths *maths, Value x) {
+    if (maths->floats->count == 16) return erf_by_pieces(maths, x); /* only AVX-512 has so many lanes */
     Value a = APPLY(MIN_NAN, ABS(x), 4.0f), s = APPLY(MUL, a, a);
     Value p = POLYNOMIAL(s, 7.80690316e-05f, -0.00079978531f, 0.0051871622f, -0.0268533472f, 0.112835787f, -0.37612626f,
                          0.128379166f);
@@ -176,6 +213,15 @@ Value expand_maths(Function *code, Inst inst) {
     if (inst.imm[0] == MATH_RSQRT) {
         Value root = IR(code, OP_MATH, OPERANDS(inst.operands[0]), .imm = {MATH_SQRT});
         return ir_binary(code, OP_DIV, ir_int(code, inst.type, 1), root);
+    }
+    /* Such a scalar steers a running softmax, whose vectors a call would drive out of their registers. */
+    bool is_exponential = inst.imm[0] == MATH_EXP || inst.imm[0] == MATH_EXP2;
+    if (!inst.type->rank && is_exponential && inst.type->dtype == LL_F32 &&
+        code->context->target.isa != LL_ISA_PORTABLE) {
+        inst.type = ir_vector_type(code, LL_F32, 4);
+        Value vector = IR(code, OP_BROADCAST, inst.type, OPERANDS(inst.operands[0]));
+        inst.operands = &vector;
+        return ir_binary(code, OP_TAKE, expand_maths(code, inst), ir_i32(code, 0));
     }
     if (!inst.type->rank || !has_own_form((Math)inst.imm[0], inst.type->dtype, true)) return ir_add(code, inst);
     return own_forms[inst.imm[0]].expand(&(Maths){code, inst.type, ir_bits_type(code, inst.type)}, inst.operands[0]);

@@ -4,7 +4,13 @@
 
 enum { MAX_TRIPS = 16, MAX_MERGED = 256 };
 /* In elements of the largest tile. Programs that all add to one place gain far more than their start. */
-enum { SMALL_ON_CPU = 8, MERGED_TILE = 1024, MERGED_TILE_OF_SUMS = 8192, MERGED_WARPS = 2 };
+enum {
+    SMALL_ON_CPU = 128,
+    MERGED_TILE_ON_CPU = 2048,
+    MERGED_TILE = 1024,
+    MERGED_TILE_OF_SUMS = 8192,
+    MERGED_WARPS = 2
+};
 enum { MAX_SHARING = 8, MIN_SHARED_ELEMENTS = 256, MAX_SHARING_TILE = 1 << 17 };
 
 typedef struct {
@@ -270,7 +276,7 @@ static Merge find_differences(const Function *function, int axis, int32_t count)
 
 /* Programs whose work is less than their start. The count is 1 if these are not. */
 static Merge plan_small_programs(const Function *function, bool for_cpu) {
-    int32_t largest = largest_tile(function), room = MERGED_TILE, count = 1;
+    int32_t largest = largest_tile(function), room = for_cpu ? MERGED_TILE_ON_CPU : MERGED_TILE, count = 1;
     if (largest > (for_cpu ? SMALL_ON_CPU : MERGED_TILE_OF_SUMS)) return (Merge){.count = 1};
     Merge merge = find_differences(function, 0, 1);
     bool is_one_of_many = false;

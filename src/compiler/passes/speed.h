@@ -7,8 +7,9 @@
 const Function *inline_single_trips(const Function *function);
 
 /* Spells `pow` with a small constant exponent, or a base of 2, in cheaper operations. The result is within 2 units in
- * the last place, and has the same infinities, NaNs and zeros. */
-const Function *expand_constant_powers(const Function *function);
+ * the last place, and has the same infinities, NaNs and zeros. Other powers are kept off the slow path of a CPU's
+ * library. */
+Value expand_powers(Function *function, Inst inst);
 
 /* Shortens an axis whose last lanes a constant mask kills in every store. Their one common value still counts in a
  * reduction. */

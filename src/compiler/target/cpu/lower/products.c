@@ -4,7 +4,8 @@
 #include "compiler/passes/passes.h"
 
 enum {
-    FEW_ROWS = 6, /* each element of the right factor is used too seldom to be worth converting ahead */
+    FEW_ROWS = 6,              /* each element of the right factor is used too seldom to be worth converting ahead */
+    MIN_COLUMNS_OF_QUADS = 32, /* with fewer, undoing their bias costs more than they save */
     MATRIX_SIDE = 16,
     MATRIX_ROW_BYTES = 64,
 };
@@ -33,7 +34,9 @@ Method choose_method(const Lowering *lowering, const Inst *dot) {
         method.columns % MATRIX_SIDE == 0 && (method.rows % MATRIX_SIDE == 0 || method.rows < MATRIX_SIDE))
         return method;
     method.engine = ENGINE_WORDS;
-    method.factor = is_bytes ? LL_I16 : LL_BF16;
+    bool has_quads = lowering->target.isa == LL_ISA_AVX512 && lowering->target.products >= LL_PRODUCTS_VNNI &&
+                     method.depth % 4 == 0 && method.columns >= MIN_COLUMNS_OF_QUADS;
+    method.factor = !is_bytes ? LL_BF16 : has_quads ? left->dtype : LL_I16;
     /* The processors that have AMX take longer over a bf16 pair than over two floats. */
     bool has_instruction =
         is_bytes || (lowering->target.isa == LL_ISA_AVX512 && lowering->target.products == LL_PRODUCTS_BF16);
@@ -68,11 +71,41 @@ static void pack_words(Lowering *lowering, const View *words, const View *right,
     close_loops(lowering, &nest, 0);
 }
 
+/* The instruction for four bytes takes one factor signed and the other unsigned. So the right one is packed with its
+ * sign bits flipped, which moves each of its elements by 128. */
+static bool is_biased(const Method *method) {
+    return method->engine == ENGINE_WORDS && ll_dtype_size(method->factor) == 1;
+}
+
+static void add_bias(Lowering *lowering, const View *words) {
+    Nest nest = open_nest(lowering, words->type, words->inner_axis, VECTORISED);
+    view_write(lowering, words, nest.index,
+               ir_with_int(lowering->out, OP_XOR, view_read(lowering, words, nest.index), 0x80808080));
+    close_loops(lowering, &nest, 0);
+}
+
+static void undo_bias(Lowering *lowering, const View *left, const Buffer *sum) {
+    Function *out = lowering->out;
+    int column = sum->type->rank - 1;
+    Nest nest = open_outer_loops(lowering, sum->type, column);
+    int outer_depth = nest.depth;
+    Value total = ir_accumulator(out, OP_ADD, sum->type);
+    open_inner_loop(lowering, &nest, left->type, column, VECTORISED);
+    IR(out, OP_ACCUMULATE, OPERANDS(total, ir_cast(out, view_read(lowering, left, nest.index), LL_I32)),
+       .imm = {OP_ADD});
+    close_loops(lowering, &nest, outer_depth);
+    Value correction = ir_with_int(out, OP_MUL, ir_get(out, total), left->type->dtype == LL_I8 ? -128 : 128);
+    open_inner_loop(lowering, &nest, sum->type, column, VECTORISED);
+    buffer_write(lowering, sum, nest.index, ir_binary(out, OP_ADD, buffer_read(lowering, sum, nest.index), correction));
+    close_loops(lowering, &nest, 0);
+}
+
 void pack_right(Lowering *lowering, const Method *method, const View *packed, const View *right) {
     if (method->engine == ENGINE_VECTORS)
         copy_view(lowering, packed, right);
     else
         pack_words(lowering, packed, right, method->factor);
+    if (is_biased(method)) add_bias(lowering, packed);
 }
 
 /* A loop that accumulates mostly goes on along the depth, so that is what to prefetch. A wrong guess costs little. */
@@ -175,4 +208,5 @@ void lower_dot(Lowering *lowering) {
     call.at[DOT_DEPTH] = ir_i32(out, method.depth);
     call.at[DOT_FRESH] = ir_bool(out, fresh);
     multiply(lowering, &call, &method, &left, &right, sum);
+    if (is_biased(&method)) undo_bias(lowering, &left, sum);
 }

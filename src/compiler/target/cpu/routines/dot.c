@@ -34,7 +34,9 @@ void write_prefetches(const Routine *routine, int turns) {
 
 static void multiply_add(const Product *product, Value sum, Value left, Value right) {
     Function *code = product->code;
-    if (product->in_place)
+    if (product->in_place == OP_X86_ADD_QUADS && product->routine->types[DOT_LEFT]->dtype == LL_I8)
+        IR(code, product->in_place, OPERANDS(sum, right, left));
+    else if (product->in_place)
         IR(code, product->in_place, OPERANDS(sum, left, right));
     else if (type_is_float(product->type))
         ir_set(code, sum, IR(code, OP_FMA, OPERANDS(left, right, ir_get(code, sum)), .imm = {APPROXIMATE}));
@@ -81,7 +83,8 @@ static void write_tiles(const Product *product, Value row, const Value *lefts, i
     }
     Value next = ir_variable(code, advanced_by(code, at[DOT_RIGHT], column, product->right_size));
     int64_t step = numbers[DOT_LEFT_STEP];
-    Value depth = open_range(code, 0, numbers[DOT_DEPTH] * step, step << product->by_words), right = ir_get(code, next);
+    Value depth = open_range(code, 0, numbers[DOT_DEPTH] * step, product->by_words ? 4 : step),
+          right = ir_get(code, next);
     for (int across = 0; across < width; across++) rights[across] = right_vector(product, right, starts[across]);
     for (int down = 0; down < height; down++) {
         Value address =
@@ -175,7 +178,9 @@ void write_dot(Routine *routine) {
                        size,
                        type_pointee_size(routine->types[DOT_RIGHT])};
     if (product.by_words && target.isa == LL_ISA_AVX512 && target.products >= LL_PRODUCTS_VNNI)
-        product.in_place = dtype == LL_F32 ? OP_X86_ADD_BF16_PAIRS : OP_X86_ADD_PAIRS;
+        product.in_place = dtype == LL_F32                        ? OP_X86_ADD_BF16_PAIRS
+                           : routine->numbers[DOT_LEFT_STEP] == 1 ? OP_X86_ADD_QUADS
+                                                                  : OP_X86_ADD_PAIRS;
     for (int block = 0; block < 2; block++) routine->fetched[block] = ir_variable(code, ir_i64(code, 0));
     if (engine == ENGINE_MATRICES)
         write_amx_dot(routine);

@@ -157,8 +157,8 @@ static Tests test_runs(Access *access) {
         first = compare_lanes(access, regular);
     }
     if (first && low_zeros(&lowering->facts, first) < __builtin_ctz((unsigned)bytes)) {
-        Value low = with_constant(lowering, OP_AND, ir_cast(code, ir_bitcast(code, first, LL_I64), LL_I32), bytes - 1);
-        tests.aligned = fold_into(lowering, aligned, with_constant(lowering, OP_EQ, low, 0));
+        Value low = ir_with_int(code, OP_AND, ir_cast(code, ir_bitcast(code, first, LL_I64), LL_I32), bytes - 1);
+        tests.aligned = fold_into(lowering, aligned, ir_with_int(code, OP_EQ, low, 0));
     }
     close_runs(access, region);
     return (Tests){tests.regular ? tests.regular : ir_get(code, regular),

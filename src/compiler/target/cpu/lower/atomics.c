@@ -28,7 +28,8 @@ static bool can_defer_sums(const Lowering *lowering) {
         const Inst *inst = ir_inst(tiles, value);
         bool signals = inst->op == OP_CAS || (inst->op == OP_ATOMIC && inst->imm[0] == ATOMIC_XCHG) ||
                        (inst->op == OP_ATOMIC && lowering->plans[value].uses) || (inst->op == OP_LOAD && inst->imm[0]);
-        if (signals || inst->op == OP_LOOP || inst->op == OP_HOST ||
+        bool releases = inst->op == OP_ATOMIC && !(inst->imm[1] & RELAXED) && follows_sums(lowering, value);
+        if (signals || releases || inst->op == OP_LOOP || inst->op == OP_HOST ||
             (follows_sums(lowering, value) && !lowering->plans[inst->operands[0]].index_cost))
             return false;
     }

@@ -6,7 +6,7 @@ bool can_merge(const Function *function, const Compilation *compilation) {
         const Inst *inst = ir_inst(function, value);
         bool may_wait = inst->op == OP_LOOP || inst->op == OP_CAS || (inst->op == OP_LOAD && inst->imm[0]) ||
                         (inst->op == OP_ATOMIC && inst->imm[0] == ATOMIC_XCHG);
-        if (may_wait || inst->op == OP_PRINT || inst->op == OP_HOST) return false;
+        if (may_wait || inst->op == OP_PRINT || inst->op == OP_HOST || inst->op == OP_ASM) return false;
     }
     const ll_source *source = &compilation->result.source;
     return !source->merging.most && source->argument_count <= LL_MAX_EXTENDED_ARGUMENTS;

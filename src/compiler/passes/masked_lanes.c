@@ -125,6 +125,7 @@ static bool can_cut(const Cut *cut, const Inst *old) {
     case OP_SCAN: return axis_of_value(cut, of[0]) != old->imm[0] || !old->imm[1];
     case OP_TAKE:
     case OP_CAS:
+    case OP_ASM:
     case OP_HISTOGRAM:
     case OP_PRINT:
     case OP_HOST: return false;

@@ -121,6 +121,12 @@ def test_rows_of_any_width(seed):
         lambda x: (2 * x).masked_fill(x.new_ones(x.shape).triu(1).bool(), -1e4).softmax(1),
         [x],
     )
+    index = torch.randperm(2 * rows) if seed % 2 else torch.randint(-1, 2 * rows, (2 * rows,))
+    check(
+        torch_npu.npu_moe_token_unpermute,
+        lambda x, index, probs: (probs[:, None] @ F.pad(x, (0, 0, 0, 1))[index.view(-1, 2)])[:, 0],
+        [torch.cat((x, other)), index, torch.rand(rows, 2, dtype=dtype)],
+    )
     target, reduction = torch.randint(width, (rows,)), draw.choice(["none", "mean"])
     check(
         lambda x, target: torch_npu.npu_cross_entropy_loss(x, target, reduction=reduction)[0],

@@ -41,9 +41,12 @@ def test_save_async_saves_the_values_of_the_moment(tmp_path):
     assert torch.load(tmp_path / "a b.pt")["x"].sum() == 1000 and os.listdir(tmp_path) == ["a b.pt"]
 
 
-def test_save_async_reports_a_failure(tmp_path):
-    with pytest.raises(FileNotFoundError):
-        torch_npu.utils.save_async(1, tmp_path / "absent" / "a.pt").result()
+def test_save_async_loses_nothing_to_a_wrong_path_or_a_closed_file(tmp_path):
+    with pytest.raises(RuntimeError, match="absent does not exist"):
+        torch_npu.utils.save_async(1, tmp_path / "absent" / "a.pt")
+    with open(tmp_path / "a.pt", "wb") as file:
+        torch_npu.utils.save_async(7, file)
+    assert torch.load(tmp_path / "a.pt") == 7
 
 
 def test_flops_are_counted_with_and_without_pauses():

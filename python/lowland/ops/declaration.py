@@ -158,8 +158,8 @@ def _on_each_rank(call: Callable[..., Any], bound: inspect.BoundArguments, writt
 
     bound.apply_defaults()
     given = dict(bound.arguments)
-    extra = [name for name in ("out", "max_grad_norm") if given.get(name) is not None and name not in written]
-    return local.run(on_parts, given, rules.rule_for(call.__name__, given), written + extra)
+    written = [name for name in written if given[name] is not None]
+    return local.run(on_parts, given, rules.rule_for(call.__name__, given), written)
 
 
 def _is_set(value: Any) -> bool:

@@ -1,8 +1,8 @@
 """`torch_npu.utils`: saving in the background, counting arithmetic, and binding threads."""
 
+import functools
 import io
 import os
-import stat
 import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, Any, Self
@@ -10,29 +10,33 @@ from typing import IO, Any, Self
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-_writer = ThreadPoolExecutor(1, "save_async")  # one thread keeps saves in order, and Python waits for it at exit
 _all_cores = os.sched_getaffinity(0)
+
+
+@functools.cache
+def _writer(process: int) -> ThreadPoolExecutor:
+    """One thread keeps saves in order, and Python waits for it at exit. A forked child needs its own."""
+    return ThreadPoolExecutor(1, "save_async")
 
 
 def _replace(path: str, content: memoryview) -> None:
     """A reader sees the old checkpoint or the new one, and never a part."""
-    if os.path.exists(path) and not stat.S_ISREG(os.stat(path).st_mode):
-        raise OSError(f"{path} is not a regular file")
     with tempfile.TemporaryDirectory(dir=os.path.dirname(path)) as folder:
         with open(draft := os.path.join(folder, "draft"), "wb") as file:
             file.write(content)
         os.replace(draft, path)
 
 
-def save_async(obj: object, f: str | os.PathLike[str] | IO[bytes], *options: Any, **keywords: Any) -> Future[Any]:
-    """`torch.save` of the values as they are now, written by another thread. A failure there is logged."""
+def save_async(obj: object, f: str | os.PathLike[str] | IO[bytes], *options: Any, **keywords: Any) -> Future[None]:
+    """`torch.save` of the values as they are now. Another thread writes them to a path, and logs a failure."""
     keywords.pop("model", None)  # by which Ascend holds the backward pass until the values are copied
-    content = io.BytesIO()
-    torch.save(obj, content, *options, **keywords)
-    if isinstance(f, str | os.PathLike):
-        written: Future[Any] = _writer.submit(_replace, os.path.realpath(f), content.getbuffer())
-    else:
-        written = _writer.submit(f.write, content.getbuffer())
+    path = os.path.realpath(f) if isinstance(f, str | os.PathLike) else ""
+    if not (os.path.isfile(path) or (os.path.isdir(os.path.dirname(path)) and not os.path.exists(path))):
+        # The caller may close an open file at once, and should hear of a wrong path now.
+        torch.save(obj, f, *options, **keywords)
+        return _writer(os.getpid()).submit(lambda: None)
+    torch.save(obj, content := io.BytesIO(), *options, **keywords)
+    written = _writer(os.getpid()).submit(_replace, path, content.getbuffer())
     written.add_done_callback(Future.result)
     return written
 

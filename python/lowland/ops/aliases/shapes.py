@@ -31,19 +31,19 @@ def npu_dtype_cast(self: Tensor, dtype: int | torch.dtype, input_dtype: DtypeCod
     return self.to(target)
 
 
-@operator(schema=None)
+@operator(schema=None, writes="out")
 def npu_transpose(
     self: Tensor, perm: Sequence[int], require_contiguous: bool = True, *, out: Tensor | None = None
 ) -> Tensor:
     return _copied(self.permute(*perm), out)
 
 
-@operator(schema=None)
+@operator(schema=None, writes="out")
 def npu_reshape(self: Tensor, shape: Sequence[int], can_refresh: bool = False, *, out: Tensor | None = None) -> Tensor:
     return _copied(self.reshape(shape), out)
 
 
-@operator(schema=None)
+@operator(schema=None, writes="out")
 def npu_broadcast(self: Tensor, size: Sequence[int], *, out: Tensor | None = None) -> Tensor:
     return _copied(self.expand(size), out)
 
@@ -65,7 +65,7 @@ def npu_confusion_transpose_backward(
     )
 
 
-@operator(schema=None)
+@operator(schema=None, writes="out")
 def npu_slice(self: Tensor, offsets: Sequence[int], size: Sequence[int], *, out: Tensor | None = None) -> Tensor:
     """A size of -1 takes the rest of its axis."""
     _check_each_axis(self, offsets=offsets, size=size)
@@ -74,7 +74,9 @@ def npu_slice(self: Tensor, offsets: Sequence[int], size: Sequence[int], *, out:
     return _copied(self, out)
 
 
-@operator(schema=None, unbuilt={"int?": "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask"})
+@operator(
+    schema=None, writes="out", unbuilt={"int?": "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask"}
+)
 def npu_indexing(
     self: Tensor, begin: Sequence[int], end: Sequence[int], strides: Sequence[int], *, out: Tensor | None = None
 ) -> Tensor:
@@ -150,6 +152,6 @@ def scatter_update(self: Tensor, indices: Tensor, updates: Tensor, axis: int) ->
     return scatter_update_(self.clone(), indices, updates, axis)
 
 
-@operator(schema=None)
+@operator(schema=None, writes="self")
 def one_(self: Tensor) -> Tensor:
     return self.fill_(1)

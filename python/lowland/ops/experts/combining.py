@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from lowland.errors import ArgumentError
@@ -17,14 +16,7 @@ from lowland.ops.arguments import (
 )
 from lowland.ops.declaration import operator
 from lowland.ops.experts.routing import rows_or_zeros
-
-
-def _weighted_sum(rows: Tensor, index: Tensor, shares: Tensor) -> Tensor:
-    """In float32. `index` and `shares` are token, choice. A negative index adds nothing."""
-    total = rows.new_zeros(len(index), rows.shape[1], dtype=torch.float32)
-    for chosen, share in zip(index.T, shares.float().T, strict=True):
-        total.addcmul_(rows_or_zeros(rows, chosen), share[:, None])
-    return total
+from lowland.ops.experts.weighted_sums import weighted_sum
 
 
 @operator()
@@ -46,7 +38,7 @@ def npu_moe_token_unpermute(
     index = sorted_indices.masked_fill(sorted_indices >= len(permuted_tokens), -1)
     if probs is None:
         return rows_or_zeros(permuted_tokens, index)
-    return _weighted_sum(permuted_tokens, index.view(probs.shape), probs).to(permuted_tokens.dtype)
+    return weighted_sum(permuted_tokens, index.view(probs.shape), probs, permuted_tokens.dtype)
 
 
 @operator()
@@ -77,7 +69,7 @@ def npu_moe_finalize_routing(
         scales = rows.new_ones(len(row_map) // choices, choices)
     if scales.dim() != 2 or scales.numel() != len(row_map) or k not in (None, 1, scales.shape[1]):
         raise ArgumentError(f"scales of shape {list(scales.shape)}, or k {k}, do not fit a map of {len(row_map)} rows")
-    total = _weighted_sum(rows, row_map.view(scales.shape) if mode >= 2 else row_map.view(scales.T.shape).T, scales)
+    total = weighted_sum(rows, row_map.view(scales.shape) if mode >= 2 else row_map.view(scales.T.shape).T, scales)
     if bias is not None:
         if experts is None:
             raise ArgumentError("bias needs export_for_source_row")
@@ -85,7 +77,7 @@ def npu_moe_finalize_routing(
         check_indices("export_for_source_row", experts)
         check_shape("export_for_source_row", experts, *scales.shape)
         check_range("export_for_source_row", experts, 0, len(bias))
-        total = total + _weighted_sum(bias, experts, scales)
+        total = total + weighted_sum(bias, experts, scales)
     for name, skip in (("skip1", skip1), ("skip2", skip2)):
         check_shape(name, skip, *total.shape)
         total = total if skip is None else total + skip

@@ -75,7 +75,7 @@ def _check_powers(powers: tuple[float, float]) -> tuple[float, float]:
     return powers
 
 
-@operator(schema=None)
+@operator(schema=None, writes="out max_grad_norm")
 def npu_apply_adam_w(
     beta1_power: float,
     beta2_power: float,
@@ -100,7 +100,7 @@ def npu_apply_adam_w(
     return tuple(out)
 
 
-@operator(schema=None)
+@operator(schema=None, writes="out")
 def npu_apply_adam(
     beta1_power: float,
     beta2_power: float,

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 import lowland.language
+from lowland.device import shim
 from lowland.errors import ArgumentError
 from lowland.jit import jit
 from lowland.memory import check_memory
+from lowland.ops.arguments import not_built
 
 tl: Any = lowland.language
 
@@ -103,6 +105,8 @@ def update(rule: Any, rows: Sequence[Row], *numbers: float | None) -> None:
 
     The rows have one dtype and device, and None in the same places. A number that is None turns a part of the rule off.
     """
+    if shim.is_capturing():
+        raise not_built("capturing a fused optimiser's step, which would fix its rate and its count of steps,")
     dense = [_in_step(row) for row in rows]
     weights = [row[0] for row in dense if row[0] is not None]
     chunks = _chunks(tuple(each.numel() for each in weights), weights[0].device)

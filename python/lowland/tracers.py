@@ -1,11 +1,16 @@
 """Autograd and PyTorch's tracers, none of which sees into a kernel."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import UnsupportedOperatorException
 
 from lowland.device import shim
 from lowland.device.tensors import backing
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _MODES = torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY
@@ -50,6 +55,15 @@ def is_tracked(*tensors: Tensor | None) -> bool:
 def is_watched(*tensors: Tensor | None) -> bool:
     """Whether autograd or a tracer follows these tensors."""
     return needs_formula(*tensors) or is_tracked(*tensors)
+
+
+def never_compiled(function: _Function) -> _Function:
+    """`torch.compiler.disable`, which would import Dynamo."""
+    frames: Any = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    vars(function)["_torchdynamo_disable"] = True
+    return function
 
 
 def refuse_tracing() -> None:

@@ -175,3 +175,16 @@ def test_the_operators_of_adam():
         numbers = 0.9 ** (step + 1), 0.999 ** (step + 1), 0.1, 0.9, 0.999, 0
         torch_npu.npu_apply_adam(*numbers, slope, None, None, out=(second, *states[2:4]))
     assert_close((first, second), (theirs, other))
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
+def test_a_compiled_step_updates():
+    weight = torch.ones(3, device="npu", requires_grad=True)
+    optimiser = fused.NpuFusedSGD([weight], 0.25)
+    loss = torch.compile(lambda x: x.sum() if x.is_npu else None, backend="aot_eager", fullgraph=True)
+    step = torch.compile(optimiser.step, backend="aot_eager")
+    for _ in range(3):
+        optimiser.zero_grad()
+        loss(weight).backward()
+        step()
+    assert weight.tolist() == [0.25] * 3

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from lowland.device import shim
+from lowland.imports import after_import
 
 _DLPACK_EXTENSION_DEVICE = 12
 
@@ -60,7 +61,15 @@ def _patch_compile_options() -> None:
     torch._TorchCompileInductorWrapper.apply_options = apply_options  # type: ignore[method-assign]
 
 
+def _patch_is_npu(variables: Any) -> None:
+    """Dynamo answers `is_cuda` itself, and would end its graph at `is_npu`."""
+    variables.TensorVariable.method_attr_is_npu = lambda self, translator: (
+        None if self.device is None else variables.ConstantVariable.create(self.device.type == "npu")
+    )
+
+
 def apply() -> None:
+    after_import("torch._dynamo.variables.tensor", _patch_is_npu)
     _patch_compile_options()
     _patch_dlpack()
     patch_compile()

@@ -11,7 +11,7 @@ from lowland.device.tensors import dtype_name
 from lowland.distributed.arithmetic import DTYPES, Reduction, check_reducible, reduction_of
 from lowland.errors import ArgumentError
 from lowland.memory import check_memory
-from lowland.tracers import refuse_tracing
+from lowland.tracers import never_compiled, refuse_tracing
 
 
 def check_tensors(tensors: Sequence[Tensor], one_dtype: bool = True) -> None:
@@ -52,6 +52,7 @@ def _reduction(op: int, tensor: Tensor) -> Reduction:
     return reduction
 
 
+@never_compiled
 def encoding_of(tensors: Sequence[Tensor], op: int) -> tuple[int, int, int]:
     """Checks a call's tensors and its ReduceOp, or -1. Returns an Encoding of src/torch/backend.h."""
     _tensors(*tensors)

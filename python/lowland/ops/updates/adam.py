@@ -11,7 +11,6 @@ from lowland.jit import jit
 from lowland.ops.arguments import check_floats, check_is_writable, not_built
 from lowland.ops.declaration import operator
 from lowland.ops.updates.kernel import Row, update
-from lowland.tracers import refuse_tracing
 
 tl: Any = lowland.language
 
@@ -60,7 +59,6 @@ def adam(
 
 
 def _row(grad: Tensor, out: Sequence[Tensor], most: Tensor | None = None) -> list[Row]:
-    refuse_tracing()
     if len(out) != 3:
         raise ArgumentError(f"out has {len(out)} tensors; expected the parameter and its two moments")
     check_floats(grad=grad)

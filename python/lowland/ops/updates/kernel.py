@@ -13,6 +13,7 @@ from lowland.errors import ArgumentError
 from lowland.jit import jit
 from lowland.memory import check_memory
 from lowland.ops.arguments import not_built
+from lowland.tracers import never_compiled, refuse_tracing
 
 tl: Any = lowland.language
 
@@ -100,11 +101,13 @@ def _in_step(row: Row) -> Row:
     return row if is_dense else [each if each is None else each.resolve_neg().contiguous() for each in row]
 
 
+@never_compiled  # a graph would not know what the kernel writes
 def update(rule: Any, rows: Sequence[Row], *numbers: float | None) -> None:
     """Applies `rule(weight, gradient, *states, *numbers)`, which gives the new weight and states, to every element.
 
     The rows have one dtype and device, and None in the same places. A number that is None turns a part of the rule off.
     """
+    refuse_tracing()
     if shim.is_capturing():
         raise not_built("capturing a fused optimiser's step, which would fix its rate and its count of steps,")
     dense = [_in_step(row) for row in rows]

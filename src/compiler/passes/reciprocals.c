@@ -53,7 +53,8 @@ static Value divided_if_short(Function *function, Inst inst, Value divisor, int6
 
 const Function *multiply_by_reciprocals(const Function *function, Compilation *compilation) {
     ll_source *source = &compilation->result.source;
-    if (source->argument_count > LL_MAX_EXTENDED_ARGUMENTS) return function;
+    /* A kernel that bulk copies feed divides only outside its loop, and has no registers to spare in it. */
+    if (source->argument_count > LL_MAX_EXTENDED_ARGUMENTS || source->tile_map_count) return function;
     Rewrite rewrite = rewrite_start(function);
     for (Value value = 1; value < function->count; value++) {
         const Inst *old = ir_inst(function, value);

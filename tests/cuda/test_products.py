@@ -277,7 +277,7 @@ def visit(x, seen, SHAPE: tl.constexpr):
     i, j, k = tl.program_id(0), tl.program_id(1), tl.program_id(2)
     at = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
     total = tl.zeros((16, 16), tl.float32)
-    for _ in range(j // 4 if SHAPE == "falling" else 0, (k + 4) // 4 if SHAPE == "rising" else 1):
+    for _ in range(j // 4 if SHAPE == "falling" else 0, (k + 4) // 4 if SHAPE == "rising" else 1 + (SHAPE == "square")):
         total = tl.dot(tl.load(x + at + i % 2), tl.load(x + at + j % 2), total)
     place = seen + (k * tl.num_programs(1) + j) * tl.num_programs(0) + i
     tl.store(place, tl.load(place) + 1 + tl.max(total).to(tl.int32))

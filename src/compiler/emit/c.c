@@ -1,4 +1,5 @@
-/* The C dialect: how low-level code is spelled for a CPU, and the entry point around it. */
+/* The C dialect: how low-level code is spelled for a CPU, and the entry point around it. It is compiled with
+ * -fwrapv, and unsigned casts in its place would take the C compiler a tenth longer. */
 #include "compiler/emit/printer.h"
 
 static const char *spell(Printer *printer, const Inst *inst) {

@@ -68,6 +68,12 @@ static const char *spell_assembly(Printer *printer, const Inst *inst) {
 }
 
 static const char *spell(Printer *printer, const Inst *inst) {
+    /* NVRTC has no -fwrapv. */
+    static const char *const wrapping[OP_COUNT] = {
+        [OP_ADD] = "($t)(($w)$0 + ($w)$1)", [OP_SUB] = "($t)(($w)$0 - ($w)$1)",
+        [OP_MUL] = "($t)(($w)$0 * ($w)$1)", [OP_SHL] = "($t)(($w)$0 << $1)",
+        [OP_NEG] = "($t)-($w)$0",           [OP_ADDPTR] = "(i64)((u64)$0 + (u64)$1 * $p)"};
+    if (wrapping[inst->op] && !type_is_float(inst->type)) return wrapping[inst->op];
     switch (inst->op) {
     case OP_MMA:
     case OP_WGMMA:

@@ -6,23 +6,21 @@
 #include <string.h>
 
 // clang-format off
-/* For any type; and for a scalar integer, if that differs. */
-static const char *const common[OP_COUNT][2] = {
-    [OP_ADD] = {"$0 + $1", "($t)(($w)$0 + ($w)$1)"},  [OP_DIV] = {"$0 / $1"},  [OP_EQ] = {"$0 == $1"},  [OP_AND] = {"$0 & $1"},
-    [OP_SUB] = {"$0 - $1", "($t)(($w)$0 - ($w)$1)"},  [OP_REM] = {"$0 % $1"},  [OP_NE] = {"$0 != $1"},  [OP_OR] = {"$0 | $1"},
-    [OP_MUL] = {"$0 * $1", "($t)(($w)$0 * ($w)$1)"},  [OP_SHR] = {"$0 >> $1"}, [OP_LT] = {"$0 < $1"},   [OP_XOR] = {"$0 ^ $1"},
-    [OP_SHL] = {"$0 << $1", "($t)(($w)$0 << $1)"},    [OP_TAKE] = {"$0[$1]"},  [OP_LE] = {"$0 <= $1"},  [OP_GET] = {"$0"},
-    [OP_NEG] = {"-$0", "($t)-($w)$0"},                [OP_CAST] = {"($t)$0"},  [OP_BITCAST] = {"($t)$0"},
-    [OP_ADDPTR]    = {"$0 + $1 * $p", "(i64)((u64)$0 + (u64)$1 * $p)"},
-    [OP_MIN]       = {"$0 < $1 || $1 != $1 ? $0 : $1", "$0 < $1 ? $0 : $1"}, [OP_MIN_NAN] = {"$0 < $1 || $0 != $0 ? $0 : $1"},
-    [OP_MAX]       = {"$0 > $1 || $1 != $1 ? $0 : $1", "$0 > $1 ? $0 : $1"}, [OP_MAX_NAN] = {"$0 > $1 || $0 != $0 ? $0 : $1"},
-    [OP_SELECT]    = {"$0 ? $1 : $2"},
-    [OP_BROADCAST] = {"($c)$0 - ($t){}"}, /* adding would lose the sign of -0.0 */
-    [OP_LOAD]      = {"$1 ? *($t *)$0 : $2"},         [OP_STORE] = {"if ($1) *($t *)$0 = $2;"},
-    [OP_VAR]       = {"$t $r = 0;"},                  [OP_SET] = {"$0 = $1;"},
-    [OP_STEPS]     = {"for ($t $r = $0; $r < $1; $r += $2) {"},
-    [OP_IF]        = {"if ($0) {"},   [OP_ELSE] = {"} else {"},       [OP_LOOP] = {"for (;;) {"},  [OP_BLOCK] = {"{"},  [OP_END] = {"}"},
-    [OP_CALL]      = {"$s($*);"},     [OP_LEAVE] = {"goto past_$0;"}, [OP_RETURN] = {"goto done;"},
+static const char *const common[OP_COUNT] = {
+    [OP_ADD] = "$0 + $1",  [OP_AND] = "$0 & $1",  [OP_EQ] = "$0 == $1", [OP_NEG] = "-$0",
+    [OP_SUB] = "$0 - $1",  [OP_OR]  = "$0 | $1",  [OP_NE] = "$0 != $1", [OP_GET] = "$0",
+    [OP_MUL] = "$0 * $1",  [OP_XOR] = "$0 ^ $1",  [OP_LT] = "$0 < $1",  [OP_TAKE] = "$0[$1]",
+    [OP_DIV] = "$0 / $1",  [OP_SHL] = "$0 << $1", [OP_LE] = "$0 <= $1", [OP_CAST] = "($t)$0",
+    [OP_REM] = "$0 % $1",  [OP_SHR] = "$0 >> $1", [OP_BITCAST] = "($t)$0",
+    [OP_ADDPTR]    = "$0 + $1 * $p",                  [OP_SELECT]  = "$0 ? $1 : $2",
+    [OP_MIN]       = "$0 < $1 || $1 != $1 ? $0 : $1", [OP_MIN_NAN] = "$0 < $1 || $0 != $0 ? $0 : $1",
+    [OP_MAX]       = "$0 > $1 || $1 != $1 ? $0 : $1", [OP_MAX_NAN] = "$0 > $1 || $0 != $0 ? $0 : $1",
+    [OP_BROADCAST] = "($c)$0 - ($t){}", /* adding would lose the sign of -0.0 */
+    [OP_LOAD]      = "$1 ? *($t *)$0 : $2",           [OP_STORE]   = "if ($1) *($t *)$0 = $2;",
+    [OP_VAR]       = "$t $r = 0;",                    [OP_SET]     = "$0 = $1;",
+    [OP_STEPS]     = "for ($t $r = $0; $r < $1; $r += $2) {",
+    [OP_IF]        = "if ($0) {", [OP_ELSE] = "} else {", [OP_LOOP] = "for (;;) {", [OP_BLOCK] = "{", [OP_END] = "}",
+    [OP_CALL]      = "$s($*);",   [OP_LEAVE] = "goto past_$0;", [OP_RETURN] = "goto done;",
 };
 // clang-format on
 
@@ -113,7 +111,7 @@ static const char *filled_in(Printer *printer, Value value, char letter) {
     /* Of the immediates */
     case '#': return SPELL("%" PRId64, inst->imm[0]);
     case 'a': return printer->dialect->atomics[inst->imm[0]];
-    case 'o': return SPELL("%.2s", common[inst->imm[0]][0] + 3); /* a comparison's symbol */
+    case 'o': return SPELL("%.2s", common[inst->imm[0]] + 3); /* a comparison's symbol */
     case 's': return inst->string;
     case 'q': return quoted(printer, inst->string);
     case 'u': return SPELL("%uU", inst->site ? inst->site : UINT32_MAX);
@@ -143,17 +141,18 @@ static const char *spelling_of(Printer *printer, const Inst *inst) {
         own =
             printer->dialect->spellings[inst->op] ? printer->dialect->spellings[inst->op] : op_info[inst->op].spelling;
     if (own) return own;
-    bool is_scalar = inst->type && !inst->type->rank;
     const Type *from = inst->operand_count ? ir_type_of(printer->code, inst->operands[0]) : NULL;
     if (inst->op == OP_LOAD && inst->imm[0]) return "$1 ? *(volatile $t *)$0 : $2";
     if (is_access(inst->op) && ir_is_constant(printer->code, inst->operands[1], 1))
         return inst->type ? "*($t *)$0" : "*($t *)$0 = $2;";
     if (inst->op == OP_CAST && type_is_bool(inst->type)) return "$0 != 0";
-    if (inst->op == OP_BITCAST && is_scalar && (is_c_float(from) || is_c_float(inst->type)))
+    if (inst->op == OP_BITCAST && !from->rank && (is_c_float(from) || is_c_float(inst->type)))
         return SPELL("%s($0)", reinterpreter(printer, type_storage(from), type_storage(inst->type)));
-    const char *const *row = common[inst->op];
-    if (!*row) ir_fail(printer->code, LL_UNSUPPORTED, "'%s' is not built for this back end", op_info[inst->op].text);
-    return row[1] && is_scalar && !type_is_float(inst->type) ? row[1] : row[0];
+    if ((inst->op == OP_MIN || inst->op == OP_MAX) && !type_is_float(from))
+        return inst->op == OP_MIN ? "$0 < $1 ? $0 : $1" : "$0 > $1 ? $0 : $1";
+    if (!common[inst->op])
+        ir_fail(printer->code, LL_UNSUPPORTED, "'%s' is not built for this back end", op_info[inst->op].text);
+    return common[inst->op];
 }
 
 void print_instruction(Printer *printer, Value value) {

@@ -115,5 +115,6 @@ Value widen_access(Widening *self, const Inst *inst) {
     }
     (is_whole && !is_contiguous(self->old, self->lanes, access.address) ? move_spaced : move_under_mask)(&access);
     ir_close_to(code, region);
-    return access.result ? ir_get(code, access.result) : 0;
+    const Inst *last = ir_inst(code, code->count - 1);
+    return !access.result ? 0 : last->op == OP_SET ? last->operands[1] : ir_get(code, access.result);
 }

@@ -1,4 +1,4 @@
-"""Small random models of the architectures that serving is tested with: python -m tests.serving.models FOLDER [NAME ...]."""
+"""Small random models of several architectures: python -m tests.serving.models FOLDER [NAME ...]."""
 
 import json
 import re

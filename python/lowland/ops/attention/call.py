@@ -37,7 +37,8 @@ def _readable(tensor: Tensor | None) -> Any:
 
 def _can_hold(target: Tensor, shape: torch.Size, inputs: Sequence[Tensor | None]) -> bool:
     fits = target.is_contiguous() and target.numel() == shape.numel() and not target.is_neg()
-    return fits and not any(each is not None and torch._C._is_alias_of(target, each) for each in inputs)
+    is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
+    return fits and not any(each is not None and is_alias(target, each) for each in inputs)
 
 
 @dataclasses.dataclass(kw_only=True, slots=True)
@@ -78,7 +79,7 @@ class Call:
         out = target if target is not None and is_direct else query.new_empty(plan.shape)
         if plan.is_padded:
             out.zero_()
-        totals = plan.totals_shape and query.new_full(plan.totals_shape, -torch.inf, dtype=torch.float32)
+        totals = query.new_full(plan.totals_shape, -torch.inf, dtype=torch.float32) if plan.totals_shape else None
         plan.launch.attend((out, totals, *inputs), self.block_table, self.scale)
         if is_direct and not plan.is_padded and totals is None and all(map(operator.is_, inputs, given)):
             self.whole_launch = plan.launch

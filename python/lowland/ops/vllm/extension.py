@@ -12,7 +12,7 @@ __all__ = ["init_module", "python_create_and_map", "python_unmap_and_release"]
 library.register()
 library.register("fla_npu", ["linear.convolution", "linear.fla"])
 library.register("_C_ascend", [f"vllm.{name}" for name in ("embedding", "experts", "host", "linear", "lora", "rows")])
-_own = torch.ops._C_ascend
+_own: Any = torch.ops._C_ascend
 
 # Releases differ in what they call these.
 _own.npu_recurrent_gated_delta_rule = torch.ops.fla_npu.recurrent_gated_delta_rule

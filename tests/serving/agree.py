@@ -10,8 +10,6 @@ from pathlib import Path
 
 import torch
 import transformers
-from vllm import LLM, SamplingParams
-from vllm.lora.request import LoRARequest
 
 from .models import INPUT_OFFSET, INPUT_STEP, VOCABULARY
 
@@ -64,6 +62,9 @@ def answer_of(result):
 
 
 def main(model, options):
+    from vllm import LLM, SamplingParams  # here, since it takes long and the server's test does without
+    from vllm.lora.request import LoRARequest
+
     torch.manual_seed(0)
     prompts = [torch.randint(3, VOCABULARY, (length,)).tolist() for length in (4, 37, 170)]
     prompts[0] = [*range(3, 33)] * 2 if "speculative_config" in options else prompts[0]

@@ -9,6 +9,7 @@ import argparse
 import ast
 import importlib
 import inspect
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -46,15 +47,16 @@ def parameter_gaps(theirs: ast.FunctionDef, ours: Any) -> Iterator[str]:
     parameters = inspect.signature(getattr(ours, "fn", ours)).parameters
     kinds = {each.kind for each in parameters.values()}
     positional = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
-    wanted = [each.arg for each in theirs.args.args if not each.arg.startswith(("_", "arg"))]
-    if inspect.Parameter.VAR_POSITIONAL not in kinds:
-        for place, name in enumerate(wanted):
-            if name in positional and positional.index(name) != place and "self" not in wanted:
-                yield f"takes `{name}` in place {positional.index(name)}, not {place}"
+    # Nobody passes these by name.
+    is_named = re.compile(r"(?!self$|arg\d|_semantic|_builder|_generator)").match
+    if inspect.Parameter.VAR_POSITIONAL not in kinds and "self" not in (each.arg for each in theirs.args.args):
+        for place, each in enumerate(theirs.args.args):
+            if is_named(each.arg) and each.arg in positional and positional.index(each.arg) != place:
+                yield f"takes `{each.arg}` in place {positional.index(each.arg)}, not {place}"
     if inspect.Parameter.VAR_KEYWORD not in kinds:
-        for name in wanted + [each.arg for each in theirs.args.kwonlyargs if not each.arg.startswith("_")]:
-            if name not in parameters and name != "self":
-                yield f"has no parameter `{name}`"
+        for each in theirs.args.args + theirs.args.kwonlyargs:
+            if is_named(each.arg) and each.arg not in parameters:
+                yield f"has no parameter `{each.arg}`"
 
 
 def gaps(owner: Any, theirs: dict[str, ast.AST | None]) -> Iterator[str]:
@@ -84,7 +86,8 @@ def main() -> None:
         if file := source_of(root, module):
             for gap in gaps(importlib.import_module(module), definitions(file)):
                 print(f"{module}: {gap}")
-    print(*option_gaps(root), sep="\n")
+    for gap in option_gaps(root):
+        print(gap)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from pathlib import Path
 
 HEADER = """
 import typing
+from typing import Any
 import triton, triton.language as tl
 from triton.language.extra import libdevice
 
@@ -49,7 +50,15 @@ def apart(x):
     return x
 
 @triton.jit
-def hinted(x: typing.Any, y: tl.tensor, z: int, w: bool):
+def hinted(x: typing.Any, y: tl.tensor, z: int):
+    return x
+
+@triton.jit
+def hinted_as_bool(x: bool):
+    return x
+
+@triton.jit
+def hinted_by_a_global(x: Any):
     return x
 
 @triton.aggregate
@@ -142,7 +151,10 @@ x if n > 0 else 0
 x if i > 0 else x
 either(x, True)
 apart(x)
-hinted(x, x, 1, True)
+hinted_as_bool(n > 0)
+hinted_by_a_global(x)
+libdevice.int2float_rz(x)
+tl.sum(x.to(tl.float8e5)).to(tl.float32)
 tl.static_print(f"{n}")
 tl.static_assert(ONE)
 tl.static_assert(False or ONE == 1, msg="named")
@@ -258,6 +270,7 @@ for k in tl.range(0, n, 2, num_stages=2, flatten=True): ; >x += k
 while n: ; >n -= 1
 y, z = pair(x) ; y = tl.add(*pair(z))
 y = [k * 2 for k in (1, 2)]
+hinted(x, x, 1)
 early(x, n)
 either(x, False)
 apart(n)

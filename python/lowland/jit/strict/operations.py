@@ -15,6 +15,7 @@ from lowland import language as tl
 from lowland.jit.host.helpers import is_power_of_two
 from lowland.jit.strict import libdevice
 from lowland.jit.strict.refusal import RefusedByTriton, require
+from lowland.jit.tracing.guards import is_ours
 from lowland.jit.tracing.joins import leaves_of
 from lowland.language.session import current
 from lowland.language.values import as_tuple, tensor
@@ -159,7 +160,7 @@ def unbound(callee: Any, args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
 
 
 def check_call(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
-    if not str(getattr(callee, "__module__", "")).startswith(("lowland.", "_operator")):
+    if not is_ours(callee):
         return
     name = getattr(callee, "__name__", "")
     require(not callee.__module__.startswith(_OF_ASCEND), f"`{name}` is Triton-Ascend's")

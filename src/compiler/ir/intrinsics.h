@@ -26,6 +26,7 @@
     X(REINTERPRET,        "reinterpret",         "__",      "",   PURE | TYPED, "($t)$0")   /* as other lanes, of as many bytes in all */ \
     X(FIRST_LANES,        "first_lanes",         "Ml",      "",   PURE | TYPED, NULL)       /* so many, or all */ \
     X(LOAD_VECTOR,        "load_vector",         "TpMT",    "f",  TYPED,        "*($t *)$0") /* bytes to add */ \
+    X(LOAD_APART,         "load_apart",          "Tp",      "",   TYPED,        "*(volatile $t *)$0") \
     X(STORE_VECTOR,       "store_vector",        "-pMT",    "f",  EFFECT,       "*($t *)$0 = $2;") \
     X(LOAD_FIRST,         "load_first",          "TplT",    "",   TYPED,        "$r = $2; move_first((char *)&$r, (char *)$0, $1, $e / 8, $b);") \
     X(STORE_FIRST,        "store_first",         "-plT",    "",   EFFECT,       "move_first((char *)$0, (char *)($t[]){$2}, $1, $e / 8, $b);") \

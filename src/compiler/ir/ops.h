@@ -76,7 +76,7 @@ enum {
     X(ADDPTR,       "addptr",       "TT_",     "",   MAP)                     /* pointer, i64 count of elements */ \
     X(MATH,         "math",         "TFF*",    "mf", MAP)                     /* floats; the same flag */ \
     /* Memory. A lane whose mask is false touches none. Pointers to bool are not accessed: bitcast them to i8. */ \
-    X(LOAD,         "load",         "T_MT",    "n",  ELEMENTWISE | TYPED)     /* pointer, mask, other; 1 if volatile */ \
+    X(LOAD,         "load",         "T_MT",    "nf", ELEMENTWISE | TYPED)     /* pointer, mask, other; 1 if volatile; in lowered code, 1 to keep it an instruction of its own */ \
     X(STORE,        "store",        "-_MT",    "",   ELEMENTWISE | EFFECT | WRITES)         /* pointer, mask, value */ \
     X(ATOMIC,       "atomic",       "T_MT",    "af", ELEMENTWISE | EFFECT | WRITES | TYPED) /* pointer, mask, value; gives the old value, or 0; flags */ \
     X(CAS,          "cas",          "T_TT",    "",   ELEMENTWISE | EFFECT | WRITES | TYPED) /* pointer, expected, value */ \

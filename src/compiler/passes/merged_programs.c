@@ -197,7 +197,7 @@ static Value merge_operation(Merge *merge, Value value) {
         operands[slot] = for_each_program(merge, old->operands[slot]);
     inst.operands = operands;
     if (inst.type) inst.type = with_programs(merge, inst.type, merge->count);
-    const Type *first = old->operand_count ? ir_type_of(merge->rewrite.old, old->operands[0]) : NULL;
+    const Type *first = ir_type_of(merge->rewrite.old, old->operand_count ? old->operands[0] : value);
     int32_t axes[IR_MAX_RANK] = {0};
     switch (old->op) {
     case OP_PROGRAM_ID: return merge->ids;

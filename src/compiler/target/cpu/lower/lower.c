@@ -9,6 +9,12 @@ static Value kept_element(Elements *elements, Value value, const Value *index) {
     if (!is_tile(inst->type)) return inst->op == OP_CONST ? 0 : lowering->scalars[value];
     if (plan->kept && plan->filled_at != lowering->position)
         return buffer_read(lowering, lowering->buffers[value], index);
+    if (!plan->kept && inst->op == OP_LOAD && ir_inst(lowering->tiles, lowering->position)->op == OP_ATOMIC) {
+        /* Folded into the atomic's arithmetic, its fault would be put down to that line, which reads memory too. */
+        Value load = element_computed(elements, value, index);
+        lowering->out->insts[load].imm[1] = 1;
+        return load;
+    }
     if (!plan->kept) return 0;
     Value element = element_computed(elements, value, index);
     buffer_write(lowering, lowering->buffers[value], index, element);

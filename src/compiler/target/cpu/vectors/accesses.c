@@ -8,6 +8,7 @@ typedef struct {
     Value mask, vector;
     Value result; /* of a load: a variable */
     const Type *type;
+    bool stays_apart;
 } Access;
 
 static Value address_in_lane(const Access *access, Value lane) {
@@ -32,6 +33,11 @@ static Value move_element(const Access *access, Value lane) {
 }
 
 static void move_vector(const Access *access, Value mask) {
+    if (access->stays_apart && ir_is_constant(access->code, mask, 1)) {
+        ir_set(access->code, access->result,
+               IR(access->code, OP_LOAD_APART, access->type, OPERANDS(address_at(access, 0))));
+        return;
+    }
     Value moved = IR(access->code, access->result ? OP_LOAD_VECTOR : OP_STORE_VECTOR,
                      OPERANDS(address_at(access, 0), mask, access->vector));
     if (access->result) ir_set(access->code, access->result, moved);
@@ -97,6 +103,7 @@ Value widen_access(Widening *self, const Inst *inst) {
     Function *code = self->code;
     Value mask = inst->operands[1], region = code->region;
     Access access = {self, code, inst->operands[0], live_lanes(self), vector_of(self, inst->operands[2])};
+    access.stays_apart = inst->op == OP_LOAD && inst->imm[1];
     access.type = ir_type_of(code, access.vector);
     if (inst->op == OP_LOAD) access.result = IR(code, OP_VAR, access.type);
     if (self->lanes[mask].kind != SAME) {

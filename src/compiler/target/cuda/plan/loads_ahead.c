@@ -119,7 +119,7 @@ static void copy_round(Rewrite *trip, const Batch *batch, int round, Value exist
     for (Value value = batch->loop + 1; value < ir_inst(trip->old, batch->loop)->end; value++) {
         if (batch->rounds[value] != round) continue;
         Inst inst = rewrite_inst(trip, value);
-        Value operands[3];
+        Value operands[3] = {0};
         if (round != NOT_EARLY && (inst.op == OP_LOAD || inst.op == OP_SET)) {
             for (uint32_t slot = 0; slot < inst.operand_count; slot++) operands[slot] = inst.operands[slot];
             operands[1] = inst.op == OP_SET

@@ -28,8 +28,8 @@ def test_agrees_with_numpy(seed, tmp_path):
 
 def test_every_operation_of_the_tile_ir_is_drawn(tmp_path_factory):
     table = (Path(__file__).parents[2] / "src/compiler/ir/ops.h").read_text().partition("Only in lowered code")[0]
-    # `print` leaves nothing in memory to compare, and only the checker makes `host`, and only a pass `limit`.
-    missing = set(re.findall(r'X\(\w+, +"(\w+)"', table)) - {"none", "print", "host", "limit"}
+    # `print` leaves nothing in memory to compare, `asm` needs a GPU, the checker makes `host` and a pass `limit`.
+    missing = set(re.findall(r'X\(\w+, +"(\w+)"', table)) - {"none", "print", "asm", "host", "limit"}
     assert len(missing) > 50
     programs = itertools.chain(map(FeatureKernel, ONE_ROUND), map(RandomKernel, range(30)))
     while missing and (program := next(programs, None)):

@@ -58,7 +58,8 @@ void print_line(Printer *printer, const char *line) {
         text_printf(&printer->body, "#line %d %s\n", place->line, quoted(printer, place->file));
     if (*line == '}') printer->depth--;
     text_printf(&printer->body, "%*s%s\n", 2 * printer->depth, "", line);
-    if (line[strlen(line) - 1] == '{') printer->depth++;
+    const char *brace = strrchr(line, '{');
+    if (brace && !brace[1]) printer->depth++;
 }
 
 /* The function that takes one type's bits for another's. */
@@ -98,9 +99,9 @@ static const char *filled_in(Printer *printer, Value value, char letter) {
     const Function *code = printer->code;
     const Inst *inst = ir_inst(code, value);
     if (isdigit(letter)) return name_of(printer, inst->operands[letter - '0']);
-    const Type *first = inst->operand_count ? ir_type_of(code, inst->operands[0]) : inst->type;
-    const Type *type =
-        inst->type || !inst->operand_count ? inst->type : ir_type_of(code, inst->operands[inst->operand_count - 1]);
+    uint32_t count = inst->operand_count;
+    const Type *first = ir_type_of(code, count ? inst->operands[0] : value);
+    const Type *type = ir_type_of(code, op_is(inst->op, TYPED) || !count ? value : inst->operands[count - 1]);
     Text list = {printer->arena};
     switch (letter) {
     case 'r': return name_of(printer, value);
@@ -141,7 +142,7 @@ static const char *spelling_of(Printer *printer, const Inst *inst) {
         own =
             printer->dialect->spellings[inst->op] ? printer->dialect->spellings[inst->op] : op_info[inst->op].spelling;
     if (own) return own;
-    const Type *from = inst->operand_count ? ir_type_of(printer->code, inst->operands[0]) : NULL;
+    const Type *from = ir_type_of(printer->code, inst->operand_count ? inst->operands[0] : 0);
     if (inst->op == OP_LOAD && inst->imm[0]) return "$1 ? *(volatile $t *)$0 : $2";
     if (is_access(inst->op) && ir_is_constant(printer->code, inst->operands[1], 1))
         return inst->type ? "*($t *)$0" : "*($t *)$0 = $2;";
@@ -157,9 +158,8 @@ static const char *spelling_of(Printer *printer, const Inst *inst) {
 
 void print_instruction(Printer *printer, Value value) {
     const Inst *inst = ir_inst(printer->code, value);
-    if (inst->op == OP_CONST || inst->op == OP_NOTE ||
-        (inst->type && inst->type->rank && type_is_bool(inst->type) && inst->op == OP_BROADCAST))
-        return;
+    bool is_mask = inst->op == OP_BROADCAST && type_is_bool(inst->type); /* of a whole access, which does not name it */
+    if (inst->op == OP_CONST || inst->op == OP_NOTE || is_mask) return;
     const char *spelling = spelling_of(printer, inst);
     Text line = {printer->arena};
     bool is_expression = inst->type && !strstr(spelling, "$r");

@@ -65,8 +65,9 @@ static void write_tiles(const Product *product, Value row, const Value *lefts, i
     const Value *at = product->at;
     const Type *type = product->type, *element = ir_element_type(code, type);
     const int *numbers = product->routine->numbers, lanes = type->count;
-    Value column = open_range(code, first, end, (int64_t)width * lanes), starts[MAX_WIDTH], rights[MAX_WIDTH];
-    Value sums[MAX_HEIGHT * MAX_WIDTH], places[MAX_HEIGHT * MAX_WIDTH];
+    Value column = open_range(code, first, end, (int64_t)width * lanes), starts[MAX_WIDTH] = {0},
+          rights[MAX_WIDTH] = {0};
+    Value sums[MAX_HEIGHT * MAX_WIDTH] = {0}, places[MAX_HEIGHT * MAX_WIDTH] = {0};
     write_prefetches(product->routine, turns);
     for (int across = 0; across < width; across++) starts[across] = ir_i64(code, (int64_t)across * lanes);
     if (end > product->columns)
@@ -151,7 +152,7 @@ static void write_columns(const Product *product) {
     store_whole(code, advanced_by(code, parts, part, type_bytes(type)),
                 ir_binary(code, OP_ADD, ir_get(code, sums[0]), ir_get(code, sums[1])));
     IR(code, OP_END);
-    Value totals[MAX_LANES];
+    Value totals[MAX_LANES] = {0};
     for (int lane = 0; lane < lanes; lane++)
         totals[lane] = load_whole(code, advanced_by(code, parts, ir_i64(code, lane), type_bytes(type)), type);
     for (int half = lanes / 2; half; half /= 2)

@@ -98,7 +98,7 @@ static Value widen(Widening *self, Value value) {
             as_partial(self, ir_select(code, live_lanes(self), vector_of(self, old->operands[1]), identity(self, old)));
         return ir_binary(code, OP_SET, partial, ir_binary(code, (Op)old->imm[0], ir_get(code, partial), term));
     }
-    Value operands[3];
+    Value operands[3] = {0};
     for (uint32_t slot = 0; slot < old->operand_count; slot++) operands[slot] = vector_of(self, old->operands[slot]);
     Inst inst = {old->op,
                  ir_shaped_like(code, old->type, ir_type_of(code, *operands)),

@@ -103,7 +103,7 @@ class Wrapper(torch.Tensor):
         return NotImplemented
 
 
-def hollow(kind, device, view):
+def without_memory(kind, device, view):
     if kind == "fake":
         with FakeTensorMode():
             return view(torch.ones(1 << 20, device=device))
@@ -126,7 +126,7 @@ def test_a_tensor_without_its_memory_raises(store, memcache, device, kind):
         lambda x: x.view(-1, 4).t(),
         lambda x: x[999],
     ):
-        tensor = hollow(kind, device, view)
+        tensor = without_memory(kind, device, view)
         store.put("stored", bytes(tensor.numel() * 4))
         for call in (store.put, store.get_into, memcache.put, lambda key, value: store.put(key, [b"x", value])):
             with pytest.raises(TypeError, match="no memory for them"):

@@ -230,3 +230,20 @@ def test_compiles_in_threads_and_tells_the_hooks():
         assert sorted(seen) == [2, 3] and kernels[0].result(ignore_errors=True) is None
         assert fill[(1,)](out, 3) is kernels[2].result()
     assert out.item() == 3 and len(seen) == 2
+
+
+@pytest.mark.parametrize("place", ["while", "a side", "a comprehension"])
+def test_a_named_expression_whose_value_would_be_lost_is_refused(place):
+    @triton.jit
+    def counts(out, n, PLACE: tl.constexpr):
+        if PLACE == "while":
+            while (n := n - 1) > 0:
+                pass
+        elif PLACE == "a side":
+            tl.store(out, (n := n + 1) if n > 0 else n)
+        else:
+            tl.store(out, [(n := n + step) for step in (1, 2)][0])
+        tl.store(out, n)
+
+    with pytest.raises(triton.CompilationError, match=f"`:=` is not supported in .*{place}"):
+        counts[(1,)](torch.zeros(1), 3, place)

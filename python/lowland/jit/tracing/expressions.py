@@ -136,6 +136,11 @@ class Evaluator:
         self.bind(node.target, self.visit(node.value))
         return self.scope[node.target.id]
 
+    def refuse_named_expressions(self, place: str, *nodes: ast.expr) -> None:
+        """Where the value of the name would not be carried out of a region."""
+        if any(isinstance(inner, ast.NamedExpr) for node in nodes for inner in ast.walk(node)):
+            raise NotImplementedError(f"`:=` is not supported in {place}: assign the name in a statement")
+
     def visit_Constant(self, node: ast.Constant) -> Any:
         return node.value
 
@@ -181,6 +186,7 @@ class Evaluator:
                 yield from self._comprehended(element, clauses[1:])
 
     def visit_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> tuple[Any, ...]:
+        self.refuse_named_expressions("a comprehension", node)
         outer, self.scope = self.scope, dict(self.scope)
         items = tuple(self._comprehended(node.elt, node.generators))
         self.scope = outer
@@ -236,17 +242,16 @@ class Evaluator:
             value = self.visit(node.body if condition else node.orelse)
             return settled(value) if isinstance(condition, tensor) else value
         sides = node.body, node.orelse
-        if not any(isinstance(inner, (ast.Call, ast.NamedExpr)) for side in sides for inner in ast.walk(side)):
+        self.refuse_named_expressions("a side of `x if c else y` on a run-time condition", *sides)
+        if not any(isinstance(inner, ast.Call) for side in sides for inner in ast.walk(side)):
             values = [self.visit(side) for side in sides]
             types = {value.type for value in values if isinstance(value, tensor)}
             if len(types) <= 1 and all(isinstance(value, (tensor, int, float)) for value in values):
                 return tl.where(condition, *values)
-        join, outer = Join(), self.scope
+        join = Join()
         emit("if", condition)
         for side, closer in zip(sides, ("else", "end"), strict=True):
-            self.scope = dict(outer)
             join.arrive({"its value": self.visit(side)})
-            self.scope = outer
             emit(closer)
         (value,) = join.results().values()
         if isinstance(value, Undefined):

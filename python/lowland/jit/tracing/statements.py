@@ -217,6 +217,8 @@ class Walker(Evaluator):
         self._loop(node, open_loop, begin_iteration)
 
     def visit_While(self, node: ast.While) -> bool:
+        if set(assigned_names([node.test])) & self.scope.keys():
+            self.refuse_named_expressions("the condition of a `while`, for a name that is already defined", node.test)
         is_endless = False
 
         def begin_iteration(region: Handle) -> bool:

@@ -121,6 +121,7 @@ class Backend : public c10d::Backend {
     }
     WorkPtr allreduce_coalesced(Tensors &tensors, const c10d::AllreduceCoalescedOptions &how) override {
         std::vector<Transfer> transfers;
+        transfers.reserve(tensors.size());
         for (const at::Tensor &each : tensors)
             transfers.push_back(transfer(CORE_ALL_REDUCE, {{each}}, {}, &how.reduceOp));
         return start(std::move(transfers), how.asyncOp);
@@ -156,6 +157,7 @@ class Backend : public c10d::Backend {
                                             const c10d::ReduceScatterOptions &how) override {
         require(outputs.size() == inputs.size(), "expected an input for each output");
         std::vector<Transfer> transfers;
+        transfers.reserve(inputs.size());
         for (size_t index = 0; index < inputs.size(); index++)
             transfers.push_back(transfer(CORE_REDUCE_SCATTER, {{outputs[index]}},
                                          cut_like(inputs[index], outputs[index], "input"), &how.reduceOp));
@@ -202,6 +204,7 @@ class Backend : public c10d::Backend {
                                             const c10d::AllgatherOptions &how) override {
         require(outputs.size() == inputs.size(), "expected an input for each output");
         std::vector<Transfer> transfers;
+        transfers.reserve(inputs.size());
         for (size_t index = 0; index < inputs.size(); index++)
             transfers.push_back(
                 transfer(CORE_ALL_GATHER, cut_like(outputs[index], inputs[index], "output"), {{inputs[index]}}));

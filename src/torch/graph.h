@@ -53,9 +53,8 @@ struct Sequence {
 };
 
 c10::Stream current_stream();
-// It returns early at an event that is not set, and `resume_replays` goes on from there.
+// It returns early at an event that is not set. The replay that sets the event goes on with this one.
 void replay(std::shared_ptr<const Sequence> sequence, c10::Stream stream);
-void resume_replays();
 void abandon_replays(const Sequence *sequence);
 bool any_replay_waits();
 
@@ -103,7 +102,7 @@ class Capture {
         DrawPlace start;
         std::vector<std::shared_ptr<DrawPlace>> places;
     };
-    Draws &draws_of(at::Generator generator);
+    Draws &draws_of(const at::Generator &generator);
 
     std::shared_ptr<Sequence> whole = std::make_shared<Sequence>();
     std::unordered_set<const c10::StorageImpl *> kept;

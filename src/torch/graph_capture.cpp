@@ -5,6 +5,7 @@ namespace lowland {
 namespace {
 
 constexpr uint64_t DRAW_TICKET = 4; // by which a captured draw moves its generator, so that a rewind can be recognised
+constexpr const char *GENERATOR_WAS_MOVED = "a generator cannot be seeded or moved by hand inside a graph";
 
 void place_generator(at::Generator &generator, DrawPlace place) {
     generator.set_current_seed(place.seed);
@@ -35,7 +36,7 @@ void Capture::note_source(const at::Tensor &host) {
     if (!host.is_inference()) sources.emplace_back(host, host._version());
 }
 
-Capture::Draws &Capture::draws_of(at::Generator generator) {
+Capture::Draws &Capture::draws_of(const at::Generator &generator) {
     for (Draws &known : draws)
         if (known.generator == generator) return known;
     return draws.emplace_back(Draws{generator, {generator.current_seed(), generator.get_offset()}});
@@ -46,7 +47,7 @@ std::function<at::Generator()> Capture::add_draw(at::Generator generator) {
     auto &[_, start, places] = draws_of(generator);
     uint64_t offset = generator.get_offset(), ticket = (offset - start.offset) / DRAW_TICKET;
     TORCH_CHECK(generator.current_seed() == start.seed && offset >= start.offset && ticket <= places.size(),
-                "a generator cannot be seeded or moved inside a graph. Do that before each replay");
+                GENERATOR_WAS_MOVED);
     generator.set_offset(offset + DRAW_TICKET);
     if (ticket < places.size())
         return [again = generator.clone(), place = places[ticket]]() mutable {
@@ -84,12 +85,13 @@ std::shared_ptr<TaskGroup> Capture::end_group() {
 }
 
 std::shared_ptr<Sequence> Capture::finish() {
-    bool was_seeded = false;
+    bool was_moved = false; // by a kernel library, whose kernel would then get the same offset in every replay
     for (Draws &each : draws) {
-        was_seeded |= each.generator.current_seed() != each.start.seed;
+        was_moved |= each.generator.current_seed() != each.start.seed ||
+                     each.generator.get_offset() > each.start.offset + DRAW_TICKET * each.places.size();
         place_generator(each.generator, each.start);
     }
-    TORCH_CHECK(!was_seeded, "a generator cannot be seeded inside a graph. Do that before each replay");
+    TORCH_CHECK(!was_moved, GENERATOR_WAS_MOVED);
     TORCH_CHECK(!group, "the capture ended inside a task group");
     for (const auto &[source, version] : sources)
         TORCH_CHECK(source._version() == version,

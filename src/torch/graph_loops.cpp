@@ -121,7 +121,7 @@ std::function<void()> joining_loops(const at::Tensor &out, c10::ArrayRef<c10::IV
 } // namespace
 
 std::function<void()> as_loop(std::string_view name, c10::ArrayRef<c10::IValue> arguments, const at::Tensor &out) {
-    if (backing.gpu || arguments.empty() || out.numel() == 0) return nullptr;
+    if (backing.gpu || arguments.empty() || !out.defined() || out.numel() == 0) return nullptr;
     if (name == "aten::cat" && arguments[1].isInt())
         return joining_loops(out, arguments[0].toListRef(), arguments[1].toInt());
     if (!arguments[0].isTensor()) return nullptr;

@@ -69,7 +69,7 @@ void join_nodes(py::handle graph, py::handle join) {
 }
 
 void use_event(py::handle capsule, const std::string &action, py::handle given_stream) {
-    auto event = unwrap<ExternalEvent>(capsule);
+    const auto &event = unwrap<ExternalEvent>(capsule);
     Node node{"event " + action, [event] { event->is_set = false; }};
     if (action == "record")
         node.run = [=] {

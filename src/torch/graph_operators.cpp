@@ -218,11 +218,9 @@ class CapturedCall {
             target = std::any_of(fresh.begin(), fresh.end(), is_target) ? capture->keep(target) : at::Tensor();
         }
         bool fits_cuda_graph = !call.generator.defined() && !touches_host && call.target == capture->device;
-        if (at::Tensor out = name == "aten::copy_" ? kept[0].toTensor()
-                             : targets.size() == 1 ? targets[0]
-                                                   : at::Tensor();
-            out.defined())
-            if (auto loop = as_loop(name, kept, out)) return capture->add({name, [loop, kept] { loop(); }});
+        at::Tensor only_result = targets.size() == 1 ? targets[0] : at::Tensor();
+        if (auto loop = as_loop(name, kept, name == "aten::copy_" ? kept[0].toTensor() : only_result))
+            return capture->add({name, [loop, kept] { loop(); }});
         if (is_copy(name) && !has_effect) {
             auto copy = [to = targets[0], from = kept[0].toTensor()] { copy_on_backing(to, from); };
             return capture->add({name, copy, fits_cuda_graph});

@@ -43,6 +43,23 @@ void run_until_wait(Replay &replay) {
     while (!replay.is_done() && replay.can_go_on()) replay.sequence->nodes[replay.next++].run();
 }
 
+// With the lock.
+void resume_replays(WaitingReplays &waiting) {
+    auto &replays = waiting.replays;
+    auto publish = c10::make_scope_exit([&] { replays_wait = !replays.empty(); });
+    for (auto each = replays.begin(); each != replays.end();) {
+        if (!each->can_go_on() || waiting.first_on(each->stream) != each) {
+            ++each;
+            continue;
+        }
+        Replay resumed = std::move(*each);
+        replays.erase(each); // one that fails is over
+        run_until_wait(resumed);
+        if (!resumed.is_done()) replays.push_front(std::move(resumed));
+        each = replays.begin();
+    }
+}
+
 } // namespace
 
 c10::Stream current_stream() { return c10::impl::getDeviceGuardImpl(label.type)->getStream(npu_device(-1)); }
@@ -75,26 +92,7 @@ void replay(std::shared_ptr<const Sequence> sequence, c10::Stream stream) {
         held.lock();
     }
     if (!started.is_done()) waiting.replays.push_back(std::move(started));
-    resume_replays();
-}
-
-void resume_replays() {
-    Unlocked unlocked;
-    auto &waiting = lasting<WaitingReplays>();
-    std::lock_guard held(waiting.lock);
-    auto &replays = waiting.replays;
-    auto publish = c10::make_scope_exit([&] { replays_wait = !replays.empty(); });
-    for (auto each = replays.begin(); each != replays.end();) {
-        if (!each->can_go_on() || waiting.first_on(each->stream) != each) {
-            ++each;
-            continue;
-        }
-        Replay resumed = std::move(*each);
-        replays.erase(each); // one that fails is over
-        run_until_wait(resumed);
-        if (!resumed.is_done()) replays.push_front(std::move(resumed));
-        each = replays.begin();
-    }
+    resume_replays(waiting);
 }
 
 void abandon_replays(const Sequence *sequence) {

@@ -208,10 +208,12 @@ def change_a_source(x):
         (lambda x: torch.npu.current_stream().synchronize(), "synchronize"),
         (lambda x: torch.npu.Event(enable_timing=True).record(), "cannot time"),
         (lambda x: torch.npu.manual_seed(torch.npu.initial_seed() + 1), "cannot be seeded"),
+        (lambda x: (each := torch.npu.default_generators[0]).set_offset(each.get_offset() + 8), "moved by hand"),
         (lambda x: torch.npu.NPUGraph().capture_begin(), "already being captured"),
         (lambda x: torch.npu.graph_task_group_begin(None), "ended inside a task group"),
         (lambda x: x + torch.ones(3, device="npu"), "must match the size"),
         (lambda x: x + torch.ones(4), "same device"),
+        (lambda x: torch_npu.optim.NpuFusedAdamW([x]).step(), "counts steps on the host"),
         (change_a_source, "and then changed"),
     ],
 )

@@ -54,12 +54,22 @@ class ProcessGroupHCCL(shim.Backend):
         self._communicator.set_timeout(timeout.total_seconds())
 
 
+def _which_are_ours(group: Any) -> list[bool]:
+    return [isinstance(group._get_backend(device), ProcessGroupHCCL) for device in group._device_types]
+
+
+def _keep_from_flight_recorder() -> None:
+    """From 2.15 on PyTorch attaches it to every new group, and it asks more of a call's handle than ours tell."""
+    c10d: Any = dist.distributed_c10d
+    if attach := getattr(c10d, "_maybe_attach_flight_recorder", None):
+        c10d._maybe_attach_flight_recorder = lambda group, *rest: any(_which_are_ours(group)) or attach(group, *rest)
+
+
 def _with_negated_view(operator: Any, *arguments: Any) -> Any:
     """PyTorch does not know that a collective writes, and would give it a copy of such a view, as it still does here
     for other back ends."""
     group = dist.ProcessGroup.unbox(next(each for each in arguments if isinstance(each, torch.ScriptObject)))
-    backends: list[Any] = [group._get_backend(device) for device in group._device_types]
-    if not all(isinstance(each, ProcessGroupHCCL) for each in backends):
+    if not all(_which_are_ours(group)):
         return operator(*tree_map_only(torch.Tensor, torch.resolve_neg, arguments))
     with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(torch._C.DispatchKey.Negative)):
         return operator(*arguments)
@@ -73,3 +83,4 @@ _WRITERS = """
 _library = torch.library.Library("c10d", "IMPL")
 for _name in _WRITERS:
     _library.impl(_name, functools.partial(_with_negated_view, getattr(torch.ops.c10d, _name).default), "Negative")
+_keep_from_flight_recorder()

@@ -1,6 +1,7 @@
 """Runs an FX graph as an NPUGraph, once it has been called twice with the same sizes and numbers."""
 
 import dataclasses
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from lowland.device import shim
 from lowland.device.npu.graphs import NPUGraph, graph, graph_pool_handle
 
 _MOST_SIGNATURES = 4096
+_INPUT_TYPES = Tensor, int, float, str, type(None)
 
 
 @dataclasses.dataclass
@@ -44,8 +46,17 @@ class Replaying:
     def __init__(self, function: Callable[..., Any], capture_limit: int) -> None:
         self._function, self._captures_left, self._pool = function, capture_limit, graph_pool_handle()
         self._entries: dict[tuple[Any, ...], _Entry] = {}
+        self._in_use = threading.Lock()  # the graphs share their memory, so they serve one thread at a time
 
     def __call__(self, *inputs: Any) -> Any:
+        if not all(isinstance(each, _INPUT_TYPES) for each in inputs) or not self._in_use.acquire(blocking=False):
+            return self._function(*inputs)
+        try:
+            return self._run(inputs)
+        finally:
+            self._in_use.release()
+
+    def _run(self, inputs: tuple[Any, ...]) -> Any:
         tensors = list(filter(_is_device_tensor, inputs))
         if shim.is_capturing() or not all(map(shim.has_memory, tensors)):
             return self._function(*inputs)

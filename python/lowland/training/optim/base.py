@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lowland.check.watch import has_ascend_limits
+from lowland.device import shim
 from lowland.memory import is_distributed
 from lowland.ops.arguments import FLOATS
 from lowland.ops.updates.kernel import Row
@@ -69,6 +70,8 @@ class NpuFusedOptimizerBase(torch.optim.Optimizer):
     @torch.no_grad()
     @has_ascend_limits
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        if shim.is_capturing():
+            raise RuntimeError(f"{type(self).__name__}.step cannot be captured in a graph: it counts steps on the host")
         with torch.enable_grad():
             loss = closure() if closure else None
         for weight in self._trained():

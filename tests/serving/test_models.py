@@ -13,6 +13,7 @@ CASES = {
     **{name: (name, {}) for name in models.NAMES if "lora" not in name},
     "lora": ("qwen3-lora", {"enable_lora": True, "max_lora_rank": 8}),
     "ngram": ("llama", {"speculative_config": NGRAM}),
+    "two-ranks": ("qwen3-moe", {"tensor_parallel_size": 2, "enable_expert_parallel": True}),
     "sleep": ("qwen3", {"enable_sleep_mode": True, "additional_config": {"weight_nz_mode": 0}}),
 }
 

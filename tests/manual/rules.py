@@ -148,5 +148,15 @@ NEVER_RUN = {
     "scripts/release": "it takes conda-forge's compiler and four Pythons",
     "scripts/matrix --tests --folder my_programs 'pytest --lowland' 'lowland run train.py'": "it takes four PyTorches",
     "lowland run -m tools.bench.serving": "it takes vLLM and a real model",
+    **dict.fromkeys(
+        (
+            "python -m tools.conformance triton/python/tutorials --smallest 8",
+            "python -m tools.conformance Liger-Kernel/test --smallest 2"
+            " --rules tools/conformance/rules/liger_kernel_on_cuda.toml",
+            "python -m tools.conformance helion/test",
+            "python -m tools.conformance ao/test --smallest 2",
+        ),
+        "it takes a checkout with packages of its own",
+    ),
     "python -m tools.conformance vllm-ascend/tests/e2e/nightly/single_node/ops/singlecard_ops/triton": "it takes vLLM",
 }

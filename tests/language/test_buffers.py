@@ -141,3 +141,13 @@ def test_check_knows_barriers_and_counts_buffers():
     assert "runs 40 at once" in findings(rotate, 41, 2)["grid-too-large"]
     found = findings(large, 1)
     assert "in L1 take 525,312 bytes" in found["buffer-overflow"] and "Ascend950" in found["unsupported-operation"]
+
+
+def test_programs_that_run_in_order_cannot_meet():
+    @triton.jit
+    def swaps(x):
+        tl.atomic_xchg(x + tl.arange(0, 4), 1)
+        al.sync_block_all("all", 0)
+
+    with pytest.raises(ValueError, match="swaps exchanges tiles"):
+        swaps[(2,)](torch.zeros(4, device="npu"))

@@ -99,6 +99,10 @@ static PyObject *load(KernelObject *self, PyObject *arguments) {
     if (!self->label && !(self->label = label_create(texts, (size_t)size))) return NULL;
     ll_source source = builder->compiled.source;
     if (!source.text) return PyErr_Format(PyExc_ValueError, "the builder has not compiled its kernel");
+    if (source.in_order && self->has_barrier)
+        return PyErr_Format(PyExc_ValueError,
+                            "%s exchanges tiles, so its programs run in order, and cannot meet at sync_block_all",
+                            source.name);
     if (source.target.backend == LL_BACKEND_CUDA && supervise_gpu_faults() < 0) return NULL;
     if (source.can_be_stopped && supervise_gpu_loops() < 0) return NULL;
     ll_kernel *kernel;

@@ -39,7 +39,7 @@ def _serve_gloo_groups() -> None:
         if config.device_backend_map.get("cuda") == dist.Backend.GLOO:
             config.device_backend_map |= {"cpu": dist.Backend.GLOO, "cuda": dist.Backend.NCCL}
 
-    kind.__init__ = initialise  # type: ignore[method-assign]
+    kind.__init__ = initialise  # type: ignore[assignment, method-assign]
 
 
 def register() -> None:

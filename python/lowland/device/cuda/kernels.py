@@ -43,7 +43,7 @@ def register() -> None:
     kernels: dict[str, Callable[..., Any]] = {
         **attention.KERNELS,
         **scaled.KERNELS,
-        **dict.fromkeys(_LIBRARY_QUESTIONS.split(), lambda *arguments: False),
+        **{name: lambda *arguments: False for name in _LIBRARY_QUESTIONS.split()},
         "record_stream": lambda tensor, stream: None,
     }
     for name, kernel in kernels.items():

@@ -1,7 +1,6 @@
 """Operators that only CUDA has, or that take other arguments there than on the CPU."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -40,14 +39,11 @@ DIVERSIONS = [
 
 
 def register() -> None:
-    kernels: dict[str, Callable[..., Any]] = {
-        **attention.KERNELS,
-        **scaled.KERNELS,
-        **{name: lambda *arguments: False for name in _LIBRARY_QUESTIONS.split()},
-        "record_stream": lambda tensor, stream: None,
-    }
-    for name, kernel in kernels.items():
+    for name, kernel in (attention.KERNELS | scaled.KERNELS).items():
         implement(name, kernel)
+    for name in _LIBRARY_QUESTIONS.split():
+        implement(name, lambda *arguments: False)
+    implement("record_stream", lambda tensor, stream: None)
     # A CUDA build would differentiate it whole, by an operator that the CPU lacks.
     parts = functools.partial(overload("_fused_rms_norm")._op_dk, torch._C.DispatchKey.CompositeImplicitAutograd)
     implement_composite("_fused_rms_norm", parts)

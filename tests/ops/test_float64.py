@@ -280,3 +280,12 @@ def test_copies_in_other_shapes():
         return x[1:, :2], x[::2, 1::2], x.T, x.view(2, 6), x.expand(2, 3, 4), x, x * torch.sigmoid(1.702 * x)
 
     check(copies, definition, [torch.randn(3, 4)])
+
+
+def test_hyper_connections_without_a_mixture():
+    given = sample("npu_mhc_pre")
+    whole = npu.npu_mhc_pre(**given)
+    found = npu.npu_mhc_pre(
+        **given | {name: given[name][:size] for name, size in (("phi", 4), ("alpha", 2), ("bias", 4))}
+    )
+    assert_close(found[:3], (*whole[:2], torch.zeros_like(whole[2])))

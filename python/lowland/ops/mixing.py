@@ -23,22 +23,26 @@ def npu_mhc_pre(
     out_flag: int = 0,
     inner_precise: int = 0,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """The layer's input, its output's share in each stream, the streams' mixture, and three statistics."""
+    """The layer's input, its output's share in each stream, the streams' mixture, and three statistics.
+
+    With two numbers in `alpha`, the mixture is zero.
+    """
     check_floats(x=x, phi=phi)
     check_axes("x", x, 3, 4)
     streams, width = x.shape[-2:]
-    sizes = [streams, streams, streams * streams]
+    sizes = [streams, streams, streams * streams][: 2 if alpha.shape == (2,) else 3]
     check_shape("phi", phi, sum(sizes), streams * width)
-    check_shape("alpha", alpha, 3)
+    check_shape("alpha", alpha, len(sizes))
     check_shape("bias", bias, sum(sizes))
     check_shape("gamma", gamma, streams, width)
     wide = x.float()
     factors = (wide.square().mean((-2, -1)) + norm_eps).rsqrt()
     mixed = matmul((wide if gamma is None else wide * gamma).flatten(-2), phi.float().T)
     parts = zip((mixed * factors[..., None]).split(sizes, -1), alpha.unbind(), bias.split(sizes), strict=True)
-    before, after, among = (part * gain + shift for part, gain, shift in parts)
+    before, after, *among = (part * gain + shift for part, gain, shift in parts)
     before = before.sigmoid() + hc_eps
-    results = (before[..., None] * wide).sum(-2).to(x.dtype), 2 * after.sigmoid(), among.unflatten(-1, sizes[:2])
+    mixture = among[0].unflatten(-1, sizes[:2]) if among else after.new_zeros(*after.shape, streams)
+    results = (before[..., None] * wide).sum(-2).to(x.dtype), 2 * after.sigmoid(), mixture
     return *results, factors.detach(), mixed.detach(), before.detach()
 
 
@@ -58,16 +62,16 @@ def npu_mhc_post(x: Tensor, h_res: Tensor | None, h_out: Tensor, h_post: Tensor)
     return (mixed + h_post[..., None] * h_out.float()[..., None, :]).to(x.dtype)
 
 
-@operator(schema={"return": "(Tensor, Tensor, Tensor, Tensor)"})
+@operator()
 def npu_mhc_post_backward(
     grad_y: Tensor, x: Tensor, h_res: Tensor | None, h_out: Tensor, h_post: Tensor
-) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     _check_post(x, h_res, h_out, h_post)
     check_like("grad_y", grad_y, x)
     slope = grad_y.float()
     return (
         (slope.clone() if h_res is None else matmul(h_res.float(), slope)).to(x.dtype),
-        None if h_res is None else matmul(x.float(), slope.mT).to(h_res.dtype),
+        matmul(x.float(), slope.mT),
         (h_post[..., None] * slope).sum(-2).to(h_out.dtype),
         (slope * h_out[..., None, :]).sum(-1).to(h_post.dtype),
     )

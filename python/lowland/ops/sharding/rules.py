@@ -26,6 +26,10 @@ def _gate(a: Any) -> Rule:
     return _alike(letters.replace(letters[a.dim], WHOLE), "self grad_output gelu", 2)
 
 
+def _norm_gradient(a: Any) -> Rule:
+    return _alike(_axes(a.self, a.gamma.dim()), "dy self rstd", 1, 1) if a.rstd.dim() == a.self.dim() else Rule()
+
+
 def _rotation_gradient(a: Any) -> Rule:
     letters = _axes(a.self, 1)
 
@@ -84,7 +88,7 @@ def _refuse_random(a: Any) -> Rule:
 
 _RULES: dict[str, Callable[[Any], Rule]] = {
     "npu_rms_norm npu_gemma_rms_norm": lambda a: _alike(_axes(a.self, a.gamma.dim()), "self", 2),
-    "npu_rms_norm_backward": lambda a: _alike(_axes(a.self, a.gamma.dim()), "dy self rstd", 1, 1),
+    "npu_rms_norm_backward": _norm_gradient,
     "npu_add_rms_norm npu_add_layer_norm": lambda a: _alike(_axes(a.x1, a.gamma.dim()), "x1 x2", 4),
     "npu_deep_norm": lambda a: _alike(_axes(a.x, a.gamma.dim()), "x gx", 3),
     "npu_layer_norm_eval": lambda a: _alike(_axes(a.input, len(a.normalized_shape)), "input"),

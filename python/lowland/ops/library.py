@@ -16,14 +16,12 @@ from lowland.ops.declaration import NAMESPACES, Declaration
 from lowland.ops.dtype_codes import DtypeCode
 
 _MODULES = """
-    aliases.layers aliases.shapes experts.gradients experts.routing_map matmul.accumulating mixing updates.adam
-    rows.dropout rows.gates rows.group_norms rows.losses rows.softmax
-    attention.gradient attention.older attention.paged_cache attention.serving attention.training
-    collectives.experts collectives.products collectives.sums experts.combining experts.gating experts.routing
-    linear.delta_rule matmul.few_rows
-    matmul.floats matmul.grouped matmul.quantised quantisation.fused quantisation.microscaled
-    quantisation.scaled rows.activations rows.norms rows.rotary rows.sampling tensors
-    attention.latent attention.sparse matmul.gated quantisation.blocked
+    aliases.layers aliases.shapes attention.gradient attention.latent attention.older attention.paged_cache
+    attention.serving attention.sparse attention.training collectives.experts collectives.products collectives.sums
+    experts.combining experts.gating experts.gradients experts.routing experts.routing_map linear.delta_rule
+    matmul.accumulating matmul.few_rows matmul.floats matmul.gated matmul.grouped matmul.quantised mixing
+    quantisation.blocked quantisation.fused quantisation.microscaled quantisation.scaled rows.activations rows.dropout
+    rows.gates rows.group_norms rows.losses rows.norms rows.rotary rows.sampling rows.softmax tensors updates.adam
 """.split()
 _SCHEMA_TYPES: dict[Any, str] = {
     **{kind: kind.__name__ for kind in (Tensor, int, float, bool, str)},

@@ -13,9 +13,20 @@ from torch.fx.experimental.proxy_tensor import make_fx
 _registered: list[Any] = []  # Inductor's matcher, which is slow to import, once it has a pattern
 
 
+def _spell_views_alike(graph: torch.fx.Graph) -> None:
+    """One shape can be asked for in several ways. Each becomes its fixed lengths, with -1 for one that varies."""
+    for view in (torch.ops.aten.view.default, torch.ops.aten.reshape.default):
+        for node in graph.find_nodes(op="call_function", target=view):
+            known = (each if isinstance(each, int) else each.node.maybe_as_int() for each in node.meta["val"].shape)
+            shape = [-1 if length is None else length for length in known]
+            if shape.count(-1) <= 1 and 0 not in shape:
+                node.args = node.args[0], shape
+
+
 def traced(function: Callable[..., Any], arguments: Sequence[Any], **_: Any) -> GraphModule:
     with torch.no_grad():
         module = make_fx(function, pre_dispatch=True)(*arguments)
+    _spell_views_alike(module.graph)
     module.graph.eliminate_dead_code()
     module.recompile()
     return module

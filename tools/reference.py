@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lowland.activation import COMPAT_FOLDER
+from lowland.variables import VARIABLES
 
 _FOLDER = Path(__file__).parents[1] / "docs/reference"
 _NOTICE = "<!-- Written by tools/reference.py. Change the code, not this page. -->"
@@ -47,6 +48,22 @@ These are all the operators of `torch_npu` that lowland has. [Another page](oper
 argument under "Refused" is one that Ascend has and lowland does not: giving it a value raises `NotImplementedError`.
 
 {_table(["Operator", "Parameters", "Writes to", "Refused"], rows)}
+"""
+
+
+def _link(page: str) -> str:
+    title = (_FOLDER / page.partition("#")[0]).read_text().partition("\n")[0].removeprefix("# ")
+    return f"[{title}]({page})"
+
+
+def _settings() -> str:
+    rows = ([_as_code(each.names.split()), each.choose, each.page and _link(each.page)] for each in VARIABLES)
+    return f"""# Settings
+
+lowland needs no settings. These environment variables change what it does. A switch takes 1 or 0, `true` or `false`,
+`on` or `off`, in any case. An unknown value raises an error that names the variable.
+
+{_table(["Variable", "Chooses", "Details"], rows)}
 """
 
 
@@ -95,7 +112,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("lowland run -m tools.reference", description=__doc__)
     parser.add_argument("--check", action="store_true", help="write nothing, and fail if a page is out of date")
     only_checks = parser.parse_args().check
-    for name, write in {"operator-list.md": _operators, "names.md": _names}.items():
+    for name, write in {"operator-list.md": _operators, "names.md": _names, "settings.md": _settings}.items():
         path, text = _FOLDER / name, f"{_NOTICE}\n{write()}"
         if not only_checks:
             path.write_text(text)

@@ -27,6 +27,7 @@ def test_info_shows_the_settings_in_force(monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("LOWLAND_ISA", "portable")
     shown = facts(capsys)
     assert shown["cache"].startswith(str(tmp_path))
+    assert "TRITON_CACHE_DIR=" in shown["settings"] and "PYTHONPATH" not in shown["settings"]
     assert "portable" in shown["vectors"]
     assert shown["back end"].startswith(("cpu", "cuda"))
 

@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from lowland import variables
+
 from .pages import PAGES, ROOT, prose, spans
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -29,8 +31,9 @@ def test_paths(page):
 
 
 def test_the_settings_are_those_that_the_code_reads():
-    name = r"(?:LOWLAND|TRITON|TORCH|ASCEND|HCCL|MMC)_[A-Z0-9_]+"
+    name = r"(?:LOWLAND|TRITON|TORCH|PYTORCH_NPU|ASCEND|HCCL|MMC)_[A-Z0-9_]+"
     sources = [path for pattern in ("python/**/*.py", "src/**/*.c") for path in ROOT.glob(pattern)]
+    sources.remove(ROOT / "python/lowland/variables.py")
     used = {found for path in sources for found in re.findall(f'"({name})"', path.read_text())}
     used.discard("ASCEND_PROFILER_OUTPUT")  # a folder
-    assert used == set(re.findall(name, (ROOT / "docs/reference/settings.md").read_text()))
+    assert used == {each for each in variables.NAMES if re.fullmatch(name, each)}

@@ -18,7 +18,7 @@ from lowland.check.findings import calling_line
 from lowland.check.limits import LIMITS, note_on
 from lowland.check.watch import Watch
 from lowland.device.tensors import dtype_name
-from lowland.distributed.names import find_backend
+from lowland.group_names import find_backend
 
 Objections = Iterator[str]
 

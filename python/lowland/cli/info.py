@@ -4,10 +4,12 @@ import argparse
 import json
 import os
 import platform
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 
 import lowland
+from lowland import variables
 from lowland._core import cpu, cuda, runtime
 
 
@@ -43,6 +45,11 @@ def _cache() -> str:
     return f"{folder} ({len(sizes)} entries, {sum(sizes) / 2**20:.1f} MiB{caveat})"
 
 
+def _settings() -> str:
+    given = (f"{name}={shlex.quote(os.environ[name])}" for name in variables.NAMES if name in os.environ)
+    return " ".join(given) or "none"
+
+
 _FACTS: dict[str, Callable[[], str]] = {
     "lowland": lambda: lowland.__version__,
     "Python": platform.python_version,
@@ -69,7 +76,8 @@ def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser("lowland info", description=__doc__)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     as_json = parser.parse_args(arguments).json
+    settings = _settings()  # before lowland adds its own
     lowland.activate()
-    facts = {name: _find(fact) for name, fact in _FACTS.items()}
+    facts = {name: _find(fact) for name, fact in _FACTS.items()} | {"settings": settings}
     print(json.dumps(facts) if as_json else "\n".join(f"{name:12}{text}" for name, text in facts.items()))
     return 0

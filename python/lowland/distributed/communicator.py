@@ -26,11 +26,11 @@ from lowland.distributed.arithmetic import REDUCTIONS
 from lowland.distributed.errors import CollectiveError
 from lowland.distributed.interruption import CTRL_C_GRACE_SECONDS
 from lowland.distributed.messages import Message, Messages
-from lowland.distributed.names import CommName
 from lowland.distributed.tensors import carrier, check_tensors, encoding_of
 from lowland.distributed.transports.gpus import SeparateGpus, nccl_can
 from lowland.distributed.transports.joining import join
 from lowland.distributed.transports.one_host import OneHost
+from lowland.group_names import CommName
 
 # Moves a call's data, given an engine, its outputs and its inputs. The engine is a Transport, or else SeparateGpus.
 Move = Callable[[Any, Sequence[Tensor], Sequence[Tensor]], None]

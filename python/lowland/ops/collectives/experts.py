@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lowland.distributed.names import find_backend
 from lowland.distributed.tensors import check_tensors
 from lowland.errors import ArgumentError
+from lowland.group_names import find_backend
 from lowland.ops.arguments import (
     check_axes,
     check_choice,

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lowland.distributed.names import find_backend
+from lowland.group_names import find_backend
 from lowland.ops.arguments import FLOATS, not_built
 from lowland.ops.autocast import matmul
 from lowland.ops.collectives import calls

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from lowland.device.tensors import backing, labelled_like
-from lowland.distributed.names import find_backend
 from lowland.distributed.tensors import check_tensors
 from lowland.errors import ArgumentError
+from lowland.group_names import find_backend
 from lowland.ops.arguments import FLOATS, check_shape, not_built
 from lowland.ops.collectives import calls, gradients
 from lowland.ops.collectives.sums import check_is_sum, rows_per_rank

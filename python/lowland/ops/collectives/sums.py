@@ -10,10 +10,10 @@ from torch import Tensor
 from lowland._core.collective import advise_huge_pages
 from lowland.device.tensors import is_on_cpu
 from lowland.distributed.arithmetic import Quantised
-from lowland.distributed.names import find_backend
 from lowland.distributed.tensors import check_tensors
 from lowland.distributed.transports.interface import Collectives
 from lowland.errors import ArgumentError
+from lowland.group_names import find_backend
 from lowland.ops.declaration import operator
 from lowland.ops.dtype_codes import DtypeCode, element_kind, float_output
 from lowland.tracers import only_describes

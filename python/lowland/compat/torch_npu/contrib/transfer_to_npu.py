@@ -1,3 +1,3 @@
-from lowland.device.transfer import transfer_to_npu as _transfer
+from lowland.transfer import transfer_to_npu as _transfer
 
 _transfer()

@@ -1,3 +1,3 @@
-from lowland.device.profiler import *
-from lowland.device.profiler import _ExperimentalConfig
+from lowland.profiler import *
+from lowland.profiler import _ExperimentalConfig
 from torch_npu.profiler import dynamic_profile

@@ -15,7 +15,8 @@ import torch
 import torch.distributed
 import torch.utils._device
 
-from lowland.device import npu, profiler
+from lowland import profiler
+from lowland.device import npu
 
 _DEVICE_KEYWORDS = "device", "device_type", "device_id", "device_ids", "output_device", "map_location", "backend"
 _FACTORIES = (

@@ -81,7 +81,7 @@ def _time_from_python(ranks: int, options: argparse.Namespace) -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:
         plan = json.dumps({**vars(options), "ranks": ranks, "store": f"{folder}/store"})
         return _run_ranks(
-            [[sys.executable, "-m", "lowland.distributed.benchmark", plan, str(rank)] for rank in range(ranks)]
+            [[sys.executable, "-m", "lowland.cli.bench.collectives.rank", plan, str(rank)] for rank in range(ranks)]
         )
 
 

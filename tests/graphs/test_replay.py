@@ -227,7 +227,8 @@ def test_what_cannot_be_captured_raises_and_leaves_no_graph(work, message):
     assert not torch.npu.is_current_stream_capturing() and x.tolist() == [1] * 4
 
 
-def test_a_kernel_is_not_tuned_inside_a_graph(captured):
+def test_a_kernel_is_not_tuned_inside_a_graph(captured, monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))  # or an earlier run's choice would be found
     tuned = triton.autotune([triton.Config({"BLOCK": block}) for block in (64, 128)], ["count"])(add_scaled)
     x = torch.ones(50, device="npu")
     with pytest.raises(RuntimeError, match="Run it once before the capture"):

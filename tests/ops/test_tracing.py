@@ -9,9 +9,9 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from lowland.ops.declaration import DECLARED
 
-from .samples import SAMPLES
+from .samples import SAMPLES, SPANNING
 
-OPAQUE = [name for name, declaration in DECLARED.items() if declaration.steps]
+OPAQUE = [name for name, each in DECLARED.items() if each.steps and name not in SPANNING]  # those need a group
 TRACERS = {
     "make_fx": lambda function, inputs: make_fx(function)(*inputs),
     "fake": lambda function, inputs: make_fx(function, tracing_mode="fake")(*inputs),

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -67,6 +68,7 @@ def run(function: Callable[..., Any], given: Mapping[str, Any], rule: Rule, writ
 
     def own_part(name: str, tensor: Tensor) -> Tensor:
         letters = _letters(rule, name, tensor)
+        tensor = tensor if torch.is_grad_enabled() else tensor.detach()  # or PyTorch 2.10 cannot redistribute it
         whole = tensor if isinstance(tensor, DTensor) else DTensor.from_local(tensor, mesh, [Replicate()] * mesh.ndim)
         placed = whole.redistribute(mesh, _placements(chosen, letters, Replicate()))
         part = placed.to_local(grad_placements=_placements(chosen, letters, Partial()))

@@ -206,6 +206,7 @@ void bind(py::module_ &module) {
     module.def("holding_memory", holding_memory);
     module.def(
         "follow", +[](const at::Tensor &tensor) { follow_backing(tensor.storage()); });
+    module.def("limit_memory", limit_memory);
     module.def("resize_storage", resize_storage);
     module.def("route", route);
     module.def("divert", divert);

@@ -181,9 +181,10 @@ def test_the_smallest_cases_have_the_least_product():
 
 @pytest.mark.parametrize("path", sorted(Path(tools.conformance.__file__).parent.glob("rules/*")), ids=lambda p: p.stem)
 def test_each_known_suite_is_recognised_by_its_folder(tmp_path, path):
-    folder = tmp_path / tomllib.loads(path.read_text())["folder"]
-    folder.mkdir(parents=True)
-    assert Suite.at(folder) == Suite.at(folder, path) != Suite(folder)
+    ending = tomllib.loads(path.read_text()).get("folder")  # rules without one apply only when they are named
+    (folder := tmp_path / (ending or "any")).mkdir(parents=True)
+    assert Suite.at(folder, path) != Suite(folder)
+    assert Suite.at(folder) == (Suite.at(folder, path) if ending else Suite(folder))
 
 
 @pytest.mark.parametrize("text", ['[[exclude]]\ncases = ["a"]', '[[exclude]]\ncases = ["a"]\nreason = ""', "typo = 1"])

@@ -101,7 +101,7 @@ assert tuned.best_config.kwargs == fits and (out == 256).all()
 
 def test_launches(tmp_path):
     (tmp_path / "launches.py").write_text(LAUNCHES)
-    done = run(tmp_path / "launches.py", LOWLAND_CUDA="1", PYTHONPATH=os.getcwd())
+    done = run(tmp_path / "launches.py", LOWLAND_CUDA="1", PYTHONPATH=f"{os.getcwd()}:{os.environ['PYTHONPATH']}")
     assert done.returncode == 0, done.stderr
 
 

@@ -80,8 +80,10 @@ def test_a_wrapper_gives_an_error_or_the_right_results(call):
         assert_close(getattr(found, "a", found).float(), expected.float())
 
 
-# Integers that are values, or are only sorted.
+# Integers that are values, are only sorted, or are not read.
 FREE = {
+    "npu_moe_distribute_combine": ["expand_idx", "ep_send_counts"],
+    "npu_moe_distribute_combine_v2": ["assist_info_for_combine", "ep_send_counts"],
     "npu_dequant_swiglu_quant": ["x", "bias"],
     "npu_moe_token_permute": ["indices"],
     "npu_moe_token_permute_grad": ["indices"],

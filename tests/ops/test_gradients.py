@@ -113,7 +113,7 @@ def test_autocast_changes_no_bit(spelling, call):
 
 
 @pytest.mark.parametrize("way", ["plain", "recomputed", "compiled"])
-def test_autocast_changes_no_bit_of_attention_in_halves(way):
+def test_autocast_changes_no_bit_of_attention_in_halves(way, request):
     def attend(*operands):
         return torch_npu.npu_fusion_attention(*operands, 4, "BNSD", scale=0.25)[:1]
 
@@ -121,6 +121,8 @@ def test_autocast_changes_no_bit_of_attention_in_halves(way):
     length = 1100 if way == "recomputed" else 16  # a long one is taken in runs, under checkpoints
     tensors = [(torch.randn(1, 4, length, 16) * 4).to("npu", torch.bfloat16) for _ in range(3)]
     function = torch.compile(attend, backend="aot_eager", fullgraph=True) if way == "compiled" else attend
+    torch.use_deterministic_algorithms(True)  # or a GPU sums the queries' gradient in any order
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
     assert_close(*(both_passes(function, tensors, True, enabled) for enabled in (True, False)))
 
 

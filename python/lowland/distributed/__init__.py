@@ -1,5 +1,6 @@
 """The `hccl` back end of torch.distributed, and what torch_npu.distributed adds to it."""
 
+import functools
 import importlib
 from collections.abc import Sequence
 from typing import Any
@@ -35,12 +36,27 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
+def _serve_cpu_tensors_by_default() -> None:
+    """A group that names no back end serves only the accelerator, which is `npu` even if the program never uses it."""
+    config: Any = dist.distributed_c10d.BackendConfig
+    initialise = config.__init__
+
+    @functools.wraps(initialise)
+    def with_cpu(self: Any, backend: Any, *arguments: Any, **keywords: Any) -> None:
+        initialise(self, backend, *arguments, **keywords)
+        if backend == dist.Backend.UNDEFINED and self.device_backend_map.get("npu") == "hccl":
+            self.device_backend_map.setdefault("cpu", self.device_backend_map["npu"])
+
+    config.__init__ = with_cpu
+
+
 def register() -> None:
     devices = ["npu", "cpu", "cuda"] if torch.version.cuda else ["npu", "cpu"]
     dist.Backend.register_backend("hccl", lambda *request: _backend_class().create(*request), True, devices)
     for module in (dist, dist.distributed_c10d):
         module.is_hccl_available = is_hccl_available  # type: ignore[attr-defined]
     make_rendezvous_interruptible()
+    _serve_cpu_tensors_by_default()
 
 
 def is_hccl_available() -> bool:

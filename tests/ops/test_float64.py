@@ -282,6 +282,12 @@ def test_copies_in_other_shapes():
     check(copies, definition, [torch.randn(3, 4)])
 
 
+def test_a_cast_to_the_same_dtype_is_a_copy():
+    x = torch.ones(3, device="npu")
+    npu.npu_dtype_cast(x, torch.float32).zero_()
+    assert x.tolist() == [1, 1, 1]
+
+
 def test_hyper_connections_without_a_mixture():
     given = sample("npu_mhc_pre")
     whole = npu.npu_mhc_pre(**given)

@@ -28,7 +28,7 @@ def npu_dtype_cast(self: Tensor, dtype: int | torch.dtype, input_dtype: DtypeCod
         raise not_built(f"a cast to {name}")
     if input_dtype is not None and name_of(input_dtype, "input_dtype") != name_of(self.dtype, "self"):
         raise not_built(f"a cast from {name_of(input_dtype, 'input_dtype')}")
-    return self.to(target)
+    return self.to(target, copy=True)
 
 
 @operator(schema=None, writes="out")

@@ -22,9 +22,13 @@ def losses(reduction):
     return lambda x: torch_npu.npu_cross_entropy_loss(x, target.npu(), reduction=reduction)[:2]
 
 
-def experts(x, weight):
+def experts(weight, x):
     options = {"group_list": torch.tensor([1, 4], device="npu"), "split_item": 2, "group_type": 0}
     return torch_npu.npu_grouped_matmul([x], [weight], **options)
+
+
+def separate_experts(weight, *x):
+    return torch_npu.npu_grouped_matmul(list(x), [weight], group_type=-1)
 
 
 def rotated_in_place(x, cos):
@@ -45,7 +49,8 @@ CASES = [
     (losses("none"), [(4, 6)], {0}),
     (losses("sum"), [(4, 6)], set()),
     (losses("mean"), [(4, 6)], set()),
-    (experts, [(4, 8), (2, 8, 6)], None),
+    (experts, [(2, 8, 6), (4, 8)], None),
+    (separate_experts, [(2, 8, 6), (4, 8), (2, 8)], None),
 ]
 
 

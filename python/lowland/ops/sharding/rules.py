@@ -78,7 +78,7 @@ def _grouped_product(a: Any) -> Rule:
     dimensions = 3 if a.group_type == 2 and a.split_item in (2, 3) else a.x[0].dim()
     if any(each.dim() != a.x[0].dim() for each in a.x) or any(each.shape[-1] == 1 for each in a.weight):
         return Rule()
-    groups = max(len(a.weight), 0 if a.group_list is None else len(a.group_list))
+    groups = max(len(a.x), len(a.weight), 0 if a.group_list is None else len(a.group_list))
     return Rule({"weight": "n", "bias": "n"}, [WHOLE * (dimensions - 1) + "n"] * groups)
 
 

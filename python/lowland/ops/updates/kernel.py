@@ -112,9 +112,7 @@ def update(rule: Any, rows: Sequence[Row], *numbers: float | None) -> None:
         raise not_built("capturing a fused optimiser's step, which would fix its rate and its count of steps,")
     dense = [_in_step(row) for row in rows]
     weights = [row[0] for row in dense if row[0] is not None]
-    # A tensor that is made in a capture has no values until a replay, so it must not be kept.
-    find_chunks = _chunks.__wrapped__ if shim.is_capturing() else _chunks
-    chunks = find_chunks(tuple(each.numel() for each in weights), weights[0].device)
+    chunks = _chunks(tuple(each.numel() for each in weights), weights[0].device)
     if len(chunks):
         addresses = [0 if each is None else each.data_ptr() for row in dense for each in row]
         table = torch.tensor(addresses, dtype=torch.int64, device="cpu").to(chunks.device, non_blocking=True)

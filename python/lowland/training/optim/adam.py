@@ -79,7 +79,7 @@ _SCHEDULES: dict[str, Callable[[float, float], float]] = {
 
 
 class NpuFusedBertAdam(NpuFusedOptimizerBase):
-    """AdamW without the correction of bias, with its own schedule, and with each group's gradients clipped."""
+    """AdamW without the correction of bias, with its own schedule. It clips a group by dtype, device and age."""
 
     _is_elementwise = False
 

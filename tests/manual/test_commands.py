@@ -18,9 +18,13 @@ def runs_here(command):
 
 
 def runs_elsewhere(script):
-    """As part of a longer block, or as a step of a guide."""
+    """As part of a longer block, as a step of a guide, or with the README's kernel."""
     in_a_block = len(script) == 1 and any(script[0] in other for other in SCRIPTS if len(other) > 1)
-    return in_a_block or any(script in map(pages.lines_of, pages.blocks(page, "sh")) for page in pages.GUIDES)
+    return (
+        in_a_block
+        or "add.py" in script[0]
+        or any(script in map(pages.lines_of, pages.blocks(page, "sh")) for page in pages.GUIDES)
+    )
 
 
 def run(desk, command, status=0):
@@ -65,16 +69,25 @@ def shows(output, shown):
     return re.search("(?s:.*?)".join(lines), output)
 
 
-@pytest.mark.parametrize("page", pages.GUIDES, ids=lambda page: page.stem)
-def test_following_a_guide(page, desk):
+def follow(blocks, desk):
     """In order, at one desk. A `console` block shows what the commands before it print."""
-    for (label, text), (next_label, next_text) in itertools.pairwise([*pages.labelled_blocks(page), ("", "")]):
+    for (label, text), (next_label, next_text) in itertools.pairwise([*blocks, ("", "")]):
         if name := pages.file_name(text):
             desk.write({name: text})
         elif label == "sh" and (commands := list(filter(runs_here, pages.lines_of(text)))):
             shown = next_text if next_label == "console" else ""
             output = "".join(run(desk, command, status=int(": error: " in shown)) for command in commands)
             assert shows(output, shown), output
+
+
+@pytest.mark.parametrize("page", pages.GUIDES, ids=lambda page: page.stem)
+def test_following_a_guide(page, desk):
+    follow(pages.labelled_blocks(page), desk)
+
+
+def test_the_readmes_kernel(desk):
+    """Its other blocks install things, so it is not followed as a guide is."""
+    follow([block for block in pages.labelled_blocks(pages.PAGES[0]) if re.search(r"add\.py|^tensor", block[1])], desk)
 
 
 @pytest.mark.parametrize("command", sorted(COMMANDS & IN_CI.keys()))

@@ -30,6 +30,12 @@ def test_paths(page):
     assert [span for span in spans(page) if ours.fullmatch(span) and not any(ROOT.glob(span))] == []
 
 
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/index.md"
+    listed = {index.parent / file for file in re.findall(r"\]\(([^)#]*)", index.read_text())}
+    assert listed == set(PAGES[1:]) - {index}
+
+
 def test_the_settings_are_those_that_the_code_reads():
     name = r"(?:LOWLAND|TRITON|TORCH|PYTORCH_NPU|ASCEND|HCCL|MMC)_[A-Z0-9_]+"
     sources = [path for pattern in ("python/**/*.py", "src/**/*.c") for path in ROOT.glob(pattern)]

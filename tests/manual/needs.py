@@ -99,6 +99,7 @@ def network_namespaces(desk):
 
 def own_programs(desk):
     desk.write(dict.fromkeys(["program.py", "script.py", "train.py", "test_file.py"], KERNEL))
+    desk.write({"for_gpu.py": ON_NPU.replace("npu", "cuda")})
     desk.write({"tests/test_own.py": ON_NPU, "path/to/test_file.py": WITH_HELPERS})
 
 

@@ -38,7 +38,7 @@ RULES = [
     Rule(r"^cmake -S", needs=[needs.installed("cmake", "make", "pkg-config"), needs.sources]),
     Rule(r"\./kernel$", prints=r"^0 3 \.\.\. 2997$"),
     # The reader's own programs
-    Rule(r" (program|script|train)\.py", needs=[needs.own_programs], prints="filled"),
+    Rule(r" (program|script|train|for_gpu)\.py", needs=[needs.own_programs], prints="filled"),
     Rule(r"-m pytest \S*(tests/|test_file\.py)$", needs=[needs.own_programs], prints="1 passed"),
     Rule(r"^lowland check.* (program\.py|script\.py|tests/)$", prints="0 errors and 0 warnings in 1 kernel"),
     Rule(r" faulty_kernels\.py", needs=[needs.faulty_kernels], prints=r"\[out-of-bounds\]", status=1),

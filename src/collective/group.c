@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "base/cgroup.h"
-#include "collective/mailroom.h"
+#include "collective/queue.h"
 #include "collective/step.h"
 #include "collective/wait.h"
 
@@ -78,7 +78,7 @@ ll_status group_enter(ll_group *group, int file, ll_error *error) {
     int cause = pthread_mutex_init(&group->shared->members[group->rank].life, &robust);
     pthread_mutexattr_destroy(&robust);
     if (cause) return ll_fail_errno(error, cause, "this system has no robust mutexes");
-    return mailroom_open(group, error);
+    return queue_open(group, error);
 }
 
 Presence group_presence(ll_group *group, int rank) {
@@ -139,7 +139,7 @@ ll_status ll_group_join(const ll_group_options *options, ll_group **joined, ll_e
 void ll_group_leave(ll_group *group) {
     if (!group) return;
     if (!group_is_inherited(group)) {
-        mailroom_close(group);
+        queue_close(group);
         if (group->shared) munmap(group->shared, group->shared_bytes);
         pthread_mutex_destroy(&group->failure_lock);
     }

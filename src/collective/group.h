@@ -28,7 +28,7 @@ typedef enum { RANK_ABSENT, RANK_PRESENT, RANK_LEFT, RANK_DEAD } Presence;
 typedef struct {
     Bell mail_bell;
     alignas(LINE_PAIR_BYTES) atomic_int mail_core; /* that the rank ran on when it last moved a message */
-    /* A robust mutex, held by the rank's attendant thread. The kernel marks it before it frees a dying process's
+    /* A robust mutex, held by the rank's progress thread. The kernel marks it before it frees a dying process's
      * memory, which can take seconds, and a forked child does not inherit it. File locks fail on one or the other. */
     alignas(LINE_PAIR_BYTES) pthread_mutex_t life;
     _Atomic Presence presence;
@@ -57,7 +57,7 @@ typedef struct {
     alignas(LINE_PAIR_BYTES) unsigned char bytes[];
 } Pipe;
 
-typedef struct Mailroom Mailroom;
+typedef struct Queue Queue;
 
 struct ll_group {
     int rank, size;
@@ -76,7 +76,7 @@ struct ll_group {
     bool crowded; /* more ranks than cores: spinning would only delay the rank that is awaited */
     unsigned forks_at_birth;
     pthread_mutex_t failure_lock;
-    Mailroom *mailroom;
+    Queue *queue;
 };
 
 static inline RankSet all_ranks(const ll_group *group) { return ~(RankSet)0 >> (LL_MAX_RANKS - group->size); }

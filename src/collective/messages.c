@@ -2,7 +2,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
-#include "collective/mailroom.h"
+#include "collective/queue.h"
 #include "collective/wait.h"
 
 typedef struct {
@@ -10,8 +10,8 @@ typedef struct {
     ll_request *request;
 } Watch;
 
-static void rouse_attendant(Mailroom *room) {
-    if (room->busy && room->attendant_idle) pthread_cond_signal(&room->attendant_needed);
+static void wake_progress_thread(Queue *queue) {
+    if (queue->busy && queue->progress_idle) pthread_cond_signal(&queue->progress_needed);
 }
 
 static ll_status start(ll_group *group, bool is_send, ll_span values, ll_dtype dtype, int peer, int tag,
@@ -31,12 +31,12 @@ static ll_status start(ll_group *group, bool is_send, ll_span values, ll_dtype d
                             .envelope = {values.count, tag, (int32_t)dtype},
                             .data = values.data,
                             .bytes = values.count * ll_dtype_size(dtype)};
-    Mailroom *room = group->mailroom;
-    pthread_mutex_lock(&room->lock);
+    Queue *queue = group->queue;
+    pthread_mutex_lock(&queue->lock);
     if (!group->shared->failure_author) mail_post(request);
     mail_move(group);
-    rouse_attendant(room);
-    pthread_mutex_unlock(&room->lock);
+    wake_progress_thread(queue);
+    pthread_mutex_unlock(&queue->lock);
     *started = request;
     return LL_OK;
 }
@@ -51,7 +51,7 @@ static RankSet its_peer(ll_group *group, void *watch) { return (void)group, rank
 static Wait wait_for_news(Watch *watch) {
     ll_request *request = watch->request;
     ll_group *group = request->group;
-    watch->moves_seen = group->mailroom->moves;
+    watch->moves_seen = group->queue->moves;
     Bell *bell = &group->shared->members[group->rank].mail_bell;
     return (Wait){has_news, its_peer, watch, rank_bit(request->peer), bell, request->is_send ? "send" : "recv"};
 }
@@ -72,9 +72,9 @@ ll_status ll_request_wait(ll_request *request, ll_error *error) {
     ll_group *group = request->group;
     if (request->complete) return LL_OK;
     LL_TRY(group_usable(group, error));
-    Mailroom *room = group->mailroom;
+    Queue *queue = group->queue;
     ll_status status = LL_OK;
-    room->waiters++;
+    queue->waiters++;
     for (uint64_t asked_ns = 0; status == LL_OK && !request->complete;) {
         Watch watch = {.request = request};
         Wait wait = wait_for_news(&watch);
@@ -83,10 +83,10 @@ ll_status ll_request_wait(ll_request *request, ll_error *error) {
         if (status == LL_OK && !request->complete)
             status = wait_check_long_call(group, wait.activity, &asked_ns, error);
     }
-    pthread_mutex_lock(&room->lock);
-    room->waiters--;
-    rouse_attendant(room);
-    pthread_mutex_unlock(&room->lock);
+    pthread_mutex_lock(&queue->lock);
+    queue->waiters--;
+    wake_progress_thread(queue);
+    pthread_mutex_unlock(&queue->lock);
     return status;
 }
 
@@ -96,9 +96,9 @@ void ll_request_free(ll_request *request) {
     if (!request->complete && !group_is_inherited(group)) {
         group_fail(group, NULL, LL_PEER_LOST, "rank %d abandoned a message %s rank %d", group->labels[group->rank],
                    request->is_send ? "to" : "from", group->labels[request->peer]);
-        pthread_mutex_lock(&group->mailroom->lock);
+        pthread_mutex_lock(&group->queue->lock);
         mail_drop_all(group);
-        pthread_mutex_unlock(&group->mailroom->lock);
+        pthread_mutex_unlock(&group->queue->lock);
     }
     free(request);
 }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "collective/mailroom.h"
+#include "collective/queue.h"
 #include "collective/wait.h"
 
 /* A pipe is filled and drained in parts, so that both ends work at once. */
@@ -36,12 +36,12 @@ static void announce_move(ll_group *group, int peer) {
     atomic_int *last_core = &group->shared->members[group->rank].mail_core;
     int core = sched_getcpu();
     if (*last_core != core) *last_core = core; /* the peers keep the line while it does not change */
-    group->mailroom->moves++;
+    group->queue->moves++;
     bell_ring(&group->shared->members[peer].mail_bell);
 }
 
 static bool write_part(ll_group *group, int peer) {
-    Correspondent *with = &group->mailroom->peers[peer];
+    Correspondent *with = &group->queue->peers[peer];
     ll_request *send = with->sends;
     if (!send) return false;
     Pipe *pipe = pipe_between(group, group->rank, peer);
@@ -84,7 +84,7 @@ static void deliver_early(ll_group *group, ll_request *early, ll_request *receiv
 
 /* Where the message with this envelope goes. Null if the group fails over it. */
 static ll_request *destination(ll_group *group, int peer, Envelope envelope) {
-    ll_request *receive = take_with_tag(&group->mailroom->peers[peer].receives, envelope.tag);
+    ll_request *receive = take_with_tag(&group->queue->peers[peer].receives, envelope.tag);
     if (receive) return fits(group, envelope, receive) ? receive : NULL;
     size_t bytes = envelope.count * ll_dtype_size(envelope.dtype);
     ll_request *early = malloc(sizeof *early + bytes);
@@ -112,7 +112,7 @@ static void finish_arrival(ll_group *group, Correspondent *with) {
 }
 
 static bool read_part(ll_group *group, int peer) {
-    Correspondent *with = &group->mailroom->peers[peer];
+    Correspondent *with = &group->queue->peers[peer];
     if (!with->arriving && !with->receives) return false;
     Pipe *pipe = pipe_between(group, peer, group->rank);
     uint64_t position = pipe->consumed, limit = pipe->written;
@@ -136,44 +136,44 @@ static bool read_part(ll_group *group, int peer) {
 
 void mail_post(ll_request *request) {
     ll_group *group = request->group;
-    Correspondent *with = &group->mailroom->peers[request->peer];
+    Correspondent *with = &group->queue->peers[request->peer];
     ll_request *early = request->is_send ? NULL : take_with_tag(&with->early, request->envelope.tag);
     if (early) {
         deliver_early(group, early, request);
         return;
     }
     append(request->is_send ? &with->sends : &with->receives, request);
-    group->mailroom->busy |= rank_bit(request->peer);
+    group->queue->busy |= rank_bit(request->peer);
 }
 
 void mail_move(ll_group *group) {
-    Mailroom *room = group->mailroom;
-    uint64_t moves_before = room->moves;
-    for (RankSet peers = room->busy; peers; peers &= peers - 1) {
+    Queue *queue = group->queue;
+    uint64_t moves_before = queue->moves;
+    for (RankSet peers = queue->busy; peers; peers &= peers - 1) {
         int peer = __builtin_ctzll(peers);
         /* One pipeful a visit, and a part more for the wrap, so that no peer starves the others. */
         for (int part = 0; part <= PARTS_PER_PIPE && !group->shared->failure_author; part++) {
             bool wrote = write_part(group, peer);
             if (!read_part(group, peer) && !wrote) break;
         }
-        const Correspondent *with = &room->peers[peer];
-        if (!with->sends && !with->receives && !with->arriving) room->busy &= ~rank_bit(peer);
+        const Correspondent *with = &queue->peers[peer];
+        if (!with->sends && !with->receives && !with->arriving) queue->busy &= ~rank_bit(peer);
     }
     /* Another thread of this rank may be asleep on a request that has just completed. */
-    if (room->moves != moves_before) bell_ring(&group->shared->members[group->rank].mail_bell);
+    if (queue->moves != moves_before) bell_ring(&group->shared->members[group->rank].mail_bell);
 }
 
 bool mail_has_moved(ll_group *group, void *moves_seen) {
-    Mailroom *room = group->mailroom;
-    pthread_mutex_lock(&room->lock);
+    Queue *queue = group->queue;
+    pthread_mutex_lock(&queue->lock);
     mail_move(group);
-    pthread_mutex_unlock(&room->lock);
-    return room->moves != *(uint64_t *)moves_seen;
+    pthread_mutex_unlock(&queue->lock);
+    return queue->moves != *(uint64_t *)moves_seen;
 }
 
 void mail_drop_all(ll_group *group) {
     for (int peer = 0; peer < group->size; peer++) {
-        Correspondent *with = &group->mailroom->peers[peer];
+        Correspondent *with = &group->queue->peers[peer];
         if (with->arriving && with->arriving->is_early) free(with->arriving);
         for (ll_request *early = with->early, *next = NULL; early; early = next) {
             next = early->next;
@@ -181,5 +181,5 @@ void mail_drop_all(ll_group *group) {
         }
         *with = (Correspondent){0};
     }
-    group->mailroom->busy = 0;
+    group->queue->busy = 0;
 }

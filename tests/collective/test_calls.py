@@ -288,10 +288,10 @@ def messages(rank, size):
         strided = torch.empty(3, 100000).npu().t()
         assert dist.recv(strided, before, tag=tag) == before
         same(strided, draw(tag, [3, 100000]).t())
-    parcel, last = [rank], size - 1
+    message, last = [rank], size - 1
     if rank in (0, last):
-        dist.send_object_list(parcel, last) if rank == 0 else dist.recv_object_list(parcel, 0)
-        assert parcel == [0]
+        dist.send_object_list(message, last) if rank == 0 else dist.recv_object_list(message, 0)
+        assert message == [0]
     with pytest.raises(NotImplementedError, match="any source"):
         dist.recv(received)
 

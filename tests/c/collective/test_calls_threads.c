@@ -39,7 +39,8 @@ static void talk_during_collectives(ll_group *group, int rank, int size) {
     for (int tag = 0; tag < TALKERS; tag++) pthread_join(talkers[tag].thread, NULL);
 }
 
-/* The sender is in a barrier that the receiver reaches only afterwards, so the attendant has to do the sending. */
+/* The sender is in a barrier that the receiver reaches only afterwards, so the progress thread has to do the sending.
+ */
 static void send_in_the_background(ll_group *group, int rank, int size) {
     ll_error error;
     ll_span message = {random_bytes(1 << 20, (uint64_t)rank), 1 << 20};

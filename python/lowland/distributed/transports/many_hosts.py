@@ -24,7 +24,7 @@ _ROUND = 1 << 20
 _ONE_EXCHANGE_ELEMENTS = 8192
 _LAST_TAG = 2**31 - 1 - FIRST_MESSAGE_TAG
 
-_Parcels = Sequence[tuple[int, Tensor]]
+_Messages = Sequence[tuple[int, Tensor]]
 
 
 class ManyHosts:
@@ -151,16 +151,16 @@ class ManyHosts:
         self._spread([[rows] for rows in self._claims_by_host])
         self._claims.check()
 
-    def _start(self, receives: _Parcels, sends: _Parcels) -> list[Transfer]:
+    def _start(self, receives: _Messages, sends: _Messages) -> list[Transfer]:
         both = [(False, receives), (True, sends)]
         return [
             self._network.start(is_send, values, peer, COLLECTIVE_TAG)
-            for is_send, parcels in both
-            for peer, values in parcels
+            for is_send, messages in both
+            for peer, values in messages
             if values.numel()
         ]
 
-    def _trade(self, receives: _Parcels, sends: _Parcels) -> None:
+    def _trade(self, receives: _Messages, sends: _Messages) -> None:
         self._network.finish(self._start(receives, sends), self._activity)
 
     def _from_leader(self, tensors: Sequence[Tensor]) -> None:

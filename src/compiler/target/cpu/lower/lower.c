@@ -24,7 +24,7 @@ static Value kept_element(Elements *elements, Value value, const Value *index) {
 const Buffer *result_buffer(Lowering *lowering, int inner_axis) {
     Value value = lowering->position;
     const TilePlan *plan = &lowering->plans[value];
-    if (plan->home) return lowering->buffers[value] = lowering->buffers[plan->home];
+    if (plan->location) return lowering->buffers[value] = lowering->buffers[plan->location];
     return lowering->buffers[value] =
                new_buffer(lowering, ir_type_of(lowering->tiles, value), inner_axis, value, plan->live_until);
 }

@@ -21,8 +21,8 @@ typedef struct Panel {
 static bool only_accumulates(const Lowering *lowering, Value dot) {
     const Function *tiles = lowering->tiles;
     const Inst *inst = ir_inst(tiles, dot);
-    Value variable = lowering->plans[dot].home, start = inst->operands[2];
-    if (!variable || lowering->plans[start].home != variable || lowering->plans[start].uses != 1 ||
+    Value variable = lowering->plans[dot].location, start = inst->operands[2];
+    if (!variable || lowering->plans[start].location != variable || lowering->plans[start].uses != 1 ||
         lowering->plans[dot].uses != 1 || ir_inst(tiles, start)->region != inst->region)
         return false;
     int accesses = 0;

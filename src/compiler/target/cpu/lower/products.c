@@ -190,7 +190,7 @@ void lower_dot(Lowering *lowering) {
         return;
     }
     Call call = {.count = DOT_AHEAD};
-    bool goes_on = lowering->plans[lowering->position].home && inst->region;
+    bool goes_on = lowering->plans[lowering->position].location && inst->region;
     if (goes_on) fetch_ahead(lowering, &call, &left, column, method.depth);
     if (!pack_into_panel(lowering, &call, &right)) {
         if (goes_on) fetch_ahead(lowering, &call, &right, column - 1, method.depth);

@@ -68,7 +68,7 @@ static void place_get(const Planner *planner, Value value) {
     Value variable = ir_inst(planner->function, value)->operands[0];
     Value set = next_access(planner->function, OP_SET, variable, value, plan->live_until);
     bool updated_in_place = set == plan->live_until && !plan->repeated && !plan->reordered;
-    if (!planner->plain && (!set || updated_in_place)) plan->home = variable;
+    if (!planner->plain && (!set || updated_in_place)) plan->location = variable;
 }
 
 /* Whether reading the tile along another axis than it is made along would take it lane by lane. */
@@ -162,7 +162,7 @@ static void accumulate_in_place(const Planner *planner, Value set) {
     Value variable = ir_inst(function, set)->operands[0], dot = ir_inst(function, set)->operands[1];
     const Inst *inst = ir_inst(function, dot);
     TilePlan *plan = &planner->plans[dot];
-    if (inst->op != OP_DOT || !plan->kept || plan->home || inst->region != ir_inst(function, set)->region) return;
+    if (inst->op != OP_DOT || !plan->kept || plan->location || inst->region != ir_inst(function, set)->region) return;
     if (choose_inner_axis(inst->type, planner->plans[variable].inner_axis) != inst->type->rank - 1) return;
     if (next_access(function, OP_SET, variable, dot, set) != set || next_access(function, OP_GET, variable, dot, set) ||
         next_access(function, OP_SET, variable, set, plan->live_until))
@@ -171,9 +171,9 @@ static void accumulate_in_place(const Planner *planner, Value set) {
         if (ir_inst(function, value)->op == OP_LEAVE) return;
     for (Value value = 1; value < dot; value++) {
         const TilePlan *old = &planner->plans[value];
-        if (old->home == variable && old->live_until + (old->repeated || old->reordered) > dot) return;
+        if (old->location == variable && old->live_until + (old->repeated || old->reordered) > dot) return;
     }
-    plan->home = variable;
+    plan->location = variable;
 }
 
 /* A variable's memory is held from its first use to its last, and through any loop around either. */
@@ -205,7 +205,7 @@ const TilePlan *plan_tiles(const Function *function, Facts *facts, bool plain) {
         const Inst *inst = ir_inst(function, value);
         if (inst->op != OP_SET && inst->op != OP_GET) continue;
         if (inst->op == OP_SET && !plain) accumulate_in_place(&planner, value);
-        if (inst->op == OP_SET && planner.plans[inst->operands[1]].home == inst->operands[0])
+        if (inst->op == OP_SET && planner.plans[inst->operands[1]].location == inst->operands[0])
             extend_variable(&planner, inst->operands[0], inst->operands[1]);
         extend_variable(&planner, inst->operands[0], value);
     }

@@ -30,7 +30,7 @@ typedef struct {
     Value joins;        /* a store: the later one whose loops carry it out */
     Value follows;      /* a store: the one before it in those loops */
     int fused_loads;    /* a sink: how many its loops carry out */
-    Value home;         /* the variable whose memory it uses */
+    Value location;     /* the variable whose memory it uses */
     Value live_from, live_until;
 } TilePlan;
 

@@ -294,34 +294,34 @@ static void load_elements(Access *access, Value value) {
         ir_unary(lowering->code, OP_IF, repeats);
         Value region = open_runs(access), element = load_element(access);
         sweep_lanes(lowering);
-        write_home(lowering, value, access->sweep.index, element);
+        write_location(lowering, value, access->sweep.index, element);
         close_runs(access, region);
         IR(lowering->code, OP_ELSE);
     }
     open_runs(access);
     sweep_lanes(lowering);
-    write_home(lowering, value, access->sweep.index, load_element(access));
+    write_location(lowering, value, access->sweep.index, load_element(access));
 }
 
 void cuda_lower_load(Lowering *lowering, Value value) {
     Access access;
     if (begin_access(&access, lowering, value)) {
-        if (!access.one_run) lowering->homes[value].array = access.array;
-        make_home(lowering, value);
+        if (!access.one_run) lowering->locations[value].array = access.array;
+        make_location(lowering, value);
         move_runs(&access);
-        if (access.one_run && lowering->homes[value].buffer)
-            spill_run(lowering, lowering->homes[value].buffer, access.array, 0);
+        if (access.one_run && lowering->locations[value].buffer)
+            spill_run(lowering, lowering->locations[value].buffer, access.array, 0);
     } else {
-        make_home(lowering, value);
+        make_location(lowering, value);
         load_elements(&access, value);
     }
     sweep_end(lowering);
-    finish_home(lowering, value);
+    finish_location(lowering, value);
 }
 
 void cuda_lower_copy(Lowering *lowering, const Stream *stream) {
     const Inst *inst = ir_inst(lowering->tiles, stream->load);
-    Buffer *stage = lowering->homes[stream->load].buffer;
+    Buffer *stage = lowering->locations[stream->load].buffer;
     Access access = {lowering, inst, true, accessed_size(lowering->tiles, inst), .stage = stage};
     begin_step(lowering);
     note_access(lowering, NULL, false);

@@ -9,7 +9,7 @@ void cuda_lower_assembly(Lowering *lowering, Value value) {
     Sweep sweep;
     begin_step(lowering);
     note_access(lowering, NULL, true);
-    make_home(lowering, value);
+    make_location(lowering, value);
     sweep_all(lowering, &sweep, placement->sweep);
     Value *operands = ARENA_NEW(&code->context->arena, Value, inst->operand_count);
     for (uint32_t slot = 0; slot < inst->operand_count; slot++)
@@ -20,7 +20,7 @@ void cuda_lower_assembly(Lowering *lowering, Value value) {
     Value given = IR(code, OP_ASM, .operands = operands, .operand_count = inst->operand_count, .string = inst->string);
     IR(code, OP_SET, OPERANDS(result, given));
     IR(code, OP_END);
-    if (placement->uses) write_home(lowering, value, sweep.index, IR(code, OP_GET, OPERANDS(result)));
+    if (placement->uses) write_location(lowering, value, sweep.index, IR(code, OP_GET, OPERANDS(result)));
     sweep_end(lowering);
-    if (placement->uses) finish_home(lowering, value);
+    if (placement->uses) finish_location(lowering, value);
 }

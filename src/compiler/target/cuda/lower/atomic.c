@@ -31,7 +31,7 @@ void cuda_lower_atomic(Lowering *lowering, Value value) {
     Sweep sweep;
     begin_step(lowering);
     note_access(lowering, NULL, true);
-    make_home(lowering, value);
+    make_location(lowering, value);
     if (orders && releases) DO(lowering, OP_ORDER_ACCESSES, owner);
     if (placement->contiguous_axis != NO_AXIS) {
         cuda_lower_store(lowering, value);
@@ -43,9 +43,9 @@ void cuda_lower_atomic(Lowering *lowering, Value value) {
           live = ir_and(lowering->code, owner, sweep_valid(lowering));
     if (inst->op == OP_ATOMIC) live = ir_and(lowering->code, live, second);
     Value old = update_atomically(lowering, inst, live, address, second, operand);
-    if (placement->uses) write_home(lowering, value, sweep.index, old);
+    if (placement->uses) write_location(lowering, value, sweep.index, old);
     sweep_end(lowering);
     if (!placement->uses) return;
     if (orders) DO(lowering, OP_ORDER_ACCESSES, owner);
-    finish_home(lowering, value);
+    finish_location(lowering, value);
 }

@@ -1,4 +1,4 @@
-/* Plans and lowers a kernel, with less ambition each time that it does not fit in shared memory. */
+/* Plans and lowers a kernel, with less effort each time that it does not fit in shared memory. */
 #include <string.h>
 
 #include "compiler/target/cuda/lower/lowering.h"
@@ -10,14 +10,14 @@ static void lower_once(Lowering *lowering, Plan *plan) {
     Arena *arena = &tiles->context->arena;
     Function *code = ir_function(tiles->context, tiles->name);
     code->param_count = tiles->param_count;
-    *lowering = (Lowering){{tiles, code, home_element},
+    *lowering = (Lowering){{tiles, code, location_element},
                            plan,
                            tiles,
                            code,
                            arena,
                            {code},
                            .scalars = ARENA_NEW(arena, Value, tiles->count),
-                           .homes = ARENA_NEW(arena, Home, tiles->count)};
+                           .locations = ARENA_NEW(arena, Location, tiles->count)};
     lowering->thread = IR(code, OP_THREAD);
     lowering->warp_start = DO(lowering, OP_FROM_LANE, lowering->thread, ir_i32(code, 0));
     order_programs(lowering);
@@ -29,12 +29,12 @@ static void lower_once(Lowering *lowering, Plan *plan) {
 const Function *lower_to_threads(const Function *tiles, Compilation *compilation) {
     Plan *plan = ARENA_NEW(&tiles->context->arena, Plan, 1);
     Lowering *lowering = ARENA_NEW(&tiles->context->arena, Lowering, 1);
-    Ambition ambition = STREAMED_LOADS;
+    Effort effort = STREAMED_LOADS;
     do {
-        *plan = plan_function(tiles, compilation->options, ambition--);
+        *plan = plan_function(tiles, compilation->options, effort--);
         do lower_once(lowering, plan);
         while (lowering->replan);
-    } while (!allocate_buffers(lowering) || (plan->ambition == STREAMED_LOADS && lowering->scratch_bytes));
+    } while (!allocate_buffers(lowering) || (plan->effort == STREAMED_LOADS && lowering->scratch_bytes));
     place_barriers(lowering);
     compilation->runs_in_pairs = plan->paired && 2 * lowering->shared_bytes < shared_limit(plan->arch);
     ll_source *source = &compilation->result.source;

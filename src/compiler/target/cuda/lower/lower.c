@@ -15,14 +15,14 @@ static Value find_mask(const Lowering *lowering, Value value, int depth) {
     return mask;
 }
 
-static void compute_home(Lowering *lowering, Value target, Value source) {
+static void compute_location(Lowering *lowering, Value target, Value source) {
     Sweep sweep;
     sweep_all(lowering, &sweep, lowering->plan->values[target].sweep);
     const Inst *inst = ir_inst(lowering->tiles, source);
     Value computed = source != target     ? swept_element(lowering, source)
                      : inst->op == OP_GET ? swept_element(lowering, inst->operands[0])
                                           : element_computed(&lowering->elements, source, sweep.index);
-    write_home(lowering, target, sweep.index, computed);
+    write_location(lowering, target, sweep.index, computed);
     sweep_end(lowering);
 }
 
@@ -32,7 +32,7 @@ static void materialise(Lowering *lowering, Value target, Value source) {
     Function *code = lowering->code;
     const Type *type = ir_type_of(lowering->tiles, source);
     bool between_products = source == target && type->rank == 2 && lowering->plan->products &&
-                            ir_inst(lowering->tiles, source)->region && lowering->homes[target].array;
+                            ir_inst(lowering->tiles, source)->region && lowering->locations[target].array;
     Value mask = between_products ? find_mask(lowering, source, MASK_SEARCH_DEPTH) : 0, region = code->region;
     begin_step(lowering);
     if (mask) {
@@ -41,19 +41,19 @@ static void materialise(Lowering *lowering, Value target, Value source) {
         if (!ir_is_constant(code, unmasked, 0)) {
             ir_unary(code, OP_IF, unmasked);
             lowering->assumed = mask;
-            compute_home(lowering, target, source);
+            compute_location(lowering, target, source);
             lowering->assumed = 0;
             IR(code, OP_ELSE);
         }
     }
-    compute_home(lowering, target, source);
+    compute_location(lowering, target, source);
     close_to(lowering, region);
-    finish_home(lowering, target);
+    finish_location(lowering, target);
 }
 
 static void lower_tile(Lowering *lowering, Value value) {
     if (!lowering->plan->values[value].kept) return;
-    make_home(lowering, value);
+    make_location(lowering, value);
     if (ir_inst(lowering->tiles, value)->op != OP_VAR) materialise(lowering, value, value);
 }
 
@@ -108,7 +108,7 @@ static void lower_value(Lowering *lowering, Value value) {
     case OP_FOLD:
     case OP_SCAN: (in_registers ? cuda_combine_in_registers : cuda_combine_in_memory)(lowering, value); return;
     case OP_ARGUMENT: lowering->scalars[value] = lowering->arguments[inst->imm[0]]; return;
-    case OP_RESULT: finish_home(lowering, value); return;
+    case OP_RESULT: finish_location(lowering, value); return;
     case OP_ASSERT: cuda_lower_assert(lowering, value); return;
     case OP_PRINT: cuda_lower_print(lowering, value); return;
     case OP_FOR:

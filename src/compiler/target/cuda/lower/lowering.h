@@ -37,7 +37,7 @@ typedef struct {
     Buffer *buffer;
     Buffer *stages[2];               /* of a product's factors */
     const struct Arrivals *arrivals; /* of a loop */
-} Home;
+} Location;
 
 typedef struct Feed Feed;
 
@@ -82,8 +82,8 @@ typedef struct Lowering {
     Facts facts;
     Value thread;
     Value warp_start; /* the first thread of its warp, in a form that the assembler knows to be the same across it */
-    Value *scalars;   /* by value of `tiles`, as is `homes` */
-    Home *homes;
+    Value *scalars;   /* by value of `tiles`, as is `locations` */
+    Location *locations;
     Sweep *sweep;
     Value step;
     const Value *arguments; /* inside a user's combining function, where threads go their own ways */
@@ -152,15 +152,15 @@ Value buffer_offset(Lowering *lowering, const Buffer *buffer, const Value *index
 Value buffer_get(Lowering *lowering, Buffer *buffer, const Value *index);
 void buffer_set(Lowering *lowering, Buffer *buffer, const Value *index, Value condition, Value value);
 /* Makes the array and the buffer that the plan asks for. */
-void make_home(Lowering *lowering, Value value);
-void write_home(Lowering *lowering, Value value, const Value *index, Value element);
+void make_location(Lowering *lowering, Value value);
+void write_location(Lowering *lowering, Value value, const Value *index, Value element);
 /* Copies the sweep's current run to a buffer: from an array that holds just that run, or else from a tile. */
 void spill_run(Lowering *lowering, Buffer *buffer, const Array *array, Value tile);
 /* A step that copies a tile to a buffer. */
 void spill_tile(Lowering *lowering, Buffer *buffer, Value tile, const Layout *layout);
 /* After the last write: fills the buffer from the array, or hands a scalar in a buffer to every thread. */
-void finish_home(Lowering *lowering, Value value);
-Value home_element(Elements *elements, Value value, const Value *index);
+void finish_location(Lowering *lowering, Value value);
+Value location_element(Elements *elements, Value value, const Value *index);
 
 /* One for each kind of instruction */
 void cuda_lower_range(Lowering *lowering, Value first, Value end);

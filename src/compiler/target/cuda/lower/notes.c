@@ -7,7 +7,7 @@ static void note_product(Lowering *lowering, const Inst *dot, const Product *pro
         NOTE(lowering, "tensor", "product of %s by %s%s", ll_dtype_name(product->dtype),
              product->width ? "wgmma" : "mma.sync",
              product->accumulator ? "; the sum stays in flight between trips" : "");
-    else if (lowering->plan->ambition == PLAIN_PRODUCTS)
+    else if (lowering->plan->effort == PLAIN_PRODUCTS)
         NOTE(lowering, "scalar", "product by multiply-adds, since its factors do not fit in shared memory");
     else
         NOTE(lowering, "scalar",

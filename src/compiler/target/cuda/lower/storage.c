@@ -32,18 +32,19 @@ Value sweep_slot(Lowering *lowering, int inner) {
 }
 
 /* The slot in which this thread holds the element at `index`; 0 unless every thread holds the one that it wants. */
-static Value held_slot(Lowering *lowering, const Layout *home, int inner, const Value *index) {
+static Value held_slot(Lowering *lowering, const Layout *location, int inner, const Value *index) {
     const Sweep *sweep = lowering->sweep;
     Value slots[IR_MAX_RANK] = {0};
-    for (int axis = 0; axis < home->rank; axis++) {
-        slots[axis] = home->axes[axis].extent == 1 && !home->axes[axis].bit_count ? ir_i32(lowering->code, 0) : 0;
+    for (int axis = 0; axis < location->rank; axis++) {
+        slots[axis] =
+            location->axes[axis].extent == 1 && !location->axes[axis].bit_count ? ir_i32(lowering->code, 0) : 0;
         for (int swept = 0; sweep && swept < sweep->layout->rank && !slots[axis]; swept++)
-            if (sweep->index[swept] == index[axis] && axis_equal(&sweep->layout->axes[swept], &home->axes[axis]) &&
-                (sweep->unrolled || home->axes[axis].slots == 1))
+            if (sweep->index[swept] == index[axis] && axis_equal(&sweep->layout->axes[swept], &location->axes[axis]) &&
+                (sweep->unrolled || location->axes[axis].slots == 1))
                 slots[axis] = sweep->slots[swept];
         if (!slots[axis]) return 0;
     }
-    return flat_slot(lowering, home, slots, inner);
+    return flat_slot(lowering, location, slots, inner);
 }
 
 static size_t alignment_of(const Type *type) { return type->rank > 1 ? BANK_ROW_BYTES : VECTOR_BYTES; }
@@ -167,29 +168,30 @@ void buffer_set(Lowering *lowering, Buffer *buffer, const Value *index, Value co
     DO(lowering, OP_WRITE, condition, buffer->address, buffer_offset(lowering, buffer, index), value);
 }
 
-void make_home(Lowering *lowering, Value value) {
+void make_location(Lowering *lowering, Value value) {
     const Placement *placement = &lowering->plan->values[value];
     const Inst *inst = ir_inst(lowering->tiles, value);
-    Home *home = &lowering->homes[value];
-    if (placement->in_registers && inst->type->rank && !home->array)
-        home->array = new_array(lowering, element_type(lowering, value), layout_slots(placement->home), false,
-                                inst->type->rank - 1);
+    Location *location = &lowering->locations[value];
+    if (placement->in_registers && inst->type->rank && !location->array)
+        location->array = new_array(lowering, element_type(lowering, value), layout_slots(placement->location), false,
+                                    inst->type->rank - 1);
     if (!placement->in_memory) return;
-    home->buffer = new_tile_buffer(lowering, inst->type);
-    home->buffer->is_variable = inst->op == OP_VAR;
+    location->buffer = new_tile_buffer(lowering, inst->type);
+    location->buffer->is_variable = inst->op == OP_VAR;
 }
 
 static Value may_write(Lowering *lowering, const Layout *layout) {
     return ir_and(lowering->code, sweep_valid(lowering), is_owner(lowering, layout_thread_mask(layout)));
 }
 
-void write_home(Lowering *lowering, Value value, const Value *index, Value element) {
-    const Home *home = &lowering->homes[value];
-    if (home->array)
-        array_set(lowering, home->array,
-                  held_slot(lowering, lowering->plan->values[value].home, home->array->inner, index), element);
-    else if (home->buffer)
-        buffer_set(lowering, home->buffer, index, may_write(lowering, lowering->plan->values[value].home), element);
+void write_location(Lowering *lowering, Value value, const Value *index, Value element) {
+    const Location *location = &lowering->locations[value];
+    if (location->array)
+        array_set(lowering, location->array,
+                  held_slot(lowering, lowering->plan->values[value].location, location->array->inner, index), element);
+    else if (location->buffer)
+        buffer_set(lowering, location->buffer, index, may_write(lowering, lowering->plan->values[value].location),
+                   element);
     else
         lowering->scalars[value] = element;
 }
@@ -226,31 +228,32 @@ void spill_tile(Lowering *lowering, Buffer *buffer, Value tile, const Layout *la
     sweep_end(lowering);
 }
 
-void finish_home(Lowering *lowering, Value value) {
-    const Home *home = &lowering->homes[value];
-    if (home->buffer && home->array) spill_tile(lowering, home->buffer, value, lowering->plan->values[value].home);
-    if (!home->buffer || home->buffer->type->rank) return;
+void finish_location(Lowering *lowering, Value value) {
+    const Location *location = &lowering->locations[value];
+    if (location->buffer && location->array)
+        spill_tile(lowering, location->buffer, value, lowering->plan->values[value].location);
+    if (!location->buffer || location->buffer->type->rank) return;
     begin_step(lowering);
-    lowering->scalars[value] = buffer_get(lowering, home->buffer, NULL);
+    lowering->scalars[value] = buffer_get(lowering, location->buffer, NULL);
 }
 
-static Value read_home(Lowering *lowering, Value value, const Value *index) {
+static Value read_location(Lowering *lowering, Value value, const Value *index) {
     Placement *placement = &lowering->plan->values[value];
-    const Home *home = &lowering->homes[value];
-    Value slot = home->array ? held_slot(lowering, placement->home, home->array->inner, index) : 0;
-    if (slot) return array_get(lowering, home->array, slot);
-    if (home->buffer) return buffer_get(lowering, home->buffer, index);
+    const Location *location = &lowering->locations[value];
+    Value slot = location->array ? held_slot(lowering, placement->location, location->array->inner, index) : 0;
+    if (slot) return array_get(lowering, location->array, slot);
+    if (location->buffer) return buffer_get(lowering, location->buffer, index);
     placement->in_memory = lowering->replan = true;
     return IR(lowering->code, OP_UNKNOWN, element_type(lowering, value));
 }
 
-Value home_element(Elements *elements, Value value, const Value *index) {
+Value location_element(Elements *elements, Value value, const Value *index) {
     Lowering *lowering = (Lowering *)elements;
     const Inst *inst = ir_inst(lowering->tiles, value);
     if (!inst->type->rank) return inst->op == OP_CONST ? 0 : lowering->scalars[value];
     if (value == lowering->assumed) return ir_bool(lowering->code, true);
     if (!lowering->plan->values[value].kept) return 0;
-    Value read = read_home(lowering, value, index);
+    Value read = read_location(lowering, value, index);
     assume_zeros(&lowering->facts, read, low_zeros(lowering->plan->facts, value));
     return read;
 }

@@ -155,7 +155,7 @@ static Value find_accumulator(const Plan *plan, const Product *product) {
     if (!product->width || start->op != OP_GET || start->region != dot->region || start->operands[0] > dot->region ||
         plan->values[dot->operands[2]].uses != 1 || plan->values[product->dot].uses != 1)
         return 0;
-    const Layout *kept = plan->values[start->operands[0]].home, *made = plan->values[product->dot].home;
+    const Layout *kept = plan->values[start->operands[0]].location, *made = plan->values[product->dot].location;
     int mentions = 0;
     bool closes = false;
     for (Value value = dot->region + 1; value < ir_inst(plan->tiles, dot->region)->end; value++) {
@@ -171,7 +171,7 @@ static Value find_accumulator(const Plan *plan, const Product *product) {
 static bool has_few_sums(const Plan *plan) {
     int64_t slots = 0;
     for (const Product *product = plan->products; product; product = product->next)
-        slots += layout_slots(plan->values[product->dot].home);
+        slots += layout_slots(plan->values[product->dot].location);
     return slots <= FEW_SUMS;
 }
 
@@ -244,7 +244,7 @@ static bool leaves_a_load(const Plan *plan, Value loop, const Pipeline *pipeline
 
 static void plan_pipeline(Plan *plan, Value loop) {
     Pipeline pipeline = draft_pipeline(plan, loop, true), fuller = draft_pipeline(plan, loop, false);
-    if (plan->ambition == STREAMED_LOADS && (fuller.stages >= pipeline.stages || fuller.stages >= ENOUGH_STAGES))
+    if (plan->effort == STREAMED_LOADS && (fuller.stages >= pipeline.stages || fuller.stages >= ENOUGH_STAGES))
         pipeline = fuller;
     if (pipeline.stages < 2 || (!multiplies_in(plan->tiles, loop) && leaves_a_load(plan, loop, &pipeline))) return;
     pipeline.ahead = pipeline.stages - 1;
@@ -283,13 +283,13 @@ static bool is_worth_a_pipeline(const Plan *plan, Value loop) {
     }
     /* Without a product, loads that no write is in the way of are better off in registers. */
     if (!multiplies_in(plan->tiles, loop))
-        return !multiplies_inside && !loops_inside && plan->ambition == STREAMED_LOADS && writes(plan->tiles, loop) &&
+        return !multiplies_inside && !loops_inside && plan->effort == STREAMED_LOADS && writes(plan->tiles, loop) &&
                !walks_along_row(plan->tiles, loop) && !makes_few_trips(plan->tiles, loop);
-    return !writes(plan->tiles, loop) || (plan->ambition == STREAMED_LOADS && !multiplies_inside);
+    return !writes(plan->tiles, loop) || (plan->effort == STREAMED_LOADS && !multiplies_inside);
 }
 
 void plan_pipelines(Plan *plan) {
-    if (plan->arch < OLDEST_ARCH_TO_COPY || plan->ambition < STREAMED_FACTORS) return;
+    if (plan->arch < OLDEST_ARCH_TO_COPY || plan->effort < STREAMED_FACTORS) return;
     for (Value value = 1; value < plan->tiles->count; value++)
         if (ir_inst(plan->tiles, value)->op == OP_FOR && is_worth_a_pipeline(plan, value) &&
             runs_straight_through(plan, value))

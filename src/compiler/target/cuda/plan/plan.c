@@ -92,23 +92,23 @@ static void choose_storage(Planner *planner, Value value) {
     Plan *plan = &planner->plan;
     Placement *placement = &plan->values[value];
     placement->sweep = plan->values[node_of(planner, value)].sweep;
-    placement->home = plan->values[node_of(planner, value)].home;
+    placement->location = plan->values[node_of(planner, value)].location;
     if (op_is(inst->op, COMBINES)) placement->in_registers = !made_in_memory(planner, inst);
     if (!inst->type || (!placement->sweep && !made_in_memory(planner, inst))) return;
     /* Only one of the threads that share an element performs these, and the others must be told. */
     bool done_once = inst->op == OP_ATOMIC || inst->op == OP_CAS || (inst->op == OP_LOAD && inst->imm[0]);
     placement->in_registers = !made_in_memory(planner, inst) &&
-                              (plan_unrolls(plan, placement->sweep) || layout_slots(placement->home) == 1) &&
-                              (!done_once || layout_thread_mask(placement->home) == (uint32_t)plan->threads - 1);
+                              (plan_unrolls(plan, placement->sweep) || layout_slots(placement->location) == 1) &&
+                              (!done_once || layout_thread_mask(placement->location) == (uint32_t)plan->threads - 1);
     placement->in_memory = !placement->in_registers && placement->uses;
 }
 
-Plan plan_function(const Function *tiles, const CompileOptions *options, Ambition ambition) {
+Plan plan_function(const Function *tiles, const CompileOptions *options, Effort effort) {
     Arena *arena = &tiles->context->arena;
     Facts *facts = ARENA_NEW(arena, Facts, 1);
     *facts = solve_facts(tiles);
     Plan plan = {tiles,
-                 ambition,
+                 effort,
                  options->target.cuda_arch,
                  .values = ARENA_NEW(arena, Placement, tiles->count),
                  .facts = facts,

@@ -15,7 +15,7 @@ typedef struct {
     bool in_registers;
     bool in_memory;            /* lowering also sets this, when a thread wants an element that it does not hold */
     const Layout *sweep;       /* which thread performs the instruction for which element */
-    const Layout *home;        /* where the result lies */
+    const Layout *location;    /* where the result lies */
     int contiguous_axis;       /* of a load or store: along it the addresses seem to be consecutive */
     struct Product *product;   /* of a dot on tensor cores */
     struct Pipeline *pipeline; /* of a loop */
@@ -23,11 +23,11 @@ typedef struct {
 } Placement;
 
 /* Each needs more shared memory than the one before. */
-typedef enum { PLAIN_PRODUCTS, TENSOR_CORES, STREAMED_FACTORS, STREAMED_LOADS } Ambition;
+typedef enum { PLAIN_PRODUCTS, TENSOR_CORES, STREAMED_FACTORS, STREAMED_LOADS } Effort;
 
 typedef struct {
     const Function *tiles;
-    Ambition ambition;
+    Effort effort;
     int arch, threads;
     bool paired; /* registers and shared memory are rationed, so that two blocks fit on a multiprocessor */
     Placement *values;
@@ -42,7 +42,7 @@ typedef struct {
 
 /* For a kernel that leaves tensor cores alone. */
 int choose_threads(const Function *tiles, int hinted_warps);
-Plan plan_function(const Function *tiles, const CompileOptions *options, Ambition ambition);
+Plan plan_function(const Function *tiles, const CompileOptions *options, Effort effort);
 
 /* The most shared memory that one block may have. */
 size_t shared_limit(int arch);

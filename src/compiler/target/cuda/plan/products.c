@@ -19,7 +19,7 @@ ll_dtype tensor_dtype(const Function *tiles, const Inst *inst, int arch) {
 }
 
 void choose_threads_for_products(Plan *plan, int hinted_warps) {
-    if (plan->ambition < TENSOR_CORES) return;
+    if (plan->effort < TENSOR_CORES) return;
     int64_t *sums = ARENA_NEW(&plan->tiles->context->arena, int64_t, plan->tiles->count), most = 0; /* by region */
     bool large = false, tall = false, chained = false;
     for (Value value = 1; value < plan->tiles->count; value++) {
@@ -85,7 +85,7 @@ static void spread_over_warps(const Plan *plan, Layout *layout) {
 bool plan_product(Plan *plan, Value dot, Layout *layout) {
     const Inst *inst = ir_inst(plan->tiles, dot);
     Product product = {dot, tensor_dtype(plan->tiles, inst, plan->arch), .next = plan->products};
-    if (product.dtype == LL_BOOL || plan->ambition < TENSOR_CORES) return false;
+    if (product.dtype == LL_BOOL || plan->effort < TENSOR_CORES) return false;
     *layout = fragment_layout(inst->type);
     product.width = spread_over_groups(plan, layout);
     if (!product.width) {
@@ -101,12 +101,12 @@ bool plan_product(Plan *plan, Value dot, Layout *layout) {
 /* The axis of its matrices along which neighbouring threads lie. */
 static int innermost_axis(const Placement *placement, int rows) {
     if (placement->contiguous_axis >= rows) return placement->contiguous_axis - rows;
-    return placement->home && axis_thread_mask(&placement->home->axes[rows]) & 1 ? 0 : 1;
+    return placement->location && axis_thread_mask(&placement->location->axes[rows]) & 1 ? 0 : 1;
 }
 
 static Factor plan_factor(const Plan *plan, const Product *product, int side) {
     const Inst *dot = ir_inst(plan->tiles, product->dot), *given = ir_inst(plan->tiles, dot->operands[side]);
-    const Layout *sums = plan->values[product->dot].home;
+    const Layout *sums = plan->values[product->dot].location;
     int rows = sums->rank - 2;
     Factor factor = {dot->operands[side], 1 - side};
     if (given->op == OP_PERMUTE && (!rows || !given->list[0])) factor = (Factor){given->operands[0], side};
@@ -121,8 +121,8 @@ static Factor plan_factor(const Plan *plan, const Product *product, int side) {
     factor.matrices = rows ? axis_padded_extent(&sums->axes[0]) : 1;
     Layout fragments = fragment_layout(source->type);
     factor.in_registers = !side && !rows && size == 2 && factor.depth_axis == 1 && factor.padded[1] == depth &&
-                          placement->in_registers && axis_equal(&placement->home->axes[0], outer) &&
-                          axis_equal(&placement->home->axes[1], &fragments.axes[1]);
+                          placement->in_registers && axis_equal(&placement->location->axes[0], outer) &&
+                          axis_equal(&placement->location->axes[1], &fragments.axes[1]);
     factor.hoisted = !factor.in_registers && placement->kept && source->region != dot->region;
     return factor;
 }

@@ -102,7 +102,7 @@ static void assign(Planner *planner, Value value, const Layout *layout) {
     copies[0] = *layout;
     if (drops_axis(inst->op)) copies[1] = layout_without_axis(layout, (int)inst->imm[inst->op == OP_REDUCE]);
     planner->plan.values[value].sweep = copies;
-    planner->plan.values[value].home = copies + drops_axis(inst->op);
+    planner->plan.values[value].location = copies + drops_axis(inst->op);
 }
 
 static bool offer_to_source(Planner *planner, const Edge *edge) {
@@ -119,12 +119,12 @@ static bool offer_to_source(Planner *planner, const Edge *edge) {
 }
 
 static bool offer_to_user(Planner *planner, const Edge *edge) {
-    const Layout *home = planner->plan.values[edge->source].home;
+    const Layout *location = planner->plan.values[edge->source].location;
     const Type *type = planner->nodes[edge->user].swept;
     if (type->count != edge->count) return false;
     Layout layout = whole_layout(type);
-    for (int axis = 0; axis < home->rank; axis++)
-        if (edge->along[axis] != NO_AXIS) layout.axes[edge->along[axis]] = home->axes[axis];
+    for (int axis = 0; axis < location->rank; axis++)
+        if (edge->along[axis] != NO_AXIS) layout.axes[edge->along[axis]] = location->axes[axis];
     if (!accepts(planner, edge->user, &layout)) return false;
     assign(planner, edge->user, &layout);
     return true;

@@ -13,7 +13,7 @@ void make_arrivals(Lowering *lowering) {
         *arrivals = (Arrivals){new_flat_buffer(lowering, ir_scalar_type(lowering->code, LL_U64), pipeline->stages),
                                ir_variable(lowering->code, zero), ir_variable(lowering->code, zero)};
         arrivals->barriers->is_reserved = true;
-        lowering->homes[loop].arrivals = arrivals;
+        lowering->locations[loop].arrivals = arrivals;
         begin_step(lowering);
         note_access(lowering, arrivals->barriers, true);
         ir_only_if(lowering->code, is_owner(lowering, 0));
@@ -46,7 +46,7 @@ BulkCopy test_bulk_copy(Lowering *lowering, const Stream *stream) {
 }
 
 void issue_bulk_copy(Lowering *lowering, const Stream *stream, BulkCopy copy, const Arrivals *arrivals, Value stage) {
-    const Buffer *ring = lowering->homes[stream->load].buffer;
+    const Buffer *ring = lowering->locations[stream->load].buffer;
     IR(lowering->code, OP_COPY_TILE,
        OPERANDS(ring->address, ring->shift, copy.position, arrivals->barriers->address, stage),
        .imm = {stream->map - 1});

@@ -18,7 +18,7 @@ struct Feed {
 
 static void select_stage(Lowering *lowering, const Feed *feed, Value stage) {
     EACH_STREAM(stream) {
-        lowering->homes[stream->load].buffer->shift =
+        lowering->locations[stream->load].buffer->shift =
             ir_with_int(lowering->code, OP_MUL, stage, (int64_t)stream->stage_bytes);
     }
 }
@@ -77,9 +77,9 @@ static void fill_next_stage(Lowering *lowering, const Feed *feed) {
     const Inst *loop = ir_inst(lowering->tiles, feed->loop);
     Value *scalars = lowering->scalars, region = code->region, counter = ir_get(code, feed->counter),
           zero = ir_i64(code, 0);
-    Home *homes = lowering->homes;
+    Location *locations = lowering->locations;
     lowering->scalars = copy_of(lowering, feed->scalars, sizeof(Value));
-    lowering->homes = copy_of(lowering, homes, sizeof(Home));
+    lowering->locations = copy_of(lowering, locations, sizeof(Location));
     Value rises = ir_and(code, ir_binary(code, OP_LT, zero, feed->step), ir_binary(code, OP_LT, counter, feed->stop));
     Value falls = ir_and(code, ir_binary(code, OP_LT, feed->step, zero), ir_binary(code, OP_LT, feed->stop, counter));
     Value stage = ir_get(code, feed->filling);
@@ -88,7 +88,7 @@ static void fill_next_stage(Lowering *lowering, const Feed *feed) {
     lowering->scalars[feed->loop] = ir_cast(code, counter, loop->type->dtype);
     for (Value value = feed->loop + 1; value < loop->end; value++) {
         if (!feed->pipeline->copied[value] || lowering->plan->values[value].stream) continue;
-        lowering->homes[value] = (Home){0};
+        lowering->locations[value] = (Location){0};
         cuda_lower_range(lowering, value, value + 1);
     }
     EACH_STREAM(stream) {
@@ -100,7 +100,7 @@ static void fill_next_stage(Lowering *lowering, const Feed *feed) {
     ir_set(code, feed->counter, ir_binary(code, OP_ADD, counter, feed->step));
     advance(lowering, feed, feed->filling);
     lowering->scalars = scalars;
-    lowering->homes = homes;
+    lowering->locations = locations;
 }
 
 static Value loop_bound(Lowering *lowering, Value loop, int which) {
@@ -117,7 +117,7 @@ static Value shadow(Lowering *lowering, Value initial, Value like) {
 
 static void touch_stages(Lowering *lowering, const Feed *feed, bool writes) {
     begin_step(lowering);
-    EACH_STREAM(stream) note_access(lowering, lowering->homes[stream->load].buffer, writes);
+    EACH_STREAM(stream) note_access(lowering, lowering->locations[stream->load].buffer, writes);
     EACH_PRODUCT(product) for (int side = 0; side < 2; side++) {
         if (product->accumulator && !writes) note_access(lowering, *stage_of(lowering, product, side), false);
     }
@@ -129,7 +129,7 @@ static void make_ring(Lowering *lowering, const Stream *stream, int stages) {
         stream->panels.rows ? new_panel_buffer(lowering, type, stream->panels) : new_tile_buffer(lowering, type);
     ring->bytes *= (size_t)stages;
     ring->needs_shared = true;
-    lowering->homes[stream->load].buffer = ring;
+    lowering->locations[stream->load].buffer = ring;
 }
 
 /* To global memory, whose fence is much slower than the one for shared memory alone. */
@@ -202,7 +202,7 @@ static void prime(Lowering *lowering, Feed *feed) {
     /* Or the path that skips the loop would set the sums between a product and its wait, and all products would wait.
      */
     EACH_PRODUCT(product) {
-        if (product->accumulator) await_sums(lowering, lowering->homes[product->accumulator].array);
+        if (product->accumulator) await_sums(lowering, lowering->locations[product->accumulator].array);
     }
     if (feed->arrivals) { /* the copy engine must see all that the threads have written */
         IR(lowering->code, follows_writes(lowering->tiles, feed->loop) ? OP_FENCE_FOR_COPIES : OP_FENCE_FOR_WGMMA);
@@ -241,14 +241,14 @@ static void lower_trip(Lowering *lowering, const Feed *feed) {
         if (writes) note_written(lowering, feed, value);
         if (!stream) continue;
         refresh(lowering, feed, stream);
-        finish_home(lowering, value);
+        finish_location(lowering, value);
     }
     cuda_lower_range(lowering, first, end);
 }
 
 /* The one barrier of a trip says both that its stage is full and that an older one is free. */
 void cuda_lower_pipelined_loop(Lowering *lowering, Value loop) {
-    Feed state = {loop, lowering->plan->values[loop].pipeline, lowering->homes[loop].arrivals}, *feed = &state;
+    Feed state = {loop, lowering->plan->values[loop].pipeline, lowering->locations[loop].arrivals}, *feed = &state;
     const Feed *outer = lowering->feed;
     Value region = lowering->code->region;
     prime(lowering, feed);
@@ -271,7 +271,7 @@ void cuda_lower_pipelined_loop(Lowering *lowering, Value loop) {
     close_to(lowering, region);
     lowering->feed = outer;
     EACH_PRODUCT(product) {
-        if (product->accumulator) await_sums(lowering, lowering->homes[product->accumulator].array);
+        if (product->accumulator) await_sums(lowering, lowering->locations[product->accumulator].array);
     }
     touch_stages(lowering, feed, false);
 }

@@ -33,12 +33,12 @@ void cuda_lower_dot(Lowering *lowering, Value value) {
     Value outside = lowering->code->region;
     Sweep sweep;
     begin_step(lowering);
-    make_home(lowering, value);
-    const Array *sums = lowering->homes[value].array;
+    make_location(lowering, value);
+    const Array *sums = lowering->locations[value].array;
     sweep_all(lowering, &sweep, layout);
     Value start = swept_element(lowering, inst->operands[2]);
     if (sums) { /* the depth goes outside, so that one read of a factor serves a whole row or column of sums */
-        write_home(lowering, value, sweep.index, start);
+        write_location(lowering, value, sweep.index, start);
         sweep_end(lowering);
         Value level = open_depth(lowering, depth);
         sweep_all(lowering, &sweep, layout);
@@ -49,9 +49,9 @@ void cuda_lower_dot(Lowering *lowering, Value value) {
         Value level = open_depth(lowering, depth);
         ir_set(lowering->code, sum, add_product(lowering, inst, level, ir_get(lowering->code, sum)));
         close_to(lowering, region);
-        write_home(lowering, value, sweep.index, ir_get(lowering->code, sum));
+        write_location(lowering, value, sweep.index, ir_get(lowering->code, sum));
     }
     sweep_end(lowering);
     close_to(lowering, outside);
-    finish_home(lowering, value);
+    finish_location(lowering, value);
 }

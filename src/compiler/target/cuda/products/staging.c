@@ -3,7 +3,8 @@
 
 Buffer **stage_of(Lowering *lowering, const Product *product, int side) {
     const Factor *factor = &product->factors[side];
-    return factor->streamed ? &lowering->homes[factor->source].buffer : &lowering->homes[product->dot].stages[side];
+    return factor->streamed ? &lowering->locations[factor->source].buffer
+                            : &lowering->locations[product->dot].stages[side];
 }
 
 void publish_writes(Lowering *lowering) {
@@ -41,7 +42,7 @@ void stage_factor(Lowering *lowering, const Product *product, int side) {
     }
     bool crosses =
         placement->stream && placement->stream->panels.rows && placement->stream->panels.inner != factor->inner;
-    Layout layout = placement->in_registers ? *placement->home
+    Layout layout = placement->in_registers ? *placement->location
                     : crosses
                         ? crossing_layout(type, lowering->plan->threads, factor->inner)
                         : layout_blocked(type, lowering->plan->threads, buffer->inner, VECTOR_BYTES / type_size(type));

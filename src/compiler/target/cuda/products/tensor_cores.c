@@ -16,7 +16,7 @@ typedef struct {
 
 static const Array *pack_left(Lowering *lowering, const Product *product) {
     Value source = product->factors[0].source;
-    const Layout *layout = lowering->plan->values[source].home;
+    const Layout *layout = lowering->plan->values[source].location;
     const Array *packed =
         new_array(lowering, ir_scalar_type(lowering->code, product->dtype), layout_slots(layout), true, 1);
     Sweep sweep;
@@ -135,7 +135,7 @@ static void read_stages(Lowering *lowering, const Product *product) {
 
 void cuda_lower_tensor_product(Lowering *lowering, const Product *product) {
     const Factor *left = &product->factors[0];
-    Issue issue = {lowering, product, lowering->plan->values[product->dot].home};
+    Issue issue = {lowering, product, lowering->plan->values[product->dot].location};
     issue.matrix = &issue.layout->axes[issue.layout->rank - 2];
     issue.step_length = DEPTH_STEP_BYTES / (int)ll_dtype_size(product->dtype);
     issue.depth_steps = left->padded[left->depth_axis] / issue.step_length;
@@ -147,13 +147,13 @@ void cuda_lower_tensor_product(Lowering *lowering, const Product *product) {
     if (left->in_registers) issue.left = pack_left(lowering, product);
     if (!product->accumulator) {
         Sweep sweep;
-        make_home(lowering, product->dot);
+        make_location(lowering, product->dot);
         sweep_all(lowering, &sweep, issue.layout);
-        write_home(lowering, product->dot, sweep.index,
-                   swept_element(lowering, ir_inst(lowering->tiles, product->dot)->operands[2]));
+        write_location(lowering, product->dot, sweep.index,
+                       swept_element(lowering, ir_inst(lowering->tiles, product->dot)->operands[2]));
         sweep_end(lowering);
     }
-    issue.sums = lowering->homes[product->accumulator ? product->accumulator : product->dot].array;
+    issue.sums = lowering->locations[product->accumulator ? product->accumulator : product->dot].array;
     if (product->width) {
         if (!product->accumulator) pin(lowering, issue.sums);
         if (issue.left) pin(lowering, issue.left);
@@ -170,5 +170,5 @@ void cuda_lower_tensor_product(Lowering *lowering, const Product *product) {
         await_sums(lowering, issue.sums);
         read_stages(lowering, product); /* they were in use until now */
     }
-    finish_home(lowering, product->dot);
+    finish_location(lowering, product->dot);
 }

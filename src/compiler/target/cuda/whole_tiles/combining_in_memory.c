@@ -167,6 +167,6 @@ void cuda_combine_in_memory(Lowering *lowering, Value value) {
     for (Value later = inst->end; later < tiles->count; later++) {
         const Inst *result = ir_inst(tiles, later);
         if (result->op == OP_RESULT && result->operands[0] == value)
-            lowering->homes[later].buffer = job.results[result->imm[0]];
+            lowering->locations[later].buffer = job.results[result->imm[0]];
     }
 }

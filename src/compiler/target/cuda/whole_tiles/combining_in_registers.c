@@ -212,9 +212,9 @@ void cuda_combine_in_registers(Lowering *lowering, Value value) {
         if (result->op != OP_RESULT || result->operands[0] != value) continue;
         const Array *array = (job->scans ? job->elements : job->totals)[result->imm[0]];
         if (result->type->rank)
-            lowering->homes[later].array = array;
+            lowering->locations[later].array = array;
         else
             lowering->scalars[later] = array_get(lowering, array, ir_i32(lowering->code, 0));
-        make_home(lowering, later);
+        make_location(lowering, later);
     }
 }

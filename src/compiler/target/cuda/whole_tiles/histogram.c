@@ -4,7 +4,7 @@ void cuda_lower_histogram(Lowering *lowering, Value value) {
     const Inst *inst = ir_inst(lowering->tiles, value);
     const Layout *layout = lowering->plan->values[value].sweep;
     Function *code = lowering->code;
-    Buffer *bins = lowering->homes[value].buffer = new_tile_buffer(lowering, inst->type);
+    Buffer *bins = lowering->locations[value].buffer = new_tile_buffer(lowering, inst->type);
     Value outside = code->region;
     begin_step(lowering);
     Value bin = deal_out(lowering, inst->type->count);

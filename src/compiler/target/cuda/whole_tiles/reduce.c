@@ -91,10 +91,10 @@ void cuda_lower_reduce(Lowering *lowering, Value value) {
     int axis = (int)inst->imm[1];
     Sweep sweep;
     begin_step(lowering);
-    make_home(lowering, value);
+    make_location(lowering, value);
     Value total = within_warp(lowering, inst, &sweep, layout);
     if (axis_thread_mask(&layout->axes[axis]) >= WARP_SIZE) total = across_warps(lowering, inst, &sweep, total);
-    write_home(lowering, value, result_index(inst, &sweep).at, total);
+    write_location(lowering, value, result_index(inst, &sweep).at, total);
     sweep_end(lowering);
-    finish_home(lowering, value);
+    finish_location(lowering, value);
 }

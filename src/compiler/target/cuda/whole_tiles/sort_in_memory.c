@@ -8,7 +8,7 @@ void cuda_sort_in_memory(Lowering *lowering, Value value) {
     Function *code = lowering->code;
     Value outside = code->region, yes = ir_bool(code, true), one = ir_i32(code, 1);
     int axis = (int)inst->imm[0], length = inst->type->shape[axis];
-    Buffer *buffer = lowering->homes[value].buffer = new_tile_buffer(lowering, inst->type);
+    Buffer *buffer = lowering->locations[value].buffer = new_tile_buffer(lowering, inst->type);
     begin_step(lowering);
     Index own = unflatten(code, inst->type->shape, inst->type->rank, deal_out(lowering, inst->type->count));
     buffer_set(lowering, buffer, own.at, yes, element_at(&lowering->elements, inst->operands[0], own.at));

@@ -107,10 +107,10 @@ void cuda_sort_in_registers(Lowering *lowering, Value value) {
         merge_within_thread(&sort, level + 1);
     }
     if (sort.thread_bits) merge_across_threads(&sort);
-    make_home(lowering, value);
+    make_location(lowering, value);
     sweep_all(lowering, &sweep, layout);
-    write_home(lowering, value, sweep.index,
-               element_of_key(code, array_get(lowering, sort.keys, sweep_slot(lowering, axis)), inst));
+    write_location(lowering, value, sweep.index,
+                   element_of_key(code, array_get(lowering, sort.keys, sweep_slot(lowering, axis)), inst));
     sweep_end(lowering);
-    finish_home(lowering, value);
+    finish_location(lowering, value);
 }

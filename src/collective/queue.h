@@ -1,4 +1,4 @@
-/* This rank's messages in flight. Whoever waits for one moves them all; when nobody does, the attendant thread. */
+/* This rank's messages in flight. Whoever waits for one moves them all; when nobody does, the progress thread. */
 #pragma once
 
 #include <semaphore.h>
@@ -29,22 +29,22 @@ typedef struct {
     ll_request *arriving;
 } Correspondent;
 
-struct Mailroom {
+struct Queue {
     pthread_mutex_t lock;
     Correspondent peers[LL_MAX_RANKS];
     RankSet busy; /* peers with a request in flight */
     _Atomic uint64_t moves;
     atomic_int waiters;
 
-    pthread_t attendant;
-    sem_t attendant_present;
-    pthread_cond_t attendant_needed;
-    bool attendant_idle, closing;
+    pthread_t progress_thread;
+    sem_t progress_present;
+    pthread_cond_t progress_needed;
+    bool progress_idle, closing;
 };
 
-/* Starts the attendant, which also stands for this rank's presence. Closing a mailroom that never opened is fine. */
-ll_status mailroom_open(ll_group *group, ll_error *error);
-void mailroom_close(ll_group *group);
+/* Starts the progress thread, which also stands for this rank's presence. Closing a queue that never opened is fine. */
+ll_status queue_open(ll_group *group, ll_error *error);
+void queue_close(ll_group *group);
 
 /* These three need the lock. mail_move does what can be done without waiting, and nothing in a failed group. */
 void mail_post(ll_request *request);

@@ -205,6 +205,8 @@ def unusual_tensors(rank, size):
     for tensor in (parameter, scalar, negated):
         dist.all_reduce(tensor)
     assert (parameter.sum().item(), scalar.item(), negated.item()) == (6 * size, 2 * size, -size)
+    dist.reduce(conjugated := torch.tensor([1 + 2j]).npu().conj(), 0)
+    assert conjugated.item() == (1 - 2j) * (1 if rank else size)
     with torch.inference_mode():
         column = torch.ones(4, 4)[:, 0]
         work = dist.all_reduce(column, async_op=True)

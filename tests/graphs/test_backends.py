@@ -1,5 +1,7 @@
 """Ascend's back ends of torch.compile."""
 
+import weakref
+
 import npugraph_ex
 import pytest
 import torch
@@ -67,6 +69,27 @@ def test_what_a_graph_cannot_hold_runs_as_it_is():
     for _ in range(3):
         torch.compile(model, backend="npu")(x).backward()
     torch.testing.assert_close(model.weight.grad[0], 3 * x)
+
+
+def test_a_replay_under_autocast_follows_the_weights():
+    model, x = torch.nn.Linear(4, 3).npu(), torch.randn(2, 4).npu()
+    compiled = torch.compile(model, backend="npu")
+    for _ in range(2):
+        with torch.no_grad(), torch.autocast("npu", torch.bfloat16):
+            for _ in range(3):
+                torch.testing.assert_close(compiled(x), model(x))
+            model.weight += 1
+
+
+def test_a_replay_takes_inference_tensors_and_keeps_no_history():
+    with torch.inference_mode():
+        frozen = [torch.randn(5).npu() for _ in range(3)]
+    compiled = torch.compile(lambda x: x.argmax(), backend="npu")
+    assert [compiled(x) for x in frozen] == [x.argmax() for x in frozen]
+    leaves = [torch.randn(5).npu().requires_grad_() for _ in range(4)]
+    assert [compiled(x) for x in leaves] == [x.argmax() for x in leaves]
+    last = weakref.ref(leaves.pop())
+    assert last() is None
 
 
 def test_a_registered_replacement_is_made_where_its_check_allows():

@@ -305,6 +305,17 @@ def test_a_training_step_with_dropout_under_a_checkpoint(captured):
     torch.testing.assert_close(nets[1].state_dict(), nets[0].state_dict())
 
 
+def test_autocast_shares_no_cast_of_a_weight_with_a_capture(captured):
+    model, x = torch.nn.Linear(4, 3).npu(), torch.randn(2, 4).npu()
+    with torch.autocast("npu", torch.bfloat16):
+        expected = model(x)
+        graph, result = captured(lambda: model(x))
+        torch.testing.assert_close(model(x), expected)
+        model.weight.detach().add_(1)
+        graph.replay()
+        torch.testing.assert_close(result, model(x))
+
+
 def test_a_programs_own_generator_moves_on_with_each_replay(captured):
     generator = torch.Generator("npu").manual_seed(3)
     graph, drawn = captured(lambda: torch.randn(5, device="npu", generator=generator))

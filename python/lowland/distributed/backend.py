@@ -65,13 +65,13 @@ def _keep_from_flight_recorder() -> None:
         c10d._maybe_attach_flight_recorder = lambda group, *rest: any(_which_are_ours(group)) or attach(group, *rest)
 
 
-def _with_negated_view(operator: Any, *arguments: Any) -> Any:
-    """PyTorch does not know that a collective writes, and would give it a copy of such a view, as it still does here
-    for other back ends."""
+def _with_lazy_view(key: Any, resolve: Any, operator: Any, *arguments: Any) -> Any:
+    """PyTorch does not know that a collective writes, and would give it a copy of a negated or conjugated view, as it
+    still does here for other back ends."""
     group = dist.ProcessGroup.unbox(next(each for each in arguments if isinstance(each, torch.ScriptObject)))
     if not all(_which_are_ours(group)):
-        return operator(*tree_map_only(torch.Tensor, torch.resolve_neg, arguments))
-    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(torch._C.DispatchKey.Negative)):
+        return operator(*tree_map_only(torch.Tensor, resolve, arguments))
+    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(key)):
         return operator(*arguments)
 
 
@@ -80,7 +80,10 @@ _WRITERS = """
     allreduce_coalesced_ alltoall_ alltoall_base_ broadcast_ gather_ recv_ reduce_ reduce_scatter_
     reduce_scatter_tensor_coalesced_ scatter_
 """.split()
+_Key = torch._C.DispatchKey
 _library = torch.library.Library("c10d", "IMPL")
 for _name in _WRITERS:
-    _library.impl(_name, functools.partial(_with_negated_view, getattr(torch.ops.c10d, _name).default), "Negative")
+    _operator = getattr(torch.ops.c10d, _name).default
+    for _key, _resolve in (_Key.Negative, torch.resolve_neg), (_Key.Conjugate, torch.resolve_conj):
+        _library.impl(_name, functools.partial(_with_lazy_view, _key, _resolve, _operator), _key.name)
 _keep_from_flight_recorder()

@@ -77,11 +77,12 @@ class Replaying:
             self._capture(entry, inputs, tensors)
         if entry.graph is None:
             return self._function(*inputs)
-        for place, copy in entry.copies.items():
-            copy.copy_(tensors[place])
-        entry.graph.replay()
-        for place, copy in entry.copies.items():
-            tensors[place].data.copy_(copy)  # the graph may have written to it
+        with torch.inference_mode():  # an input may be an inference tensor, or have a history that a copy would keep
+            for place, copy in entry.copies.items():
+                copy.copy_(tensors[place])
+            entry.graph.replay()
+            for place, copy in entry.copies.items():
+                tensors[place].data.copy_(copy)  # the graph may have written to it
         return tree_map_only(Tensor, torch.clone, entry.outputs)
 
     def _capture(self, entry: _Entry, inputs: Sequence[Any], tensors: list[Tensor]) -> None:

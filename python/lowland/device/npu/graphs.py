@@ -76,6 +76,7 @@ class NPUGraph:
         handle = graph_pool_handle() if pool is None else (pool[0], pool[1])
         chosen = _pools.setdefault(handle, _Pool(handle))
         shim.begin_capture(chosen.memory, None)
+        torch.clear_autocast_cache()  # or replays would use an earlier cast of a weight, however the weight changes
         self._pool, self._updates = chosen, [] if self.auto_dispatch_capture else None
         updatable_calls.set(self._updates)
 
@@ -83,6 +84,7 @@ class NPUGraph:
         if self._pool is None or self._graph is not None:
             raise RuntimeError("this graph's capture has not begun")
         updatable_calls.set(None)
+        torch.clear_autocast_cache()  # its casts have no values until a replay
         graph = shim.end_capture(False)
         if gpu_of(None) is not None:
             shim.join_nodes(graph, self._pool.as_cuda_graph)

@@ -58,6 +58,12 @@ std::optional<c10::OperatorHandle> out_form(const c10::OperatorHandle &op) {
     return std::nullopt;
 }
 
+// Some kernels, such as padding's, give `out` the memory format of such an input, whatever their meta kernel says.
+bool is_channels_last(const c10::IValue &value) {
+    return value.isTensor() && value.toTensor().defined() &&
+           value.toTensor().suggest_memory_format() != c10::MemoryFormat::Contiguous;
+}
+
 // In a handler. A kernel that is written in Python leaves its exception set.
 void forget_python_error() {
     py::gil_scoped_acquire lock;
@@ -230,7 +236,8 @@ class CapturedCall {
         route.substitute = route.for_few_rows = std::nullopt; // the capture has gone through them
         BackingCall later = call;
         bool may_use_out = !has_effect && targets.size() == 1 && !route.widened_dtypes && fresh.size() == 1 &&
-                           results[0].isTensor() && targets[0].is_contiguous();
+                           results[0].isTensor() && targets[0].is_contiguous() &&
+                           std::none_of(kept.begin(), kept.end(), is_channels_last);
         if (auto form = may_use_out ? out_form(call.op) : std::nullopt) {
             later.op = *form;
             kept.emplace_back(std::move(targets[0]));

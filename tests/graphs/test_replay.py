@@ -141,6 +141,14 @@ def test_small_sums_and_copies_give_the_same_bits_in_any_layout(captured):
         torch.testing.assert_close(results, work(x, y), rtol=0, atol=0, equal_nan=True, msg=f"seed {seed}")
 
 
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+def test_padding_of_channels_last_images(captured, mode):
+    x = torch.randn(2, 3, 4, 5).npu().contiguous(memory_format=torch.channels_last)
+    graph, padded = captured(lambda: F.pad(x, [1, 2, 1, 1], mode))
+    graph.replay()
+    assert padded.equal(F.pad(x, [1, 2, 1, 1], mode))
+
+
 def test_a_pool_hands_out_what_captures_have_freed(captured):
     x, pool = torch.ones(1 << 16, device="npu"), torch.npu.graph_pool_handle()
 

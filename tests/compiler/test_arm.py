@@ -47,6 +47,8 @@ def test_products(seed, tmp_path, monkeypatch):
         slots.append(f"(u64)memory + {len(memory)}")
         memory += storage_bytes(tensor)
     slots += map(str, arguments[3:-2])
+    shift = 31 + (arguments[3] - 1).bit_length()  # a launch adds two slots for groups, and the reciprocal for `% m`
+    slots += ["0", "0", f"{-(-(1 << shift) // arguments[3]) | shift << 32}ULL"]
     sizes = {"size": len(memory), "scratch": compiled.metadata.scratch, "programs": math.prod(grid)}
     (tmp_path / "main.c").write_text(compiled.source + MAIN.format(slots=", ".join(slots), grid=grid, **sizes))
     flags = "-O1 -w -static -fwrapv -fno-strict-aliasing -ffp-contract=off -save-temps main.c -o main".split()

@@ -14,6 +14,7 @@ _COMMAND = re.compile(r"(\w+=\S+ )*(scripts/\w|\.ci/run|(lowland|pip|apt|pytest|
 # These only look like commands: they name one that is given in full elsewhere, or they are data.
 NOT_COMMANDS = {
     *("lowland run", "lowland check", "lowland explain", "python -m tools.conformance"),
+    *("lowland check --soc", "lowland check --cuda", "lowland install", "scripts/test-serving"),
     *("kill -9", "gcc-13 -g", "lowland entry 1", "lowland KIND version 1"),
 }
 

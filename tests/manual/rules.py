@@ -78,6 +78,7 @@ RULES = [
         prints="lowland, TLS",
     ),
     Rule(r"store\.bench --hosts", {"3,16,64": "2"}, needs=[ETCD], prints=r"^entries moved by a join +3[1-5]"),
+    Rule(r"bench\.training", more="--width 128 --layers 1 --vocabulary 256 --length 32 --steps 3", prints="^torch_npu"),
     Rule(r"bench\.patterns", more="--rounds 1 --only 'rows sum 8'", prints="geometric mean"),
     Rule(
         r"bench\.outside_kernels",
@@ -147,6 +148,10 @@ NEVER_RUN = {
     ".ci/run": "it is what runs this test",
     "scripts/release": "it takes conda-forge's compiler and four Pythons",
     "scripts/matrix --tests --folder my_programs 'pytest --lowland' 'lowland run train.py'": "it takes four PyTorches",
+    "lowland install sglang": "it would install into the tests' own environment",
+    "lowland run deepspeed --num_gpus 2 train.py --deepspeed zero2.json": "it takes DeepSpeed",
+    "lowland run llamafactory-cli train lora.yaml": "it takes LLaMA-Factory",
+    "lowland run swift sft --model MODEL --tuner_type lora --dataset DATA": "it takes ms-swift",
     "lowland run -m tools.bench.serving": "it takes vLLM and a real model",
     **dict.fromkeys(
         (

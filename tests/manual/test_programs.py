@@ -27,7 +27,8 @@ def test_python_on_a_cluster(desk):
 
 def test_c(desk):
     start = "#include <lowland/store.h>\n#include <stdio.h>\n"
-    for body in (body for page in PAGES for body in blocks(page, "c")):
+    for_users = [page for page in PAGES if page.parent.name != "internals"]  # those pages quote lowland's own source
+    for body in (body for page in for_users for body in blocks(page, "c")):
         function = f"int put(void *k, size_t k_bytes, void *v, size_t v_bytes) {{\n{body}return 0;\n}}\n"
         desk.write({"page.c": start + function})
         desk.run(f"cc -Wall -Werror -fsyntax-only -I '{ROOT}/include' page.c")

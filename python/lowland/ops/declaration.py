@@ -121,7 +121,7 @@ def operator(
             return call(*arguments, **keywords)
 
         published = has_ascend_limits(_entering_graphs(steps, kinds, namespace) if opaque else call)
-        declaration = Declaration(published, kinds, written, schema, steps if opaque else None)
+        declaration = Declaration(published, kinds, written, schema, has_ascend_limits(steps) if opaque else None)
         NAMESPACES.setdefault(namespace, {})[name] = declaration
         return cast(Function, published)
 

@@ -116,12 +116,10 @@ static void count_blocks(const int32_t grid[3], ll_merging merging, int32_t bloc
     if (merging.most) blocks[merging.axis] = (grid[merging.axis] - 1) / merging.most + 1;
 }
 
-static int queue_boxes(const CudaKernel *kernel, void *function, const int64_t box[3], Parameter *parameter,
-                       void *stream) {
+static int queue_boxes(const CudaKernel *kernel, void *function, const int32_t grid[3], const int64_t box[3],
+                       Parameter *parameter, void *stream) {
     TileMaps maps;
     encode_tile_maps(&kernel->source, parameter->arguments, &maps);
-    int32_t grid[3];
-    count_blocks(parameter->header.grid, kernel->source.merging, grid);
     int64_t programs = 0, boxes = 0; /* in this stretch */
     for (int64_t z = 0; z < grid[2]; z += box[2])
         for (int64_t y = 0; y < grid[1]; y += box[1])
@@ -161,7 +159,7 @@ static int queue(CudaKernel *kernel, const ll_launch *launch) {
                                   launch->stream);
     if (result) return result;
     roster_note_launch(&kernel->entry, launch, &parameter.header);
-    result = queue_boxes(kernel, function, box, &parameter, launch->stream);
+    result = queue_boxes(kernel, function, blocks, box, &parameter, launch->stream);
     if (parameter.header.scratch) cuda.free_async(parameter.header.scratch, launch->stream);
     return result;
 }
